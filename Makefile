@@ -1,0 +1,66 @@
+# SPDX-License-Identifier: MIT
+# The entry point. Each part keeps its own rules in a rules.mk in its folder.
+
+VERSION := 0.1.0
+PREFIX ?= /usr/local
+B := build
+
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.SECONDARY:
+.SECONDEXPANSION:
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+
+ifeq ($(origin CC),default)
+CC := gcc
+endif
+CFLAGS ?= -O2 -g
+WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes
+BASE_CFLAGS := -std=gnu11 -D_GNU_SOURCE -pthread -fPIC -fvisibility=hidden $(WARNINGS) \
+	-Ifirmware/include
+
+# $(call say,TAG) prints a short line for the target; V=1 prints the commands instead.
+Q := $(if $(V),,@)
+say = @mkdir -p $(@D) $(if $(V),,&& printf '  %-7s %s\n' '$(1)' '$@')
+
+# Host code is built in variants. A part adds flags to its own files with a line such as
+#   $(call objects,$(VARIANTS),$(SOURCES)): PART_CFLAGS += -Ifolder
+VARIANTS := release asan tsan fuzz
+release.cc = $(CC)
+asan.cc = $(CC) -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+tsan.cc = $(CC) -fsanitize=thread
+fuzz.cc = clang -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+objects = $(foreach v,$(1),$(patsubst %.c,$(B)/obj/$(v)/%.o,$(2)))
+
+define compile_rule
+$(B)/obj/$(1)/%.o: %.c
+	$$(call say,CC)
+	$$(Q)$$($(1).cc) $$(BASE_CFLAGS) $$(CPPFLAGS) $$(CFLAGS) $$(PART_CFLAGS) -MMD -MP -c -o $$@ $$<
+endef
+$(foreach v,$(VARIANTS),$(eval $(call compile_rule,$(v))))
+
+# $(call link,VARIANT,LIBRARIES) links the target from its prerequisites' objects.
+define link
+$(call say,LD)
+$(Q)$($(1).cc) -pthread $(LDFLAGS) -o $@ $(filter %.o %.a,$^) $(2)
+endef
+
+# What the parts add to:
+#   ALL       files that `make` builds        PACKAGES  Debian packages that the set-up installs
+#   INSTALL   targets of `make install`       LINT      targets of `make lint`
+#   SUITES, FULL_SUITES, BENCHES              names with NAME.deps and NAME.cmd; see tests/rules.mk
+PARTS := firmware qemu-device qemu-device/* driver libnpu libnpu/src/* libnpu/tools \
+	libnpu/examples libnpu/bindings/* tests/* tests
+include $(wildcard $(addsuffix /rules.mk,$(PARTS)))
+-include $(shell find $(B)/obj -name '*.d' 2>/dev/null)
+
+.PHONY: all install lint clean help $(INSTALL) $(LINT)
+all: $(ALL) ## build everything but the PyTorch binding
+install: $(INSTALL) ## install under PREFIX (and DESTDIR)
+lint: $(LINT) ## run the linters
+
+clean: ## remove build/
+	rm -rf $(B)
+
+help: ## list these targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(filter-out %.d,$(MAKEFILE_LIST)) | sort | expand -t 14
