@@ -1,5 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Status codes, and the types that all of libnpu's headers share. */
+/*
+ * Status codes, and the types that all of libnpu's headers share.
+ *
+ * Every function is thread-safe. Results come last and are written only on success. A struct that
+ * begins with struct_size can grow in later releases: start from its NPU_*_INIT.
+ */
 #ifndef NPU_BASE_H
 #define NPU_BASE_H
 
@@ -54,6 +59,39 @@ typedef enum npu_dtype {
     NPU_F64,
 } npu_dtype;
 
+/* Time-outs are in nanoseconds. */
+#define NPU_FOREVER UINT64_MAX
+
+/* The library's version, such as "0.1.0". */
+NPU_API const char *npu_version(void);
+
+/* True in the child of a process that had used a device. Calls there give NPU_ERROR_FORKED. */
+NPU_API bool npu_is_forked(void);
+
+/* Names memory or an event to the same user's other processes on this host. Copy it as bytes. */
+typedef struct npu_ipc_handle {
+    uint8_t opaque[64];
+} npu_ipc_handle;
+
+/* Zeroes a struct but for its first field, with no warning in C or C++. */
+#ifdef __cplusplus
+template <typename T>
+inline T npu_sized_struct()
+{
+    T value{};
+    value.struct_size = sizeof(T);
+    return value;
+}
+#define NPU_STRUCT_INIT(type) npu_sized_struct<type>()
+#else
+/* clang-format off */
+#define NPU_STRUCT_INIT(type) {.struct_size = sizeof(type)}
+/* clang-format on */
+#endif
+
+typedef struct npu_event npu_event;
+typedef struct npu_graph npu_graph;
+typedef struct npu_pool npu_pool;
 typedef struct npu_stream npu_stream;
 
 #endif

@@ -1,0 +1,112 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Stream-ordered caching pools. A block belongs to the stream that it was allocated on: it can be
+ * freed as soon as its last use there is queued. Neither call waits for the device, and recycled
+ * blocks are not zeroed. Blocks are aligned to NPU_POOL_ALIGNMENT.
+ */
+#ifndef NPU_POOL_H
+#define NPU_POOL_H
+
+#include <npu/base.h>
+
+#define NPU_POOL_ALIGNMENT 512
+
+/*
+ * With a NULL pool: the device's default pool or, while the stream is captured, the capture's.
+ * A size of 0 gives NULL. Before it reports NPU_ERROR_OUT_OF_MEMORY, with the sizes in the message,
+ * it waits for pending frees, empties the cache and tries again.
+ */
+NPU_API npu_status npu_pool_alloc(npu_pool *pool, npu_stream *stream, size_t size,
+                                  void **out_pointer);
+
+/* NULL is accepted. Works after the block's stream is destroyed, and on a failed device. */
+NPU_API npu_status npu_pool_free(void *pointer);
+
+/* Notes a use on another stream: the block is not recycled before what is queued there at its free.
+ */
+NPU_API npu_status npu_pool_record_stream(void *pointer, npu_stream *stream);
+
+/* The library keeps the default pool. */
+NPU_API npu_status npu_pool_get_default(int device, npu_pool **out_pool);
+
+/* A private pool, such as for graphs that are to share their memory. */
+NPU_API npu_status npu_pool_create(int device, npu_pool **out_pool);
+
+/* The memory goes back once its blocks are freed and the graphs that use the pool are destroyed. */
+NPU_API npu_status npu_pool_destroy(npu_pool *pool);
+
+/* Unique in the process; 0 for a default pool, or for NULL. */
+NPU_API uint64_t npu_pool_id(const npu_pool *pool);
+
+/*
+ * The calls below cover all of a device's pools together.
+ *
+ * Gives unused segments back until at most keep_bytes are reserved, waiting for their last uses.
+ * Segments that a graph may use stay.
+ */
+NPU_API npu_status npu_pool_trim(int device, size_t keep_bytes);
+
+/* Caps the bytes reserved from now on. SIZE_MAX, the default, lifts the cap. */
+NPU_API npu_status npu_pool_set_limit(int device, size_t bytes);
+
+typedef struct npu_counter {
+    uint64_t current;
+    uint64_t peak;
+    uint64_t added; /* running totals */
+    uint64_t removed;
+} npu_counter;
+
+/* Requests of up to 1 MiB share small segments. */
+typedef enum npu_size_class {
+    NPU_SIZE_ALL,
+    NPU_SIZE_SMALL,
+    NPU_SIZE_LARGE,
+} npu_size_class;
+
+/* Each array is indexed by npu_size_class. */
+typedef struct npu_pool_stats {
+    size_t struct_size;
+    npu_counter allocations[3];
+    npu_counter allocated_bytes[3];
+    npu_counter requested_bytes[3]; /* before rounding */
+    npu_counter active[3];          /* allocated, or freed and waiting for another stream */
+    npu_counter active_bytes[3];
+    npu_counter segments[3];
+    npu_counter reserved_bytes[3];
+    npu_counter split[3]; /* free blocks that share a segment, and so cannot be given back */
+    npu_counter split_bytes[3];
+    uint64_t retries; /* allocations that had to empty the cache */
+    uint64_t failures;
+    uint64_t limit;
+} npu_pool_stats;
+#define NPU_POOL_STATS_INIT NPU_STRUCT_INIT(npu_pool_stats)
+
+NPU_API npu_status npu_pool_get_stats(int device, npu_pool_stats *out_stats);
+NPU_API npu_status npu_pool_reset_peaks(int device);
+NPU_API npu_status npu_pool_reset_totals(int device);
+
+typedef enum npu_block_state {
+    NPU_BLOCK_FREE,
+    NPU_BLOCK_ALLOCATED,
+    NPU_BLOCK_PENDING, /* freed, and waiting for another stream */
+} npu_block_state;
+
+typedef struct npu_block_info {
+    size_t struct_size;
+    void *address;
+    size_t size;
+    size_t requested;
+    npu_block_state state;
+    npu_size_class size_class;
+    void *segment; /* equals address in a segment's first block */
+    size_t segment_size;
+    uint64_t stream_id;
+    uint64_t pool_id;
+} npu_block_info;
+
+typedef void (*npu_block_fn)(const npu_block_info *block, void *user);
+
+/* Visits a consistent copy of every block, segment by segment. visit may call into libnpu. */
+NPU_API npu_status npu_pool_snapshot(int device, npu_block_fn visit, void *user);
+
+#endif

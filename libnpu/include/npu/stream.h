@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: MIT */
+/* Streams. Work on one stream runs in order; different streams are not ordered at all. */
+#ifndef NPU_STREAM_H
+#define NPU_STREAM_H
+
+#include <npu/base.h>
+
+#define NPU_MAX_STREAMS 2048 /* in a process, on each device */
+
+/* Ranks a stream among the process's own. As in CUDA, a lower number runs first. */
+#define NPU_PRIORITY_HIGH   (-1)
+#define NPU_PRIORITY_NORMAL 0
+#define NPU_PRIORITY_LOW    1
+
+/* Cheap: the stream takes its hardware queue on first use. */
+NPU_API npu_status npu_stream_create(int device, int priority, npu_stream **out_stream);
+
+/* Returns at once. Pending work and callbacks finish first, and then it is cleaned up. */
+NPU_API npu_status npu_stream_destroy(npu_stream *stream);
+
+/* An ordinary stream that the library keeps, one for each device. */
+NPU_API npu_status npu_stream_get_default(int device, npu_stream **out_stream);
+
+NPU_API npu_status npu_stream_get_device(const npu_stream *stream, int *out_device);
+NPU_API npu_status npu_stream_get_priority(const npu_stream *stream, int *out_priority);
+
+/* Never reused in the process. Traces and snapshots name streams by it. */
+NPU_API npu_status npu_stream_get_id(const npu_stream *stream, uint64_t *out_id);
+
+/* NPU_OK if all its work is done, NPU_NOT_READY if not, or the device's failure. */
+NPU_API npu_status npu_stream_query(npu_stream *stream);
+NPU_API npu_status npu_stream_synchronize(npu_stream *stream);
+
+/* As above, or NPU_ERROR_TIMEOUT, after which the work goes on. */
+NPU_API npu_status npu_stream_wait(npu_stream *stream, uint64_t timeout_ns);
+
+/* Later work waits for the event's current record, on any device. With no record it does nothing.
+ */
+NPU_API npu_status npu_stream_wait_event(npu_stream *stream, npu_event *event);
+
+/* status is NPU_OK, or the failure that stopped the work before it. */
+typedef void (*npu_host_fn)(npu_status status, void *user);
+
+/*
+ * Calls function exactly once on a thread of the library, after earlier work and before later
+ * work. It may call into libnpu, but must not wait for its own stream.
+ */
+NPU_API npu_status npu_stream_add_callback(npu_stream *stream, npu_host_fn function, void *user);
+
+/* address is an aligned word of width 4 or 8, in device or pinned memory. */
+NPU_API npu_status npu_stream_write_value(npu_stream *stream, void *address, size_t width,
+                                          uint64_t value);
+
+typedef enum npu_wait_condition {
+    NPU_UNTIL_EQUAL,
+    NPU_UNTIL_NOT_EQUAL,
+    NPU_UNTIL_AT_LEAST, /* unsigned */
+    NPU_UNTIL_ANY_BIT,  /* word & value is not 0 */
+} npu_wait_condition;
+
+/* Blocks the stream, holding no engine. NPU_ERROR_NOT_SUPPORTED in fenced mode. */
+NPU_API npu_status npu_stream_wait_value(npu_stream *stream, const void *address, size_t width,
+                                         npu_wait_condition condition, uint64_t value);
+
+/* Blocks the stream for up to an hour, holding no engine. */
+NPU_API npu_status npu_stream_delay(npu_stream *stream, uint64_t nanoseconds);
+
+/* The overflow flag: sticky bits, one set for each process and device. */
+#define NPU_FLOAT_INVALID  (1U << 0)
+#define NPU_FLOAT_DIVIDE   (1U << 1)
+#define NPU_FLOAT_OVERFLOW (1U << 2)
+
+/* Waits for the stream's earlier work, reads the flags there, and clears them if asked. */
+NPU_API npu_status npu_stream_read_overflow(npu_stream *stream, bool clear,
+                                            unsigned int *out_flags);
+
+/* Clears the flags in stream order, without waiting. */
+NPU_API npu_status npu_stream_clear_overflow(npu_stream *stream);
+
+#endif

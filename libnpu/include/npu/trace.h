@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: MIT */
+/* Tracing: API calls, execution on the device, named ranges and pool activity. */
+#ifndef NPU_TRACE_H
+#define NPU_TRACE_H
+
+#include <npu/base.h>
+
+typedef enum npu_trace_kind {
+    NPU_TRACE_API = 1 << 0,     /* a runtime call or an operator's launch, on the host */
+    NPU_TRACE_DEVICE = 1 << 1,  /* a launch's execution, timed by the device */
+    NPU_TRACE_RANGE = 1 << 2,   /* a named range; a mark has end_ns == start_ns */
+    NPU_TRACE_MEMORY = 1 << 3,  /* an allocation or a free in a pool */
+    NPU_TRACE_COUNTERS = 1 << 4 /* no record of its own: fills in the TLB counters */
+} npu_trace_kind;
+
+typedef struct npu_trace_record {
+    size_t struct_size;
+    npu_trace_kind kind;
+    int device;        /* or -1 */
+    const char *name;  /* lasts for the call, as do label and engine */
+    const char *label; /* from npu_trace_set_label(), or NULL */
+    uint64_t start_ns; /* CLOCK_MONOTONIC; the device's times are converted */
+    uint64_t end_ns;
+    uint64_t correlation; /* the same in a launch's API and DEVICE records; otherwise 0 */
+    uint64_t external_id; /* from npu_trace_set_external_id() */
+    uint64_t stream_id;   /* or 0 */
+    int32_t thread;       /* the id of the calling thread */
+
+    /* NPU_TRACE_DEVICE */
+    const char *engine; /* the busiest: "dma", "cube", "vector", "index", "random" or "firmware" */
+    uint64_t bytes;     /* read and written */
+    uint64_t flops;
+    uint64_t tlb_hits; /* of this process on the device, while the launch ran */
+    uint64_t tlb_misses;
+
+    /* NPU_TRACE_MEMORY */
+    const void *address;
+    int64_t size;             /* negative for a free */
+    uint64_t allocated_bytes; /* the device's totals afterwards */
+    uint64_t reserved_bytes;
+} npu_trace_record;
+
+/*
+ * Called on any thread, one record at a time. It must not call into libnpu. DEVICE records come
+ * late and in batches; the rest come on the calling thread as they end.
+ */
+typedef void (*npu_trace_fn)(const npu_trace_record *record, void *user);
+
+typedef struct npu_subscriber npu_subscriber;
+
+/* kinds is a set of npu_trace_kind. Up to 8 subscribers at a time. Opens no device. */
+NPU_API npu_status npu_trace_subscribe(unsigned int kinds, npu_trace_fn function, void *user,
+                                       npu_subscriber **out_subscriber);
+
+/* Flushes. The function is not called once this has returned. */
+NPU_API npu_status npu_trace_unsubscribe(npu_subscriber *subscriber);
+
+/* Delivers the DEVICE records of all finished work. Synchronize first to get every one. */
+NPU_API npu_status npu_trace_flush(void);
+
+/* Ranges that nest within a thread. Names are copied. out_depth, from 0, may be NULL. */
+NPU_API npu_status npu_trace_range_push(const char *name, int *out_depth);
+NPU_API npu_status npu_trace_range_pop(int *out_depth);
+
+/* Ranges that may overlap and end on another thread. */
+NPU_API npu_status npu_trace_range_start(const char *name, uint64_t *out_id);
+NPU_API npu_status npu_trace_range_end(uint64_t id);
+
+NPU_API npu_status npu_trace_mark(const char *name);
+
+/*
+ * A framework's name for this thread's next launches, shown in traces and in fault messages, or
+ * NULL. The text must last as long as the process. Returns the previous one. Costs one store.
+ */
+NPU_API const char *npu_trace_set_label(const char *label);
+
+/* A framework's number for this thread's next records. Returns the previous one. */
+NPU_API uint64_t npu_trace_set_external_id(uint64_t id);
+
+#endif

@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: MIT */
+/* What the operators and the collectives use of the runtime, beyond its public headers. */
+#ifndef NPU_RUNTIME_H
+#define NPU_RUNTIME_H
+
+#include <npu/npu.h>
+
+#include "npu_packet.h"
+
+#define npu_likely(condition)   __builtin_expect(!!(condition), 1)
+#define npu_unlikely(condition) __builtin_expect(!!(condition), 0)
+
+/* Returns a call's status from the caller, unless it is NPU_OK. */
+#define NPU_TRY(call)                                                                              \
+    do {                                                                                           \
+        npu_status try_status_ = (call);                                                           \
+        if (npu_unlikely(try_status_ != NPU_OK))                                                   \
+            return try_status_;                                                                    \
+    } while (0)
+
+/* Sets this thread's message. The arguments may include npu_last_error(). */
+__attribute__((cold, format(printf, 1, 2))) void npu_set_error(const char *format, ...);
+
+/* Sets the message and yields status. By habit it reads "function: argument is ...". */
+#define npu_fail(status, ...) (npu_set_error(__VA_ARGS__), (npu_status)(status))
+
+enum npu_log_level {
+    NPU_LOG_ERROR,
+    NPU_LOG_WARN, /* the default */
+    NPU_LOG_INFO,
+    NPU_LOG_DEBUG,
+};
+
+/* One line to stderr, if NPU_LOG asks for that level. */
+__attribute__((format(printf, 2, 3))) void npu_log(enum npu_log_level level, const char *format,
+                                                   ...);
+
+/* CLOCK_MONOTONIC, and a time-out as a deadline on it. NPU_FOREVER stays itself. */
+uint64_t npu_now(void);
+uint64_t npu_deadline(uint64_t timeout_ns);
+
+/* A copy of text that lasts as long as the process, the same for equal texts; NULL without memory.
+ */
+const char *npu_intern(const char *text);
+
+/* Fails for NULL, a destroyed stream, or a forked child. The calls below assume that it passed. */
+npu_status npu_check_stream(const npu_stream *stream, const char *name);
+
+int npu_stream_device(const npu_stream *stream);
+bool npu_stream_is_fenced(const npu_stream *stream);
+bool npu_stream_is_captured(const npu_stream *stream);
+
+/*
+ * Checks that the stream's device may address [pointer, pointer + size), mapping pinned or peer
+ * memory on first use. The pointer is then the address to put in a packet. Lock-free, and exact to
+ * the segment, not to the pool block. A size of 0 passes. The message names name and argument.
+ */
+npu_status npu_check_range(const npu_stream *stream, const void *pointer, size_t size,
+                           const char *name, const char *argument);
+
+/* What a launch does, for traces. Worth working out only if npu_tracing(). */
+struct npu_cost {
+    uint64_t bytes;
+    uint64_t flops;
+};
+
+extern _Atomic unsigned int npu_trace_kinds;
+
+static inline bool npu_tracing(void)
+{
+    return npu_trace_kinds != 0;
+}
+
+#define NPU_LAUNCH_MAX_SIZE 16384
+
+/*
+ * A launch is one or more packets, back to back, that enter the stream together: one record in a
+ * trace, one node in a graph. name must last as long as the process. The caller fills in each
+ * header's type, flags and size; the runtime sets the tags. cost may be NULL.
+ *
+ * reserve() locks the stream and gives size bytes, 8-byte aligned and NOT zeroed. It blocks while
+ * the ring, of 64 KiB or more, is full. After success, commit() the bytes used (0 cancels), with no
+ * other call into the runtime in between.
+ */
+npu_status npu_launch_reserve(npu_stream *stream, const char *name, size_t size, void **out_space);
+npu_status npu_launch_commit(npu_stream *stream, size_t size, const struct npu_cost *cost);
+
+/* The same for packets built elsewhere. */
+npu_status npu_launch(npu_stream *stream, const char *name, const void *packets, size_t size,
+                      const struct npu_cost *cost);
+
+/* Device memory for the launches that are queued before its free. Valid under capture too. */
+npu_status npu_scratch_alloc(npu_stream *stream, size_t size, void **out_pointer);
+void npu_scratch_free(void *pointer);
+
+/* Scratch that holds a copy of data, such as a table. Each replay of a graph sees the same bytes.
+ */
+npu_status npu_scratch_upload(npu_stream *stream, const void *data, size_t size,
+                              void **out_pointer);
+
+/* Has release(user) called once the graph that is capturing the stream is gone and has finished. */
+npu_status npu_capture_on_release(npu_stream *stream, void (*release)(void *user), void *user);
+
+/*
+ * The host's side of a semaphore in pinned memory. To share one, take it from
+ * npu_memory_alloc_host(NPU_HOST_SHAREABLE) and pass it on with npu_memory_export_fd() and
+ * npu_memory_import_fd(NPU_IMPORT_HOST). device is any open one; a signal wakes sleepers on all.
+ * A wait ends with NPU_OK, NPU_ERROR_TIMEOUT or that device's failure.
+ */
+void npu_semaphore_signal(int device, struct npu_semaphore *semaphore, enum npu_signal_mode mode,
+                          uint64_t value);
+npu_status npu_semaphore_wait(int device, struct npu_semaphore *semaphore, uint64_t value,
+                              uint64_t deadline);
+
+/* npu_memory_free() without its wait, for memory that the caller knows no queued work to use. */
+npu_status npu_memory_free_idle(void *pointer);
+
+/*
+ * Stops this process's work on the device, as a fault would: every wait ends with status and
+ * message, until npu_device_reset().
+ */
+void npu_device_fail(int device, npu_status status, const char *message);
+
+/* Arms the entries of NPU_INJECT that say rank=R,collective=N. Call before each one, from 0. */
+npu_status npu_inject_collective(int device, int rank, uint64_t collective);
+
+#endif
