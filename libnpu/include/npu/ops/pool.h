@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: MIT */
+/* Pooling of [N, C, spatial...] tensors, with one to three spatial dimensions and any strides. */
+#ifndef NPU_OPS_POOL_H
+#define NPU_OPS_POOL_H
+
+#include <npu/tensor.h>
+
+/* The arrays hold one entry for each spatial dimension, outermost first. */
+typedef struct npu_pooling {
+    size_t size;
+    int64_t kernel[3];
+    int64_t stride[3];
+    int64_t padding[3];
+    int64_t dilation[3]; /* 1 for an average */
+    int64_t divisor;     /* of an average; 0 counts the window's elements */
+    bool count_padding;  /* that count includes the padding */
+    bool ceil_mode;      /* keep a last window that overhangs the padded input */
+    bool adaptive;       /* windows follow from the shapes, and the other fields are unused */
+} npu_pooling;
+
+#define NPU_POOLING_INIT                                                                           \
+    {                                                                                              \
+        sizeof(npu_pooling), {1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {1, 1, 1}, 0, true, false, false     \
+    }
+
+/*
+ * NaN is the greatest value. out_indices, i64 and shaped like out, may be NULL; it receives each
+ * maximum's position in its channel, counted in row-major order.
+ */
+NPU_API npu_status npu_max_pool(npu_stream *stream, const npu_tensor *input,
+                                const npu_pooling *pooling, const npu_tensor *out,
+                                const npu_tensor *out_indices);
+
+NPU_API npu_status npu_max_pool_backward(npu_stream *stream, const npu_tensor *grad,
+                                         const npu_tensor *indices,
+                                         const npu_tensor *out_grad_input);
+
+NPU_API npu_status npu_avg_pool(npu_stream *stream, const npu_tensor *input,
+                                const npu_pooling *pooling, const npu_tensor *out);
+
+NPU_API npu_status npu_avg_pool_backward(npu_stream *stream, const npu_tensor *grad,
+                                         const npu_pooling *pooling,
+                                         const npu_tensor *out_grad_input);
+
+#endif
