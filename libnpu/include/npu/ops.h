@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The operator library.
+ *
+ * An operator checks its arguments, queues its work on the stream, and returns. Outputs come before
+ * inputs, and the caller allocates them. Tensors may have any strides, except that an output's
+ * elements must be distinct. A tensor marked "optional" may be NULL. A dimension may be negative,
+ * counting from the end. A failed call names the argument in npu_last_error().
+ */
+#ifndef NPU_OPS_H
+#define NPU_OPS_H
+
+#include <npu/ops/copy.h>
+#include <npu/ops/elementwise.h>
+#include <npu/ops/loss.h>
+#include <npu/ops/norm.h>
+#include <npu/ops/random.h>
+#include <npu/ops/reduce.h>
+#include <npu/program.h>
+#include <npu/tensor.h>
+
+#endif
