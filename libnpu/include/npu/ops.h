@@ -10,12 +10,18 @@
 #ifndef NPU_OPS_H
 #define NPU_OPS_H
 
+#include <npu/ops/attention.h>
+#include <npu/ops/conv.h>
 #include <npu/ops/copy.h>
 #include <npu/ops/elementwise.h>
+#include <npu/ops/index.h>
 #include <npu/ops/loss.h>
+#include <npu/ops/matmul.h>
 #include <npu/ops/norm.h>
+#include <npu/ops/pool.h>
 #include <npu/ops/random.h>
 #include <npu/ops/reduce.h>
+#include <npu/ops/sort.h>
 #include <npu/program.h>
 #include <npu/tensor.h>
 

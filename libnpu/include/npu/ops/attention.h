@@ -5,13 +5,13 @@
  *   query      [B, H, L, D]
  *   key        [B, G, S, D]    G divides H: each run of H / G query heads shares a key head
  *   value      [B, G, S, E]
- *   out        [B, H, L, E]
+ *   output     [B, H, L, E]
  *   logsumexp  [B, H, L]       f32, or f64 for f64 operands
  */
 #ifndef NPU_OPS_ATTENTION_H
 #define NPU_OPS_ATTENTION_H
 
-#include <npu/tensor.h>
+#include <npu/ops/random.h>
 
 typedef struct npu_attention_options {
     size_t size;
@@ -23,30 +23,32 @@ typedef struct npu_attention_options {
     bool causal;    /* query i sees keys 0 to i */
     bool has_scale; /* otherwise the scale is 1 / sqrt(D) */
     double scale;
-    double dropout; /* the chance of dropping a weight */
-    uint64_t seed;  /* dropout's generator; it uses up to B * H * L * S counters from offset on */
-    uint64_t offset;
+    double dropout;          /* the chance of dropping a weight */
+    npu_generator generator; /* for dropout; the caller then advances its own by NPU_RANDOM_STEP */
 } npu_attention_options;
 
 #define NPU_ATTENTION_OPTIONS_INIT                                                                 \
     {                                                                                              \
-        sizeof(npu_attention_options), NULL, false, false, 0.0, 0.0, 0, 0                          \
+        sizeof(npu_attention_options), NULL, false, false, 0.0, 0.0,                               \
+        {                                                                                          \
+            0, 0, NULL                                                                             \
+        }                                                                                          \
     }
 
-/* options may be NULL; so may out_logsumexp, which only the backward pass needs. */
-NPU_API npu_status npu_attention(npu_stream *stream, const npu_tensor *query, const npu_tensor *key,
-                                 const npu_tensor *value, const npu_attention_options *options,
-                                 const npu_tensor *out, const npu_tensor *out_logsumexp);
+/* options may be NULL; so may logsumexp, which only the backward pass needs. */
+NPU_API npu_status npu_attention(npu_stream *stream, const npu_tensor *output,
+                                 const npu_tensor *logsumexp, const npu_tensor *query,
+                                 const npu_tensor *key, const npu_tensor *value,
+                                 const npu_attention_options *options);
 
 /*
- * options, result and logsumexp are the forward call's. Any of the outputs may be NULL.
- * out_grad_mask is [B, H, L, S], whatever the mask's own shape.
+ * options, output and logsumexp are the forward call's. Any of the outputs may be NULL.
+ * grad_mask is [B, H, L, S], whatever the mask's own shape.
  */
-NPU_API npu_status
-npu_attention_backward(npu_stream *stream, const npu_tensor *grad, const npu_tensor *query,
-                       const npu_tensor *key, const npu_tensor *value, const npu_tensor *result,
-                       const npu_tensor *logsumexp, const npu_attention_options *options,
-                       const npu_tensor *out_grad_query, const npu_tensor *out_grad_key,
-                       const npu_tensor *out_grad_value, const npu_tensor *out_grad_mask);
+NPU_API npu_status npu_attention_backward(
+    npu_stream *stream, const npu_tensor *grad_output, const npu_tensor *query,
+    const npu_tensor *key, const npu_tensor *value, const npu_tensor *output,
+    const npu_tensor *logsumexp, const npu_attention_options *options, const npu_tensor *grad_query,
+    const npu_tensor *grad_key, const npu_tensor *grad_value, const npu_tensor *grad_mask);
 
 #endif

@@ -6,7 +6,7 @@
  *   input   [N, C, spatial...]
  *   weight  [O, C / groups, kernel...], or [C, O / groups, kernel...] if transposed
  *   bias    [O]
- *   out     [N, O, spatial...]
+ *   output  [N, O, spatial...]
  */
 #ifndef NPU_OPS_CONV_H
 #define NPU_OPS_CONV_H
@@ -20,7 +20,7 @@ typedef struct npu_conv_options {
     int64_t padding[3]; /* zeros on both sides */
     int64_t dilation[3];
     int64_t groups;
-    bool transposed;           /* out's shape tells the output padding */
+    bool transposed;           /* output's shape tells the output padding */
     bool hf32;                 /* round f32 factors to a 10-bit mantissa */
     npu_activation activation; /* forward only */
     npu_tiling tiling;
@@ -36,16 +36,15 @@ typedef struct npu_conv_options {
     }
 
 /* bias and options may be NULL. */
-NPU_API npu_status npu_conv(npu_stream *stream, const npu_tensor *input, const npu_tensor *weight,
-                            const npu_tensor *bias, const npu_conv_options *options,
-                            const npu_tensor *out);
+NPU_API npu_status npu_conv(npu_stream *stream, const npu_tensor *output, const npu_tensor *input,
+                            const npu_tensor *weight, const npu_tensor *bias,
+                            const npu_conv_options *options);
 
-/* grad is the gradient of the result before any activation. Any of the outputs may be NULL. */
-NPU_API npu_status npu_conv_backward(npu_stream *stream, const npu_tensor *grad,
-                                     const npu_tensor *input, const npu_tensor *weight,
-                                     const npu_conv_options *options,
-                                     const npu_tensor *out_grad_input,
-                                     const npu_tensor *out_grad_weight,
-                                     const npu_tensor *out_grad_bias);
+/* grad_output is the gradient of the result before any activation. Any of the outputs may be NULL.
+ */
+NPU_API npu_status npu_conv_backward(npu_stream *stream, const npu_tensor *grad_input,
+                                     const npu_tensor *grad_weight, const npu_tensor *grad_bias,
+                                     const npu_tensor *grad_output, const npu_tensor *input,
+                                     const npu_tensor *weight, const npu_conv_options *options);
 
 #endif

@@ -29,49 +29,47 @@ typedef struct npu_index {
 #define NPU_MAX_INDICES 8
 
 /*
- * The general forms. table is a view with the shape of out or source, and with stride 0 along the
- * dimensions that the indices stand for. At each position p, the table's element is the one at p,
- * moved on by indices[j].indices[p] * indices[j].stride for every j.
+ * The general forms. table is a view with the shape of output or source, and with stride 0 along
+ * the dimensions that the indices stand for. At each position p, the table's element is the one at
+ * p, moved on by indices[j].indices[p] * indices[j].stride for every j.
  */
-NPU_API npu_status npu_take(npu_stream *stream, const npu_tensor *table, const npu_index *indices,
-                            int index_count, const npu_tensor *out);
-NPU_API npu_status npu_put(npu_stream *stream, const npu_tensor *source, const npu_index *indices,
-                           int index_count, npu_scatter_op op, const npu_tensor *table);
+NPU_API npu_status npu_take(npu_stream *stream, const npu_tensor *output, const npu_tensor *table,
+                            const npu_index *indices, int index_count);
+NPU_API npu_status npu_put(npu_stream *stream, npu_scatter_op op, const npu_tensor *table,
+                           const npu_tensor *source, const npu_index *indices, int index_count);
 
-/* out[i][j] = input[indices[i][j]][j], for dim 0. out is shaped like indices. */
-NPU_API npu_status npu_gather(npu_stream *stream, const npu_tensor *input, int dim,
-                              const npu_tensor *indices, const npu_tensor *out);
+/* output[i][j] = input[indices[i][j]][j], for dim 0. output is shaped like indices. */
+NPU_API npu_status npu_gather(npu_stream *stream, const npu_tensor *output, const npu_tensor *input,
+                              int dim, const npu_tensor *indices);
 
 /* target[indices[i][j]][j] op= source[i][j], for dim 0. source is at least as large as indices. */
-NPU_API npu_status npu_scatter(npu_stream *stream, const npu_tensor *source, int dim,
-                               const npu_tensor *indices, npu_scatter_op op,
-                               const npu_tensor *target);
+NPU_API npu_status npu_scatter(npu_stream *stream, npu_scatter_op op, const npu_tensor *target,
+                               const npu_tensor *source, int dim, const npu_tensor *indices);
 
-/* out [..., D] = the rows of weight [V, D] that indices [...] name. */
-NPU_API npu_status npu_embedding(npu_stream *stream, const npu_tensor *weight,
-                                 const npu_tensor *indices, const npu_tensor *out);
+/* output [..., D] = the rows of weight [V, D] that indices [...] name. */
+NPU_API npu_status npu_embedding(npu_stream *stream, const npu_tensor *output,
+                                 const npu_tensor *weight, const npu_tensor *indices);
 
 /*
- * Overwrites out_grad_weight. The row padding_index, unless that is -1, gets no gradient.
+ * Overwrites grad_weight. The row padding_index, unless that is -1, gets no gradient.
  * scale_by_frequency divides each row by the number of times that it is named.
  */
-NPU_API npu_status npu_embedding_backward(npu_stream *stream, const npu_tensor *grad,
-                                          const npu_tensor *indices, int64_t padding_index,
-                                          bool scale_by_frequency,
-                                          const npu_tensor *out_grad_weight);
+NPU_API npu_status npu_embedding_backward(npu_stream *stream, const npu_tensor *grad_weight,
+                                          const npu_tensor *grad_output, const npu_tensor *indices,
+                                          int64_t padding_index, bool scale_by_frequency);
 
 /*
- * Compaction, in row-major order. The length of the result is data, so out_count (one i64) receives
- * it, and out receives as much of the result as fits; the rest of out is left alone. Either may be
- * NULL: call once to count, and again to fill a tensor of the right size.
+ * Compaction, in row-major order. The length of the result is data, so count (one i64) receives
+ * it, and output receives as much of the result as fits; the rest of output is left alone. Either
+ * may be NULL: call once to count, and again to fill a tensor of the right size.
  *
- * npu_nonzero() gives the coordinates of input's non-zero elements; out is i64 [capacity, ndim].
+ * npu_nonzero() gives the coordinates of input's non-zero elements; output is i64 [capacity, ndim].
  * npu_masked_select() gives input's elements where mask, which broadcasts to input, is non-zero.
  */
-NPU_API npu_status npu_nonzero(npu_stream *stream, const npu_tensor *input, const npu_tensor *out,
-                               const npu_tensor *out_count);
-NPU_API npu_status npu_masked_select(npu_stream *stream, const npu_tensor *input,
-                                     const npu_tensor *mask, const npu_tensor *out,
-                                     const npu_tensor *out_count);
+NPU_API npu_status npu_nonzero(npu_stream *stream, const npu_tensor *output,
+                               const npu_tensor *count, const npu_tensor *input);
+NPU_API npu_status npu_masked_select(npu_stream *stream, const npu_tensor *output,
+                                     const npu_tensor *count, const npu_tensor *input,
+                                     const npu_tensor *mask);
 
 #endif

@@ -29,9 +29,10 @@ typedef struct npu_tiling {
 
 typedef struct npu_matmul_options {
     size_t size;
-    double alpha;             /* a whole number for integer operands, as is beta */
-    double beta;              /* the addend is not read if this is 0 */
-    const npu_tensor *addend; /* NULL, a bias, or anything that broadcasts to out; may be out */
+    double alpha; /* a whole number for integer operands, as is beta */
+    double beta;  /* the addend is not read if this is 0 */
+    const npu_tensor
+        *addend; /* NULL, a bias, or anything that broadcasts to output; may be output */
     npu_activation activation;
     npu_tiling tiling;
 } npu_matmul_options;
@@ -45,22 +46,22 @@ typedef struct npu_matmul_options {
     }
 
 /*
- * out = activation(alpha * a x b + beta * addend), for a [..., M, K], b [..., K, N] and out
- * [..., M, N]. The leading dimensions of a and b broadcast to out's. options may be NULL.
+ * output = activation(alpha * a x b + beta * addend), for a [..., M, K], b [..., K, N] and output
+ * [..., M, N]. The leading dimensions of a and b broadcast to output's. options may be NULL.
  *
  * The tensors are all floating-point or all integers, and may otherwise differ in type. Sums are
  * kept in f32, or f64 if a tensor is; for integers in i32, or i64 if a tensor is, and they wrap.
  */
-NPU_API npu_status npu_matmul(npu_stream *stream, const npu_tensor *a, const npu_tensor *b,
-                              const npu_matmul_options *options, const npu_tensor *out);
+NPU_API npu_status npu_matmul(npu_stream *stream, const npu_tensor *output, const npu_tensor *a,
+                              const npu_tensor *b, const npu_matmul_options *options);
 
 /*
  * The gradients of a x b + addend, each summed over the dimensions along which its tensor was
  * broadcast. Any of the three may be NULL.
  */
-NPU_API npu_status npu_matmul_backward(npu_stream *stream, const npu_tensor *grad,
-                                       const npu_tensor *a, const npu_tensor *b,
-                                       const npu_tensor *out_grad_a, const npu_tensor *out_grad_b,
-                                       const npu_tensor *out_grad_addend);
+NPU_API npu_status npu_matmul_backward(npu_stream *stream, const npu_tensor *grad_a,
+                                       const npu_tensor *grad_b, const npu_tensor *grad_addend,
+                                       const npu_tensor *grad_output, const npu_tensor *a,
+                                       const npu_tensor *b);
 
 #endif

@@ -24,22 +24,20 @@ typedef struct npu_pooling {
     }
 
 /*
- * NaN is the greatest value. out_indices, i64 and shaped like out, may be NULL; it receives each
+ * NaN is the greatest value. indices, i64 and shaped like output, may be NULL; it receives each
  * maximum's position in its channel, counted in row-major order.
  */
-NPU_API npu_status npu_max_pool(npu_stream *stream, const npu_tensor *input,
-                                const npu_pooling *pooling, const npu_tensor *out,
-                                const npu_tensor *out_indices);
+NPU_API npu_status npu_max_pool(npu_stream *stream, const npu_tensor *output,
+                                const npu_tensor *indices, const npu_tensor *input,
+                                const npu_pooling *pooling);
 
-NPU_API npu_status npu_max_pool_backward(npu_stream *stream, const npu_tensor *grad,
-                                         const npu_tensor *indices,
-                                         const npu_tensor *out_grad_input);
+NPU_API npu_status npu_max_pool_backward(npu_stream *stream, const npu_tensor *grad_input,
+                                         const npu_tensor *grad_output, const npu_tensor *indices);
 
-NPU_API npu_status npu_avg_pool(npu_stream *stream, const npu_tensor *input,
-                                const npu_pooling *pooling, const npu_tensor *out);
+NPU_API npu_status npu_avg_pool(npu_stream *stream, const npu_tensor *output,
+                                const npu_tensor *input, const npu_pooling *pooling);
 
-NPU_API npu_status npu_avg_pool_backward(npu_stream *stream, const npu_tensor *grad,
-                                         const npu_pooling *pooling,
-                                         const npu_tensor *out_grad_input);
+NPU_API npu_status npu_avg_pool_backward(npu_stream *stream, const npu_tensor *grad_input,
+                                         const npu_tensor *grad_output, const npu_pooling *pooling);
 
 #endif

@@ -14,27 +14,27 @@ typedef enum npu_scan_op {
 } npu_scan_op;
 
 /*
- * An inclusive scan, kept in f64 or i64 as out is floating-point or not. out may be input, and may
- * differ from it in type, except that floating-point input needs floating-point output.
- * out_indices is NULL or, for MIN and MAX, i64: where the running extreme was last seen.
+ * An inclusive scan, kept in f64 or i64 as output is floating-point or not. output may be input,
+ * and may differ from it in type, except that floating-point input needs floating-point output.
+ * indices is NULL or, for MIN and MAX, i64: where the running extreme was last seen.
  */
-NPU_API npu_status npu_scan(npu_stream *stream, npu_scan_op op, const npu_tensor *input, int dim,
-                            const npu_tensor *out, const npu_tensor *out_indices);
+NPU_API npu_status npu_scan(npu_stream *stream, npu_scan_op op, const npu_tensor *output,
+                            const npu_tensor *indices, const npu_tensor *input, int dim);
 
 /* A stable sort in which NaN is the greatest value. Either output may be NULL; indices are i64. */
-NPU_API npu_status npu_sort(npu_stream *stream, const npu_tensor *input, int dim, bool descending,
-                            const npu_tensor *out, const npu_tensor *out_indices);
+NPU_API npu_status npu_sort(npu_stream *stream, const npu_tensor *output, const npu_tensor *indices,
+                            const npu_tensor *input, int dim, bool descending);
 
 /* The first k elements of that sort, where k is the outputs' size along dim. */
-NPU_API npu_status npu_topk(npu_stream *stream, const npu_tensor *input, int dim, bool largest,
-                            const npu_tensor *out, const npu_tensor *out_indices);
+NPU_API npu_status npu_topk(npu_stream *stream, const npu_tensor *output, const npu_tensor *indices,
+                            const npu_tensor *input, int dim, bool largest);
 
 /*
  * For each of values, how many elements of sorted are less, or with right, not greater. sorted is
- * [S] for values of any shape, or [..., S] for values [..., V]. The two have one type. out is i32
- * or i64, shaped like values.
+ * [S] for values of any shape, or [..., S] for values [..., V]. The two have one type. output is
+ * i32 or i64, shaped like values.
  */
-NPU_API npu_status npu_searchsorted(npu_stream *stream, const npu_tensor *sorted,
-                                    const npu_tensor *values, bool right, const npu_tensor *out);
+NPU_API npu_status npu_searchsorted(npu_stream *stream, const npu_tensor *output,
+                                    const npu_tensor *sorted, const npu_tensor *values, bool right);
 
 #endif
