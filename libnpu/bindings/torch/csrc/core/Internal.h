@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: MIT
+// What the files of core/ share with each other and with the extension module.
+#pragma once
+
+#include <torch_npu/csrc/core/npu/NPUStream.h>
+
+#include <string>
+
+namespace c10_npu
+{
+
+// Sets the text that c10_npu_get_error_message() and NPU_CHECK report, and returns status.
+aclError fail(npu_status status, std::string message);
+
+// Sets the current device without checking it, and returns the previous one.
+c10::DeviceIndex exchange_device(c10::DeviceIndex device) noexcept;
+
+// The answer of a libnpu query: true for NPU_OK, false for NPU_NOT_READY, or else it throws.
+inline bool is_ready(npu_status status)
+{
+    if (status != NPU_NOT_READY)
+        NPU_CHECK(status);
+    return status == NPU_OK;
+}
+
+} // namespace c10_npu

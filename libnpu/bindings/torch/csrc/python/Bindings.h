@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: MIT
+// Lets each file of this folder add its own functions to torch_npu._C.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+namespace py = pybind11;
+
+namespace torch_npu
+{
+
+struct Bindings {
+    explicit Bindings(void (*define)(py::module_ &));
+};
+
+} // namespace torch_npu
+
+#define TORCH_NPU_BINDINGS(module)                                                                 \
+    static void define_bindings(py::module_ &);                                                    \
+    static const ::torch_npu::Bindings bindings(define_bindings);                                  \
+    static void define_bindings(py::module_ &module)

@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: MIT
+#include <torch/csrc/Exceptions.h>
+
+#include <vector>
+
+#include "python/Bindings.h"
+
+namespace torch_npu
+{
+namespace
+{
+
+std::vector<void (*)(py::module_ &)> &definitions()
+{
+    static std::vector<void (*)(py::module_ &)> definitions;
+    return definitions;
+}
+
+} // namespace
+
+Bindings::Bindings(void (*define)(py::module_ &))
+{
+    definitions().push_back(define);
+}
+
+} // namespace torch_npu
+
+PYBIND11_MODULE(_C, module)
+{
+    // PyTorch's own translation gives torch.OutOfMemoryError, torch.AcceleratorError and the rest.
+    py::register_local_exception_translator([](std::exception_ptr error) {
+        try {
+            std::rethrow_exception(error);
+        } catch (const c10::Error &) {
+            torch::translate_exception_to_python(error);
+        }
+    });
+    for (const auto define : torch_npu::definitions())
+        define(module);
+}

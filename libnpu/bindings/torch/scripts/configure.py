@@ -1,0 +1,55 @@
+# SPDX-License-Identifier: MIT
+"""Describes this interpreter's PyTorch to the build.
+
+Usage: configure.py FOLDER
+
+Writes the compiler's and the linker's arguments, and the module that records what they were for.
+A file is rewritten only when its text changes, so that nothing is rebuilt without cause.
+"""
+
+import os
+import shlex
+import sys
+import sysconfig
+from pathlib import Path
+
+OLDEST_PYTORCH = (2, 13)
+
+
+def write_if_changed(path: Path, text: str) -> None:
+    if not path.exists() or path.read_text() != text:
+        path.write_text(text)
+
+
+def main() -> None:
+    # A binding that is already installed may be stale, which is why we are here.
+    os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
+    import torch
+
+    if torch.__version__ < OLDEST_PYTORCH:
+        oldest = ".".join(map(str, OLDEST_PYTORCH))
+        sys.exit(f"libnpu-torch needs PyTorch {oldest} or later; this is {torch.__version__}")
+
+    package = Path(torch.__file__).parent
+    # conda keeps the headers with the libraries, outside the package.
+    libraries = (package / "lib" / "libc10.so").resolve().parent
+    headers = libraries.parent / "include"
+    includes = [headers, headers / "torch/csrc/api/include", package / "include"]
+    includes.append(Path(sysconfig.get_path("include")))
+
+    release = torch.__version__.split("+")[0]
+    cxxflags = [f"-isystem{path}" for path in dict.fromkeys(includes)]
+    cxxflags.append(f'-DTORCH_NPU_BUILT_FOR="{release}"')
+
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    write_if_changed(folder / "cxxflags", shlex.join(cxxflags) + "\n")
+    write_if_changed(folder / "ldflags", shlex.quote(f"-L{libraries}") + "\n")
+    write_if_changed(
+        folder / "_built_for.py",
+        f'TORCH = "{release}"\nPYTHON = "{sysconfig.get_python_version()}"\n',
+    )
+
+
+if __name__ == "__main__":
+    main()

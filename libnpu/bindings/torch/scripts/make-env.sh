@@ -1,0 +1,78 @@
+#!/bin/sh
+# SPDX-License-Identifier: MIT
+# Usage: make-env.sh FOLDER [PYTHON]
+#
+# Makes FOLDER a small virtual environment on top of one that holds PyTorch. That one is PYTHON's,
+# if given. Otherwise it is kept in the user's cache, where all checkouts share it.
+set -eu
+
+folder=$1
+python=${2:-}
+requirements=$(dirname "$0")/../requirements-dev.txt
+version=${TORCH_VERSION:-2.14.1}
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/npu-stack
+
+install_with_conda() {
+    micromamba create -q -y -p "$1" --override-channels -c conda-forge \
+        python=3.13 "pytorch-cpu=$version" pip
+}
+
+install_with_pip() {
+    python3 -m venv "$1"
+    # PyPI's build works too, but brings gigabytes of CUDA libraries with it.
+    "$1/bin/python" -m pip install -q --retries 1 --timeout 10 "torch==$version" \
+        --index-url https://download.pytorch.org/whl/cpu 2>/dev/null ||
+        "$1/bin/python" -m pip install -q "torch==$version"
+}
+
+install_requirements() {
+    "$1" -m pip install -q --disable-pip-version-check --root-user-action ignore -r "$requirements"
+}
+
+make_shared_environment() {
+    route=pip
+    if command -v micromamba >/dev/null; then
+        route=conda
+    fi
+    shared=$cache/torch-$version-$route
+    python=$shared/bin/python
+
+    mkdir -p "$cache"
+    exec 9>"$shared.lock"
+    flock 9
+    if [ ! -e "$shared/complete" ]; then
+        echo "Installing PyTorch $version in $shared"
+        rm -rf "$shared"
+        "install_with_$route" "$shared"
+        touch "$shared/complete"
+    fi
+    stamp=$shared/requirements-$(sha256sum <"$requirements" | cut -c1-16)
+    if [ ! -e "$stamp" ]; then
+        install_requirements "$python"
+        touch "$stamp"
+    fi
+    exec 9>&-
+}
+
+own_python=$python
+if [ -z "$own_python" ]; then
+    make_shared_environment
+fi
+
+packages=$("$python" -c '
+import importlib.util, pathlib, sys
+spec = importlib.util.find_spec("torch")
+if spec is None:
+    sys.exit(f"{sys.executable} has no PyTorch: install it there, or leave PYTHON unset")
+print(pathlib.Path(spec.origin).parents[1])')
+
+rm -rf "$folder"
+"$python" -m venv --without-pip "$folder"
+site=$("$folder/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+echo "import site; site.addsitedir(r'''$packages''')" >"$site/pytorch.pth"
+
+# The user's own environment is not ours to fill with test tools.
+if [ -n "$own_python" ]; then
+    "$python" -m pip -q --disable-pip-version-check --python "$folder/bin/python" \
+        install --root-user-action ignore -r "$requirements"
+fi
