@@ -229,8 +229,8 @@ NPU_API npu_status npu_program_finish(npu_program *program);
  * An output may be the very same view as an input: an element's inputs are all read before its
  * outputs are written. Any other overlap gives undefined values.
  */
-typedef struct npu_launch {
-    uint32_t size;
+typedef struct npu_program_args {
+    uint32_t struct_size;
     /*
      * Bit d is set if dimension d of the launch's shape runs along a row. If this is 0 and the
      * program reduces, those are the dimensions along which outputs[0] has size 1 or stride 0.
@@ -243,14 +243,12 @@ typedef struct npu_launch {
     uint32_t output_count;
     uint32_t scalar_count;
     uint32_t flags; /* 0 */
-} npu_launch;
+} npu_program_args;
 
-/* clang-format off */
-#define NPU_LAUNCH_INIT {sizeof(npu_launch), 0, NULL, NULL, NULL, 0, 0, 0, 0}
-/* clang-format on */
+#define NPU_PROGRAM_ARGS_INIT NPU_STRUCT_INIT(npu_program_args)
 
 /* Queues the program. The descriptions are read during the call; the memory, when it runs. */
 NPU_API npu_status npu_program_launch(npu_stream *stream, const npu_program *program,
-                                      const npu_launch *launch);
+                                      const npu_program_args *args);
 
 #endif
