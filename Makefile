@@ -32,10 +32,13 @@ tsan.cc = $(CC) -fsanitize=thread
 fuzz.cc = clang -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
 objects = $(foreach v,$(1),$(patsubst %.c,$(B)/obj/$(v)/%.o,$(2)))
 
+# The flags are kept beside each object, for clang-tidy.
+ALL_CFLAGS = $(BASE_CFLAGS) $(CPPFLAGS) $(CFLAGS) $(PART_CFLAGS)
 define compile_rule
 $(B)/obj/$(1)/%.o: %.c
 	$$(call say,CC)
-	$$(Q)$$($(1).cc) $$(BASE_CFLAGS) $$(CPPFLAGS) $$(CFLAGS) $$(PART_CFLAGS) -MMD -MP -c -o $$@ $$<
+	@printf '%s\n' $$(ALL_CFLAGS) >$$(@:.o=.flags)
+	$$(Q)$$($(1).cc) $$(ALL_CFLAGS) -MMD -MP -c -o $$@ $$<
 endef
 $(foreach v,$(VARIANTS),$(eval $(call compile_rule,$(v))))
 
@@ -45,19 +48,34 @@ $(call say,LD)
 $(Q)$($(1).cc) -pthread $(LDFLAGS) -o $@ $(filter %.o %.a,$^) $(2)
 endef
 
+# $(call cached,NAME,SCRIPT,INPUTS): SCRIPT prints a folder of the cache, and build/vm/NAME links to
+# it. Depend on build/vm/NAME.stamp, which is also remade when the cache has been deleted.
+define cached
+$(B)/vm/$(1).stamp: $(2) $(3) $(if $(wildcard $(B)/vm/$(1)/.),,FORCE)
+	$$(call say,CACHE)
+	$$(Q)entry=$$$$($(2)) && ln -sfn "$$$$entry" $(B)/vm/$(1) && touch $$@
+endef
+
+# In a recipe, $(MAKE) $(PARALLEL) uses every CPU, unless the user has chosen a number of jobs.
+PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
 # What the parts add to:
 #   ALL       files that `make` builds        PACKAGES  Debian packages that the set-up installs
 #   INSTALL   targets of `make install`       LINT      targets of `make lint`
+#   TEST_PACKAGES, LINT_PACKAGES, BENCH_PACKAGES        packages that only those goals need
 #   SUITES, FULL_SUITES, BENCHES              names with NAME.deps and NAME.cmd; see tests/rules.mk
+#                                             and tests/bench/rules.mk
+PACKAGES := gcc libc6-dev pkg-config python3
 PARTS := firmware qemu-device qemu-device/* driver libnpu libnpu/src/* libnpu/tools \
 	libnpu/examples libnpu/bindings/* tests/* tests
 include $(wildcard $(addsuffix /rules.mk,$(PARTS)))
+include .ci/lint.mk .ci/setup.mk
 -include $(shell find $(B)/obj -name '*.d' 2>/dev/null)
 
-.PHONY: all install lint clean help $(INSTALL) $(LINT)
+.PHONY: FORCE all host install clean help $(INSTALL)
 all: $(ALL) ## build everything but the PyTorch binding
+host: $(filter-out vm $(DRIVER),$(ALL)) ## build only what runs without a guest
 install: $(INSTALL) ## install under PREFIX (and DESTDIR)
-lint: $(LINT) ## run the linters
 
 clean: ## remove build/
 	rm -rf $(B)

@@ -1,0 +1,9 @@
+# SPDX-License-Identifier: MIT
+# The devices that are built into QEMU beside the NPU.
+CONFIG_Q35=y
+CONFIG_HPET=y
+CONFIG_PCIE_PORT=y
+CONFIG_VTD=y
+CONFIG_VIRTIO_PCI=y
+CONFIG_VIRTIO_9P=y
+CONFIG_VIRTIO_SERIAL=y
