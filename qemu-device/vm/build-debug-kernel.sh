@@ -12,7 +12,7 @@ build() {
     tree=$("$here/fetch-kernel-source.sh")
     note BUILD "the debug kernel; this takes about 20 core-minutes, once"
     mkdir headers
-    { echo 'source "Kconfig"' && cat "$here/debug-kernel.Kconfig"; } >Kconfig.npu
+    cat "$tree/Kconfig" "$here/debug-kernel.Kconfig" >Kconfig.npu
     settings "$here/debug-kernel.config" >wanted
     local make=(make -C "$tree" "O=$PWD/headers" "KBUILD_KCONFIG=$PWD/Kconfig.npu")
 

@@ -1,16 +1,9 @@
 # SPDX-License-Identifier: MIT
 # The guest: its kernels, and npu-vm.
 
-PACKAGES += dpkg-dev kmod xz-utils libelf-dev
-
-# $(call cached,NAME,SCRIPT,INPUTS): SCRIPT prints a folder of the cache, and build/vm/NAME links to
-# it. Depend on build/vm/NAME.stamp, which is also remade when the cache has been deleted.
-define cached
-$(B)/vm/$(1).stamp: $(2) $(3) $(if $(wildcard $(B)/vm/$(1)/.),,FORCE)
-	$$(call say,CACHE)
-	$$(Q)entry=$$$$($(2)) && ln -sfn "$$$$entry" $(B)/vm/$(1) && touch $$@
-endef
-.PHONY: FORCE
+PACKAGES += dpkg-dev kmod xz-utils zstd libelf-dev udev util-linux
+TEST_PACKAGES += busybox-static
+DEBUG_KERNEL_PACKAGES := bc bison flex
 
 # For each kernel: what to depend on, and the folder for Kbuild's -C.
 KERNEL := $(B)/vm/kernel.stamp
@@ -24,3 +17,34 @@ $(eval $(call cached,kernel,qemu-device/vm/fetch-kernel.sh))
 $(eval $(call cached,kernel-source,qemu-device/vm/fetch-kernel-source.sh))
 $(eval $(call cached,debug-kernel,qemu-device/vm/build-debug-kernel.sh,\
 	$(wildcard qemu-device/vm/debug-kernel.*)))
+
+# npu-vm finds its parts in lib/npu-vm. In build/ most of them are links.
+VM_HOME := $(B)/lib/npu-vm
+VM_UDEV_RULES := $(wildcard driver/*.rules)
+VM = $(B)/bin/npu-vm $(B)/bin/npu-vm-ctl $(VM_HOME)/init $(QEMU) $(KERNEL) $(MODEL_LIB) \
+	$(FIRMWARE) $(DRIVER)
+DEBUG_VM = $(VM) $(DEBUG_KERNEL) $(B)/driver-debug/npu.ko
+ALL += vm
+INSTALL += install-vm
+
+.PHONY: vm vm-debug
+vm: $$(VM)
+vm-debug: $$(DEBUG_VM) ## build the debug kernel, and the driver for it
+
+$(B)/bin/npu-vm: qemu-device/vm/npu-vm qemu-device/vm/rules.mk $(VM_UDEV_RULES)
+	$(call say,GEN)
+	$(Q)mkdir -p $(VM_HOME)/rules.d
+	$(Q)ln -sfnr . $(VM_HOME)/checkout
+	$(Q)ln -sfnr qemu-device/vm/npu_vm $(VM_HOME)/npu_vm
+	$(Q)ln -sfn ../../vm/qemu ../../vm/kernel ../../vm/debug-kernel ../../driver/npu.ko $(VM_HOME)/
+	$(Q)ln -sfn ../../driver-debug/npu.ko $(VM_HOME)/npu-debug.ko
+	$(Q)$(foreach file,$(VM_UDEV_RULES),cp $(file) $(VM_HOME)/rules.d &&) install $< $@
+
+$(B)/bin/npu-vm-ctl: $(call objects,release,qemu-device/vm/npu-vm-ctl.c)
+	$(call link,release)
+
+$(VM_HOME)/init: $(call objects,release,$(wildcard qemu-device/vm/guest/*.c))
+	$(call link,release,-static -s)
+
+install-vm: $$(VM)
+	$(Q)qemu-device/vm/install.sh $(B) "$(DESTDIR)$(PREFIX)"

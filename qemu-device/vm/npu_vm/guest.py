@@ -1,0 +1,129 @@
+# SPDX-License-Identifier: MIT
+"""One boot of the guest, from starting QEMU to the command's exit status."""
+
+import argparse
+import collections
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+
+from . import VmError, terminal
+from .channel import MAX_SIZE, Channel, Frame
+from .control import Controller
+from .layout import Layout
+from .qemu import Qemu
+
+LOG_LINES = 400
+KVM_BOOT_SECONDS = 30
+
+
+class BootError(VmError):
+    """The guest never got as far as its first process."""
+
+
+def _start_thread(target: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=target, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def _write_all(fd: int, data: bytes) -> None:
+    while data:
+        select.select([], [fd], [])
+        data = data[os.write(fd, data) :]
+
+
+class Guest:
+    def __init__(self, options: argparse.Namespace, layout: Layout, on_terminal: bool) -> None:
+        self._options = options
+        self._layout = layout
+        self._on_terminal = on_terminal
+        self._log: collections.deque[str] = collections.deque(maxlen=LOG_LINES)
+        self._input_wanted = threading.Semaphore(0)
+
+    def kernel_log(self) -> str:
+        """The end of it, unless the user has already seen it."""
+        return "" if self._options.verbose else "".join(self._log)
+
+    def run(self, accel: str, initramfs: bytes, listener: socket.socket) -> int:
+        qemu = Qemu(self._options, self._layout, accel, initramfs)
+        console = _start_thread(self._read_console, qemu.console)
+        # A KVM that does not work can leave QEMU hanging.
+        watchdog = threading.Timer(KVM_BOOT_SECONDS, qemu.stop)
+        try:
+            if accel == "kvm":
+                watchdog.start()
+            controller = Controller(self._options, self._layout, qemu.monitor)
+            channel = Channel(qemu.channel)
+            if next(frames := channel.frames(), None) is None:
+                raise BootError("the guest did not start")
+            watchdog.cancel()
+            _start_thread(controller.serve, listener)
+            _start_thread(self._send_input, channel)
+            if self._on_terminal:
+                signal.signal(signal.SIGWINCH, lambda *_: self._send_window_size(channel))
+                self._send_window_size(channel)
+
+            report = None
+            for kind, data in frames:
+                if kind == Frame.KERNEL_REPORT:
+                    report = data.decode(errors="replace")
+                elif kind == Frame.EXIT and report:
+                    raise VmError(f"the guest's kernel reported a bug: {report}")
+                elif kind == Frame.EXIT:
+                    return data[0]
+                else:
+                    self._handle(kind, data, channel, controller)
+            status = qemu.wait()
+            console.join()
+            raise VmError(self._explain_early_end(status))
+        finally:
+            watchdog.cancel()
+            qemu.stop()
+            console.join(5)
+
+    def _handle(self, kind: int, data: bytes, channel: Channel, controller: Controller) -> None:
+        if kind == Frame.STDOUT:
+            _write_all(1, data)
+        elif kind == Frame.STDERR:
+            _write_all(2, data)
+        elif kind == Frame.WANT_STDIN:
+            self._input_wanted.release()
+        elif kind == Frame.REQUEST:
+            _start_thread(lambda: channel.send(Frame.REPLY, controller.handle(data)))
+
+    def _explain_early_end(self, status: int) -> str:
+        if status < 0:
+            return f"QEMU was killed by {signal.Signals(-status).name}"
+        if status > 0:
+            return f"QEMU failed with status {status}"
+        if any("Kernel panic" in line for line in self._log):
+            return "the guest's kernel panicked"
+        return "the guest stopped before the command ended"
+
+    def _read_console(self, console: socket.socket) -> None:
+        with console.makefile("rb") as stream:
+            for raw in stream:
+                line = raw.decode(errors="replace").rstrip() + "\n"
+                self._log.append(line)
+                if self._options.verbose:
+                    sys.stderr.write(line)
+
+    def _send_input(self, channel: Channel) -> None:
+        data = b"more"
+        while data:
+            self._input_wanted.acquire()
+            try:
+                select.select([0], [], [])
+                data = os.read(0, MAX_SIZE)
+            except OSError:
+                data = b""
+            channel.send(Frame.STDIN, data)
+
+    @staticmethod
+    def _send_window_size(channel: Channel) -> None:
+        channel.send(Frame.WINDOW, terminal.window_size())
