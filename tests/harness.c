@@ -6,6 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+
+#include "../qemu-device/vm/guest/kernel_log.h"
 
 struct entry {
     const TTest *test;
@@ -15,6 +18,15 @@ struct entry {
 
 static struct entry *entries;
 static size_t entry_count;
+
+struct totals {
+    int passed;
+    int failed;
+    int skipped;
+};
+
+/* Shared with the tests' processes, which count their own skips. */
+static int *skips;
 
 void harness_add(const TTest *test, int count, int seconds)
 {
@@ -26,41 +38,80 @@ void harness_add(const TTest *test, int count, int seconds)
     entries[entry_count++] = (struct entry){test, count, seconds};
 }
 
-static bool selected(const TTest *test, int argc, char **argv)
+void harness_skip(const char *test, const char *reason)
 {
-    const char *file = basename(test->file);
-    char name[256];
+    printf("%s: skipped: %s\n", test, reason);
+    fflush(stdout);
+    ++*skips;
+}
 
-    snprintf(name, sizeof(name), "%.*s.%s", (int)strcspn(file, "."), file, test->name);
+static bool selected(const char *name, int argc, char **argv)
+{
     for (int i = 1; i < argc; i++)
         if (fnmatch(argv[i], name, 0) == 0)
             return true;
     return argc == 1;
 }
 
-int main(int argc, char **argv)
+/* The kernel's log is read once the test's process is gone, so that its exit is covered too. */
+static void run(const struct entry *entry, const char *name, int kernel_log, struct totals *totals)
 {
-    Suite *suite = suite_create(basename(argv[0]));
+    Suite *suite = suite_create(name);
+    TCase *tcase = tcase_create(name);
+    const char *verbosity = getenv("CK_VERBOSITY");
+    char report[256];
 
-    for (size_t i = 0; i < entry_count; i++) {
-        const struct entry *entry = &entries[i];
-
-        if (!selected(entry->test, argc, argv))
-            continue;
-        TCase *tcase = tcase_create(entry->test->name);
-
-        tcase_set_timeout(tcase, entry->seconds);
-        tcase_add_loop_test(tcase, entry->test, 0, entry->count);
-        suite_add_tcase(suite, tcase);
-    }
-
+    tcase_set_timeout(tcase, entry->seconds);
+    tcase_add_loop_test(tcase, entry->test, 0, entry->count);
+    suite_add_tcase(suite, tcase);
     SRunner *runner = srunner_create(suite);
 
-    srunner_run_all(runner, CK_ENV);
-    int run = srunner_ntests_run(runner);
+    *skips = 0;
+    fflush(stdout);
+    srunner_run_all(runner,
+                    verbosity && strcmp(verbosity, "verbose") == 0 ? CK_VERBOSE : CK_SILENT);
     int failed = srunner_ntests_failed(runner);
+    int passed = srunner_ntests_run(runner) - failed - *skips;
 
+    if (failed)
+        srunner_print(runner, CK_NORMAL);
     srunner_free(runner);
-    printf("%d passed, %d failed, 0 skipped\n", run - failed, failed);
-    return failed || !run ? EXIT_FAILURE : EXIT_SUCCESS;
+    if (kernel_log >= 0 && kernel_log_find_report(kernel_log, report, sizeof(report))) {
+        printf("%s:%d:F:%s: the kernel reported: %s\n", entry->test->file, entry->test->line, name,
+               report);
+        if (!failed) {
+            failed = 1;
+            passed -= passed > 0;
+        }
+    }
+    totals->passed += passed;
+    totals->failed += failed;
+    totals->skipped += *skips;
+}
+
+int main(int argc, char **argv)
+{
+    struct totals totals = {0};
+    int kernel_log = -1;
+
+    /* Only in npu-vm's guest is the kernel under test. */
+    if (getenv("NPU_VM") && (kernel_log = kernel_log_open()) < 0) {
+        perror("/dev/kmsg");
+        return EXIT_FAILURE;
+    }
+    skips = mmap(NULL, sizeof(*skips), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (skips == MAP_FAILED)
+        abort();
+
+    for (size_t i = 0; i < entry_count; i++) {
+        const char *file = basename(entries[i].test->file);
+        char name[256];
+
+        snprintf(name, sizeof(name), "%.*s.%s", (int)strcspn(file, "."), file,
+                 entries[i].test->name);
+        if (selected(name, argc, argv))
+            run(&entries[i], name, kernel_log, &totals);
+    }
+    printf("%d passed, %d failed, %d skipped\n", totals.passed, totals.failed, totals.skipped);
+    return totals.failed || !(totals.passed + totals.skipped) ? EXIT_FAILURE : EXIT_SUCCESS;
 }

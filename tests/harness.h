@@ -2,7 +2,7 @@
 /*
  * Check, with tests that register themselves. A source file is a suite, and each test runs in a
  * process of its own under a time limit. Arguments to the program select tests: each is a shell
- * pattern for "file.test".
+ * pattern for "file.test". In the guest, a kernel warning fails the test that caused it.
  */
 #ifndef NPU_TESTS_HARNESS_H
 #define NPU_TESTS_HARNESS_H
@@ -10,6 +10,7 @@
 #include <check.h>
 
 void harness_add(const TTest *test, int count, int seconds);
+void harness_skip(const char *test, const char *reason);
 
 /* A test that runs once for each _i in [0, count), with a time limit in seconds. */
 #define TEST_FULL(name, count, seconds)                                                            \
@@ -23,5 +24,12 @@ void harness_add(const TTest *test, int count, int seconds);
 
 #define TEST_LOOP(name, count) TEST_FULL(name, count, 60)
 #define TEST(name)             TEST_LOOP(name, 1)
+
+/* Leaves a test's body, and counts it as skipped: for what this machine cannot run. */
+#define SKIP(reason)                                                                               \
+    do {                                                                                           \
+        harness_skip(__func__, reason);                                                            \
+        return;                                                                                    \
+    } while (0)
 
 #endif

@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: MIT
+# The goals that users type install what they need first; SETUP=no leaves that to the user.
+
+all.packages = $(PACKAGES)
+install.packages = $(PACKAGES)
+run.packages = $(PACKAGES)
+python-env.packages = $(PACKAGES)
+vm-debug.packages = $(PACKAGES) $(DEBUG_KERNEL_PACKAGES)
+test.packages = $(PACKAGES) $(TEST_PACKAGES)
+test-full.packages = $(test.packages) $(DEBUG_KERNEL_PACKAGES)
+lint.packages = $(test.packages) $(LINT_PACKAGES) $(BENCH_PACKAGES)
+bench.packages = $(PACKAGES) $(BENCH_PACKAGES)
+setup.packages = $(test-full.packages) $(lint.packages)
+
+WANTED_PACKAGES := $(sort $(foreach goal,$(or $(MAKECMDGOALS),all),$($(goal).packages)))
+DRY_RUN := $(findstring n,$(firstword -$(MAKEFLAGS)))
+
+ifeq ($(filter no,$(SETUP))$(DRY_RUN)$(MAKE_RESTARTS),)
+MISSING_PACKAGES := $(if $(WANTED_PACKAGES),$(shell .ci/packages.sh missing $(WANTED_PACKAGES)))
+endif
+
+# make remakes an included file before anything else, and then starts again. So the rules see the
+# new packages too.
+ifneq ($(MISSING_PACKAGES),)
+include $(B)/setup.done
+$(B)/setup.done: FORCE
+	@.ci/packages.sh install $(MISSING_PACKAGES)
+	@mkdir -p $(@D) && touch $@
+endif
+
+.PHONY: setup
+setup: ## install the Debian packages for every target
+	@:
