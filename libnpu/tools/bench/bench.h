@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: MIT */
+/* What npu-bench's own benchmarks share. */
+#ifndef NPU_BENCH_H
+#define NPU_BENCH_H
+
+#include <npu/npu.h>
+#include <npu/ops.h>
+
+#include "frame.h"
+
+#define MUST(call)                                                                                 \
+    do {                                                                                           \
+        if ((call) != NPU_OK)                                                                      \
+            bench_fail("%s", npu_last_error());                                                    \
+    } while (0)
+
+/* Device 0's default stream. */
+static inline npu_stream *bench_stream(void)
+{
+    npu_stream *stream;
+
+    MUST(npu_stream_get_default(0, &stream));
+    return stream;
+}
+
+/* A dense tensor of zeros on device 0, which lasts until the process ends. */
+static inline npu_tensor bench_tensor(npu_dtype dtype, int ndim, const int64_t *shape)
+{
+    npu_tensor tensor = npu_tensor_dense(NULL, dtype, ndim, shape);
+    size_t size = npu_dtype_size(dtype);
+
+    for (int i = 0; i < ndim; i++)
+        size *= shape[i];
+    MUST(npu_memory_alloc(0, size, &tensor.data));
+    return tensor;
+}
+
+#endif

@@ -1,0 +1,17 @@
+# SPDX-License-Identifier: MIT
+# The tools. Each folder is one program, npu-FOLDER, on libnpu's public interface.
+
+TOOLS := $(B)/bin/npu-bench
+TOOL_SOURCES := $(wildcard libnpu/tools/*/*.c)
+NPU_BENCH := $(B)/bin/npu-bench
+ALL += $(TOOLS)
+INSTALL += install-tools
+
+$(call objects,release,$(TOOL_SOURCES)): PART_CFLAGS += -Ilibnpu/include
+
+$(TOOLS): $(B)/bin/npu-%: $$(call objects,release,$$(wildcard libnpu/tools/$$*/*.c)) $$(LIBNPU) \
+		| $$(MODEL_LIB) $$(FIRMWARE)
+	$(call link,release,$(LIBNPU_LINK) $($*.libs) -lm)
+
+install-tools: $(TOOLS)
+	$(Q)install -D -t "$(DESTDIR)$(PREFIX)/bin" $^
