@@ -13,7 +13,7 @@ enum npu_command {
     NPU_CMD_CONTEXT_CREATE,  /* context, .create */
     NPU_CMD_CONTEXT_DESTROY, /* context; aborts and destroys its queues too */
     NPU_CMD_CONTEXT_STOP,    /* context; aborts its work for good, as a fault does, with no event */
-    NPU_CMD_CONTEXT_QUERY,   /* context; replies with engine_ns */
+    NPU_CMD_CONTEXT_QUERY,   /* context; replies with engine_ns and fp_flags */
     NPU_CMD_QUEUE_CREATE,    /* context, .queue; starts at the head found in its control block */
     NPU_CMD_QUEUE_DESTROY,   /* context, .queue.id; aborts its work */
     NPU_CMD_INVALIDATE,      /* context, .range; answered once no tile can use an old translation */
@@ -51,6 +51,7 @@ struct npu_request {
         struct {
             uint64_t root;   /* the top page table's offset in device memory */
             uint64_t cookie; /* returned in events: tells a context from its id's earlier owners */
+            uint64_t fp_flags; /* to start with; for a context that is being restored */
         } create;
         struct {
             uint16_t id;
@@ -73,7 +74,10 @@ struct npu_reply {
     uint32_t sequence; /* the request's; written last */
     uint32_t status;
     union {
-        uint64_t engine_ns[NPU_ENGINE_COUNT];
+        struct {
+            uint64_t engine_ns[NPU_ENGINE_COUNT];
+            uint64_t fp_flags;
+        };
         uint64_t words[7];
     };
 };

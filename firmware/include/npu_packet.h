@@ -16,9 +16,10 @@
  * To sleep until value >= target: read epoch; with a compare-and-swap, lower the threshold in
  * sleepers to target and add your NPU_SLEEPER_* bit; look at value again; sleep while epoch stands.
  *
- * After changing value: if npu_sleepers_due(), swap sleepers with 0, increment epoch, and wake those
- * whose bits were set. The device wakes a futex on epoch, and raises NPU_IRQ_PROGRESS for the host.
- * The host wakes a device with NPU_DOORBELL_WAKE, or with that futex where it shares its kernel.
+ * After changing value: if npu_sleepers_due(), swap sleepers with 0, increment epoch, and wake
+ * those whose bits were set. The device wakes a futex on epoch, and raises NPU_IRQ_PROGRESS for the
+ * host. The host wakes a device with NPU_DOORBELL_WAKE, or with that futex where it shares its
+ * kernel.
  */
 struct npu_semaphore {
     uint64_t value;

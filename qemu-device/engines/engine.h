@@ -3,9 +3,9 @@
  * What the model asks of an engine.
  *
  * A job is one packet being run. prepare() validates the packet, which is a private copy, declares
- * the address ranges that the job touches, and divides the work into tiles. The model translates the
- * ranges, then runs the tiles: on any threads, in any order, with pauses between them. A job with
- * several phases has a barrier after each, where advance() sets up the next.
+ * the address ranges that the job touches, and divides the work into tiles. The model translates
+ * the ranges, then runs the tiles: on any threads, in any order, with pauses between them. A job
+ * with several phases has a barrier after each, where advance() sets up the next.
  *
  * A tile should take 20 to 500 microseconds, and never more than a few milliseconds, whatever the
  * packet says: preemption, unbinding and reset all wait for it. Results must depend on the packet
@@ -67,7 +67,8 @@ struct npu_job {
 };
 
 struct npu_engine {
-    /* Returns false after npu_job_fault(). Owns nothing afterwards: a job can vanish at any time. */
+    /* Returns false after npu_job_fault(). Owns nothing afterwards: a job can vanish at any time.
+     */
     bool (*prepare)(struct npu_job *job);
     /* scratch is NPU_TILE_SCRATCH_SIZE bytes, page-aligned, and this thread's until it returns. */
     void (*run)(struct npu_job *job, uint64_t tile, void *scratch);
@@ -82,7 +83,8 @@ extern const struct npu_engine npu_index_engine;
 extern const struct npu_engine npu_random_engine;
 
 /* Fails the job, unless it has failed already; no further tile starts. Returns false. */
-static inline bool npu_job_fault(struct npu_job *job, enum npu_fault_reason reason, uint64_t address)
+static inline bool npu_job_fault(struct npu_job *job, enum npu_fault_reason reason,
+                                 uint64_t address)
 {
     unsigned int none = NPU_FAULT_NONE;
 
@@ -109,7 +111,8 @@ static inline void npu_job_raise(struct npu_job *job, unsigned int flags)
 static inline unsigned int npu_job_add_span(struct npu_job *job, uint64_t address, uint64_t size,
                                             bool write)
 {
-    job->spans[job->span_count] = (struct npu_span){.address = address, .size = size, .write = write};
+    job->spans[job->span_count] =
+        (struct npu_span){.address = address, .size = size, .write = write};
     return job->span_count++;
 }
 
@@ -133,7 +136,8 @@ static inline uint8_t *npu_span_at(const struct npu_span *span, uint64_t offset,
     return run->data + (offset - run->offset);
 }
 
-static inline void npu_span_read(const struct npu_span *span, uint64_t offset, void *to, size_t size)
+static inline void npu_span_read(const struct npu_span *span, uint64_t offset, void *to,
+                                 size_t size)
 {
     for (size_t done = 0; done < size;) {
         uint64_t piece;

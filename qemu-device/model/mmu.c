@@ -1,0 +1,273 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The TLB is a hash table of blocks, each of which covers a huge page's worth of addresses. It
+ * never evicts, so a buffer is walked and mapped once, however often it is used.
+ */
+#include "mmu.h"
+
+#include <stdlib.h>
+
+/* A TLB entry is 0, or a page-aligned host pointer with these bits. */
+#define ENTRY_WRITE  1UL
+#define ENTRY_MAPPED 2UL /* came from the host's map() */
+
+struct npu_tlb_block {
+    struct npu_tlb_block *next;
+    uint64_t number;
+    uintptr_t huge;
+    uintptr_t pages[]; /* NPU_PT_ENTRIES of them, if huge is 0 */
+};
+
+static uint8_t *entry_data(uintptr_t entry)
+{
+    return (uint8_t *)(entry & NPU_PTE_ADDR);
+}
+
+static size_t block_bytes(bool huge)
+{
+    return sizeof(struct npu_tlb_block) + (huge ? 0 : NPU_PT_ENTRIES * sizeof(uintptr_t));
+}
+
+static struct npu_tlb_block **bucket_of(struct npu_mmu *mmu, uint64_t number)
+{
+    return &mmu->buckets[number % NPU_TLB_BUCKETS];
+}
+
+static bool in_memory(const struct npu_model_config *config, uint64_t offset, uint64_t size)
+{
+    return size <= config->memory_size && offset <= config->memory_size - size;
+}
+
+/* The leaf entry for an address, or 0. NPU_PTE_HUGE is set only where it has its meaning. */
+static uint64_t walk(const struct npu_mmu *mmu, uint64_t address)
+{
+    const struct npu_model_config *config = mmu->bus->config;
+    uint64_t table = mmu->root & NPU_PTE_ADDR;
+
+    if (address >> NPU_VA_BITS)
+        return 0;
+    for (unsigned int level = NPU_PT_LEVELS - 1;; level--) {
+        if (!in_memory(config, table, NPU_PAGE_SIZE))
+            return 0;
+
+        const uint64_t *entries = (const uint64_t *)((uint8_t *)config->memory + table);
+        uint64_t pte = __atomic_load_n(&entries[NPU_PT_INDEX(address, level)], __ATOMIC_ACQUIRE);
+
+        if (!(pte & NPU_PTE_VALID) || (pte & NPU_PTE_HUGE && level != 1))
+            return 0;
+        if (level == 0 || pte & NPU_PTE_HUGE)
+            return pte;
+        table = pte & NPU_PTE_ADDR;
+    }
+}
+
+/* The TLB entry for size bytes at offset in pte's page, or 0 if they are not one piece of memory.
+ */
+static uintptr_t map_entry(const struct npu_mmu *mmu, uint64_t pte, uint64_t offset, uint64_t size)
+{
+    const struct npu_model_config *config = mmu->bus->config;
+    uintptr_t write = pte & NPU_PTE_WRITE ? ENTRY_WRITE : 0;
+    uint64_t address = (pte & NPU_PTE_ADDR) + offset;
+    uint64_t mapped = size;
+
+    if (address < offset)
+        return 0;
+    if (!(pte & NPU_PTE_BUS))
+        return in_memory(config, address, size) ? ((uintptr_t)config->memory + address) | write : 0;
+
+    void *data = config->host->map(config->opaque, address, &mapped, write);
+
+    if (!data)
+        return 0;
+    if (mapped >= size && (uintptr_t)data % NPU_PAGE_SIZE == 0)
+        return (uintptr_t)data | write | ENTRY_MAPPED;
+    config->host->unmap(config->opaque, data);
+    return 0;
+}
+
+static void unmap_entry(const struct npu_mmu *mmu, uintptr_t entry)
+{
+    const struct npu_model_config *config = mmu->bus->config;
+
+    if (entry & ENTRY_MAPPED)
+        config->host->unmap(config->opaque, entry_data(entry));
+}
+
+static struct npu_tlb_block *add_block(struct npu_mmu *mmu, uint64_t number, uint64_t pte)
+{
+    /* A huge page that an IOMMU has split is cached as small ones. */
+    uintptr_t huge = pte & NPU_PTE_HUGE ? map_entry(mmu, pte, 0, NPU_HUGE_SIZE) : 0;
+    size_t bytes = block_bytes(huge);
+    struct npu_tlb_block *block =
+        mmu->bus->tlb_bytes + bytes <= NPU_TLB_MAX_BYTES ? calloc(1, bytes) : NULL;
+
+    if (!block) {
+        unmap_entry(mmu, huge);
+        return NULL;
+    }
+    mmu->bus->tlb_bytes += bytes;
+    block->next = *bucket_of(mmu, number);
+    block->number = number;
+    block->huge = huge;
+    *bucket_of(mmu, number) = block;
+    return block;
+}
+
+static void drop_block(struct npu_mmu *mmu, struct npu_tlb_block *block)
+{
+    unmap_entry(mmu, block->huge);
+    for (unsigned int i = 0; !block->huge && i < NPU_PT_ENTRIES; i++)
+        unmap_entry(mmu, block->pages[i]);
+    mmu->bus->tlb_bytes -= block_bytes(block->huge);
+    free(block);
+}
+
+static void *fail(struct npu_fault *fault, enum npu_fault_reason reason, uint64_t address)
+{
+    *fault = (struct npu_fault){reason, address};
+    return NULL;
+}
+
+/* Serves a miss. block is the address's, if it has one. */
+static __attribute__((noinline)) struct npu_tlb_block *
+fill(struct npu_mmu *mmu, struct npu_tlb_block *block, uint64_t address, struct npu_fault *fault)
+{
+    uint64_t pte = walk(mmu, address);
+    unsigned int index = NPU_PT_INDEX(address, 0);
+
+    if (!pte)
+        return fail(fault, NPU_FAULT_UNMAPPED, address);
+    if (!block)
+        block = add_block(mmu, address >> NPU_HUGE_SHIFT, pte);
+    if (!block)
+        return fail(fault, NPU_FAULT_NO_WORKSPACE, block_bytes(false));
+    if (block->huge)
+        return block;
+    block->pages[index] =
+        map_entry(mmu, pte, pte & NPU_PTE_HUGE ? index * NPU_PAGE_SIZE : 0, NPU_PAGE_SIZE);
+    return block->pages[index] ? block : fail(fault, NPU_FAULT_BUS, address);
+}
+
+struct piece {
+    uint8_t *data; /* NULL after a fault */
+    uint64_t size; /* to the end of the page, small or huge */
+    bool missed;
+};
+
+static inline struct piece resolve(struct npu_mmu *mmu, uint64_t address, bool write,
+                                   struct npu_fault *fault)
+{
+    uint64_t number = address >> NPU_HUGE_SHIFT;
+    unsigned int index = NPU_PT_INDEX(address, 0);
+    struct npu_tlb_block *block = *bucket_of(mmu, number);
+
+    while (block && block->number != number)
+        block = block->next;
+
+    bool missed = !block || (!block->huge && !block->pages[index]);
+
+    if (missed)
+        block = fill(mmu, block, address, fault);
+    if (!block)
+        return (struct piece){0};
+
+    uintptr_t entry = block->huge ? block->huge : block->pages[index];
+    uint64_t page_size = block->huge ? NPU_HUGE_SIZE : NPU_PAGE_SIZE;
+    uint64_t offset = address & (page_size - 1);
+
+    if (write && !(entry & ENTRY_WRITE))
+        return (struct piece){.data = fail(fault, NPU_FAULT_READ_ONLY, address)};
+    return (struct piece){entry_data(entry) + offset, page_size - offset, missed};
+}
+
+void *npu_mmu_lookup(struct npu_mmu *mmu, uint64_t address, bool write, struct npu_fault *fault)
+{
+    return resolve(mmu, address, write, fault).data;
+}
+
+static bool add_run(struct npu_run_table *table, struct npu_run run, struct npu_fault *fault)
+{
+    if (table->count == table->capacity) {
+        size_t capacity = table->capacity ? 2 * table->capacity : 64;
+        struct npu_run *runs =
+            capacity <= NPU_SPAN_MAX_RUNS ? realloc(table->runs, capacity * sizeof(run)) : NULL;
+
+        if (!runs)
+            return fail(fault, NPU_FAULT_NO_WORKSPACE, capacity * sizeof(run));
+        table->runs = runs;
+        table->capacity = capacity;
+    }
+    table->runs[table->count++] = run;
+    return true;
+}
+
+/* Sets the span's data, or else appends its runs to the table and sets its run_count. */
+static bool translate_span(struct npu_mmu *mmu, struct npu_span *span, struct npu_run_table *table,
+                           struct npu_fault *fault)
+{
+    struct npu_run run = {0};
+    size_t first = table->count;
+
+    /* This ends without wrapping, as addresses beyond NPU_VA_BITS are never mapped. */
+    for (uint64_t offset = 0; offset < span->size;) {
+        struct piece piece = resolve(mmu, span->address + offset, span->write, fault);
+
+        if (!piece.data)
+            return false;
+        mmu->misses += piece.missed;
+        mmu->hits += !piece.missed;
+        if ((uintptr_t)piece.data != (uintptr_t)run.data + (offset - run.offset)) {
+            if (run.data && !add_run(table, run, fault))
+                return false;
+            run = (struct npu_run){offset, piece.data};
+        }
+        offset += piece.size;
+    }
+    span->runs = NULL;
+    span->data = table->count == first ? run.data : NULL;
+    span->run_count = table->count == first ? 0 : table->count - first + 1;
+    return !span->run_count || (add_run(table, run, fault) &&
+                                add_run(table, (struct npu_run){span->size, NULL}, fault));
+}
+
+bool npu_mmu_translate(struct npu_mmu *mmu, struct npu_span *spans, unsigned int count,
+                       struct npu_run_table *table, struct npu_fault *fault)
+{
+    table->count = 0;
+    for (unsigned int i = 0; i < count; i++)
+        if (!translate_span(mmu, &spans[i], table, fault))
+            return false;
+
+    /* Only now has the table stopped moving. */
+    for (size_t i = 0, used = 0; used < table->count; i++) {
+        if (!spans[i].run_count)
+            continue;
+        spans[i].runs = &table->runs[used];
+        used += spans[i].run_count + 1;
+    }
+    return true;
+}
+
+void npu_mmu_invalidate(struct npu_mmu *mmu, uint64_t start, uint64_t size)
+{
+    if (!size)
+        return;
+
+    uint64_t first = start >> NPU_HUGE_SHIFT;
+    uint64_t last =
+        (size - 1 > UINT64_MAX - start ? UINT64_MAX : start + size - 1) >> NPU_HUGE_SHIFT;
+
+    for (uint64_t number = first; number <= last && number - first < NPU_TLB_BUCKETS; number++) {
+        for (struct npu_tlb_block **at = bucket_of(mmu, number); *at;) {
+            struct npu_tlb_block *block = *at;
+
+            if (block->number < first || block->number > last) {
+                at = &block->next;
+                continue;
+            }
+            *at = block->next;
+            drop_block(mmu, block);
+        }
+    }
+    mmu->generation++;
+}

@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: MIT */
+/* One address space: the page-table walker and its TLB. Only the core's thread uses it. */
+#ifndef NPU_MMU_H
+#define NPU_MMU_H
+
+#include "engine.h"
+#include "npu_model.h"
+#include "npu_pagetable.h"
+
+#define NPU_TLB_BUCKETS 1024
+
+/* Limits on what a guest's page tables can make the host allocate. */
+#define NPU_TLB_MAX_BYTES (256 << 20) /* for a whole device */
+#define NPU_SPAN_MAX_RUNS (1 << 22)   /* for a whole job */
+
+struct npu_fault {
+    enum npu_fault_reason reason;
+    uint64_t address;
+};
+
+/* What all of a device's address spaces share. */
+struct npu_bus {
+    const struct npu_model_config *config;
+    size_t tlb_bytes;
+};
+
+/* All zeros, but for bus and root, is an empty TLB. */
+struct npu_mmu {
+    struct npu_bus *bus;
+    uint64_t root;
+    uint64_t generation; /* rises when pointers handed out may have become stale */
+    uint64_t hits;       /* these two count operands' pages */
+    uint64_t misses;
+    struct npu_tlb_block *buckets[NPU_TLB_BUCKETS];
+};
+
+/* Holds the runs of a job's fragmented spans. */
+struct npu_run_table {
+    struct npu_run *runs;
+    size_t count;
+    size_t capacity;
+};
+
+/* The byte at an address, with the rest of its small page; or NULL, with *fault set. */
+void *npu_mmu_lookup(struct npu_mmu *mmu, uint64_t address, bool write, struct npu_fault *fault);
+
+/* Sets the pointers of spans, which stay good until the generation changes or table is reused. */
+bool npu_mmu_translate(struct npu_mmu *mmu, struct npu_span *spans, unsigned int count,
+                       struct npu_run_table *table, struct npu_fault *fault);
+
+/* Drops at least this range from the TLB. Nobody may be using any pointer of this address space. */
+void npu_mmu_invalidate(struct npu_mmu *mmu, uint64_t start, uint64_t size);
+
+#endif
