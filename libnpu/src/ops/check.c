@@ -1,0 +1,259 @@
+/* SPDX-License-Identifier: MIT */
+#include "ops/check.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+_Static_assert((int)NPU_DTYPE_COUNT == (int)NPU_HW_TYPE_COUNT && (int)NPU_F16 == (int)NPU_HW_F16 &&
+                   NPU_MAX_DIMS == NPU_HW_MAX_DIMS,
+               "descriptions go into packets as they are");
+
+/* Where a tensor's elements lie, in elements from its data. */
+struct extent {
+    int64_t below, above;
+    bool empty;
+};
+
+enum flaw {
+    FLAW_NONE,
+    FLAW_NULL,
+    FLAW_DTYPE,
+    FLAW_NDIM,
+    FLAW_FLAGS,
+    FLAW_NEGATIVE,
+    FLAW_COUNT,
+    FLAW_REACH,
+};
+
+static inline enum flaw measure(const npu_tensor *tensor, struct extent *out_extent)
+{
+    struct extent extent = {0};
+    int64_t count = 1;
+
+    if (npu_unlikely(!tensor))
+        return FLAW_NULL;
+    if (npu_unlikely((unsigned int)tensor->dtype >= NPU_DTYPE_COUNT))
+        return FLAW_DTYPE;
+    if (npu_unlikely((unsigned int)tensor->ndim > NPU_MAX_DIMS))
+        return FLAW_NDIM;
+    if (npu_unlikely(tensor->flags & ~(uint64_t)NPU_TENSOR_IMMEDIATE))
+        return FLAW_FLAGS;
+
+    for (int d = 0; d < tensor->ndim; d++) {
+        int64_t size = tensor->shape[d], stride = tensor->strides[d], reach;
+
+        if (npu_unlikely(size < 0))
+            return FLAW_NEGATIVE;
+        if (npu_unlikely(stride > NPU_MAX_ELEMENTS || stride < -NPU_MAX_ELEMENTS))
+            return FLAW_REACH;
+        if (npu_unlikely(!size)) {
+            extent.empty = true;
+            continue;
+        }
+        if (npu_unlikely(__builtin_mul_overflow(count, size, &count) || count > NPU_MAX_ELEMENTS))
+            return FLAW_COUNT;
+        if (npu_unlikely(__builtin_mul_overflow(size - 1, stride, &reach) ||
+                         reach > NPU_MAX_ELEMENTS || reach < -NPU_MAX_ELEMENTS))
+            return FLAW_REACH;
+        if (reach < 0)
+            extent.below -= reach;
+        else
+            extent.above += reach;
+    }
+    *out_extent = extent;
+    return extent.below + extent.above > NPU_MAX_ELEMENTS ? FLAW_REACH : FLAW_NONE;
+}
+
+__attribute__((cold)) static npu_status report(enum flaw flaw, const npu_tensor *tensor,
+                                               const char *name, const char *argument)
+{
+    switch (flaw) {
+    case FLAW_NULL:
+        return npu_invalid("%s: %s is NULL", name, argument);
+    case FLAW_DTYPE:
+        return npu_invalid("%s: %s has the unknown dtype %d", name, argument, (int)tensor->dtype);
+    case FLAW_NDIM:
+        return npu_invalid("%s: %s has %d dimensions, not 0 to %d", name, argument, tensor->ndim,
+                           NPU_MAX_DIMS);
+    case FLAW_FLAGS:
+        return npu_invalid("%s: %s has the unknown flags %#" PRIx64, name, argument, tensor->flags);
+    case FLAW_NEGATIVE:
+        return npu_invalid("%s: %s has a negative size in its shape %s", name, argument,
+                           npu_shape_text(tensor->ndim, tensor->shape).text);
+    case FLAW_COUNT:
+        return npu_invalid("%s: %s has the shape %s, past the limit of 2^40 elements", name,
+                           argument, npu_shape_text(tensor->ndim, tensor->shape).text);
+    default:
+        return npu_invalid("%s: %s has the strides %s, which reach past the limit of 2^40 elements",
+                           name, argument, npu_shape_text(tensor->ndim, tensor->strides).text);
+    }
+}
+
+int64_t npu_tensor_count(const npu_tensor *tensor)
+{
+    struct extent extent;
+
+    return measure(tensor, &extent) ? -1 : npu_count(tensor);
+}
+
+npu_status npu_check_layout(const npu_tensor *tensor, const char *name, const char *argument)
+{
+    struct extent extent;
+    enum flaw flaw = measure(tensor, &extent);
+
+    return flaw ? report(flaw, tensor, name, argument) : NPU_OK;
+}
+
+npu_status npu_check_input(const npu_stream *stream, const npu_tensor *tensor, const char *name,
+                           const char *argument)
+{
+    struct extent extent;
+    enum flaw flaw = measure(tensor, &extent);
+    uintptr_t address, size;
+
+    if (npu_unlikely(flaw))
+        return report(flaw, tensor, name, argument);
+    if (npu_unlikely(tensor->flags))
+        return npu_invalid("%s: %s cannot be an immediate", name, argument);
+
+    address = (uintptr_t)tensor->data;
+    size = npu_hw_type_size(tensor->dtype);
+    if (npu_unlikely(address & (size - 1) || address >> 48))
+        return npu_invalid("%s: %s has the data %p, which is not an aligned address for %s", name,
+                           argument, tensor->data, npu_dtype_name(tensor->dtype));
+    if (npu_unlikely(extent.empty))
+        return NPU_OK;
+    if (npu_unlikely(!address))
+        return npu_invalid("%s: %s has NULL data", name, argument);
+    return npu_check_range(stream, (const void *)(address - extent.below * size),
+                           (extent.below + extent.above + 1) * size, name, argument);
+}
+
+npu_status npu_check_output(const npu_stream *stream, const npu_tensor *tensor, const char *name,
+                            const char *argument)
+{
+    NPU_TRY(npu_check_input(stream, tensor, name, argument));
+    for (int d = 0; d < tensor->ndim; d++) {
+        if (npu_unlikely(!tensor->strides[d] && tensor->shape[d] > 1 && npu_count(tensor)))
+            return npu_invalid("%s: %s repeats its elements: dimension %d has a stride of 0", name,
+                               argument, d);
+    }
+    return NPU_OK;
+}
+
+npu_status npu_check_ndim(const npu_tensor *tensor, int lowest, int highest, const char *name,
+                          const char *argument)
+{
+    if (tensor->ndim >= lowest && tensor->ndim <= highest)
+        return NPU_OK;
+    if (lowest == highest)
+        return npu_invalid("%s: %s has %d dimensions, not %d", name, argument, tensor->ndim,
+                           lowest);
+    return npu_invalid("%s: %s has %d dimensions, not %d to %d", name, argument, tensor->ndim,
+                       lowest, highest);
+}
+
+npu_status npu_check_shape(const npu_tensor *tensor, int ndim, const int64_t *shape,
+                           const char *name, const char *argument)
+{
+    bool same = tensor->ndim == ndim;
+
+    for (int d = 0; same && d < ndim; d++)
+        same = tensor->shape[d] == shape[d];
+    if (same)
+        return NPU_OK;
+    return npu_invalid("%s: %s has the shape %s, not %s", name, argument,
+                       npu_shape_text(tensor->ndim, tensor->shape).text,
+                       npu_shape_text(ndim, shape).text);
+}
+
+npu_status npu_check_dtype(const npu_tensor *tensor, npu_dtype dtype, const char *name,
+                           const char *argument)
+{
+    if (tensor->dtype == dtype)
+        return NPU_OK;
+    return npu_invalid("%s: %s is %s, not %s", name, argument, npu_dtype_name(tensor->dtype),
+                       npu_dtype_name(dtype));
+}
+
+npu_status npu_check_float(const npu_tensor *tensor, const char *name, const char *argument)
+{
+    if (npu_dtype_is_float(tensor->dtype))
+        return NPU_OK;
+    return npu_invalid("%s: %s is %s, not a float type", name, argument,
+                       npu_dtype_name(tensor->dtype));
+}
+
+npu_status npu_check_dim(const npu_tensor *tensor, int *dim, const char *name)
+{
+    int ndim = tensor->ndim ? tensor->ndim : 1;
+
+    if (*dim < -ndim || *dim >= ndim)
+        return npu_invalid("%s: dim is %d, not %d to %d", name, *dim, -ndim, ndim - 1);
+    if (*dim < 0)
+        *dim += ndim;
+    return NPU_OK;
+}
+
+npu_status npu_broadcast(const npu_tensor *tensor, int ndim, const int64_t *shape, const char *name,
+                         const char *argument, npu_tensor *out_view)
+{
+    npu_tensor view = {
+        .data = tensor->data, .dtype = tensor->dtype, .ndim = ndim, .flags = tensor->flags};
+    int missing = ndim - tensor->ndim;
+    bool fits = missing >= 0;
+
+    for (int d = 0; fits && d < ndim; d++) {
+        view.shape[d] = shape[d];
+        if (d < missing)
+            continue;
+        if (tensor->shape[d - missing] == shape[d])
+            view.strides[d] = tensor->strides[d - missing];
+        else
+            fits = tensor->shape[d - missing] == 1;
+    }
+    if (!fits)
+        return npu_invalid("%s: %s has the shape %s, which does not broadcast to %s", name,
+                           argument, npu_shape_text(tensor->ndim, tensor->shape).text,
+                           npu_shape_text(ndim, shape).text);
+    *out_view = view;
+    return NPU_OK;
+}
+
+npu_status npu_check_scalar(const npu_scalar *scalar, const char *name, const char *argument)
+{
+    if (scalar->dtype == NPU_F64 || scalar->dtype == NPU_I64)
+        return NPU_OK;
+    return npu_invalid("%s: %s is %s, not f64 or i64", name, argument,
+                       npu_dtype_name(scalar->dtype));
+}
+
+bool npu_tensors_may_overlap(const npu_tensor *a, const npu_tensor *b)
+{
+    const npu_tensor *tensors[] = {a, b};
+    uintptr_t start[2], end[2];
+
+    for (int i = 0; i < 2; i++) {
+        uintptr_t size = npu_dtype_size(tensors[i]->dtype);
+        struct extent extent;
+
+        if (measure(tensors[i], &extent) || extent.empty)
+            return false;
+        start[i] = (uintptr_t)tensors[i]->data - extent.below * size;
+        end[i] = (uintptr_t)tensors[i]->data + (extent.above + 1) * size;
+    }
+    return start[0] < end[1] && start[1] < end[0];
+}
+
+struct npu_shape_text npu_shape_text(int ndim, const int64_t *shape)
+{
+    struct npu_shape_text result = {"["};
+    size_t used = 1;
+
+    for (int d = 0; d < ndim && d < NPU_MAX_DIMS; d++)
+        used += snprintf(result.text + used, sizeof(result.text) - used, "%s%" PRId64,
+                         d ? ", " : "", shape[d]);
+    memcpy(result.text + used, "]", 2);
+    return result;
+}

@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Checks and helpers on tensor descriptions, for all operators. name is the public function's, and
+ * argument the parameter's; both go into the message. Failures are NPU_ERROR_INVALID_ARGUMENT.
+ */
+#ifndef NPU_OPS_CHECK_H
+#define NPU_OPS_CHECK_H
+
+#include <npu/tensor.h>
+
+#include "runtime/runtime.h"
+
+#define NPU_DTYPE_COUNT (NPU_F64 + 1)
+
+#define npu_invalid(...) npu_fail(NPU_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
+
+/* npu_dtype and enum npu_hw_type have the same values. */
+static inline bool npu_dtype_is_float(npu_dtype dtype)
+{
+    return dtype >= NPU_F16;
+}
+
+/* The number of elements of a tensor that has passed a check. */
+static inline int64_t npu_count(const npu_tensor *tensor)
+{
+    int64_t count = 1;
+
+    for (int d = 0; d < tensor->ndim; d++)
+        count *= tensor->shape[d];
+    return count;
+}
+
+/* The description alone: not NULL, with a known type and flags, and within the limits. */
+npu_status npu_check_layout(const npu_tensor *tensor, const char *name, const char *argument);
+
+/* The description, and that the stream's device can address every element. No immediates. */
+npu_status npu_check_input(const npu_stream *stream, const npu_tensor *tensor, const char *name,
+                           const char *argument);
+
+/* The same, and that no dimension repeats an element with a stride of 0. */
+npu_status npu_check_output(const npu_stream *stream, const npu_tensor *tensor, const char *name,
+                            const char *argument);
+
+/* The checks below are for tensors that have passed one of those above. */
+npu_status npu_check_ndim(const npu_tensor *tensor, int lowest, int highest, const char *name,
+                          const char *argument);
+npu_status npu_check_shape(const npu_tensor *tensor, int ndim, const int64_t *shape,
+                           const char *name, const char *argument);
+npu_status npu_check_dtype(const npu_tensor *tensor, npu_dtype dtype, const char *name,
+                           const char *argument);
+npu_status npu_check_float(const npu_tensor *tensor, const char *name, const char *argument);
+
+/* Makes *dim, which may count from the end, non-negative. A 0-d tensor takes 0 and -1. */
+npu_status npu_check_dim(const npu_tensor *tensor, int *dim, const char *name);
+
+/* A view of tensor with this shape, by NumPy's rules. Repeated dimensions get a stride of 0. */
+npu_status npu_broadcast(const npu_tensor *tensor, int ndim, const int64_t *shape, const char *name,
+                         const char *argument, npu_tensor *out_view);
+
+npu_status npu_check_scalar(const npu_scalar *scalar, const char *name, const char *argument);
+
+/* Whether the elements are consecutive in row-major order. */
+bool npu_tensor_is_dense(const npu_tensor *tensor);
+
+/* Whether the address ranges of two checked tensors meet, though their elements might not. */
+bool npu_tensors_may_overlap(const npu_tensor *a, const npu_tensor *b);
+
+/* A dense tensor in scratch memory. Pass its data to npu_scratch_free(), even if it is NULL. */
+npu_status npu_tensor_scratch(npu_stream *stream, npu_dtype dtype, int ndim, const int64_t *shape,
+                              npu_tensor *out_tensor);
+
+/* A shape as "[2, 3]", for a message: npu_shape_text(ndim, shape).text. */
+struct npu_shape_text {
+    char text[NPU_MAX_DIMS * 22 + 3];
+};
+
+struct npu_shape_text npu_shape_text(int ndim, const int64_t *shape);
+
+#endif

@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: MIT */
+/* Conversion between element types. */
+#ifndef NPU_ENGINES_CONVERT_H
+#define NPU_ENGINES_CONVERT_H
+
+#include <stddef.h>
+
+#include "common/simd.h"
+#include "npu_packet.h"
+
+typedef void npu_convert_fn(void *to, unsigned int to_type, const void *from,
+                            unsigned int from_type, size_t count);
+NPU_SIMD_DECLARE(npu_convert_fn, npu_convert);
+
+/*
+ * Converts consecutive elements between any two types of enum npu_hw_type, and sets the host's
+ * flags (see fp.h) for an overflow or an invalid value.
+ *
+ * Floats round to nearest even, by way of f32 if either type is a half. Integers wrap. A float is
+ * truncated to i64, or to i32 for the narrower integers; if it does not fit, it is invalid and
+ * gives that type's lowest value. Anything but 0 is true.
+ */
+static inline void npu_convert(void *to, unsigned int to_type, const void *from,
+                               unsigned int from_type, size_t count)
+{
+    NPU_SIMD_PICK(npu_convert)(to, to_type, from, from_type, count);
+}
+
+static inline bool npu_type_is_float(unsigned int type)
+{
+    return type >= NPU_HW_F16;
+}
+
+#endif
