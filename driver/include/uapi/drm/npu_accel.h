@@ -196,7 +196,7 @@ enum drm_npu_cause {
 	DRM_NPU_CAUSE_FIRMWARE_HANG,
 	/** @DRM_NPU_CAUSE_BUS_ERROR: PCIe reported an uncorrectable error. */
 	DRM_NPU_CAUSE_BUS_ERROR,
-	/** @DRM_NPU_CAUSE_REQUESTED: An administrator reset the device. */
+	/** @DRM_NPU_CAUSE_REQUESTED: An administrator reset the device, or the file its context. */
 	DRM_NPU_CAUSE_REQUESTED,
 	/** @DRM_NPU_CAUSE_REMOVED: The device was unplugged or unbound, or would not restart. */
 	DRM_NPU_CAUSE_REMOVED,

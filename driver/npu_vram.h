@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef NPU_VRAM_H
+#define NPU_VRAM_H
+
+#include <linux/io.h>
+#include <linux/mutex.h>
+
+#include "npu_compat.h"
+#include "npu_quota.h"
+
+/**
+ * struct npu_vram - The allocator of device memory
+ * @lock: Protects @buddy, and serialises @zero.
+ * @buddy: Free memory, all of which reads as zero.
+ * @cpu: All of the memory, or NULL once the driver has let go of the device.
+ * @zero: Clears a range.
+ */
+struct npu_vram {
+	struct mutex lock;
+	struct gpu_buddy buddy;
+	void __iomem *cpu;
+	void (*zero)(struct npu_vram *vram, u64 offset, u64 size);
+};
+
+/**
+ * struct npu_vram_alloc - An allocation
+ * @blocks: Its buddy blocks.
+ * @size: In bytes.
+ * @quota: What it is charged to, or NULL.
+ */
+struct npu_vram_alloc {
+	struct list_head blocks;
+	u64 size;
+	struct npu_quota *quota;
+};
+
+/* For the driver's own structures: one block, away from users' memory. A power of two. */
+#define NPU_VRAM_KERNEL	BIT(0)
+
+int npu_vram_init(struct npu_vram *vram, void __iomem *cpu, u64 size,
+		  void (*zero)(struct npu_vram *vram, u64 offset, u64 size));
+void npu_vram_fini(struct npu_vram *vram);
+int npu_vram_alloc(struct npu_vram *vram, struct npu_vram_alloc *alloc, u64 size,
+		   struct npu_quota *quota, unsigned int flags);
+void npu_vram_free(struct npu_vram *vram, struct npu_vram_alloc *alloc);
+u64 npu_vram_available(struct npu_vram *vram);
+
+static inline u64 npu_vram_size(const struct npu_vram *vram)
+{
+	return vram->buddy.size;
+}
+
+/* Where an allocation made with NPU_VRAM_KERNEL is. */
+static inline u64 npu_vram_offset(const struct npu_vram_alloc *alloc)
+{
+	return gpu_buddy_block_offset(list_first_entry(&alloc->blocks, struct gpu_buddy_block,
+						       link));
+}
+
+#endif
