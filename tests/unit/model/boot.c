@@ -99,7 +99,8 @@ TEST(bad_requests_are_refused)
 
     ck_assert_uint_eq(rig_command(b.rig, 99, 0), NPU_REPLY_UNKNOWN);
     ck_assert_uint_eq(rig_command(b.rig, NPU_CMD_CONTEXT_CREATE, 1), NPU_REPLY_INVALID);
-    ck_assert_uint_eq(rig_command(b.rig, NPU_CMD_CONTEXT_CREATE, NPU_HW_CONTEXTS), NPU_REPLY_INVALID);
+    ck_assert_uint_eq(rig_command(b.rig, NPU_CMD_CONTEXT_CREATE, NPU_HW_CONTEXTS),
+                      NPU_REPLY_INVALID);
     ck_assert_uint_eq(rig_command(b.rig, NPU_CMD_CONTEXT_DESTROY, 2), NPU_REPLY_INVALID);
 
     for (int i = 0; i < COUNT(requests); i++) {

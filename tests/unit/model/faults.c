@@ -145,7 +145,9 @@ TEST(unmapping_a_semaphore_faults_its_waiter)
 
 TEST(a_full_event_ring_loses_nothing)
 {
-    enum { CONTEXTS = NPU_EVENT_SLOTS + 10 };
+    enum {
+        CONTEXTS = NPU_EVENT_SLOTS + 10
+    };
     struct rig *rig = rig_boot(1);
     struct npu_fault_event event;
     bool seen[CONTEXTS + 1] = {0};

@@ -122,7 +122,9 @@ TEST_LOOP(a_contiguous_span_is_one_pointer, 2)
 
 TEST(fragmented_spans_become_merged_runs)
 {
-    enum { PAGES = 300 };
+    enum {
+        PAGES = 300
+    };
     struct npu_span spans[] = {
         {.address = BASE + 8, .size = PAGES * NPU_PAGE_SIZE - 16},
         {.address = 0, .size = 0},

@@ -26,7 +26,8 @@
 #define CALL(buffer, bytes, how)                                                                   \
     PACKET(call, CALL, .address = VA(buffer), .size = (bytes), .flags = (how))
 #define FILL(at, byte, bytes)                                                                      \
-    PACKET(dma_fill, DMA_FILL, .to = VA(at), .pattern = (byte) * (UINT64_MAX / 255), .size = (bytes))
+    PACKET(dma_fill, DMA_FILL, .to = VA(at), .pattern = (byte) * (UINT64_MAX / 255),               \
+           .size = (bytes))
 
 #define PUT(queue, packet) rig_put(queue, &(packet), sizeof(packet))
 /* Appends to a buffer of packets. */

@@ -53,7 +53,10 @@ TEST(calls_nest_and_skips_pass_over_packets)
 
 TEST(a_chain_runs_small_and_large_commands_in_order)
 {
-    enum { LARGE = 4 << 20, FILLS = 100 };
+    enum {
+        LARGE = 4 << 20,
+        FILLS = 100
+    };
     struct bench b = bench_create(2);
     uint8_t *data = rig_buffer(b.rig, 1, LARGE);
     uint8_t *chain = rig_buffer(b.rig, 1, NPU_PAGE_SIZE), *end = chain;
@@ -164,7 +167,8 @@ TEST_LOOP(a_poll_needs_no_wake, NPU_HW_COMPARE_COUNT)
     struct bench b = bench_create(1);
 
     b.words[0] = blocks[_i];
-    PUT(&b.queue, PACKET(word, POLL, .address = VA(b.words), .value = 6, .width = 8, .compare = _i));
+    PUT(&b.queue,
+        PACKET(word, POLL, .address = VA(b.words), .value = 6, .width = 8, .compare = _i));
     rig_kick(&b.queue);
     settle(b.rig);
     ck_assert(!rig_is_idle(&b.queue));

@@ -11,7 +11,7 @@
 
 #include "npu_image.h"
 
-#define PATIENCE_NS 40000000000ULL
+#define PATIENCE_NS 20000000000ULL
 
 #define REQUIRE(condition)                                                                         \
     do {                                                                                           \
@@ -195,7 +195,8 @@ size_t rig_seal(uint8_t *file, const void *payload, size_t size)
     };
     size_t first = offsetof(struct npu_image_header, format);
 
-    header.crc32 = crc32(crc32(0, (uint8_t *)&header + first, sizeof(header) - first), payload, size);
+    header.crc32 =
+        crc32(crc32(0, (uint8_t *)&header + first, sizeof(header) - first), payload, size);
     memcpy(file, &header, sizeof(header));
     memcpy(file + sizeof(header), payload, size);
     return sizeof(header) + size;
@@ -260,8 +261,8 @@ bool rig_event(struct rig *rig, struct npu_fault_event *out_event)
 
     if (written == read)
         return false;
-    rig_read_shared(rig, SHARED_REG(events) + read % NPU_EVENT_SLOTS * sizeof(*out_event), out_event,
-                    sizeof(*out_event));
+    rig_read_shared(rig, SHARED_REG(events) + read % NPU_EVENT_SLOTS * sizeof(*out_event),
+                    out_event, sizeof(*out_event));
     npu_model_api.write(rig->model, SHARED_REG(event_read), read + 1, 4);
     return true;
 }
@@ -300,7 +301,8 @@ uint64_t *rig_pte(struct rig *rig, unsigned int context, uint64_t address, unsig
 
 void rig_map(struct rig *rig, unsigned int context, const void *pointer, uint64_t size)
 {
-    for (const uint8_t *page = pointer; page < (const uint8_t *)pointer + size; page += NPU_PAGE_SIZE)
+    for (const uint8_t *page = pointer; page < (const uint8_t *)pointer + size;
+         page += NPU_PAGE_SIZE)
         *rig_pte(rig, context, (uintptr_t)page, 0) =
             (page - rig->memory) | NPU_PTE_VALID | NPU_PTE_WRITE;
 }

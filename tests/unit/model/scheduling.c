@@ -4,11 +4,11 @@
 #include "packets.h"
 
 #define ENDLESS_BASE (1ULL << 40)
-#define ENDLESS_SIZE (1ULL << 40)
+#define ENDLESS_SIZE (1ULL << 37)
 #define LARGE        (4 << 20)
 
 /*
- * Starts a fill that would take minutes: all of its huge pages are the one that is returned, and so
+ * Starts fills that take seconds each: all of their huge pages are the one that is returned, and so
  * are their tables.
  */
 static uint8_t *start_endless(struct rig_queue *queue)
@@ -18,19 +18,21 @@ static uint8_t *start_endless(struct rig_queue *queue)
     uint64_t page = rig_alloc(rig, NPU_HUGE_SIZE);
     uint64_t entry = page | NPU_PTE_VALID | NPU_PTE_WRITE | NPU_PTE_HUGE;
 
-    for (unsigned int level = 1; level < NPU_PT_LEVELS; level++) {
+    for (unsigned int level = 1; level <= 2; level++) {
         uint64_t *first = rig_pte(rig, context, ENDLESS_BASE, level);
         uint64_t count = ENDLESS_SIZE >> NPU_PT_SHIFT(level);
 
         for (uint64_t i = 0; i < count && i < NPU_PT_ENTRIES; i++)
             first[i] = level == 1 ? entry : first[0];
     }
-    PUT(queue, FILL(ENDLESS_BASE, 7, ENDLESS_SIZE));
+    for (int i = 0; i < 100; i++)
+        PUT(queue, FILL(ENDLESS_BASE, 7, ENDLESS_SIZE));
     rig_kick(queue);
     RIG_AWAIT(PEEK(rig->memory[page]) == 7);
     return rig->memory + page;
 }
 
+/* Fills pass over the page again and again, so a byte that is cleared soon comes back. */
 static bool is_being_filled(struct rig *rig, uint8_t *page)
 {
     __atomic_store_n(page, 0, __ATOMIC_SEQ_CST);
