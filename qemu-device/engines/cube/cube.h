@@ -1,0 +1,151 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What the cube engine's planner shares with its kernels.
+ *
+ * The axes of each role are counted through as one index, which makes every contraction a batch of
+ * rows x depth by depth x columns products. Tables of offsets lead from those indices to memory, so
+ * the kernels see no difference between a matrix and a convolution's unfolded input.
+ *
+ * An element is summed in this order, which follows from the packet's shapes and strides alone: the
+ * depth is cut into lanes and each lane into blocks; a block is summed from zero, the blocks of a
+ * lane are added up in turn, and then the lanes are.
+ */
+#ifndef NPU_CUBE_H
+#define NPU_CUBE_H
+
+#include "common/extent.h"
+#include "common/simd.h"
+#include "npu_packet_cube.h"
+
+#define CUBE_BLOCK_DEPTH 288  /* a few rows of a and a panel of b fit in a level 1 cache */
+#define CUBE_LINE        2048 /* the most positions in a table */
+#define CUBE_THIN        4    /* up to this many rows, packing b costs more than it saves */
+#define CUBE_ROW_STEP    6    /* rows that the kernel holds in registers */
+#define CUBE_COLUMN_STEP 32   /* a multiple of every variant's panel width */
+
+enum cube_sum {
+    CUBE_SUM_F32,
+    CUBE_SUM_F64,
+    CUBE_SUM_I32,
+    CUBE_SUM_I64,
+    CUBE_SUMS,
+};
+
+enum cube_method {
+    CUBE_BLOCKED, /* packs b into panels */
+    CUBE_DOT,     /* few rows, and b runs along the depth */
+    CUBE_AXPY,    /* few rows, and b runs along the columns */
+};
+
+/* The axes of one role, outermost first: at least one. A window's stride is folded into them. */
+struct cube_group {
+    unsigned int count;
+    uint64_t size;
+    struct npu_cube_axis axes[NPU_CUBE_MAX_AXES];
+};
+
+struct cube_operand {
+    unsigned int span;
+    unsigned int type;
+    unsigned int windows;
+    bool along_depth; /* is best read in lines that run along the depth */
+    int64_t origin;   /* position 0, in elements from the span's start; in padding, outside it */
+    int64_t elements; /* in the span */
+};
+
+struct cube_plan {
+    /* The packet's, perhaps with a and b exchanged, and rows and columns with them. */
+    struct cube_group groups[NPU_CUBE_ROLES];
+    struct cube_operand operands[NPU_CUBE_SLOTS];
+    enum cube_sum sum;
+    enum cube_method method;
+
+    /* The summation order. */
+    unsigned int block_depth;
+    unsigned int lanes;
+    uint64_t lane_depth;
+
+    /* A unit is a rectangle of the result, in one or more batches. */
+    unsigned int unit_rows, unit_columns;
+    unsigned int pitch; /* elements between rows of a unit's sums */
+    uint64_t unit_batches;
+    uint64_t row_units, column_units, units;
+
+    /* Deep sums take several phases, and wait in the workspace, a round of units at a time. */
+    uint64_t pass_depth;
+    size_t slot_size; /* one lane of one unit; 0 if there is a single phase */
+    uint64_t round_units;
+    uint64_t first_unit;
+    uint64_t depth_done; /* in each lane; lane_depth once only adding up the lanes is left */
+};
+
+/* One tile's work. */
+struct cube_task {
+    uint64_t batch, batch_end;
+    uint64_t depth, depth_end;
+    uint64_t row, column;
+    unsigned int rows, columns;
+    void *sums;         /* in the workspace, or NULL for scratch */
+    bool resume;        /* sums holds earlier blocks */
+    bool finish;        /* apply the epilogue and store the result */
+    unsigned int lanes; /* slots from sums on to add up first; 0 to multiply instead */
+};
+
+/* How eight neighbouring entries of a table lie in memory. */
+enum cube_pattern {
+    CUBE_ADJACENT,
+    CUBE_ALTERNATE,
+    CUBE_SCATTERED,
+};
+
+/*
+ * Where a range of a group's positions leads in one operand. The last entry is repeated up to a
+ * multiple of CUBE_COLUMN_STEP: unlike zeros, spare lanes then raise no flag that real ones do not.
+ */
+struct cube_table {
+    uint64_t first;
+    unsigned int count;
+    bool dense; /* the offsets rise by one */
+    int64_t low, high;
+    _Alignas(64) int64_t offset[CUBE_LINE];
+    int32_t coordinate[NPU_CUBE_MAX_WINDOWS][CUBE_LINE];
+    uint8_t pattern[CUBE_LINE / 8];
+};
+
+static inline uint64_t cube_min(uint64_t a, uint64_t b)
+{
+    return NPU_MIN(a, b);
+}
+
+static inline uint64_t cube_divide_up(uint64_t a, uint64_t b)
+{
+    return NPU_DIVIDE_UP(a, b);
+}
+
+static inline size_t cube_sum_size(enum cube_sum kind)
+{
+    return kind == CUBE_SUM_F64 || kind == CUBE_SUM_I64 ? 8 : 4;
+}
+
+/* Sizes the units and phases of a validated plan, and sets the job's cost and workspace. */
+void npu_cube_plan(struct npu_job *job, struct cube_plan *plan);
+
+/* The offset in one operand of a position in a group. */
+int64_t npu_cube_offset(const struct cube_group *group, enum npu_cube_slot slot, uint64_t position);
+
+/* Fills a table, unless it holds that range already. A count of 0 marks a table as unfilled. */
+void npu_cube_tabulate(struct cube_table *table, const struct cube_group *group,
+                       enum npu_cube_slot slot, unsigned int windows, uint64_t first,
+                       unsigned int count);
+
+typedef void cube_kernel(struct npu_job *job, const struct cube_task *task, void *scratch);
+NPU_SIMD_DECLARE(cube_kernel, npu_cube_f32);
+NPU_SIMD_DECLARE(cube_kernel, npu_cube_f64);
+NPU_SIMD_DECLARE(cube_kernel, npu_cube_i32);
+NPU_SIMD_DECLARE(cube_kernel, npu_cube_i64);
+
+/* Applies an activation in place to values of type f32 or f64. */
+void npu_cube_activate(enum npu_cube_activation activation, unsigned int type, void *values,
+                       size_t count);
+
+#endif

@@ -1,0 +1,199 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The cube engine's kernel, as a template. The file that includes it defines the types sum and
+ * sum_bits, SUM_TYPE, SUM_IS_REAL, SUM_IS_F32 and KERNEL_NAME.
+ */
+#include <immintrin.h>
+
+#include "common/convert.h"
+#include "cube/cube.h"
+
+/* Specialised copies of the loops are for speed; with a sanitiser's checks they only build slowly.
+ */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(__clang__)
+#define INLINE static inline
+#define UNROLLED
+#else
+#define INLINE   static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 8")
+#endif
+
+#define LANES ((unsigned int)(NPU_SIMD_BYTES / sizeof(sum)))
+#define WIDTH (2 * LANES)              /* columns that the kernel holds in registers */
+#define PANEL (WIDTH < 8 ? 8U : WIDTH) /* columns that are packed side by side */
+
+#define MOST_ROWS  (NPU_CUBE_MAX_TILE * 4 / sizeof(sum))
+#define LINE_PITCH (CUBE_LINE + 16) /* the excess keeps lines out of each other's cache sets */
+#define ROW_PITCH  (CUBE_BLOCK_DEPTH + 16)
+
+typedef sum wide __attribute__((vector_size(NPU_SIMD_BYTES), aligned(1), may_alias));
+
+#include "cube/lines.h"
+
+/* A tile's scratch memory. */
+struct tile {
+    struct view views[NPU_CUBE_SLOTS];
+    struct cube_table tables[NPU_CUBE_SLOTS][2];
+    const struct npu_packet_cube *packet;
+    const struct cube_task *task;
+    sum *sums;
+    size_t pitch;
+    bool adding;    /* the current block is not the first */
+    bool finishing; /* it is the last */
+
+    const sum *rows[NPU_CUBE_MAX_TILE + 2 * CUBE_ROW_STEP]; /* of a, at depth 0 of the block */
+    int64_t steps[CUBE_BLOCK_DEPTH];                        /* from there to each depth */
+    _Alignas(64) sum lines[8][LINE_PITCH];
+    sum a[MOST_ROWS * ROW_PITCH];
+    sum b[MOST_ROWS * ROW_PITCH];
+    sum own_sums[MOST_ROWS * MOST_ROWS];
+};
+
+_Static_assert(sizeof(struct tile) <= NPU_TILE_SCRATCH_SIZE, "a tile fits in scratch");
+
+/* Explicit, so that the compiler cannot round a loop's body and its tail differently. */
+INLINE wide muladd(wide a, wide b, wide c)
+{
+#if SUM_IS_REAL && defined(__AVX512F__)
+    return SUM_IS_F32 ? (wide)_mm512_fmadd_ps((__m512)a, (__m512)b, (__m512)c)
+                      : (wide)_mm512_fmadd_pd((__m512d)a, (__m512d)b, (__m512d)c);
+#elif SUM_IS_REAL && defined(__FMA__) && NPU_SIMD_BYTES == 32
+    return SUM_IS_F32 ? (wide)_mm256_fmadd_ps((__m256)a, (__m256)b, (__m256)c)
+                      : (wide)_mm256_fmadd_pd((__m256d)a, (__m256d)b, (__m256d)c);
+#else
+    return a * b + c;
+#endif
+}
+
+INLINE wide broadcast(sum value)
+{
+    return value - (wide){0};
+}
+
+/* Applies the epilogue to a row of sums, in place, and stores it. */
+static void finish_row(struct tile *tile, unsigned int row, sum *restrict values)
+{
+    const struct npu_packet_cube *packet = tile->packet;
+    const struct view *addend = &tile->views[NPU_CUBE_ADDEND];
+    unsigned int count = tile->task->columns;
+    sum alpha = SUM_IS_REAL ? (sum)packet->alpha.real : (sum)packet->alpha.integer;
+    sum beta = SUM_IS_REAL ? (sum)packet->beta.real : (sum)packet->beta.integer;
+
+    if (alpha != 1) {
+        for (unsigned int i = 0; i < count; i++)
+            values[i] *= alpha;
+    }
+    if (packet->flags & NPU_CUBE_HAS_ADDEND) {
+        const sum *line = borrow_line(tile->lines[0], addend, addend->own, addend->other, row, 1);
+
+        for (unsigned int i = 0; i < count; i++)
+            values[i] += beta * line[i];
+    }
+#if SUM_IS_REAL
+    if (packet->activation != NPU_CUBE_IDENTITY)
+        npu_cube_activate(packet->activation, SUM_TYPE, values, count);
+#endif
+    store_line(&tile->views[NPU_CUBE_OUT], row, values, tile->lines[0]);
+}
+
+static void finish_rows(struct tile *tile)
+{
+    for (unsigned int row = 0; row < tile->task->rows; row++)
+        finish_row(tile, row, tile->sums + row * tile->pitch);
+}
+
+#include "cube/blocked.h"
+#include "cube/thin.h"
+
+static void open_view(struct tile *tile, const struct npu_job *job, enum npu_cube_slot slot)
+{
+    const struct cube_plan *plan = (const void *)job->state;
+    const struct cube_task *task = tile->task;
+    struct view *view = &tile->views[slot];
+    unsigned int windows = plan->operands[slot].windows;
+
+    *view = (struct view){
+        .span = &job->spans[plan->operands[slot].span],
+        .windows = tile->packet->windows,
+        .operand = plan->operands[slot],
+        .round = slot <= NPU_CUBE_B && (tile->packet->flags & NPU_CUBE_HF32),
+        .own = &tile->tables[slot][0],
+        .other = &tile->tables[slot][1],
+    };
+    view->own->count = view->other->count = 0;
+    if (!view->operand.elements || (slot <= NPU_CUBE_B ? task->lanes : !task->finish))
+        return;
+
+    if (slot != NPU_CUBE_A) {
+        npu_cube_tabulate(view->own, &plan->groups[NPU_CUBE_COLUMN], slot, windows, task->column,
+                          task->columns);
+    }
+    if (slot != NPU_CUBE_B) {
+        npu_cube_tabulate(slot == NPU_CUBE_A ? view->own : view->other, &plan->groups[NPU_CUBE_ROW],
+                          slot, windows, task->row, task->rows);
+    }
+}
+
+static void add_lanes(struct tile *tile, size_t slot_size)
+{
+    for (unsigned int row = 0; row < tile->task->rows; row++) {
+        sum *restrict total = tile->sums + row * tile->pitch;
+
+        for (unsigned int lane = 1; lane < tile->task->lanes; lane++) {
+            const sum *restrict part = total + lane * slot_size / sizeof(sum);
+
+            for (unsigned int i = 0; i < tile->task->columns; i++)
+                total[i] += part[i];
+        }
+        finish_row(tile, row, total);
+    }
+}
+
+static void multiply(struct tile *tile, const struct cube_plan *plan)
+{
+    const struct cube_task *task = tile->task;
+
+    for (uint64_t depth = task->depth; depth < task->depth_end; depth += plan->block_depth) {
+        uint64_t left = task->depth_end - depth;
+        unsigned int count = left < plan->block_depth ? left : plan->block_depth;
+
+        for (int slot = NPU_CUBE_A; slot <= NPU_CUBE_B; slot++) {
+            npu_cube_tabulate(tile->views[slot].other, &plan->groups[NPU_CUBE_DEPTH], slot,
+                              plan->operands[slot].windows, depth, count);
+        }
+        tile->adding = task->resume || depth > task->depth;
+        tile->finishing = task->finish && count == left;
+        if (plan->method == CUBE_BLOCKED)
+            multiply_blocked(tile);
+        else
+            multiply_thin(tile, plan->method);
+    }
+}
+
+void NPU_SIMD_NAME(KERNEL_NAME)(struct npu_job *job, const struct cube_task *task, void *scratch)
+{
+    const struct cube_plan *plan = (const void *)job->state;
+    struct tile *tile = scratch;
+
+    tile->packet = (const void *)job->packet;
+    tile->task = task;
+    tile->sums = task->sums ? task->sums : tile->own_sums;
+    tile->pitch = plan->pitch;
+    for (int slot = 0; slot < NPU_CUBE_SLOTS; slot++)
+        open_view(tile, job, slot);
+
+    for (uint64_t batch = task->batch; batch < task->batch_end; batch++) {
+        for (int slot = 0; slot < NPU_CUBE_SLOTS; slot++) {
+            tile->views[slot].base = plan->operands[slot].origin +
+                                     npu_cube_offset(&plan->groups[NPU_CUBE_BATCH], slot, batch);
+        }
+        if (task->lanes) {
+            add_lanes(tile, plan->slot_size);
+        } else if (plan->groups[NPU_CUBE_DEPTH].size) {
+            multiply(tile, plan);
+        } else {
+            memset(tile->sums, 0, task->rows * tile->pitch * sizeof(sum));
+            finish_rows(tile);
+        }
+    }
+}

@@ -1,0 +1,216 @@
+/* SPDX-License-Identifier: MIT */
+/* How the cube engine goes about a contraction: which operand is packed, and in what pieces. */
+#include <stdlib.h>
+
+#include "cube/cube.h"
+
+#define TILE_WORK      (96 << 20) /* in f32 multiply-adds; about 2 ms */
+#define SMALL_WORK     (2 << 20)  /* not worth a tile of its own */
+#define WORK_PER_NS    40
+#define LOAD_WORK      24   /* fetching or storing one element */
+#define PRODUCT_WORK   4096 /* starting on one product of a batch */
+#define ROUND_BYTES    (16 << 20)
+#define MAX_LANES      16
+#define MIN_LANE_DEPTH 2048
+
+/* The size of equal pieces of total, none above limit, in whole steps where the limit allows. */
+static uint64_t piece_size(uint64_t total, uint64_t limit, uint64_t step)
+{
+    if (total <= limit)
+        return total ? total : 1;
+    return cube_min(
+        cube_divide_up(cube_divide_up(total, cube_divide_up(total, limit)), step) * step, limit);
+}
+
+/* Rough cycles per element to read or write an operand in lines along a group. */
+static double line_cost(const struct cube_group *group, enum npu_cube_slot slot)
+{
+    const struct npu_cube_axis *inner = &group->axes[group->count - 1];
+    int64_t stride = llabs(inner->stride[slot]);
+    uint64_t run = inner->size;
+
+    if (group->size == 1)
+        return 8;
+    if (stride > 2)
+        return stride < 16 ? 1.5 : 3;
+    for (const struct npu_cube_axis *axis = inner; axis > group->axes && run < 8; axis--) {
+        if (axis[-1].stride[slot] != (int64_t)run * inner->stride[slot])
+            break;
+        run *= axis[-1].size;
+    }
+    if (run < 8 || inner->stride[slot] <= 0)
+        return 1;
+    return stride == 1 ? 0.2 : 0.4;
+}
+
+/* Rough cycles per multiply-add, beyond the arithmetic, if b is the operand packed into panels. */
+static double overhead(const struct cube_plan *plan, enum npu_cube_slot b, bool hf32)
+{
+    enum npu_cube_slot a = b == NPU_CUBE_B ? NPU_CUBE_A : NPU_CUBE_B;
+    const struct cube_group *rows = &plan->groups[NPU_CUBE_ROW + a];
+    const struct cube_group *columns = &plan->groups[NPU_CUBE_ROW + b];
+    const struct cube_group *depth = &plan->groups[NPU_CUBE_DEPTH];
+    const struct cube_operand *left = &plan->operands[a];
+    double pack_a = line_cost(left->along_depth ? depth : rows, a);
+    double pack_b =
+        plan->operands[b].along_depth ? line_cost(depth, b) + 0.25 : line_cost(columns, b);
+    double spare = (double)(-columns->size % 16) / (double)columns->size;
+
+    if (left->along_depth && !left->windows && !hf32)
+        pack_a = 0;
+    return pack_b / (double)cube_min(rows->size, 384) +
+           pack_a / (double)cube_min(columns->size, 256) +
+           line_cost(columns, NPU_CUBE_OUT) / (double)(depth->size + 1) + spare / 16;
+}
+
+static void exchange_operands(struct cube_plan *plan)
+{
+    struct cube_group rows = plan->groups[NPU_CUBE_ROW];
+    struct cube_operand a = plan->operands[NPU_CUBE_A];
+
+    plan->groups[NPU_CUBE_ROW] = plan->groups[NPU_CUBE_COLUMN];
+    plan->groups[NPU_CUBE_COLUMN] = rows;
+    plan->operands[NPU_CUBE_A] = plan->operands[NPU_CUBE_B];
+    plan->operands[NPU_CUBE_B] = a;
+    for (int role = 0; role < NPU_CUBE_ROLES; role++) {
+        for (unsigned int i = 0; i < plan->groups[role].count; i++) {
+            int64_t *stride = plan->groups[role].axes[i].stride;
+            int64_t first = stride[NPU_CUBE_A];
+
+            stride[NPU_CUBE_A] = stride[NPU_CUBE_B];
+            stride[NPU_CUBE_B] = first;
+        }
+    }
+}
+
+static void choose_method(struct cube_plan *plan, bool hf32)
+{
+    uint64_t rows = plan->groups[NPU_CUBE_ROW].size;
+    uint64_t columns = plan->groups[NPU_CUBE_COLUMN].size;
+    bool thin = cube_min(rows, columns) <= CUBE_THIN;
+
+    for (int slot = NPU_CUBE_A; slot <= NPU_CUBE_B; slot++) {
+        plan->operands[slot].along_depth = line_cost(&plan->groups[NPU_CUBE_DEPTH], slot) <
+                                           line_cost(&plan->groups[NPU_CUBE_ROW + slot], slot);
+    }
+    if (thin ? columns < rows : overhead(plan, NPU_CUBE_A, hf32) < overhead(plan, NPU_CUBE_B, hf32))
+        exchange_operands(plan);
+
+    if (!thin)
+        plan->method = CUBE_BLOCKED;
+    else
+        plan->method = plan->operands[NPU_CUBE_B].along_depth ? CUBE_DOT : CUBE_AXPY;
+}
+
+/* A deep sum with few results has work for several threads only if the depth is divided. */
+static void choose_order(struct cube_plan *plan)
+{
+    uint64_t depth = plan->groups[NPU_CUBE_DEPTH].size;
+    uint64_t results = plan->groups[NPU_CUBE_BATCH].size * plan->groups[NPU_CUBE_ROW].size *
+                       plan->groups[NPU_CUBE_COLUMN].size;
+    uint64_t most_results = plan->method == CUBE_BLOCKED ? 320 << 10 : 256;
+    unsigned int lanes = 1;
+
+    while (lanes < MAX_LANES && depth / lanes >= 2 * MIN_LANE_DEPTH &&
+           results <= most_results / lanes / 2)
+        lanes *= 2;
+    plan->block_depth = piece_size(cube_divide_up(depth, lanes),
+                                   plan->method == CUBE_DOT ? CUBE_LINE : CUBE_BLOCK_DEPTH, 16);
+    plan->lane_depth = cube_divide_up(depth ? depth : 1, (uint64_t)lanes * plan->block_depth);
+    plan->lane_depth *= plan->block_depth;
+    plan->lanes = depth ? cube_divide_up(depth, plan->lane_depth) : 1;
+}
+
+/* A unit's work for each step along the depth. */
+static uint64_t step_work(const struct cube_plan *plan, uint64_t rows, uint64_t columns)
+{
+    static const uint8_t weights[CUBE_SUMS] = {1, 2, 3, 12};
+
+    return rows * (columns + 15) * weights[plan->sum] + (rows + columns) * LOAD_WORK;
+}
+
+static void choose_units(struct cube_plan *plan, const struct npu_packet_cube *packet,
+                         unsigned int threads)
+{
+    uint64_t rows = plan->groups[NPU_CUBE_ROW].size;
+    uint64_t columns = plan->groups[NPU_CUBE_COLUMN].size;
+    uint64_t others = plan->groups[NPU_CUBE_BATCH].size * plan->lanes;
+    uint64_t depth = cube_min(plan->lane_depth, 4096);
+    const struct cube_operand *a = &plan->operands[NPU_CUBE_A];
+    bool copies_a = !a->along_depth || a->windows || (packet->flags & NPU_CUBE_HF32) ||
+                    npu_hw_type_size(a->type) != cube_sum_size(plan->sum);
+    /* Wide sums have to fit in the same scratch. */
+    uint64_t most = (size_t)NPU_CUBE_MAX_TILE * 4 / cube_sum_size(plan->sum);
+    uint64_t high = most, wide = copies_a ? 256 : 128;
+
+    if (plan->method != CUBE_BLOCKED)
+        wide = CUBE_LINE;
+
+    for (;;) {
+        plan->unit_rows = piece_size(rows, high, CUBE_ROW_STEP);
+        plan->unit_columns = piece_size(columns, wide, CUBE_COLUMN_STEP);
+
+        uint64_t work = step_work(plan, plan->unit_rows, plan->unit_columns) * depth;
+        uint64_t row_units = cube_divide_up(rows, plan->unit_rows);
+        uint64_t column_units = cube_divide_up(columns, plan->unit_columns);
+        uint64_t tiles = cube_min(row_units * column_units, 1 << 20) * cube_min(others, 1 << 20);
+        bool uneven = tiles % threads && tiles < 6ULL * threads;
+
+        if (work <= TILE_WORK && (!uneven || work < SMALL_WORK))
+            break;
+        if (plan->unit_rows > plan->unit_columns && plan->unit_rows > 4 * CUBE_ROW_STEP)
+            high = cube_min(cube_divide_up(rows, (row_units + 1) * CUBE_ROW_STEP) * CUBE_ROW_STEP,
+                            plan->unit_rows - CUBE_ROW_STEP);
+        else if (plan->unit_columns > CUBE_COLUMN_STEP)
+            wide = cube_min(cube_divide_up(columns, (column_units + 1) * CUBE_COLUMN_STEP),
+                            (plan->unit_columns - 1) / CUBE_COLUMN_STEP) *
+                   CUBE_COLUMN_STEP;
+        else
+            break;
+    }
+
+    if (packet->tile_rows)
+        plan->unit_rows = cube_min(cube_min(packet->tile_rows, most), rows);
+    if (packet->tile_columns)
+        plan->unit_columns = cube_min(cube_min(packet->tile_columns, most), columns);
+    plan->row_units = cube_divide_up(rows, plan->unit_rows);
+    plan->column_units = cube_divide_up(columns, plan->unit_columns);
+    plan->pitch = cube_divide_up(plan->unit_columns, CUBE_COLUMN_STEP) * CUBE_COLUMN_STEP;
+}
+
+void npu_cube_plan(struct npu_job *job, struct cube_plan *plan)
+{
+    const struct npu_packet_cube *packet = (const void *)job->packet;
+    uint64_t batches = plan->groups[NPU_CUBE_BATCH].size;
+
+    choose_method(plan, packet->flags & NPU_CUBE_HF32);
+    choose_order(plan);
+    choose_units(plan, packet, job->threads ? job->threads : 1);
+
+    uint64_t step = step_work(plan, plan->unit_rows, plan->unit_columns);
+    uint64_t epilogue = (uint64_t)plan->unit_rows * plan->unit_columns * LOAD_WORK + PRODUCT_WORK;
+    /* Some slack, because a second pass costs a barrier and a trip through the workspace. */
+    uint64_t pass_blocks = cube_divide_up(TILE_WORK * 3ULL / 2, step * plan->block_depth);
+    bool one_phase;
+
+    plan->pass_depth = cube_min(pass_blocks * plan->block_depth, plan->lane_depth);
+    one_phase = plan->lanes == 1 && plan->pass_depth == plan->lane_depth;
+    plan->unit_batches =
+        one_phase ? cube_divide_up(4ULL * SMALL_WORK, step * plan->pass_depth + epilogue) : 1;
+    plan->units =
+        cube_divide_up(batches, plan->unit_batches) * plan->row_units * plan->column_units;
+
+    plan->slot_size = 0;
+    plan->round_units = plan->units;
+    if (!one_phase) {
+        plan->slot_size = (size_t)plan->unit_rows * plan->pitch * cube_sum_size(plan->sum);
+        plan->round_units =
+            cube_min(cube_divide_up(ROUND_BYTES, plan->slot_size * plan->lanes), plan->units);
+        job->workspace_size = plan->round_units * plan->lanes * plan->slot_size;
+    }
+
+    double work = (double)step * (double)plan->groups[NPU_CUBE_DEPTH].size + (double)epilogue;
+    double cost = work * (double)(batches * plan->row_units * plan->column_units) / WORK_PER_NS;
+
+    job->cost = cost < 1e18 ? (uint64_t)cost : UINT64_C(1000000000000000000);
+}

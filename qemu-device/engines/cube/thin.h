@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * One block of the depth, for a product with few rows. Part of kernel.h.
+ *
+ * Each element of b is used so few times that the speed is that of memory. So b is read once, where
+ * it lies, several lines at a time.
+ */
+
+/* A dot product has this many partial sums in every variant. */
+#define PARTIALS        (64 / sizeof(sum))
+#define PARTIAL_VECTORS (PARTIALS / LANES)
+
+INLINE void dot_lines(sum *out, bool adding, const sum *a, const sum *const *lines,
+                      unsigned int count, size_t depth)
+{
+    wide sums[4][PARTIAL_VECTORS] = {0};
+    size_t whole = depth / PARTIALS * PARTIALS;
+
+    for (size_t k = 0; k < whole; k += PARTIALS) {
+        UNROLLED
+        for (unsigned int i = 0; i < count; i++) {
+            UNROLLED
+            for (size_t v = 0; v < PARTIAL_VECTORS; v++) {
+                sums[i][v] = muladd(*(const wide *)&a[k + v * LANES],
+                                    *(const wide *)&lines[i][k + v * LANES], sums[i][v]);
+            }
+        }
+    }
+    UNROLLED
+    for (unsigned int i = 0; i < count; i++) {
+        sum parts[PARTIALS];
+
+        memcpy(parts, sums[i], sizeof(parts));
+        for (size_t half = PARTIALS / 2; half; half /= 2) {
+            for (size_t j = 0; j < half; j++)
+                parts[j] += parts[j + half];
+        }
+        for (size_t k = whole; k < depth; k++)
+            parts[0] += a[k] * lines[i][k];
+        out[i] = adding ? out[i] + parts[0] : parts[0];
+    }
+}
+
+static void multiply_by_dots(struct tile *tile)
+{
+    const struct view *b = &tile->views[NPU_CUBE_B];
+    unsigned int columns = tile->task->columns;
+
+    for (unsigned int column = 0, count; column < columns; column += count) {
+        const sum *lines[4];
+
+        count = columns - column < 4 ? 1 : 4;
+        for (unsigned int i = 0; i < count; i++)
+            lines[i] = borrow_line(tile->lines[i], b, b->other, b->own, column + i, 1);
+        for (unsigned int row = 0; row < tile->task->rows; row++) {
+            sum *out = tile->sums + row * tile->pitch + column;
+
+            if (count == 4)
+                dot_lines(out, tile->adding, tile->rows[row], lines, 4, b->other->count);
+            else
+                dot_lines(out, tile->adding, tile->rows[row], lines, 1, b->other->count);
+        }
+    }
+}
+
+INLINE void add_lines(sum *sums, const sum *a, const sum *const *lines, unsigned int count,
+                      size_t columns)
+{
+    wide factors[8];
+
+    UNROLLED
+    for (unsigned int i = 0; i < count; i++)
+        factors[i] = broadcast(a[i]);
+    for (size_t column = 0; column < columns; column += LANES) {
+        wide total = *(wide *)&sums[column];
+
+        UNROLLED
+        for (unsigned int i = 0; i < count; i++)
+            total = muladd(factors[i], *(const wide *)&lines[i][column], total);
+        *(wide *)&sums[column] = total;
+    }
+}
+
+static void multiply_by_lines(struct tile *tile)
+{
+    const struct view *b = &tile->views[NPU_CUBE_B];
+    unsigned int rows = tile->task->rows, columns = tile->task->columns, depth = b->other->count;
+    sum *block = tile->adding ? tile->b : tile->sums;
+
+    memset(block, 0, rows * tile->pitch * sizeof(sum));
+    for (unsigned int k = 0, count; k < depth; k += count) {
+        const sum *lines[8];
+
+        count = depth - k < 8 ? 1 : 8;
+        for (unsigned int i = 0; i < count; i++)
+            lines[i] = borrow_line(tile->lines[i], b, b->own, b->other, k + i, LANES);
+        for (unsigned int row = 0; row < rows; row++) {
+            if (count == 8)
+                add_lines(block + row * tile->pitch, tile->rows[row] + k, lines, 8, columns);
+            else
+                add_lines(block + row * tile->pitch, tile->rows[row] + k, lines, 1, columns);
+        }
+    }
+    for (size_t row = 0; tile->adding && row < rows; row++) {
+        for (size_t column = 0; column < columns; column++)
+            tile->sums[row * tile->pitch + column] += block[row * tile->pitch + column];
+    }
+}
+
+static void multiply_thin(struct tile *tile, enum cube_method method)
+{
+    const struct view *a = &tile->views[NPU_CUBE_A];
+
+    for (size_t row = 0; row < tile->task->rows; row++)
+        tile->rows[row] = borrow_line(&tile->a[row * LINE_PITCH], a, a->other, a->own, row, 1);
+    if (method == CUBE_DOT)
+        multiply_by_dots(tile);
+    else
+        multiply_by_lines(tile);
+    if (tile->finishing)
+        finish_rows(tile);
+}
