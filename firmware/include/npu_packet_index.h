@@ -162,4 +162,24 @@ struct npu_packet_pool {
     uint32_t flags;
 };
 
+/* A bound on the elements read for one result, given sizes and strides that are not 0. */
+static inline uint64_t npu_pool_volume(const struct npu_packet_pool *packet)
+{
+    int spread = packet->mode == NPU_POOL_SPREAD;
+    uint64_t volume = 1;
+
+    for (int w = 0; w < 3 && volume <= NPU_POOL_MAX_WINDOW; w++) {
+        const struct npu_pool_window *window = &packet->windows[w];
+        uint64_t image = packet->image_shape.size[2 + w], pooled = packet->pooled_shape.size[2 + w];
+        uint64_t source = spread ? pooled : image, most = window->kernel;
+
+        if (packet->flags & NPU_POOL_ADAPTIVE)
+            most = source / (spread ? image : pooled) + 2;
+        else if (spread)
+            most = (most + window->stride - 1) / window->stride;
+        volume *= most < source ? most : source;
+    }
+    return volume;
+}
+
 #endif

@@ -1,0 +1,311 @@
+/* SPDX-License-Identifier: MIT */
+/* POOL. Every mode works out one result at a time from a box of the operand that it reads. */
+#include "index/index.h"
+
+#define TILE_WORK   (128 << 10) /* elements read */
+#define RESULT_WORK 8
+#define SPATIAL     3
+#define FIRST       (NPU_POOL_DIMS - SPATIAL)
+
+#define INLINE static inline __attribute__((always_inline))
+
+struct pool {
+    struct index_operand source, result, positions;
+    struct npu_index_shape walk;       /* the results' shape, in the order of their visit */
+    unsigned int order[NPU_POOL_DIMS]; /* the dimension that each of those is */
+    uint64_t total, tile_results;
+};
+
+/* The source's elements along one dimension: from first, below end, step apart. */
+struct window {
+    int64_t first, end, step;
+    int64_t weight; /* its factor of an average's divisor */
+};
+
+static bool check_windows(struct npu_job *job, const struct npu_packet_pool *packet)
+{
+    for (int d = 0; d < SPATIAL; d++) {
+        const struct npu_pool_window *window = &packet->windows[d];
+        uint32_t all = window->kernel | window->stride | window->padding | window->dilation;
+        bool valid = window->kernel && window->stride && all < NPU_POOL_MAX_SIZE &&
+                     (packet->mode == NPU_POOL_MAX ? window->dilation : window->dilation == 1);
+
+        if (packet->image_shape.size[FIRST + d] > NPU_POOL_MAX_SIZE)
+            return npu_job_reject(job, &packet->image_shape.size[FIRST + d]);
+        if (packet->pooled_shape.size[FIRST + d] > NPU_POOL_MAX_SIZE)
+            return npu_job_reject(job, &packet->pooled_shape.size[FIRST + d]);
+        if (packet->flags & NPU_POOL_ADAPTIVE ? all : !valid)
+            return npu_job_reject(job, window);
+    }
+    return npu_pool_volume(packet) <= NPU_POOL_MAX_WINDOW || npu_job_reject(job, packet->windows);
+}
+
+static bool check_shapes(struct npu_job *job, const struct npu_packet_pool *packet,
+                         uint64_t *out_results)
+{
+    uint64_t image, pooled;
+
+    if (!npu_index_check_shape(job, &packet->image_shape, &image) ||
+        !npu_index_check_shape(job, &packet->pooled_shape, &pooled))
+        return false;
+    if (packet->image_shape.ndim != NPU_POOL_DIMS)
+        return npu_job_reject(job, &packet->image_shape.ndim);
+    if (packet->pooled_shape.ndim != NPU_POOL_DIMS)
+        return npu_job_reject(job, &packet->pooled_shape.ndim);
+    for (int d = 0; d < FIRST; d++) {
+        if (packet->pooled_shape.size[d] != packet->image_shape.size[d])
+            return npu_job_reject(job, &packet->pooled_shape.size[d]);
+    }
+    *out_results = packet->mode == NPU_POOL_SPREAD ? image : pooled;
+    return true;
+}
+
+static bool pool_prepare(struct npu_job *job)
+{
+    const struct npu_packet_pool *packet = (const void *)job->packet;
+    struct pool *state = (void *)job->state;
+
+    if (!npu_job_expect_size(job, sizeof(*packet)))
+        return false;
+    if (packet->mode >= NPU_POOL_MODES)
+        return npu_job_reject(job, &packet->mode);
+    if (packet->flags & ~(NPU_POOL_ADAPTIVE | NPU_POOL_COUNT_PADDING))
+        return npu_job_reject(job, &packet->flags);
+    if (packet->pooled.type != packet->image.type ||
+        (packet->mode == NPU_POOL_SPREAD && !npu_type_is_float(packet->pooled.type)))
+        return npu_job_reject(job, &packet->pooled.type);
+    if (packet->positions.address &&
+        (packet->mode != NPU_POOL_MAX || packet->positions.type != NPU_HW_I64))
+        return npu_job_reject(job, &packet->positions.type);
+
+    bool spread = packet->mode == NPU_POOL_SPREAD;
+
+    if (!check_shapes(job, packet, &state->total) || !check_windows(job, packet) ||
+        !npu_index_declare(job, &packet->image, &packet->image_shape, NULL,
+                           spread ? INDEX_WRITE : INDEX_READ,
+                           spread ? &state->result : &state->source) ||
+        !npu_index_declare(job, &packet->pooled, &packet->pooled_shape, NULL,
+                           spread ? INDEX_READ : INDEX_WRITE,
+                           spread ? &state->source : &state->result) ||
+        !npu_index_declare(job, &packet->positions, &packet->pooled_shape, NULL,
+                           INDEX_WRITE | INDEX_OPTIONAL, &state->positions))
+        return false;
+
+    static const unsigned int orders[2][NPU_POOL_DIMS] = {{0, 1, 2, 3, 4}, {0, 2, 3, 4, 1}};
+    const struct npu_index_shape *results = spread ? &packet->image_shape : &packet->pooled_shape;
+    bool channels_last = state->source.stride[1] == 1 && results->size[1] > 1;
+
+    for (int i = 0; i < NPU_POOL_DIMS; i++) {
+        state->order[i] = orders[channels_last][i];
+        state->walk.size[i] = results->size[state->order[i]];
+    }
+
+    uint64_t volume = npu_pool_volume(packet) * (spread ? 4 : 1) + RESULT_WORK;
+
+    state->tile_results = index_divide_up(TILE_WORK, volume);
+    job->tiles = index_divide_up(state->total, state->tile_results);
+    job->cost = index_min(state->total, 1ULL << 32) * volume * 2;
+    return true;
+}
+
+static inline int64_t lesser(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+/* The image's elements that make up pooled element i. */
+INLINE struct window forward_window(const struct npu_packet_pool *packet, int d, int64_t i)
+{
+    const struct npu_pool_window *given = &packet->windows[d];
+    int64_t image = (int64_t)packet->image_shape.size[FIRST + d];
+    int64_t pooled = (int64_t)packet->pooled_shape.size[FIRST + d];
+
+    if (packet->flags & NPU_POOL_ADAPTIVE) {
+        int64_t first = i * image / pooled, end = ((i + 1) * image + pooled - 1) / pooled;
+
+        return (struct window){first, end, 1, end - first};
+    }
+
+    int64_t start = i * given->stride - given->padding, step = given->dilation;
+    int64_t end = start + (given->kernel - 1) * step + 1;
+    int64_t first = start >= 0 ? start : step == 1 ? 0 : start + (step - 1 - start) / step * step;
+    struct window window = {first, lesser(end, image), step, lesser(end, image) - first};
+
+    if (packet->flags & NPU_POOL_COUNT_PADDING)
+        window.weight = lesser(end, image + given->padding) - start;
+    return window;
+}
+
+/* The pooled elements that image element i is part of. */
+static struct window backward_window(const struct npu_packet_pool *packet, int d, int64_t i)
+{
+    const struct npu_pool_window *given = &packet->windows[d];
+    int64_t image = (int64_t)packet->image_shape.size[FIRST + d];
+    int64_t pooled = (int64_t)packet->pooled_shape.size[FIRST + d];
+
+    if (packet->flags & NPU_POOL_ADAPTIVE)
+        return (struct window){i * pooled / image, ((i + 1) * pooled + image - 1) / image, 1, 0};
+
+    int64_t padded = i + given->padding;
+    int64_t first = padded < given->kernel ? 0 : (padded - given->kernel) / given->stride + 1;
+
+    return (struct window){first, lesser(padded / given->stride + 1, pooled), 1, 0};
+}
+
+#define FOR_WINDOW(i, window) for (int64_t i = (window).first; i < (window).end; i += (window).step)
+
+/* data is the source's memory if that is f32 and in one piece, for the sake of speed; or NULL. */
+INLINE uint64_t read_source(const struct pool *state, const uint32_t *data, int64_t offset)
+{
+    return data ? data[offset] : index_get(&state->source, offset);
+}
+
+INLINE uint64_t find_maximum(const struct npu_packet_pool *packet, const struct pool *state,
+                             const uint32_t *data, int64_t plane, const struct window *box,
+                             int64_t *out_position)
+{
+    const int64_t *stride = &state->source.stride[FIRST];
+    const uint64_t *size = &packet->image_shape.size[FIRST];
+    unsigned int type = data ? NPU_HW_F32 : state->source.type;
+    uint64_t best = index_sign_bit(type) | (npu_type_is_float(type) ? index_infinity(type) : 0);
+    uint64_t best_rank = 0;
+    int64_t position = -1;
+
+    FOR_WINDOW(z, box[0]){FOR_WINDOW(y, box[1]){int64_t row = plane + z * stride[0] + y * stride[1];
+    int64_t row_position = (z * (int64_t)size[1] + y) * (int64_t)size[2];
+
+    FOR_WINDOW(x, box[2])
+    {
+        uint64_t bits = read_source(state, data, row + x * stride[2]);
+        uint64_t rank = index_rank(type, bits);
+        /* A mask, because which element wins is just what a branch cannot predict. */
+        uint64_t wins = -(uint64_t)((rank > best_rank) | index_is_nan(type, bits) | (position < 0));
+
+        best ^= (best ^ bits) & wins;
+        best_rank ^= (best_rank ^ rank) & wins;
+        position ^= (position ^ (row_position + x)) & (int64_t)wins;
+    }
+}
+}
+*out_position = position < 0 ? 0 : position;
+return best;
+}
+
+static double divisor_of(const struct npu_packet_pool *packet, int64_t z, int64_t y, int64_t x)
+{
+    return packet->divisor ? (double)packet->divisor : (double)z * (double)y * (double)x;
+}
+
+static uint64_t average_integers(const struct pool *state, int64_t plane, const struct window *box,
+                                 int64_t divisor)
+{
+    const int64_t *stride = &state->source.stride[FIRST];
+    uint64_t total = 0;
+
+    FOR_WINDOW(z, box[0])
+    {
+        FOR_WINDOW(y, box[1])
+        {
+            FOR_WINDOW(x, box[2])
+            {
+                int64_t offset = plane + z * stride[0] + y * stride[1] + x * stride[2];
+
+                total += index_to_integer(state->source.type, index_get(&state->source, offset));
+            }
+        }
+    }
+    for (int d = 0, given = divisor != 0; d < SPATIAL && !given; d++) {
+        if (__builtin_mul_overflow(d ? divisor : 1, box[d].weight, &divisor))
+            return 0;
+    }
+    return index_from_integer(state->source.type,
+                              divisor == -1 ? (int64_t)-total : (int64_t)total / divisor);
+}
+
+INLINE uint64_t average(const struct npu_packet_pool *packet, const struct pool *state,
+                        const uint32_t *data, int64_t plane, const struct window *box)
+{
+    const int64_t *stride = &state->source.stride[FIRST];
+    unsigned int type = data ? NPU_HW_F32 : state->source.type;
+    bool spread = packet->mode == NPU_POOL_SPREAD;
+    double total = 0;
+
+    for (int d = 0; d < SPATIAL; d++) {
+        if (box[d].first >= box[d].end)
+            return 0;
+    }
+    if (!npu_type_is_float(type))
+        return average_integers(state, plane, box, packet->divisor);
+
+    FOR_WINDOW(z, box[0])
+    {
+        FOR_WINDOW(y, box[1])
+        {
+            FOR_WINDOW(x, box[2])
+            {
+                int64_t offset = plane + z * stride[0] + y * stride[1] + x * stride[2];
+                double value = index_to_real(type, read_source(state, data, offset));
+
+                if (spread) {
+                    value /= divisor_of(packet, forward_window(packet, 0, z).weight,
+                                        forward_window(packet, 1, y).weight,
+                                        forward_window(packet, 2, x).weight);
+                }
+                total += value;
+            }
+        }
+    }
+    if (!spread)
+        total /= divisor_of(packet, box[0].weight, box[1].weight, box[2].weight);
+    return index_from_real(type, total);
+}
+
+INLINE void pool_results(const struct npu_job *job, uint64_t tile, const uint32_t *data)
+{
+    const struct npu_packet_pool *packet = (const void *)job->packet;
+    const struct pool *state = (const void *)job->state;
+    uint64_t first = tile * state->tile_results, walk[NPU_HW_MAX_DIMS], at[NPU_POOL_DIMS] = {0};
+    struct window box[SPATIAL] = {0};
+    int changed = 0;
+
+    npu_index_locate(&state->walk, NPU_POOL_DIMS, first, walk);
+    for (uint64_t left = index_min(state->total - first, state->tile_results); left; left--) {
+        for (int i = changed; i < NPU_POOL_DIMS; i++) {
+            int d = (int)state->order[i] - FIRST;
+
+            at[state->order[i]] = walk[i];
+            if (d >= 0) {
+                box[d] = packet->mode == NPU_POOL_SPREAD
+                             ? backward_window(packet, d, (int64_t)walk[i])
+                             : forward_window(packet, d, (int64_t)walk[i]);
+            }
+        }
+
+        int64_t plane = index_offset(&state->source, FIRST, at), position = 0;
+        uint64_t bits = packet->mode == NPU_POOL_MAX
+                            ? find_maximum(packet, state, data, plane, box, &position)
+                            : average(packet, state, data, plane, box);
+
+        index_set(&state->result, index_offset(&state->result, NPU_POOL_DIMS, at), bits);
+        if (state->positions.span) {
+            index_set(&state->positions, index_offset(&state->positions, NPU_POOL_DIMS, at),
+                      position);
+        }
+        for (changed = NPU_POOL_DIMS - 1; ++walk[changed] == state->walk.size[changed] && changed;)
+            walk[changed--] = 0;
+    }
+}
+
+static void pool_run(struct npu_job *job, uint64_t tile, void *scratch)
+{
+    const struct pool *state = (const void *)job->state;
+    const void *data = state->source.span->data;
+
+    (void)scratch;
+    if (data && state->source.type == NPU_HW_F32)
+        pool_results(job, tile, data);
+    else
+        pool_results(job, tile, NULL);
+}
+
+const struct npu_engine npu_index_pool = {pool_prepare, pool_run, NULL};
