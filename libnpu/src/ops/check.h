@@ -59,6 +59,35 @@ npu_status npu_broadcast(const npu_tensor *tensor, int ndim, const int64_t *shap
 
 npu_status npu_check_scalar(const npu_scalar *scalar, const char *name, const char *argument);
 
+/* Refuses an input that starts where the output does, for operators that cannot work in place. */
+static inline npu_status npu_check_apart(const npu_tensor *output, const npu_tensor *input,
+                                         const char *name, const char *argument)
+{
+    if (npu_unlikely(output->data == input->data) && npu_count(output) && npu_count(input))
+        return npu_invalid("%s: %s overlaps the output", name, argument);
+    return NPU_OK;
+}
+
+/* An extensible struct, which so far has had only this size. */
+static inline npu_status npu_check_options(const void *options, size_t size, const char *name,
+                                           const char *argument)
+{
+    if (npu_unlikely(!options))
+        return npu_invalid("%s: %s is NULL", name, argument);
+    if (npu_unlikely(*(const size_t *)options != size))
+        return npu_invalid("%s: %s has the struct_size %zu, not %zu", name, argument,
+                           *(const size_t *)options, size);
+    return NPU_OK;
+}
+
+/* Keeps count elements along dim, from first on. */
+static inline void npu_tensor_narrow(npu_tensor *tensor, int dim, int64_t first, int64_t count)
+{
+    tensor->data = (void *)((uintptr_t)tensor->data +
+                            first * tensor->strides[dim] * npu_hw_type_size(tensor->dtype));
+    tensor->shape[dim] = count;
+}
+
 /* Whether the elements are consecutive in row-major order. */
 bool npu_tensor_is_dense(const npu_tensor *tensor);
 

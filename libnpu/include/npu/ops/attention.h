@@ -6,7 +6,7 @@
  *   key        [B, G, S, D]    G divides H: each run of H / G query heads shares a key head
  *   value      [B, G, S, E]
  *   output     [B, H, L, E]
- *   logsumexp  [B, H, L]       f32, or f64 for f64 operands
+ *   logsumexp  [B, H, L]
  */
 #ifndef NPU_OPS_ATTENTION_H
 #define NPU_OPS_ATTENTION_H
@@ -14,7 +14,7 @@
 #include <npu/ops/random.h>
 
 typedef struct npu_attention_options {
-    size_t size;
+    size_t struct_size;
     /*
      * NULL, or broadcasts to [B, H, L, S]. A bool mask keeps the scores where it is true; any other
      * is added to them. A query whose every key is masked gives zeros.
@@ -27,28 +27,26 @@ typedef struct npu_attention_options {
     npu_generator generator; /* for dropout; the caller then advances its own by NPU_RANDOM_STEP */
 } npu_attention_options;
 
-#define NPU_ATTENTION_OPTIONS_INIT                                                                 \
-    {                                                                                              \
-        sizeof(npu_attention_options), NULL, false, false, 0.0, 0.0,                               \
-        {                                                                                          \
-            0, 0, NULL                                                                             \
-        }                                                                                          \
-    }
+/* clang-format off */
+#define NPU_ATTENTION_OPTIONS_INIT \
+    {sizeof(npu_attention_options), NULL, false, false, 0.0, 0.0, {0, 0, NULL}}
+/* clang-format on */
 
-/* options may be NULL; so may logsumexp, which only the backward pass needs. */
+/* logsumexp, of each query's scores, and options may be NULL. */
 NPU_API npu_status npu_attention(npu_stream *stream, const npu_tensor *output,
                                  const npu_tensor *logsumexp, const npu_tensor *query,
                                  const npu_tensor *key, const npu_tensor *value,
                                  const npu_attention_options *options);
 
 /*
- * options, output and logsumexp are the forward call's. Any of the outputs may be NULL.
+ * options are the forward call's, whose results are not needed. Any of the gradients may be NULL.
  * grad_mask is [B, H, L, S], whatever the mask's own shape.
  */
-NPU_API npu_status npu_attention_backward(
-    npu_stream *stream, const npu_tensor *grad_output, const npu_tensor *query,
-    const npu_tensor *key, const npu_tensor *value, const npu_tensor *output,
-    const npu_tensor *logsumexp, const npu_attention_options *options, const npu_tensor *grad_query,
-    const npu_tensor *grad_key, const npu_tensor *grad_value, const npu_tensor *grad_mask);
+NPU_API npu_status npu_attention_backward(npu_stream *stream, const npu_tensor *grad_query,
+                                          const npu_tensor *grad_key, const npu_tensor *grad_value,
+                                          const npu_tensor *grad_mask,
+                                          const npu_tensor *grad_output, const npu_tensor *query,
+                                          const npu_tensor *key, const npu_tensor *value,
+                                          const npu_attention_options *options);
 
 #endif

@@ -15,7 +15,7 @@
 
 /* The arrays hold one entry for each spatial dimension, outermost first. */
 typedef struct npu_conv_options {
-    size_t size;
+    size_t struct_size;
     int64_t stride[3];
     int64_t padding[3]; /* zeros on both sides */
     int64_t dilation[3];
@@ -26,14 +26,11 @@ typedef struct npu_conv_options {
     npu_tiling tiling;
 } npu_conv_options;
 
-#define NPU_CONV_OPTIONS_INIT                                                                      \
-    {                                                                                              \
-        sizeof(npu_conv_options), {1, 1, 1}, {0, 0, 0}, {1, 1, 1}, 1, false, false,                \
-            NPU_ACTIVATION_NONE,                                                                   \
-        {                                                                                          \
-            0, 0                                                                                   \
-        }                                                                                          \
-    }
+/* clang-format off */
+#define NPU_CONV_OPTIONS_INIT \
+    {sizeof(npu_conv_options), {1, 1, 1}, {0, 0, 0}, {1, 1, 1}, 1, false, false, \
+     NPU_ACTIVATION_NONE, {0, 0}}
+/* clang-format on */
 
 /* bias and options may be NULL. */
 NPU_API npu_status npu_conv(npu_stream *stream, const npu_tensor *output, const npu_tensor *input,

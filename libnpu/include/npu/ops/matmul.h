@@ -28,7 +28,7 @@ typedef struct npu_tiling {
 } npu_tiling;
 
 typedef struct npu_matmul_options {
-    size_t size;
+    size_t struct_size;
     double alpha; /* a whole number for integer operands, as is beta */
     double beta;  /* the addend is not read if this is 0 */
     const npu_tensor
@@ -37,13 +37,10 @@ typedef struct npu_matmul_options {
     npu_tiling tiling;
 } npu_matmul_options;
 
-#define NPU_MATMUL_OPTIONS_INIT                                                                    \
-    {                                                                                              \
-        sizeof(npu_matmul_options), 1.0, 1.0, NULL, NPU_ACTIVATION_NONE,                           \
-        {                                                                                          \
-            0, 0                                                                                   \
-        }                                                                                          \
-    }
+/* clang-format off */
+#define NPU_MATMUL_OPTIONS_INIT \
+    {sizeof(npu_matmul_options), 1.0, 1.0, NULL, NPU_ACTIVATION_NONE, {0, 0}}
+/* clang-format on */
 
 /*
  * output = activation(alpha * a x b + beta * addend), for a [..., M, K], b [..., K, N] and output

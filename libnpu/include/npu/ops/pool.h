@@ -7,7 +7,7 @@
 
 /* The arrays hold one entry for each spatial dimension, outermost first. */
 typedef struct npu_pooling {
-    size_t size;
+    size_t struct_size;
     int64_t kernel[3];
     int64_t stride[3];
     int64_t padding[3];
@@ -18,10 +18,10 @@ typedef struct npu_pooling {
     bool adaptive;       /* windows follow from the shapes, and the other fields are unused */
 } npu_pooling;
 
-#define NPU_POOLING_INIT                                                                           \
-    {                                                                                              \
-        sizeof(npu_pooling), {1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {1, 1, 1}, 0, true, false, false     \
-    }
+/* clang-format off */
+#define NPU_POOLING_INIT \
+    {sizeof(npu_pooling), {1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {1, 1, 1}, 0, true, false, false}
+/* clang-format on */
 
 /*
  * NaN is the greatest value. indices, i64 and shaped like output, may be NULL; it receives each
