@@ -6,7 +6,8 @@
 #include <npu/tensor.h>
 
 /* Copies input, broadcast to output's shape and converted to its type. They must not overlap. */
-NPU_API npu_status npu_copy(npu_stream *stream, const npu_tensor *output, const npu_tensor *input);
+NPU_API npu_status npu_copy_tensor(npu_stream *stream, const npu_tensor *output,
+                                   const npu_tensor *input);
 
 NPU_API npu_status npu_fill(npu_stream *stream, const npu_tensor *output, npu_scalar value);
 
