@@ -3,7 +3,8 @@
 # and the torch_npu package that carries both. Every csrc/*/*.cpp is part of the library, but for
 # csrc/python. A csrc/*/*.mk may add generated sources to TORCH_GENERATED_SOURCES.
 
-PACKAGES += g++ ccache python3-dev python3-venv
+PYTHON_PACKAGES := g++ ccache python3-dev python3-venv
+TEST_PACKAGES += cmake
 
 TORCH_DIR := libnpu/bindings/torch
 TORCH_B := $(B)/torch
@@ -113,3 +114,12 @@ $(PYTHON_ENV): $(TORCH_DIR)/scripts/link_package.py $(TORCH_DIR)/pyproject.toml 
 	$(call say,INSTALL)
 	$(Q)$(ENV_PYTHON) $< $(TORCH_SITE) $(VERSION)
 	$(Q)touch $@
+
+LINT += lint-ruff lint-mypy
+lint-ruff: $(PYTHON_BASE)
+	$(Q)$(ENV_PYTHON) -m ruff check --quiet .
+	$(Q)$(ENV_PYTHON) -m ruff format --quiet --diff .
+
+lint-mypy: $(PYTHON_BASE)
+	$(Q)cd $(TORCH_DIR) && $(abspath $(ENV_PYTHON)) -m mypy --no-error-summary \
+		--cache-dir $(abspath $(TORCH_B))/mypy .

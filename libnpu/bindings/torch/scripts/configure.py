@@ -13,7 +13,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-OLDEST_PYTORCH = (2, 13)
+OLDEST_PYTORCH = "2.13"
 
 
 def write_if_changed(path: Path, text: str) -> None:
@@ -27,8 +27,9 @@ def main() -> None:
     import torch
 
     if torch.__version__ < OLDEST_PYTORCH:
-        oldest = ".".join(map(str, OLDEST_PYTORCH))
-        sys.exit(f"libnpu-torch needs PyTorch {oldest} or later; this is {torch.__version__}")
+        sys.exit(
+            f"libnpu-torch needs PyTorch {OLDEST_PYTORCH} or later; this is {torch.__version__}"
+        )
 
     package = Path(torch.__file__).parent
     # conda keeps the headers with the libraries, outside the package.

@@ -1,6 +1,45 @@
 # SPDX-License-Identifier: MIT
-"""PyTorch on the NPU."""
+"""PyTorch on the NPU. Importing this package, which `import torch` does, adds the device "npu"."""
 
 
+# `import torch` below looks this up while the package is still loading, so it comes first.
 def _autoload() -> None:
-    """The entry point that `import torch` calls. Importing this package has done the work."""
+    """The entry point that PyTorch calls. Importing the package has done the work."""
+
+
+import torch
+
+from torch_npu import _version
+
+_version.check(torch.__version__)
+
+from torch_npu import _C, _backend, npu, utils
+from torch_npu._formats import (
+    Format,
+    empty_with_format,
+    empty_with_swapped_memory,
+    get_npu_format,
+    get_npu_storage_sizes,
+    npu_format_cast,
+    npu_format_cast_,
+)
+from torch_npu.npu import aclnn
+from torch_npu.npu.random import npu_dropout_gen_mask
+
+__version__: str = _C.library_version()
+
+__all__ = [
+    "Format",
+    "aclnn",
+    "empty_with_format",
+    "empty_with_swapped_memory",
+    "get_npu_format",
+    "get_npu_storage_sizes",
+    "npu",
+    "npu_dropout_gen_mask",
+    "npu_format_cast",
+    "npu_format_cast_",
+    "utils",
+]
+
+_backend.register()

@@ -2,6 +2,7 @@
 // Lets each file of this folder add its own functions to torch_npu._C.
 #pragma once
 
+#include <npu/base.h>
 #include <pybind11/pybind11.h>
 
 namespace py = pybind11;
@@ -12,6 +13,9 @@ namespace torch_npu
 struct Bindings {
     explicit Bindings(void (*define)(py::module_ &));
 };
+
+py::bytes to_bytes(const npu_ipc_handle &handle);
+npu_ipc_handle to_ipc_handle(const py::bytes &bytes);
 
 } // namespace torch_npu
 

@@ -23,6 +23,22 @@ Bindings::Bindings(void (*define)(py::module_ &))
     definitions().push_back(define);
 }
 
+py::bytes to_bytes(const npu_ipc_handle &handle)
+{
+    return {reinterpret_cast<const char *>(handle.opaque), sizeof(handle.opaque)};
+}
+
+npu_ipc_handle to_ipc_handle(const py::bytes &bytes)
+{
+    const std::string_view text = bytes;
+    npu_ipc_handle handle;
+
+    TORCH_CHECK_VALUE(text.size() == sizeof(handle.opaque), "An IPC handle has ",
+                      sizeof(handle.opaque), " bytes, but this has ", text.size());
+    std::memcpy(handle.opaque, text.data(), text.size());
+    return handle;
+}
+
 } // namespace torch_npu
 
 PYBIND11_MODULE(_C, module)

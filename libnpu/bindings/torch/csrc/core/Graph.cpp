@@ -1,0 +1,219 @@
+// SPDX-License-Identifier: MIT
+#include <torch_npu/csrc/core/npu/NPUGraph.h>
+
+#include <ATen/core/CachingHostAllocator.h>
+#include <npu/npu.h>
+
+#include <fstream>
+#include <map>
+
+namespace c10_npu
+{
+namespace
+{
+
+struct Registry {
+    std::mutex mutex;
+    std::map<uint64_t, NPUGraph *> captures;
+    std::map<std::pair<c10::MempoolId_t, c10::DeviceIndex>, std::weak_ptr<npu_pool>> pools;
+};
+
+Registry &registry = *new Registry;
+
+uint64_t capture_id_of(npu_stream *stream)
+{
+    uint64_t id = 0;
+
+    NPU_CHECK(npu_graph_get_capture_id(stream, &id));
+    return id;
+}
+
+// A pool lives as long as some graph uses it.
+std::shared_ptr<npu_pool> find_or_create_pool(c10::MempoolId_t id, c10::DeviceIndex device)
+{
+    const std::lock_guard lock(registry.mutex);
+
+    std::erase_if(registry.pools, [](const auto &entry) { return entry.second.expired(); });
+    std::weak_ptr<npu_pool> &known = registry.pools[{id, device}];
+    std::shared_ptr<npu_pool> pool = known.lock();
+    if (!pool) {
+        npu_pool *created = nullptr;
+
+        NPU_CHECK(npu_pool_create(device, &created));
+        pool.reset(created, npu_pool_destroy);
+        known = pool;
+    }
+    return pool;
+}
+
+// Not from the capture's pool, where the graph's earlier temporaries would overwrite it.
+std::shared_ptr<uint64_t> allocate_random_state(c10::DeviceIndex device)
+{
+    npu_pool *pool = nullptr;
+    void *words = nullptr;
+
+    NPU_CHECK(npu_pool_get_default(device, &pool));
+    NPU_CHECK(npu_pool_alloc(pool, getDefaultNPUStream(device), 2 * sizeof(uint64_t), &words));
+    return {static_cast<uint64_t *>(words), npu_pool_free};
+}
+
+} // namespace
+
+c10::MempoolId_t graph_pool_handle()
+{
+    static std::atomic<c10::CaptureId_t> last = 0;
+    return {0, ++last};
+}
+
+NPUGraph::~NPUGraph()
+{
+    NPUGraph::reset();
+}
+
+void NPUGraph::capture_begin(c10::MempoolId_t pool, at::GraphCaptureMode)
+{
+    TORCH_CHECK(!graph_ && !capture_id_, "This graph already owns a capture. To capture another, "
+                                         "create a new graph or call reset()");
+    const NPUStream stream = getCurrentNPUStream();
+
+    pool_id_ = pool == c10::MempoolId_t{0, 0} ? graph_pool_handle() : pool;
+    pool_ = find_or_create_pool(pool_id_, stream.device_index());
+    NPU_CHECK(npu_graph_begin_capture(stream, pool_.get()));
+    stream_ = stream;
+    capture_id_ = capture_id_of(stream);
+
+    // Replays use the pinned memory that is allocated meanwhile, so the cache must set it aside.
+    pinned_pool_id_ = graph_pool_handle();
+    at::getHostAllocator(kNPU)->begin_allocate_to_pool(
+        *pinned_pool_id_,
+        [id = capture_id_](c10::Stream other) { return capture_id_of(NPUStream(other)) == id; });
+
+    const std::lock_guard lock(registry.mutex);
+    registry.captures[capture_id_] = this;
+}
+
+void NPUGraph::leave_capture()
+{
+    at::getHostAllocator(kNPU)->end_allocate_to_pool(*pinned_pool_id_);
+
+    const std::lock_guard lock(registry.mutex);
+    registry.captures.erase(std::exchange(capture_id_, 0));
+}
+
+void NPUGraph::capture_end()
+{
+    TORCH_CHECK(capture_id_, "capture_end() was called without capture_begin()");
+    TORCH_CHECK(*stream_ == getCurrentNPUStream(stream_->device_index()),
+                "Capture must end on the same stream it began on");
+    leave_capture();
+    try {
+        NPU_CHECK(npu_graph_end_capture(*stream_, &graph_));
+    } catch (const c10::Error &) {
+        reset();
+        throw;
+    }
+}
+
+void NPUGraph::check_captured(const char *action) const
+{
+    TORCH_CHECK(graph_, "Called ", action, " on a graph without a preceding successful capture");
+}
+
+void NPUGraph::instantiate()
+{
+    check_captured("instantiate()");
+}
+
+void NPUGraph::replay()
+{
+    check_captured("replay()");
+    npu_stream *stream = current_stream(stream_->device_index());
+
+    TORCH_CHECK(random_sources_.empty() || !capture_id_of(stream),
+                "A graph that draws random numbers cannot be replayed inside another capture");
+    for (const RandomSource &source : random_sources_) {
+        uint64_t *words = source.on_device.get();
+        const uint64_t offset = source.state->offset.fetch_add(source.increment);
+
+        NPU_CHECK(npu_stream_write_value(stream, words, sizeof(*words), source.state->seed));
+        NPU_CHECK(npu_stream_write_value(stream, words + 1, sizeof(*words), offset));
+        NPU_CHECK(npu_pool_record_stream(words, stream));
+    }
+    NPU_CHECK(npu_graph_launch(graph_, stream));
+}
+
+void NPUGraph::reset()
+{
+    // An abandoned capture would leave its stream unusable.
+    if (capture_id_) {
+        leave_capture();
+        npu_graph_end_capture(*stream_, &graph_);
+    }
+    if (graph_)
+        npu_graph_destroy(std::exchange(graph_, nullptr));
+    if (pinned_pool_id_)
+        at::getHostAllocator(kNPU)->release_pool(*std::exchange(pinned_pool_id_, std::nullopt));
+    random_sources_.clear();
+    pool_.reset();
+}
+
+c10::MempoolId_t NPUGraph::pool() const
+{
+    check_captured("pool()");
+    return pool_id_;
+}
+
+void NPUGraph::debug_dump(const std::string &path)
+{
+    size_t count = 0;
+
+    check_captured("debug_dump()");
+    NPU_CHECK(npu_graph_get_node_count(graph_, &count));
+
+    std::ofstream file(path);
+    file << "digraph npu {\n";
+    for (size_t node = 0; node < count; node++) {
+        const char *name = nullptr;
+
+        NPU_CHECK(npu_graph_get_node_name(graph_, node, &name));
+        file << "  " << node << " [label=" << std::quoted(name) << "];\n";
+        if (node > 0)
+            file << "  " << node - 1 << " -> " << node << ";\n";
+    }
+    file << "}\n" << std::flush;
+    TORCH_CHECK(file, "Cannot write ", path, ": ", std::strerror(errno));
+}
+
+NPUGraph *NPUGraph::capturing(npu_stream *stream)
+{
+    const uint64_t id = capture_id_of(stream);
+
+    if (!id)
+        return nullptr;
+
+    const std::lock_guard lock(registry.mutex);
+    const auto found = registry.captures.find(id);
+    TORCH_CHECK(found != registry.captures.end(), "The capture was not begun by an NPUGraph");
+    return found->second;
+}
+
+npu_generator NPUGraph::reserve_random(const at_npu::NPUGeneratorImpl &source, uint64_t increment)
+{
+    // The backward pass joins a capture from its own thread.
+    const std::lock_guard lock(registry.mutex);
+    auto found = std::ranges::find(random_sources_, source.state(), &RandomSource::state);
+
+    if (found == random_sources_.end()) {
+        found = random_sources_.insert(
+            found, {source.state(), allocate_random_state(stream_->device_index())});
+    }
+    return {0, std::exchange(found->increment, found->increment + increment),
+            found->on_device.get()};
+}
+
+} // namespace c10_npu
+
+namespace at
+{
+REGISTER_GRAPH_IMPL(NPU, c10_npu::NPUGraph)
+} // namespace at

@@ -1,0 +1,19 @@
+# SPDX-License-Identifier: MIT
+# The PyTorch binding's suites. A folder of tests has a NAME.mk here that adds its own.
+
+PYTEST = $(ENV_PYTHON) -m pytest
+
+SUITES += torch torch-guest
+torch.deps = $(PYTHON_ENV)
+torch.cmd = NPU_BACKEND=sim $(PYTEST) tests/torch/test_*.py -m 'not full'
+
+# Importing PyTorch takes half a minute in a guest, so one process runs all the marked tests.
+torch-guest.deps = $(PYTHON_ENV) $(VM)
+torch-guest.cmd = $(B)/bin/npu-vm --npus 2 -- $(PYTEST) tests/torch/test_*.py -m guest
+
+FULL_SUITES += torch-full
+torch-full.deps = $(PYTHON_ENV) $(VM)
+torch-full.cmd = NPU_BACKEND=sim $(PYTEST) tests/torch/test_*.py -m full
+torch-full.timeout = 3600
+
+include $(filter-out %/rules.mk,$(wildcard tests/torch/*.mk))

@@ -1,0 +1,110 @@
+# SPDX-License-Identifier: MIT
+"""Mistakes, device faults and the CPU fallback."""
+
+import warnings
+
+import pytest
+import torch
+from support import assert_same
+
+
+@pytest.fixture
+def recover():
+    yield
+    torch.npu.inject_fault("clear")
+    torch.npu.reset_device()
+
+
+@pytest.mark.parametrize("other", ["cpu", "npu:1"])
+@pytest.mark.parametrize(
+    "operation", [torch.add, torch.mm, torch.linalg.solve, lambda a, b: torch.cat([a, b])]
+)
+def test_mixed_devices_are_refused(operation, other, allow_fallback):
+    with pytest.raises(RuntimeError, match="Expected all tensors to be on the same device"):
+        operation(torch.eye(2, device="npu"), torch.eye(2, device=other))
+
+
+def test_a_cpu_scalar_mixes_with_any_device():
+    assert (torch.ones(2, device="npu:1") * torch.tensor(3)).tolist() == [3, 3]
+
+
+@pytest.mark.guest
+def test_a_bad_index_names_its_operator(recover):
+    kept = torch.arange(4.0, device="npu")
+    with pytest.raises(torch.AcceleratorError, match=r"(?s)index_select.*reset_device"):
+        kept.index_select(0, torch.tensor([4], device="npu")).cpu()
+    with pytest.raises(torch.AcceleratorError):
+        (kept + 1).cpu()
+    assert torch.ones(1, device="npu:1").item() == 1
+    torch.npu.reset_device()
+    assert (kept + 1).tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.guest
+def test_a_device_fault_names_its_operator(recover):
+    x = torch.ones(100, device="npu")
+    torch.npu.synchronize()
+    torch.npu.inject_fault("memory-error")
+    with pytest.raises(torch.AcceleratorError, match="aten::tanh"):
+        x.tanh()
+        torch.npu.synchronize()
+    torch.npu.reset_device()
+    assert x.sum().item() == 100
+
+
+def test_an_unknown_fault_is_refused():
+    with pytest.raises(ValueError, match="meteor"):
+        torch.npu.inject_fault("meteor")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "create",
+    [
+        lambda: torch.eye(2, device="npu").to_sparse(),
+        lambda: torch.eye(2).to_sparse().npu(),
+        lambda: torch.eye(2).to_sparse_csr().npu(),
+        lambda: torch.sparse_coo_tensor([[0]], [1.0], (2,), device="npu"),
+        lambda: torch.quantize_per_tensor(torch.ones(2, device="npu"), 1.0, 0, torch.qint8),
+        lambda: torch._empty_affine_quantized([2], dtype=torch.qint8, device="npu"),
+        lambda: torch._cudnn_init_dropout_state(0.5, True, 1, dtype=torch.uint8, device="npu"),
+    ],
+)
+def test_sparse_and_quantized_tensors_are_not_supported(create, allow_fallback):
+    with pytest.raises(NotImplementedError, match="not supported on npu"):
+        create()
+
+
+def test_the_fallback_is_counted_and_warns_once(allow_fallback):
+    x = torch.randn(3, 3)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(3):
+            assert_same(torch.geqrf(x.npu(1)).a, torch.geqrf(x).a)
+    assert torch.npu.fallback_counts() == {"aten::geqrf": 3}
+    assert ["aten::geqrf" in str(warning.message) for warning in caught] == [True]
+
+
+@pytest.mark.parametrize(
+    ("mode", "error", "text"),
+    [("Error", NotImplementedError, "aten::geqrf"), ("never", ValueError, "warn or error")],
+)
+def test_the_fallback_can_be_forbidden(mode, error, text, monkeypatch):
+    monkeypatch.setenv("NPU_FALLBACK", mode)
+    with pytest.raises(error, match=text):
+        torch.geqrf(torch.eye(2, device="npu"))
+
+
+@pytest.mark.filterwarnings("ignore:aten")
+def test_in_place_and_foreach_fallbacks_change_the_device_tensors(allow_fallback):
+    expected = torch.randn(4, 4, dtype=torch.complex64)
+    actual = expected.npu()
+    for z in (expected, actual):
+        z[:, ::2].exp_()
+        torch._foreach_mul_([z[0], z[1:].t()], 2j)
+    assert_same(actual, expected)
+    assert torch.npu.fallback_counts()
+
+    out = torch.empty(0, dtype=torch.complex64, device="npu")
+    assert torch.fft.fft(actual, out=out) is out
+    assert_same(out, torch.fft.fft(expected))
