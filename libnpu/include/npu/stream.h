@@ -5,7 +5,7 @@
 
 #include <npu/base.h>
 
-#define NPU_MAX_STREAMS 2048 /* in a process, on each device */
+#define NPU_MAX_STREAMS 2000 /* in a process, on each device */
 
 /* Ranks a stream among the process's own. As in CUDA, a lower number runs first. */
 #define NPU_PRIORITY_HIGH   (-1)

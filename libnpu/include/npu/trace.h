@@ -27,7 +27,7 @@ typedef struct npu_trace_record {
     int32_t thread;       /* the id of the calling thread */
 
     /* NPU_TRACE_DEVICE */
-    const char *engine; /* the busiest: "dma", "cube", "vector", "index", "random" or "firmware" */
+    const char *engine; /* the main one: "dma", "cube", "vector", "index", "random" or "firmware" */
     uint64_t bytes;     /* read and written */
     uint64_t flops;
     uint64_t tlb_hits; /* of this process on the device, while the launch ran */
@@ -38,6 +38,9 @@ typedef struct npu_trace_record {
     int64_t size;             /* negative for a free */
     uint64_t allocated_bytes; /* the device's totals afterwards */
     uint64_t reserved_bytes;
+
+    /* NPU_TRACE_RANGE */
+    uint64_t range_id; /* from npu_trace_range_start(); 0 for a nested range or a mark */
 } npu_trace_record;
 
 /*

@@ -5,43 +5,8 @@
 
 #include <npu/npu.h>
 
+#include "base/support.h"
 #include "npu_packet.h"
-
-#define npu_likely(condition)   __builtin_expect(!!(condition), 1)
-#define npu_unlikely(condition) __builtin_expect(!!(condition), 0)
-
-/* Returns a call's status from the caller, unless it is NPU_OK. */
-#define NPU_TRY(call)                                                                              \
-    do {                                                                                           \
-        npu_status try_status_ = (call);                                                           \
-        if (npu_unlikely(try_status_ != NPU_OK))                                                   \
-            return try_status_;                                                                    \
-    } while (0)
-
-/* Sets this thread's message. The arguments may include npu_last_error(). */
-__attribute__((cold, format(printf, 1, 2))) void npu_set_error(const char *format, ...);
-
-/* Sets the message and yields status. By habit it reads "function: argument is ...". */
-#define npu_fail(status, ...) (npu_set_error(__VA_ARGS__), (npu_status)(status))
-
-enum npu_log_level {
-    NPU_LOG_ERROR,
-    NPU_LOG_WARN, /* the default */
-    NPU_LOG_INFO,
-    NPU_LOG_DEBUG,
-};
-
-/* One line to stderr, if NPU_LOG asks for that level. */
-__attribute__((format(printf, 2, 3))) void npu_log(enum npu_log_level level, const char *format,
-                                                   ...);
-
-/* CLOCK_MONOTONIC, and a time-out as a deadline on it. NPU_FOREVER stays itself. */
-uint64_t npu_now(void);
-uint64_t npu_deadline(uint64_t timeout_ns);
-
-/* A copy of text that lasts as long as the process, the same for equal texts; NULL without memory.
- */
-const char *npu_intern(const char *text);
 
 /* Fails for NULL, a destroyed stream, or a forked child. The calls below assume that it passed. */
 npu_status npu_check_stream(const npu_stream *stream, const char *name);
@@ -120,6 +85,9 @@ npu_status npu_memory_free_idle(void *pointer);
  * message, until npu_device_reset().
  */
 void npu_device_fail(int device, npu_status status, const char *message);
+
+/* Rises with each npu_device_reset(). The device is open. */
+unsigned int npu_device_generation(int device);
 
 /* Arms the entries of NPU_INJECT that say rank=R,collective=N. Call before each one, from 0. */
 npu_status npu_inject_collective(int device, int rank, uint64_t collective);

@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: MIT
+/* Status names, each thread's last message, and the log. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/support.h"
+
+static _Thread_local char last_error[NPU_MESSAGE_SIZE];
+
+const char *npu_version(void)
+{
+    return NPU_VERSION;
+}
+
+const char *npu_status_name(npu_status status)
+{
+#define NAME(value) [value] = #value
+    static const char *const names[] = {
+        NAME(NPU_OK),
+        NAME(NPU_NOT_READY),
+        NAME(NPU_ERROR_INVALID_ARGUMENT),
+        NAME(NPU_ERROR_INVALID_STATE),
+        NAME(NPU_ERROR_NOT_SUPPORTED),
+        NAME(NPU_ERROR_NO_DEVICE),
+        NAME(NPU_ERROR_OUT_OF_MEMORY),
+        NAME(NPU_ERROR_LIMIT),
+        NAME(NPU_ERROR_PERMISSION),
+        NAME(NPU_ERROR_TIMEOUT),
+        NAME(NPU_ERROR_DEVICE_FAULT),
+        NAME(NPU_ERROR_DEVICE_RESET),
+        NAME(NPU_ERROR_DEVICE_GONE),
+        NAME(NPU_ERROR_FORKED),
+        NAME(NPU_ERROR_SYSTEM),
+        NAME(NPU_ERROR_REMOTE),
+        NAME(NPU_ERROR_MISMATCH),
+        NAME(NPU_ERROR_ABORTED),
+    };
+#undef NAME
+
+    return (size_t)status < sizeof(names) / sizeof(names[0]) ? names[status] : "NPU_ERROR_UNKNOWN";
+}
+
+const char *npu_last_error(void)
+{
+    return last_error;
+}
+
+void npu_set_error(const char *format, ...)
+{
+    /* The arguments may point into last_error. */
+    char text[NPU_MESSAGE_SIZE];
+    int saved = errno;
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    memcpy(last_error, text, strlen(text) + 1);
+    npu_log(NPU_LOG_DEBUG, "%s", text);
+    errno = saved;
+}
+
+void npu_set_errno_error(const char *format, ...)
+{
+    char text[NPU_MESSAGE_SIZE];
+    int saved = errno;
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    errno = saved;
+    npu_set_error("%s: %m", text);
+}
+
+void npu_log(enum npu_log_level level, const char *format, ...)
+{
+    static const char *const names[] = {"error", "warn", "info", "debug"};
+    const char *setting = npu_setting("NPU_LOG");
+    int threshold = NPU_LOG_WARN;
+
+    for (int i = 0; setting && i <= NPU_LOG_DEBUG; i++)
+        if (strcasecmp(setting, names[i]) == 0)
+            threshold = i;
+    if ((int)level > threshold || (setting && strcasecmp(setting, "off") == 0))
+        return;
+
+    char text[2 * NPU_MESSAGE_SIZE];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "libnpu[%d] %s: %s\n", getpid(), names[level], text);
+}

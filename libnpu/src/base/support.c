@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: MIT
+#include "base/support.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <search.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+uint64_t npu_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 * NPU_MS + (uint64_t)now.tv_nsec;
+}
+
+uint64_t npu_deadline(uint64_t timeout_ns)
+{
+    uint64_t deadline;
+
+    if (timeout_ns == NPU_FOREVER || __builtin_add_overflow(npu_now(), timeout_ns, &deadline))
+        return NPU_FOREVER;
+    return deadline;
+}
+
+static int compare_texts(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+const char *npu_intern(const char *text)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static void *tree;
+
+    pthread_mutex_lock(&lock);
+    char **entry = tfind(text, &tree, compare_texts);
+
+    if (!entry) {
+        char *copy = strdup(text);
+
+        entry = copy ? tsearch(copy, &tree, compare_texts) : NULL;
+        if (!entry)
+            free(copy);
+    }
+    const char *interned = entry ? *entry : NULL;
+
+    pthread_mutex_unlock(&lock);
+    return interned;
+}
+
+const char *npu_setting(const char *name)
+{
+    const char *value = secure_getenv(name);
+
+    return value && *value ? value : NULL;
+}
+
+bool npu_parse_number(const char *text, uint64_t *out_value)
+{
+    char *end;
+
+    while (isspace((unsigned char)*text))
+        text++;
+    if (!isdigit((unsigned char)*text))
+        return false;
+    errno = 0;
+    *out_value = strtoull(text, &end, 10);
+    while (isspace((unsigned char)*end))
+        end++;
+    return !errno && !*end;
+}
+
+npu_status npu_setting_number(const char *name, uint64_t low, uint64_t high, uint64_t *value)
+{
+    const char *text = npu_setting(name);
+
+    if (text && (!npu_parse_number(text, value) || *value < low || *value > high))
+        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
+                        "%s is \"%s\", not a number from %" PRIu64 " to %" PRIu64, name, text, low,
+                        high);
+    return NPU_OK;
+}
+
+npu_status npu_setting_choice(const char *name, const char *const *choices, int *index)
+{
+    const char *text = npu_setting(name);
+    char list[128] = "";
+
+    if (!text)
+        return NPU_OK;
+    for (int i = 0; choices[i]; i++) {
+        size_t length = strlen(list);
+
+        if (strcasecmp(text, choices[i]) == 0) {
+            *index = i;
+            return NPU_OK;
+        }
+        snprintf(list + length, sizeof(list) - length, "%s%s", i ? ", " : "", choices[i]);
+    }
+    return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s is \"%s\", not one of: %s", name, text, list);
+}
+
+npu_status npu_thread_start(const char *name, void *(*run)(void *argument), void *argument)
+{
+    sigset_t all, before;
+    pthread_t thread;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(&thread, NULL, run, argument);
+
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error) {
+        errno = error;
+        return npu_fail_errno("cannot start the thread %s", name);
+    }
+    pthread_setname_np(thread, name);
+    pthread_detach(thread);
+    return NPU_OK;
+}
+
+bool npu_array_grow(void *array_pointer, size_t *capacity, size_t count, size_t element_size)
+{
+    void *array;
+
+    if (count < *capacity)
+        return true;
+    memcpy(&array, array_pointer, sizeof(array));
+    array = reallocarray(array, 2 * count + 4, element_size);
+    if (!array)
+        return false;
+    memcpy(array_pointer, &array, sizeof(array));
+    *capacity = 2 * count + 4;
+    return true;
+}

@@ -1,0 +1,117 @@
+/* SPDX-License-Identifier: MIT */
+/* What every layer of libnpu needs: failure, logging, time, settings and threads. */
+#ifndef NPU_SUPPORT_H
+#define NPU_SUPPORT_H
+
+#include <errno.h>
+
+#include <npu/base.h>
+
+#define npu_likely(condition)   __builtin_expect(!!(condition), 1)
+#define npu_unlikely(condition) __builtin_expect(!!(condition), 0)
+
+/* Returns a call's status from the caller, unless it is NPU_OK. */
+#define NPU_TRY(call)                                                                              \
+    do {                                                                                           \
+        npu_status try_status_ = (call);                                                           \
+        if (npu_unlikely(try_status_ != NPU_OK))                                                   \
+            return try_status_;                                                                    \
+    } while (0)
+
+/* Sets this thread's message. The arguments may include npu_last_error(). */
+__attribute__((cold, format(printf, 1, 2))) void npu_set_error(const char *format, ...);
+
+/* Sets the message and yields status. By habit it reads "function: argument is ...". */
+#define npu_fail(status, ...) (npu_set_error(__VA_ARGS__), (npu_status)(status))
+
+enum npu_log_level {
+    NPU_LOG_ERROR,
+    NPU_LOG_WARN, /* the default */
+    NPU_LOG_INFO,
+    NPU_LOG_DEBUG,
+};
+
+/* One line to stderr, if NPU_LOG asks for that level. */
+__attribute__((format(printf, 2, 3))) void npu_log(enum npu_log_level level, const char *format,
+                                                   ...);
+
+/* CLOCK_MONOTONIC, and a time-out as a deadline on it. NPU_FOREVER stays itself. */
+uint64_t npu_now(void);
+uint64_t npu_deadline(uint64_t timeout_ns);
+
+/* A copy of text that lasts as long as the process, the same for equal texts; NULL without memory.
+ */
+const char *npu_intern(const char *text);
+
+#define NPU_MESSAGE_SIZE 1024
+
+#define npu_fail_no_memory() npu_fail(NPU_ERROR_OUT_OF_MEMORY, "the host is out of memory")
+
+/* Fails with the text, then errno's, and the status that fits errno. */
+__attribute__((cold, format(printf, 1, 2))) void npu_set_errno_error(const char *format, ...);
+#define npu_fail_errno(...) (npu_set_errno_error(__VA_ARGS__), npu_errno_status())
+
+static inline npu_status npu_errno_status(void)
+{
+    switch (errno) {
+    case ENOMEM:
+        return NPU_ERROR_OUT_OF_MEMORY;
+    case EMFILE:
+    case ENFILE:
+    case EDQUOT:
+    case ENOSPC:
+        return NPU_ERROR_LIMIT;
+    case EPERM:
+    case EACCES:
+        return NPU_ERROR_PERMISSION;
+    case ENODEV:
+        return NPU_ERROR_DEVICE_GONE;
+    case EBADF:
+    case EFAULT:
+        return NPU_ERROR_INVALID_ARGUMENT;
+    default:
+        return NPU_ERROR_SYSTEM;
+    }
+}
+
+#define NPU_MS 1000000ULL
+
+/* The variable's value, or NULL if it is unset or empty. */
+const char *npu_setting(const char *name);
+
+/* Reads a whole decimal number, with blanks round it. */
+bool npu_parse_number(const char *text, uint64_t *out_value);
+
+/* A variable that holds a number from low to high. Leaves *value alone if it is unset. */
+npu_status npu_setting_number(const char *name, uint64_t low, uint64_t high, uint64_t *value);
+
+/* The index of the variable's value in a NULL-terminated list. Leaves *index alone if unset. */
+npu_status npu_setting_choice(const char *name, const char *const *choices, int *index);
+
+/* Starts a detached thread that takes none of the program's signals. */
+npu_status npu_thread_start(const char *name, void *(*run)(void *argument), void *argument);
+
+/* Makes room for one more element in an array that holds count. False without memory. */
+bool npu_array_grow(void *array_pointer, size_t *capacity, size_t count, size_t element_size);
+
+/* alignment is a power of two. */
+static inline uint64_t npu_align_up(uint64_t value, uint64_t alignment)
+{
+    return (value + alignment - 1) & ~(alignment - 1);
+}
+
+static inline uint64_t npu_min(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline void npu_cpu_relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+#endif

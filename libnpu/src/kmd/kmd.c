@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: MIT
+#include "kmd/kmd.h"
+
+npu_status npu_kmd_select(const struct npu_kmd_ops **out_ops, int *out_count)
+{
+    enum {
+        AUTOMATIC = -1,
+        DRM,
+        SIM
+    };
+    static const char *const names[] = {[DRM] = "drm", [SIM] = "sim", NULL};
+    int choice = AUTOMATIC;
+
+    NPU_TRY(npu_setting_choice("NPU_BACKEND", names, &choice));
+    if (choice != SIM) {
+        *out_ops = &npu_drm_ops;
+        NPU_TRY(npu_drm_ops.enumerate(out_count));
+        if (choice == DRM || *out_count)
+            return NPU_OK;
+    }
+    *out_ops = &npu_sim_ops;
+    return npu_sim_ops.enumerate(out_count);
+}

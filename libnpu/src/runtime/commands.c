@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: MIT
+/* What a stream can do besides launch operators: callbacks, words in memory, delays, float flags.
+ */
+#include <inttypes.h>
+
+#include "runtime/graph.h"
+
+_Static_assert(NPU_FLOAT_INVALID == NPU_FP_INVALID && NPU_FLOAT_DIVIDE == NPU_FP_DIVIDE &&
+                   NPU_FLOAT_OVERFLOW == NPU_FP_OVERFLOW,
+               "the device's flags are handed on as they are");
+
+npu_status npu_stream_add_callback(npu_stream *stream, npu_host_fn function, void *user)
+{
+    NPU_API_ENTER();
+    NPU_REQUIRE_STREAM(stream);
+    NPU_REQUIRE_POINTER(function);
+    NPU_GUARD(&stream->lock);
+    if (stream->capture)
+        return npu_capture_add_callback(stream, function, user);
+
+    const struct npu_packet_semaphore wait = {
+        .header = NPU_HEADER(NPU_PACKET_WAIT, npu_packet_semaphore),
+        .address = (uintptr_t)&stream->control->gate,
+        .value = stream->callbacks + 1,
+        .mode = NPU_WAIT_REACH,
+    };
+    size_t size = stream->device->fenced ? 0 : sizeof(wait);
+    uint8_t *space;
+
+    NPU_TRY(npu_ring_reserve(stream, size, &space));
+    NPU_TRY(npu_worker_add(stream, &(struct npu_task){.kind = NPU_TASK_CALLBACK,
+                                                      .point = npu_stream_end(stream),
+                                                      .function = function,
+                                                      .user = user}));
+    stream->callbacks++;
+    memcpy(space, &wait, size);
+
+    /* The function is going to be called, so this call must not fail any more. */
+    npu_status status = npu_ring_commit(stream, size);
+
+    if (status != NPU_OK)
+        npu_device_fail(stream->device->ordinal, status, npu_last_error());
+    return NPU_OK;
+}
+
+static npu_status launch_word(npu_stream *stream, const char *name, uint8_t type,
+                              const void *address, size_t width, uint8_t compare, uint64_t value)
+{
+    if (width != 4 && width != 8)
+        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: width is %zu, not 4 or 8", name, width);
+    if ((uintptr_t)address % width)
+        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: address %p is not aligned to %zu bytes",
+                        name, address, width);
+    if (width == 4 && value > UINT32_MAX)
+        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: value %#" PRIx64 " is wider than 4 bytes",
+                        name, value);
+    NPU_TRY(npu_check_range(stream, address, width, name, "address"));
+
+    const struct npu_packet_word packet = {.header = NPU_HEADER(type, npu_packet_word),
+                                           .address = (uintptr_t)address,
+                                           .value = value,
+                                           .width = (uint8_t)width,
+                                           .compare = compare};
+
+    return npu_launch(stream, name, &packet, sizeof(packet), NULL);
+}
+
+npu_status npu_stream_write_value(npu_stream *stream, void *address, size_t width, uint64_t value)
+{
+    NPU_REQUIRE_STREAM(stream);
+    return launch_word(stream, __func__, NPU_PACKET_WRITE, address, width, 0, value);
+}
+
+npu_status npu_stream_wait_value(npu_stream *stream, const void *address, size_t width,
+                                 npu_wait_condition condition, uint64_t value)
+{
+    static const uint8_t compares[] = {
+        [NPU_UNTIL_EQUAL] = NPU_HW_COMPARE_EQ,
+        [NPU_UNTIL_NOT_EQUAL] = NPU_HW_COMPARE_NE,
+        [NPU_UNTIL_AT_LEAST] = NPU_HW_COMPARE_GE,
+        [NPU_UNTIL_ANY_BIT] = NPU_HW_COMPARE_AND,
+    };
+
+    NPU_REQUIRE_STREAM(stream);
+    NPU_REQUIRE((size_t)condition < sizeof(compares), "condition is %d", condition);
+    if (stream->device->fenced)
+        return npu_fail(NPU_ERROR_NOT_SUPPORTED, "%s: fenced mode allows no wait on memory",
+                        __func__);
+    return launch_word(stream, __func__, NPU_PACKET_POLL, address, width, compares[condition],
+                       value);
+}
+
+npu_status npu_stream_delay(npu_stream *stream, uint64_t nanoseconds)
+{
+    const struct npu_packet_delay packet = {NPU_HEADER(NPU_PACKET_DELAY, npu_packet_delay),
+                                            nanoseconds};
+
+    NPU_REQUIRE_STREAM(stream);
+    NPU_REQUIRE(nanoseconds <= NPU_DELAY_MAX, "nanoseconds is %" PRIu64 ", more than an hour",
+                nanoseconds);
+    return npu_launch(stream, __func__, &packet, sizeof(packet), NULL);
+}
+
+static npu_status launch_status(npu_stream *stream, const char *name, const void *to, bool clear)
+{
+    const struct npu_packet_report packet = {
+        .header = NPU_HEADER(NPU_PACKET_STATUS, npu_packet_report),
+        .address = (uintptr_t)to,
+        .flags = clear ? NPU_STATUS_CLEAR : 0,
+    };
+
+    return npu_launch(stream, name, &packet, sizeof(packet), NULL);
+}
+
+npu_status npu_stream_read_overflow(npu_stream *stream, bool clear, unsigned int *out_flags)
+{
+    struct npu_slot *slot;
+
+    NPU_REQUIRE_STREAM(stream);
+    NPU_REQUIRE_POINTER(out_flags);
+    NPU_TRY(npu_capture_forbid(stream, __func__));
+    NPU_TRY(npu_slot_take(stream->device, &slot));
+
+    npu_status status = launch_status(stream, __func__, slot->words, clear);
+    struct npu_point end = npu_stream_end(stream);
+
+    if (status == NPU_OK)
+        status = npu_point_wait(end, NPU_FOREVER);
+    if (status == NPU_OK)
+        *out_flags = (unsigned int)((const struct npu_context_status *)slot->words)->fp_flags;
+    npu_slot_give(slot, end);
+    return status;
+}
+
+npu_status npu_stream_clear_overflow(npu_stream *stream)
+{
+    NPU_REQUIRE_STREAM(stream);
+    return launch_status(stream, __func__, &stream->control->discarded, true);
+}

@@ -1,0 +1,293 @@
+// SPDX-License-Identifier: MIT
+/* Finding and opening devices, and asking about them. */
+#include "runtime/device.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "runtime/stream.h"
+
+struct npu_settings npu_settings;
+struct npu_device *_Atomic npu_devices[NPU_MAX_DEVICES];
+
+static pthread_mutex_t open_lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool settled; /* a device has been opened */
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&open_lock);
+}
+
+static void in_parent(void)
+{
+    pthread_mutex_unlock(&open_lock);
+}
+
+static void in_child(void)
+{
+    npu_forked = settled;
+    pthread_mutex_unlock(&open_lock);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(before_fork, in_parent, in_child);
+}
+
+static npu_status choose_visible(struct npu_settings *settings, int present)
+{
+    const char *text = secure_getenv("NPU_VISIBLE_DEVICES");
+    char list[256];
+    uint32_t seen = 0;
+
+    if (!text) {
+        for (int i = 0; i < present; i++)
+            settings->indices[settings->device_count++] = i;
+        return NPU_OK;
+    }
+    if (snprintf(list, sizeof(list), "%s", text) >= (int)sizeof(list))
+        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "NPU_VISIBLE_DEVICES is too long");
+    if (strcmp(list, "-1") == 0)
+        return NPU_OK;
+
+    char *rest;
+
+    for (char *item = strtok_r(list, ", \t\r\n", &rest); item;
+         item = strtok_r(NULL, ", \t\r\n", &rest)) {
+        uint64_t index;
+
+        if (!npu_parse_number(item, &index) || index >= (uint64_t)present)
+            return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
+                            "NPU_VISIBLE_DEVICES names \"%s\", which is none of the %d devices",
+                            item, present);
+        if (seen & 1U << index)
+            return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
+                            "NPU_VISIBLE_DEVICES names device %" PRIu64 " twice", index);
+        seen |= 1U << index;
+        settings->indices[settings->device_count++] = (int)index;
+    }
+    return NPU_OK;
+}
+
+/* Reads the environment afresh until a device is open: a forked child may still change it. */
+static npu_status load_settings(void)
+{
+    static const char *const modes[] = {
+        [NPU_SUBMIT_DIRECT] = "direct", [NPU_SUBMIT_FENCED] = "fenced", NULL};
+    static const char *const switches[] = {"0", "1", "false", "true", "off", "on", NULL};
+    struct npu_settings settings = {.stress = npu_setting("NPU_STRESS") != NULL};
+    int present, mode = NPU_SUBMIT_DIRECT, blocking = 0;
+
+    if (settled)
+        return NPU_OK;
+    NPU_TRY(npu_kmd_select(&settings.ops, &present));
+    NPU_TRY(choose_visible(&settings, present));
+    NPU_TRY(npu_setting_choice("NPU_SUBMIT", modes, &mode));
+    NPU_TRY(npu_setting_choice("NPU_LAUNCH_BLOCKING", switches, &blocking));
+    NPU_TRY(npu_setting_number("NPU_STRESS", 0, UINT64_MAX, &settings.stress_seed));
+    settings.mode = (npu_submit_mode)mode;
+    settings.launch_blocking = blocking % 2;
+    npu_settings = settings;
+    return NPU_OK;
+}
+
+static npu_status open_device(int ordinal)
+{
+    if (!settled)
+        NPU_TRY(npu_inject_load(npu_settings.device_count));
+
+    struct npu_device *device = calloc(1, sizeof(*device));
+
+    if (!device)
+        return npu_fail_no_memory();
+
+    npu_status status =
+        npu_settings.ops->open(npu_settings.indices[ordinal], npu_settings.mode, &device->kmd);
+
+    if (status != NPU_OK) {
+        free(device);
+        return npu_fail(status, "cannot open device %d: %s", ordinal, npu_last_error());
+    }
+
+    npu_device_properties *properties = &device->kmd->properties;
+    uint32_t queues = device->kmd->max_queues;
+
+    properties->submit_mode = npu_settings.mode;
+    properties->max_streams =
+        (uint32_t)npu_min(NPU_MAX_STREAMS, queues > NPU_OWN_STREAMS ? queues - NPU_OWN_STREAMS : 0);
+    device->ordinal = ordinal;
+    device->bit = 1U << ordinal;
+    device->fenced = npu_settings.mode == NPU_SUBMIT_FENCED;
+    pthread_mutex_init(&device->failure_lock, NULL);
+    pthread_mutex_init(&device->reset_lock, NULL);
+    pthread_mutex_init(&device->streams_lock, NULL);
+    npu_log(NPU_LOG_INFO, "device %d is %s on %s, with firmware %s", ordinal, properties->name,
+            properties->backend, properties->firmware);
+
+    settled = true;
+    status = npu_inject_at_open(device);
+    npu_devices[ordinal] = device;
+    /* A program that asked for a fault must not run without it and seem to have survived. */
+    if (status != NPU_OK)
+        npu_device_fail(ordinal, status, npu_last_error());
+    return status;
+}
+
+npu_status npu_device_get(int ordinal, const char *name, const char *argument,
+                          struct npu_device **out_device)
+{
+    if (npu_unlikely(!npu_device_is_open(ordinal))) {
+        NPU_GUARD(&open_lock);
+        NPU_TRY(load_settings());
+        if (!npu_settings.device_count)
+            return npu_fail(NPU_ERROR_NO_DEVICE, "%s: %s is %d, but no NPU is present or visible",
+                            name, argument, ordinal);
+        if (ordinal < 0 || ordinal >= npu_settings.device_count)
+            return npu_fail(NPU_ERROR_NO_DEVICE, "%s: %s is %d, but the devices are 0 to %d", name,
+                            argument, ordinal, npu_settings.device_count - 1);
+        if (!npu_devices[ordinal])
+            NPU_TRY(open_device(ordinal));
+    }
+    *out_device = npu_devices[ordinal];
+    return NPU_OK;
+}
+
+struct npu_device *npu_device_after(int ordinal)
+{
+    while (++ordinal < NPU_MAX_DEVICES)
+        if (npu_devices[ordinal])
+            return npu_devices[ordinal];
+    return NULL;
+}
+
+npu_status npu_device_any(const char *name, struct npu_device **out_device)
+{
+    npu_for_each_device (device) {
+        if (!device->failure && !*device->kmd->trouble) {
+            *out_device = device;
+            return NPU_OK;
+        }
+    }
+    return npu_device_get(0, name, "the device", out_device);
+}
+
+npu_status npu_device_count(int *out_count)
+{
+    NPU_REQUIRE_POINTER(out_count);
+    NPU_GUARD(&open_lock);
+    NPU_TRY(load_settings());
+    *out_count = npu_settings.device_count;
+    return NPU_OK;
+}
+
+bool npu_device_is_open(int device)
+{
+    return device >= 0 && device < NPU_MAX_DEVICES && npu_devices[device];
+}
+
+npu_status npu_device_get_properties(int device, npu_device_properties *out_properties)
+{
+    NPU_API_ENTER();
+    NPU_REQUIRE_STRUCT(out_properties);
+    NPU_DEVICE(self, device);
+    npu_struct_store(out_properties, &self->kmd->properties, sizeof(*out_properties));
+    return NPU_OK;
+}
+
+npu_status npu_device_get_memory(int device, uint64_t *out_free, uint64_t *out_total)
+{
+    struct npu_kmd_usage usage;
+
+    NPU_API_ENTER();
+    NPU_REQUIRE_POINTER(out_free);
+    NPU_REQUIRE_POINTER(out_total);
+    NPU_DEVICE(self, device);
+    NPU_TRY(npu_settings.ops->get_usage(self->kmd, false, &usage));
+    *out_free = usage.memory_free;
+    *out_total = self->kmd->properties.memory_size;
+    return NPU_OK;
+}
+
+npu_status npu_device_get_busy_time(int device, uint64_t *out_busy_ns, uint64_t *out_now_ns)
+{
+    struct npu_kmd_usage usage;
+
+    NPU_API_ENTER();
+    NPU_REQUIRE_POINTER(out_busy_ns);
+    NPU_REQUIRE_POINTER(out_now_ns);
+    NPU_DEVICE(self, device);
+    NPU_TRY(npu_settings.ops->get_usage(self->kmd, true, &usage));
+    *out_busy_ns = usage.busy_ns;
+    *out_now_ns = usage.time_ns;
+    return NPU_OK;
+}
+
+npu_status npu_device_get_utilization(int device, unsigned int *out_percent)
+{
+    struct timespec interval = {.tv_nsec = 100 * NPU_MS};
+    struct npu_kmd_usage before, after;
+
+    NPU_API_ENTER();
+    NPU_REQUIRE_POINTER(out_percent);
+    NPU_DEVICE(self, device);
+    NPU_TRY(npu_settings.ops->get_usage(self->kmd, true, &before));
+    TEMP_FAILURE_RETRY(nanosleep(&interval, &interval));
+    NPU_TRY(npu_settings.ops->get_usage(self->kmd, true, &after));
+
+    /* On sim, the sum over processes falls when one of them ends. */
+    uint64_t busy = after.busy_ns - npu_min(before.busy_ns, after.busy_ns);
+
+    *out_percent = (unsigned int)npu_min(100, 100 * busy / (after.time_ns - before.time_ns + 1));
+    return NPU_OK;
+}
+
+npu_status npu_device_list_processes(int device, npu_process_fn visit, void *user)
+{
+    NPU_API_ENTER();
+    NPU_REQUIRE_POINTER(visit);
+    NPU_DEVICE(self, device);
+    return npu_settings.ops->list_processes(self->kmd, visit, user);
+}
+
+npu_status npu_device_synchronize(int device)
+{
+    NPU_API_ENTER();
+    NPU_DEVICE(self, device);
+    NPU_TRY(npu_device_drain(self, NPU_FOREVER));
+    npu_streams_retire(self);
+    npu_collect();
+    return NPU_OK;
+}
+
+npu_status npu_device_can_access_peer(int device, int peer, bool *out_can)
+{
+    NPU_API_ENTER();
+    NPU_REQUIRE_POINTER(out_can);
+    NPU_DEVICE(self, device);
+    NPU_DEVICE(other, peer);
+    *out_can = self != other;
+    return NPU_OK;
+}
+
+npu_status npu_device_enable_peer(int device, int peer)
+{
+    NPU_API_ENTER();
+    NPU_DEVICE(self, device);
+    NPU_DEVICE(other, peer);
+    NPU_REQUIRE(self != other, "peer is device %d itself", device);
+    self->peers |= other->bit;
+    return NPU_OK;
+}
+
+npu_status npu_device_disable_peer(int device, int peer)
+{
+    NPU_API_ENTER();
+    NPU_DEVICE(self, device);
+    NPU_DEVICE(other, peer);
+    NPU_REQUIRE(self != other, "peer is device %d itself", device);
+    self->peers &= ~other->bit;
+    return NPU_OK;
+}

@@ -1,0 +1,380 @@
+// SPDX-License-Identifier: MIT
+/* Events. A plain one is only a point in a stream, and recording it sends the device nothing. */
+#include "runtime/event.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "runtime/graph.h"
+
+struct npu_event {
+    struct npu_object object;
+    unsigned int flags;
+    pthread_mutex_t lock;
+    struct npu_point point;
+    struct npu_slot *timestamp; /* each record has its own, since an earlier one may finish later */
+    struct npu_capture_mark mark;
+    int fence; /* an imported sync_file, or -1 */
+    struct npu_shared_event *shared;
+};
+
+static struct npu_class event_class = NPU_CLASS(npu_event);
+
+static npu_status create(unsigned int flags, npu_event **out_event)
+{
+    npu_event *event = npu_object_create(&event_class);
+
+    if (!event)
+        return npu_fail_no_memory();
+    event->flags = flags;
+    event->fence = -1;
+    pthread_mutex_init(&event->lock, NULL);
+    *out_event = event;
+    return NPU_OK;
+}
+
+npu_status npu_event_create(unsigned int flags, npu_event **out_event)
+{
+    NPU_API_ENTER();
+    NPU_REQUIRE_POINTER(out_event);
+    NPU_REQUIRE_FLAGS(flags, NPU_EVENT_TIMING | NPU_EVENT_IPC);
+    NPU_REQUIRE(flags != (NPU_EVENT_TIMING | NPU_EVENT_IPC),
+                "flags may not have both NPU_EVENT_TIMING and NPU_EVENT_IPC");
+    return create(flags, out_event);
+}
+
+static void forget_record(npu_event *event)
+{
+    if (event->timestamp)
+        npu_slot_give(event->timestamp, event->point);
+    if (event->fence >= 0)
+        close(event->fence);
+    event->timestamp = NULL;
+    event->fence = -1;
+    event->point = (struct npu_point){0};
+    event->mark.capture_id = 0;
+}
+
+npu_status npu_event_destroy(npu_event *event)
+{
+    NPU_API_ENTER();
+    NPU_REQUIRE_OBJECT(event, &event_class);
+    NPU_REQUIRE(npu_object_kill(&event->object), "event has been destroyed");
+    forget_record(event);
+    if (event->shared)
+        npu_shared_event_destroy(event->shared);
+    pthread_mutex_destroy(&event->lock);
+    npu_object_recycle(&event_class, &event->object);
+    return NPU_OK;
+}
+
+static npu_status queue_timestamp(npu_stream *stream, struct npu_slot **out_slot)
+{
+    NPU_TRY(npu_slot_take(stream->device, out_slot));
+
+    const struct npu_packet_report packet = {
+        .header = NPU_HEADER(NPU_PACKET_TIMESTAMP, npu_packet_report),
+        .address = (uintptr_t)(*out_slot)->words};
+    npu_status status = npu_ring_append(stream, &packet, sizeof(packet));
+
+    if (status != NPU_OK)
+        npu_slot_give(*out_slot, (struct npu_point){0});
+    return status;
+}
+
+npu_status npu_event_record(npu_event *event, npu_stream *stream)
+{
+    struct npu_slot *timestamp = NULL;
+
+    NPU_API_ENTER();
+    NPU_REQUIRE_OBJECT(event, &event_class);
+    NPU_REQUIRE_STREAM(stream);
+    NPU_TRY(npu_device_health(stream->device));
+    NPU_GUARD(&event->lock);
+    if (event->flags & NPU_EVENT_IPC) {
+        NPU_TRY(npu_capture_forbid(stream, "recording an NPU_EVENT_IPC event"));
+        if (!event->shared)
+            NPU_TRY(npu_shared_event_create(stream->device, &event->shared));
+        return npu_shared_event_record(event->shared, stream);
+    }
+
+    NPU_GUARD(&stream->lock);
+    if (stream->capture) {
+        forget_record(event);
+        npu_capture_record(stream, &event->mark);
+        return NPU_OK;
+    }
+    if (event->flags & NPU_EVENT_TIMING)
+        NPU_TRY(queue_timestamp(stream, &timestamp));
+    forget_record(event);
+    event->point = npu_stream_end(stream);
+    event->timestamp = timestamp;
+    return NPU_OK;
+}
+
+static npu_status refuse_captured(const npu_event *event, const char *name)
+{
+    if (event->mark.capture_id && npu_capture_is_active(event->mark.capture_id))
+        return npu_fail(NPU_ERROR_INVALID_STATE,
+                        "%s: event was recorded in a capture, whose work does not run yet", name);
+    return NPU_OK;
+}
+
+/* Takes a copy of the current record, so that no wait holds the event's lock. */
+static npu_status resolve(npu_event *event, npu_stream *stream, struct npu_record *out_record)
+{
+    *out_record = (struct npu_record){.point = event->point, .fence = -1};
+    if (event->shared)
+        return npu_shared_event_resolve(event->shared, stream, out_record);
+    if (event->fence >= 0 && (out_record->fence = fcntl(event->fence, F_DUPFD_CLOEXEC, 0)) < 0)
+        return npu_fail_errno("cannot keep a fence");
+    return NPU_OK;
+}
+
+static npu_status resolve_for_host(npu_event *event, const char *name,
+                                   struct npu_record *out_record)
+{
+    NPU_GUARD(&event->lock);
+    NPU_TRY(refuse_captured(event, name));
+    return resolve(event, NULL, out_record);
+}
+
+/* Nobody signals for a process that has died, so it is looked for now and then. */
+static npu_status wait_for_other_process(const struct npu_record *record, uint64_t deadline)
+{
+    for (;;) {
+        bool dead = kill(record->recorder, 0) && errno == ESRCH;
+        uint64_t until = dead ? 0 : npu_min(deadline, npu_deadline(200 * NPU_MS));
+        npu_status status = npu_await(record->device, record->semaphore, record->value, until);
+
+        if (status != NPU_ERROR_TIMEOUT || record->device->failure)
+            return status;
+        if (dead)
+            return npu_fail(NPU_ERROR_REMOTE, "process %d ended before the event that it recorded",
+                            record->recorder);
+        if (until == deadline)
+            return status;
+    }
+}
+
+/* NPU_NOT_READY at the deadline. */
+static npu_status wait_on_host(npu_event *event, const char *name, uint64_t deadline)
+{
+    struct npu_record record;
+    npu_status status;
+
+    NPU_TRY(resolve_for_host(event, name, &record));
+    if (record.fence >= 0) {
+        status = npu_settings.ops->fence_wait(record.fence, deadline);
+        close(record.fence);
+        return status == NPU_ERROR_TIMEOUT ? NPU_NOT_READY : status;
+    }
+    if (record.semaphore)
+        status = wait_for_other_process(&record, deadline);
+    else
+        status = npu_point_wait(record.point, deadline);
+    if (status != NPU_ERROR_TIMEOUT)
+        return status;
+    /* A failure can itself be a time-out. */
+    NPU_TRY(npu_device_health(record.semaphore ? record.device : record.point.stream->device));
+    return NPU_NOT_READY;
+}
+
+npu_status npu_event_query(npu_event *event)
+{
+    if (npu_forked)
+        return npu_fail_forked(__func__);
+    NPU_REQUIRE_OBJECT(event, &event_class);
+    return wait_on_host(event, __func__, 0);
+}
+
+npu_status npu_event_synchronize(npu_event *event)
+{
+    NPU_API_ENTER();
+    NPU_REQUIRE_OBJECT(event, &event_class);
+    return wait_on_host(event, __func__, NPU_FOREVER);
+}
+
+npu_status npu_event_wait(npu_event *event, uint64_t timeout_ns)
+{
+    NPU_API_ENTER();
+    NPU_REQUIRE_OBJECT(event, &event_class);
+
+    npu_status status = wait_on_host(event, __func__, npu_deadline(timeout_ns));
+
+    if (status == NPU_NOT_READY)
+        return npu_fail(NPU_ERROR_TIMEOUT, "%s: the event is not complete after %" PRIu64 " ns",
+                        __func__, timeout_ns);
+    return status;
+}
+
+static npu_status wait_on_stream(npu_stream *stream, const struct npu_record *record,
+                                 const struct npu_capture_mark *mark)
+{
+    NPU_GUARD(&stream->lock);
+    if (mark->capture_id)
+        return npu_capture_wait(stream, mark);
+    if (!record->point.stream && !record->semaphore && record->fence < 0)
+        return NPU_OK;
+    NPU_TRY(npu_capture_forbid(stream, "waiting for an event from outside the capture"));
+    if (record->fence >= 0)
+        return npu_ring_wait_fence(stream, record->fence);
+    if (!record->semaphore)
+        return npu_ring_wait_point(stream, record->point);
+
+    const struct npu_packet_semaphore wait = {
+        .header = NPU_HEADER(NPU_PACKET_WAIT, npu_packet_semaphore),
+        .address = (uintptr_t)record->semaphore,
+        .value = record->value,
+        .mode = NPU_WAIT_REACH,
+    };
+
+    return npu_ring_append(stream, &wait, sizeof(wait));
+}
+
+npu_status npu_stream_wait_event(npu_stream *stream, npu_event *event)
+{
+    struct npu_capture_mark mark;
+    struct npu_record record;
+
+    NPU_API_ENTER();
+    NPU_REQUIRE_STREAM(stream);
+    NPU_REQUIRE_OBJECT(event, &event_class);
+    {
+        NPU_GUARD(&event->lock);
+        mark = event->mark;
+        NPU_TRY(resolve(event, stream, &record));
+    }
+
+    npu_status status = wait_on_stream(stream, &record, &mark);
+
+    if (record.fence >= 0)
+        close(record.fence);
+    return status;
+}
+
+static npu_status read_timestamp(npu_event *event, const char *argument,
+                                 struct npu_device **out_device, uint64_t *out_time)
+{
+    static const char name[] = "npu_event_elapsed";
+
+    NPU_GUARD(&event->lock);
+    if (!(event->flags & NPU_EVENT_TIMING))
+        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: %s was created without NPU_EVENT_TIMING",
+                        name, argument);
+    if (!event->timestamp)
+        return npu_fail(NPU_ERROR_INVALID_STATE,
+                        "%s: %s has not been recorded, or only in a capture", name, argument);
+
+    bool reached = npu_point_reached(event->point);
+
+    *out_device = event->timestamp->device;
+    NPU_TRY(npu_device_health(*out_device));
+    if (!reached)
+        return NPU_NOT_READY;
+    *out_time = event->timestamp->words[0];
+    if (!*out_time)
+        return npu_fail(NPU_ERROR_INVALID_STATE, "%s: a reset dropped the record of %s", name,
+                        argument);
+    return NPU_OK;
+}
+
+npu_status npu_event_elapsed(npu_event *start, npu_event *end, int64_t *out_ns)
+{
+    struct npu_device *first, *second;
+    uint64_t from, to;
+
+    NPU_API_ENTER();
+    NPU_REQUIRE_OBJECT(start, &event_class);
+    NPU_REQUIRE_OBJECT(end, &event_class);
+    NPU_REQUIRE_POINTER(out_ns);
+    NPU_TRY(read_timestamp(start, "start", &first, &from));
+    NPU_TRY(read_timestamp(end, "end", &second, &to));
+    NPU_REQUIRE(first == second, "start was recorded on device %d, and end on device %d",
+                first->ordinal, second->ordinal);
+    *out_ns = (int64_t)(to - from);
+    return NPU_OK;
+}
+
+npu_status npu_event_export(npu_event *event, npu_ipc_handle *out_handle)
+{
+    struct npu_device *device;
+
+    NPU_API_ENTER();
+    NPU_REQUIRE_OBJECT(event, &event_class);
+    NPU_REQUIRE_POINTER(out_handle);
+    NPU_REQUIRE(event->flags & NPU_EVENT_IPC, "event was created without NPU_EVENT_IPC");
+    NPU_TRY(npu_device_any(__func__, &device));
+    NPU_GUARD(&event->lock);
+    if (!event->shared)
+        NPU_TRY(npu_shared_event_create(device, &event->shared));
+    return npu_shared_event_export(event->shared, out_handle);
+}
+
+npu_status npu_event_import(int device, const npu_ipc_handle *handle, npu_event **out_event)
+{
+    struct npu_shared_event *shared;
+
+    NPU_API_ENTER();
+    NPU_REQUIRE_POINTER(handle);
+    NPU_REQUIRE_POINTER(out_event);
+    NPU_DEVICE(self, device);
+    NPU_TRY(npu_shared_event_import(self, handle, &shared));
+
+    npu_status status = create(NPU_EVENT_IPC, out_event);
+
+    if (status == NPU_OK)
+        (*out_event)->shared = shared;
+    else
+        npu_shared_event_destroy(shared);
+    return status;
+}
+
+static npu_status require_fenced(const struct npu_device *device, const char *name)
+{
+    if (!device->fenced)
+        return npu_fail(NPU_ERROR_NOT_SUPPORTED, "%s: only NPU_SUBMIT=fenced has sync_files", name);
+    return NPU_OK;
+}
+
+npu_status npu_event_export_sync_file(npu_event *event, int *out_fd)
+{
+    struct npu_device *device;
+    struct npu_record record;
+
+    NPU_API_ENTER();
+    NPU_REQUIRE_OBJECT(event, &event_class);
+    NPU_REQUIRE_POINTER(out_fd);
+    NPU_TRY(npu_device_any(__func__, &device));
+    NPU_TRY(require_fenced(device, __func__));
+    NPU_TRY(resolve_for_host(event, __func__, &record));
+    if (record.fence < 0)
+        return npu_point_get_fence(device, record.point, out_fd);
+    *out_fd = record.fence;
+    return NPU_OK;
+}
+
+npu_status npu_event_import_sync_file(int device, int fd, npu_event **out_event)
+{
+    NPU_API_ENTER();
+    NPU_REQUIRE_POINTER(out_event);
+    NPU_DEVICE(self, device);
+    NPU_TRY(require_fenced(self, __func__));
+    NPU_REQUIRE(npu_settings.ops->fence_wait(fd, 0) != NPU_ERROR_INVALID_ARGUMENT,
+                "fd %d is not a sync_file", fd);
+
+    int fence = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+
+    if (fence < 0)
+        return npu_fail_errno("%s: cannot keep fd", __func__);
+
+    npu_status status = create(0, out_event);
+
+    if (status == NPU_OK)
+        (*out_event)->fence = fence;
+    else
+        close(fence);
+    return status;
+}

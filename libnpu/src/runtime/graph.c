@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Replaying a graph.
+ *
+ * Its packets lie in pinned memory, followed by a script. The script has one chained CALL for each
+ * stretch of engine packets, which the device then runs without its firmware, and a copy of each
+ * launch that needs the firmware. A replay puts the script in the ring or, if it is long, calls it.
+ */
+#include "runtime/graph.h"
+
+#include <stdlib.h>
+
+#include "runtime/pool.h"
+
+#define INLINE_SIZE 1024
+
+static struct npu_class graph_class = NPU_CLASS(npu_graph);
+
+npu_status npu_graph_create(struct npu_device *device, npu_pool *pool, npu_graph **out_graph)
+{
+    NPU_TRY(npu_pool_attach_graph(device, &pool));
+
+    npu_graph *graph = npu_object_create(&graph_class);
+
+    if (!graph) {
+        npu_pool_detach_graph(pool);
+        return npu_fail_no_memory();
+    }
+    graph->device = device;
+    graph->pool = pool;
+    graph->references = 1;
+    pthread_mutex_init(&graph->lock, NULL);
+    *out_graph = graph;
+    return NPU_OK;
+}
+
+static void release(void *object)
+{
+    npu_graph *graph = object;
+
+    for (size_t i = 0; i < graph->hook_count; i++)
+        graph->hooks[i].release(graph->hooks[i].user);
+    if (graph->region)
+        npu_region_destroy(graph->region);
+    npu_pool_detach_graph(graph->pool);
+    free(graph->nodes);
+    free(graph->packets);
+    free(graph->hooks);
+    free(graph->steps);
+    pthread_mutex_destroy(&graph->lock);
+    npu_object_recycle(&graph_class, &graph->object);
+}
+
+void npu_graph_put(npu_graph *graph)
+{
+    if (--graph->references == 0)
+        npu_defer(&graph->deferred, release, graph);
+}
+
+static struct npu_packet_call call_of(const npu_graph *graph, size_t offset, size_t size,
+                                      uint32_t flags)
+{
+    struct npu_packet_call call = {NPU_HEADER(NPU_PACKET_CALL, npu_packet_call),
+                                   (uintptr_t)graph->region->base + offset, (uint32_t)size, flags};
+
+    call.header.tag = npu_tag("npu_graph_launch", NULL);
+    return call;
+}
+
+/* Adds packets at *end. A fenced job is itself a call, so there each step must fit in the ring. */
+static void add_to_script(npu_graph *graph, size_t *end, const void *packets, size_t size)
+{
+    struct npu_node *step = graph->step_count ? &graph->steps[graph->step_count - 1] : NULL;
+
+    if (!step || step->function ||
+        (graph->device->fenced && step->size + size > NPU_LAUNCH_MAX_SIZE)) {
+        step = &graph->steps[graph->step_count++];
+        step->offset = *end;
+    }
+    memcpy(graph->region->base + *end, packets, size);
+    step->size += size;
+    *end += size;
+}
+
+static bool is_chainable(const struct npu_node *node)
+{
+    return !node->function && !(node->engines & NPU_NODE_FIRMWARE);
+}
+
+npu_status npu_graph_assemble(npu_graph *graph)
+{
+    const struct npu_node *nodes = graph->nodes;
+    size_t end = graph->packets_size, script_size = 0;
+
+    if (!graph->node_count)
+        return NPU_OK;
+    for (size_t i = 0; i < graph->node_count; i++)
+        script_size +=
+            nodes[i].engines & NPU_NODE_FIRMWARE ? nodes[i].size : sizeof(struct npu_packet_call);
+    graph->steps = calloc(graph->node_count, sizeof(*graph->steps));
+    if (!graph->steps)
+        return npu_fail_no_memory();
+    NPU_TRY(npu_region_create(graph->device, NPU_KMD_HOST, NPU_REGION_INTERNAL, end + script_size,
+                              &graph->region));
+    memcpy(graph->region->base, graph->packets, graph->packets_size);
+
+    for (size_t i = 0; i < graph->node_count;) {
+        const struct npu_node *node = &nodes[i++];
+        size_t size = node->size;
+
+        if (node->function) {
+            graph->steps[graph->step_count++] = *node;
+        } else if (!is_chainable(node)) {
+            add_to_script(graph, &end, graph->packets + node->offset, size);
+        } else {
+            while (i < graph->node_count && is_chainable(&nodes[i]))
+                size += nodes[i++].size;
+
+            const struct npu_packet_call call = call_of(graph, node->offset, size, NPU_CALL_CHAIN);
+
+            add_to_script(graph, &end, &call, sizeof(call));
+        }
+    }
+    return NPU_OK;
+}
+
+static npu_status run_step(const npu_graph *graph, const struct npu_node *step, npu_stream *stream)
+{
+    if (step->function)
+        return npu_stream_add_callback(stream, step->function, step->user);
+
+    NPU_GUARD(&stream->lock);
+    if (npu_unlikely(npu_settings.stress))
+        NPU_TRY(npu_ring_perturb(stream));
+    if (step->size <= INLINE_SIZE || graph->device->fenced)
+        return npu_ring_append(stream, graph->region->base + step->offset, step->size);
+
+    const struct npu_packet_call call = call_of(graph, step->offset, step->size, 0);
+
+    return npu_ring_append(stream, &call, sizeof(call));
+}
+
+static npu_status run_node(const npu_graph *graph, const struct npu_node *node, npu_stream *stream)
+{
+    if (node->function)
+        return npu_stream_add_callback(stream, node->function, node->user);
+
+    const char *label = npu_trace_set_label(node->label);
+    npu_status status =
+        npu_launch(stream, node->name, graph->packets + node->offset, node->size, &node->cost);
+
+    npu_trace_set_label(label);
+    return status;
+}
+
+static void put_captured(void *graph)
+{
+    npu_graph_put(graph);
+}
+
+/* Keeps the graph, its pool and its hooks for as long as the stream or its capture needs them. */
+static npu_status note_use(npu_graph *graph, npu_stream *stream)
+{
+    if (stream->capture) {
+        NPU_TRY(npu_capture_on_release(stream, put_captured, graph));
+        graph->references++;
+        return NPU_OK;
+    }
+
+    NPU_GUARD(&graph->lock);
+    return npu_usage_add(&graph->deferred.usage, stream);
+}
+
+npu_status npu_graph_launch(npu_graph *graph, npu_stream *stream)
+{
+    NPU_API_ENTER();
+    NPU_REQUIRE_OBJECT(graph, &graph_class);
+    NPU_REQUIRE_STREAM(stream);
+    NPU_REQUIRE(graph->device == stream->device, "graph is on device %d, and stream on device %d",
+                graph->device->ordinal, stream->device->ordinal);
+    NPU_TRY(note_use(graph, stream));
+
+    /* Whoever watches the launches is to see each of them. */
+    if (stream->capture || npu_trace_kinds & NPU_TRACE_DEVICE || npu_settings.launch_blocking) {
+        for (size_t i = 0; i < graph->node_count; i++)
+            NPU_TRY(run_node(graph, &graph->nodes[i], stream));
+    } else {
+        for (size_t i = 0; i < graph->step_count; i++)
+            NPU_TRY(run_step(graph, &graph->steps[i], stream));
+    }
+    return NPU_OK;
+}
+
+npu_status npu_graph_destroy(npu_graph *graph)
+{
+    NPU_API_ENTER();
+    NPU_REQUIRE_OBJECT(graph, &graph_class);
+    NPU_REQUIRE(npu_object_kill(&graph->object), "graph has been destroyed");
+    npu_graph_put(graph);
+    return NPU_OK;
+}
+
+npu_status npu_graph_get_pool(const npu_graph *graph, npu_pool **out_pool)
+{
+    NPU_REQUIRE_OBJECT(graph, &graph_class);
+    NPU_REQUIRE_POINTER(out_pool);
+    *out_pool = graph->pool;
+    return NPU_OK;
+}
+
+npu_status npu_graph_get_node_count(const npu_graph *graph, size_t *out_count)
+{
+    NPU_REQUIRE_OBJECT(graph, &graph_class);
+    NPU_REQUIRE_POINTER(out_count);
+    *out_count = graph->node_count;
+    return NPU_OK;
+}
+
+npu_status npu_graph_get_node_name(const npu_graph *graph, size_t index, const char **out_name)
+{
+    NPU_REQUIRE_OBJECT(graph, &graph_class);
+    NPU_REQUIRE_POINTER(out_name);
+    NPU_REQUIRE(index < graph->node_count, "index is %zu, and the graph has %zu nodes", index,
+                graph->node_count);
+    *out_name = graph->nodes[index].name;
+    return NPU_OK;
+}

@@ -1,0 +1,375 @@
+// SPDX-License-Identifier: MIT
+/* Memory straight from the back end, what a pointer is, and sharing between processes. */
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "runtime/pool.h"
+#include "runtime/region.h"
+
+/* For the references of allocations and imports, and the list of imports. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct npu_region *imports;
+
+npu_status npu_memory_alloc(int device, size_t size, void **out_pointer)
+{
+    struct npu_region *region;
+    struct npu_kmd_usage usage;
+
+    NPU_API_ENTER();
+    NPU_REQUIRE_POINTER(out_pointer);
+    NPU_DEVICE(self, device);
+    if (!size) {
+        *out_pointer = NULL;
+        return NPU_OK;
+    }
+
+    npu_status status =
+        npu_region_create(self, NPU_KMD_DEVICE, NPU_REGION_ALLOCATION, size, &region);
+
+    if (status == NPU_ERROR_OUT_OF_MEMORY && npu_pool_release_idle(self))
+        status = npu_region_create(self, NPU_KMD_DEVICE, NPU_REGION_ALLOCATION, size, &region);
+    if (status == NPU_ERROR_OUT_OF_MEMORY && !npu_settings.ops->get_usage(self->kmd, false, &usage))
+        return npu_fail(status,
+                        "%s: out of memory: size is %zu, and device %d has %" PRIu64 " of %" PRIu64
+                        " bytes free",
+                        __func__, size, device, usage.memory_free,
+                        self->kmd->properties.memory_size);
+    if (status == NPU_OK)
+        *out_pointer = region->base;
+    return status;
+}
+
+npu_status npu_memory_alloc_host(size_t size, unsigned int flags, void **out_pointer)
+{
+    struct npu_device *device;
+    struct npu_region *region;
+
+    NPU_API_ENTER();
+    NPU_REQUIRE_POINTER(out_pointer);
+    NPU_REQUIRE_FLAGS(flags, NPU_HOST_SHAREABLE);
+    if (!size) {
+        *out_pointer = NULL;
+        return NPU_OK;
+    }
+    NPU_TRY(npu_device_any(__func__, &device));
+
+    npu_status status = npu_region_create(device, flags ? NPU_KMD_HOST_SHAREABLE : NPU_KMD_HOST,
+                                          NPU_REGION_ALLOCATION, size, &region);
+
+    if (status != NPU_OK)
+        return npu_fail(status, "%s: size is %zu: %s", __func__, size, npu_last_error());
+    *out_pointer = region->base;
+    return NPU_OK;
+}
+
+npu_status npu_memory_quiesce(uint32_t devices)
+{
+    for (; devices; devices &= devices - 1) {
+        npu_status status = npu_device_drain(npu_devices[__builtin_ctz(devices)], NPU_FOREVER);
+
+        if (status == NPU_ERROR_INVALID_STATE)
+            return status;
+    }
+    return NPU_OK;
+}
+
+/* The caller holds the lock. */
+static npu_status find_freeable(const void *pointer, struct npu_region **out_region)
+{
+    struct npu_region *region = npu_region_find(pointer);
+    const char *problem = NULL;
+
+    if (region && region->use == NPU_REGION_SEGMENT)
+        problem = "belongs to a pool; use npu_pool_free()";
+    else if (!region || region->use == NPU_REGION_INTERNAL || !region->references)
+        problem = "was not allocated by libnpu, or has been freed";
+    else if (region->use == NPU_REGION_ALLOCATION && pointer != region->base)
+        problem = "is not the start of its allocation";
+    if (problem)
+        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "npu_memory_free: pointer %p %s", pointer,
+                        problem);
+    *out_region = region;
+    return NPU_OK;
+}
+
+npu_status npu_memory_free_idle(void *pointer)
+{
+    struct npu_region *region;
+
+    if (!pointer)
+        return NPU_OK;
+    {
+        NPU_GUARD(&lock);
+        NPU_TRY(find_freeable(pointer, &region));
+        if (--region->references)
+            return NPU_OK;
+        for (struct npu_region **link = &imports; *link; link = &(*link)->next_import) {
+            if (*link == region) {
+                *link = region->next_import;
+                break;
+            }
+        }
+    }
+    npu_region_destroy(region);
+    return NPU_OK;
+}
+
+npu_status npu_memory_free(void *pointer)
+{
+    struct npu_region *region;
+    uint32_t devices;
+
+    NPU_API_ENTER();
+    if (!pointer)
+        return NPU_OK;
+    {
+        NPU_GUARD(&lock);
+        NPU_TRY(find_freeable(pointer, &region));
+        if (region->references > 1) {
+            region->references--;
+            return NPU_OK;
+        }
+        devices = region->bound;
+    }
+    NPU_TRY(npu_memory_quiesce(devices));
+    return npu_memory_free_idle(pointer);
+}
+
+void npu_memory_describe(const void *pointer, npu_pointer_info *out_info)
+{
+    const struct npu_region *region = npu_region_find(pointer);
+    npu_pointer_info info = {.device = -1};
+    struct npu_registered registered;
+
+    *out_info = info;
+    if (region) {
+        info.kind = region->device < 0 ? NPU_MEMORY_HOST : NPU_MEMORY_DEVICE;
+        info.device = region->device;
+        info.base = region->base;
+        info.size = region->size;
+        info.pooled = region->use == NPU_REGION_SEGMENT;
+        info.imported = region->use == NPU_REGION_IMPORT;
+        if (info.pooled && !npu_pool_find(region, pointer, &info.base, &info.size))
+            return;
+    } else if (npu_registry_find(pointer, &registered)) {
+        info.kind = NPU_MEMORY_REGISTERED;
+        info.base = registered.base;
+        info.size = registered.size;
+    }
+    if ((uintptr_t)pointer - (uintptr_t)info.base < info.size)
+        *out_info = info;
+}
+
+npu_status npu_memory_query(const void *pointer, npu_pointer_info *out_info)
+{
+    npu_pointer_info info = {.device = -1};
+
+    NPU_REQUIRE_STRUCT(out_info);
+    /* Nothing that a child has inherited is of any use to a device. */
+    if (!npu_forked)
+        npu_memory_describe(pointer, &info);
+    npu_struct_store(out_info, &info, sizeof(info));
+    return NPU_OK;
+}
+
+static npu_status fail_range(const char *name, const char *argument, const void *pointer,
+                             size_t size, const char *problem)
+{
+    if (!pointer)
+        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: %s is NULL", name, argument);
+    return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: %s (%zu bytes at %p) %s", name, argument, size,
+                    pointer, problem);
+}
+
+static bool lies_in(const void *pointer, size_t size, const void *base, size_t capacity)
+{
+    size_t offset = (uintptr_t)pointer - (uintptr_t)base;
+
+    return offset <= capacity && size <= capacity - offset;
+}
+
+static npu_status check_unusual_range(struct npu_device *device, const void *pointer, size_t size,
+                                      const char *name, const char *argument)
+{
+    struct npu_region *region = npu_region_find(pointer);
+    bool registered;
+
+    if (!size)
+        return NPU_OK;
+    if (!npu_arena_holds(pointer)) {
+        NPU_TRY(npu_registry_bind(device, pointer, size, &registered));
+        return registered ? NPU_OK
+                          : fail_range(name, argument, pointer, size,
+                                       "is not device, pinned or registered memory");
+    }
+    if (!region)
+        return fail_range(name, argument, pointer, size, "is not allocated, or has been freed");
+    if (!lies_in(pointer, size, region->base, region->size))
+        return fail_range(name, argument, pointer, size, "runs past the end of its allocation");
+    if (region->device >= 0 && !((device->peers | device->bit) & 1U << region->device))
+        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
+                        "%s: %s is on device %d, and the stream on device %d has no peer access",
+                        name, argument, region->device, device->ordinal);
+    return npu_region_bind(region, device);
+}
+
+npu_status npu_check_range(const npu_stream *stream, const void *pointer, size_t size,
+                           const char *name, const char *argument)
+{
+    const struct npu_region *region = npu_region_find(pointer);
+
+    if (npu_likely(region && region->device == stream->device->ordinal &&
+                   lies_in(pointer, size, region->base, region->size)))
+        return NPU_OK;
+    return check_unusual_range(stream->device, pointer, size, name, argument);
+}
+
+npu_status npu_memory_resolve(struct npu_device *device, const void *pointer, size_t size,
+                              const char *name, const char *argument, bool *out_ordinary)
+{
+    npu_pointer_info info;
+    bool registered;
+
+    if (!pointer || size > PTRDIFF_MAX || (uintptr_t)pointer + size < size)
+        return fail_range(name, argument, pointer, size, "overflows the address space");
+    if (!npu_arena_holds(pointer)) {
+        NPU_TRY(npu_registry_bind(device, pointer, size, &registered));
+        *out_ordinary = !registered;
+        return NPU_OK;
+    }
+    npu_memory_describe(pointer, &info);
+    if (info.kind == NPU_MEMORY_UNKNOWN)
+        return fail_range(name, argument, pointer, size, "is not allocated, or has been freed");
+    if (!lies_in(pointer, size, info.base, info.size))
+        return fail_range(name, argument, pointer, size, "runs past the end of its allocation");
+    *out_ordinary = false;
+    return npu_region_bind(npu_region_find(pointer), device);
+}
+
+static npu_status find_exportable(const void *pointer, const char *name,
+                                  struct npu_region **out_region)
+{
+    npu_pointer_info info;
+
+    npu_memory_describe(pointer, &info);
+    *out_region = npu_region_find(pointer);
+    if (info.kind == NPU_MEMORY_UNKNOWN || !*out_region ||
+        (*out_region)->memory->kind == NPU_KMD_HOST)
+        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
+                        "%s: pointer %p is neither device memory nor NPU_HOST_SHAREABLE memory",
+                        name, pointer);
+    return NPU_OK;
+}
+
+npu_status npu_memory_export_fd(const void *pointer, int *out_fd, size_t *out_offset)
+{
+    struct npu_region *region;
+
+    NPU_API_ENTER();
+    NPU_REQUIRE_POINTER(out_fd);
+    NPU_REQUIRE_POINTER(out_offset);
+    NPU_TRY(find_exportable(pointer, __func__, &region));
+    NPU_TRY(npu_region_export(region, out_fd));
+    *out_offset = (size_t)((const uint8_t *)pointer - region->base);
+    return NPU_OK;
+}
+
+npu_status npu_memory_export(const void *pointer, npu_ipc_handle *out_handle)
+{
+    struct npu_region *region;
+    int fd;
+
+    NPU_API_ENTER();
+    NPU_REQUIRE_POINTER(out_handle);
+    NPU_TRY(find_exportable(pointer, __func__, &region));
+
+    NPU_GUARD(&region->lock);
+    if (!region->offer) {
+        NPU_TRY(npu_settings.ops->memory_export(region->memory, &fd));
+        NPU_TRY(npu_offer_create(region->device < 0 ? NPU_OFFER_HOST_MEMORY : NPU_OFFER_MEMORY, fd,
+                                 &region->offer));
+    }
+    npu_offer_describe(region->offer, (size_t)((const uint8_t *)pointer - region->base),
+                       out_handle);
+    return NPU_OK;
+}
+
+npu_status npu_memory_import_fd(int device, int fd, unsigned int flags, void **out_pointer,
+                                size_t *out_size)
+{
+    struct npu_region *region;
+
+    NPU_API_ENTER();
+    NPU_REQUIRE_POINTER(out_pointer);
+    NPU_REQUIRE_POINTER(out_size);
+    NPU_REQUIRE_FLAGS(flags, NPU_IMPORT_HOST);
+    NPU_DEVICE(self, device);
+
+    npu_status status = npu_region_import(self, flags ? NPU_KMD_HOST_SHAREABLE : NPU_KMD_DEVICE,
+                                          NPU_REGION_IMPORT, fd, &region);
+
+    if (status != NPU_OK)
+        return npu_fail(status, "%s: %s", __func__, npu_last_error());
+    *out_pointer = region->base;
+    *out_size = region->size;
+    return NPU_OK;
+}
+
+/* The many tensors in one segment share one mapping, and so one descriptor. */
+static struct npu_region *reuse_import(const struct npu_ticket *ticket, int device)
+{
+    NPU_GUARD(&lock);
+    for (struct npu_region *region = imports; region; region = region->next_import) {
+        if ((region->device < 0 || region->device == device) &&
+            memcmp(region->secret, ticket->secret, sizeof(region->secret)) == 0) {
+            region->references++;
+            return region;
+        }
+    }
+    return NULL;
+}
+
+static npu_status fetch_import(const struct npu_ticket *ticket, struct npu_device *device,
+                               struct npu_region **out_region)
+{
+    int fd;
+
+    NPU_TRY(npu_ticket_redeem(ticket, "npu_memory_import", &fd));
+
+    npu_status status = npu_region_import(
+        device, ticket->kind == NPU_OFFER_MEMORY ? NPU_KMD_DEVICE : NPU_KMD_HOST_SHAREABLE,
+        NPU_REGION_IMPORT, fd, out_region);
+
+    close(fd);
+    NPU_TRY(status);
+
+    NPU_GUARD(&lock);
+    memcpy((*out_region)->secret, ticket->secret, sizeof(ticket->secret));
+    (*out_region)->next_import = imports;
+    imports = *out_region;
+    return NPU_OK;
+}
+
+npu_status npu_memory_import(int device, const npu_ipc_handle *handle, void **out_pointer)
+{
+    struct npu_ticket ticket;
+
+    NPU_API_ENTER();
+    NPU_REQUIRE_POINTER(handle);
+    NPU_REQUIRE_POINTER(out_pointer);
+    NPU_DEVICE(self, device);
+    NPU_TRY(npu_ticket_read(handle, __func__, &ticket));
+    NPU_REQUIRE(ticket.kind == NPU_OFFER_MEMORY || ticket.kind == NPU_OFFER_HOST_MEMORY,
+                "handle names an event, not memory");
+
+    struct npu_region *region = reuse_import(&ticket, device);
+
+    if (!region)
+        NPU_TRY(fetch_import(&ticket, self, &region));
+    if (ticket.offset >= region->size) {
+        npu_memory_free_idle(region->base);
+        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: handle is damaged", __func__);
+    }
+    *out_pointer = region->base + ticket.offset;
+    return NPU_OK;
+}

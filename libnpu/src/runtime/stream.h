@@ -1,0 +1,233 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Streams, and points in them.
+ *
+ * A stream writes packets into a ring, and its position counts their bytes. The device moves a
+ * semaphore, the head, as it finishes them. So any point in a stream is just a position: marking
+ * one costs no packet, and the host or another stream can wait for it.
+ *
+ * A stream's struct and its head outlive it and pass to a later stream, whose positions go on from
+ * there. A point therefore stays valid for ever, and nothing needs to count references to it.
+ *
+ * Locks are taken in this order: the device's streams_lock, an event's or a graph's, the stream's
+ * lock, the captures' lock, a worker's lock, and then those of slots, regions and failures.
+ */
+#ifndef NPU_RUNTIME_STREAM_H
+#define NPU_RUNTIME_STREAM_H
+
+#include "runtime/device.h"
+
+/* In pinned memory. */
+struct npu_stream_control {
+    struct npu_queue_control queue;      /* in fenced mode a SIGNAL packet moves its head */
+    struct npu_semaphore gate;           /* direct mode: how many callbacks have returned */
+    struct npu_context_status discarded; /* for reports that nobody reads */
+    uint64_t reserved[8];
+};
+
+/* The thread that runs a stream's callbacks and, in fenced mode, submits what they hold back. */
+struct npu_worker {
+    pthread_mutex_t lock; /* also held to destroy the queue, and to take a fence from it */
+    pthread_cond_t changed;
+    struct npu_task *first;
+    struct npu_task *last;
+    _Atomic size_t pending; /* tasks that have not finished */
+    bool running;
+};
+
+struct npu_stream {
+    struct npu_object object;
+    struct npu_device *device;
+    struct npu_stream_control *control;
+    unsigned int slot; /* its index in the device's streams */
+    int priority;
+    bool own; /* the library's */
+    _Atomic uint64_t id;
+
+    pthread_mutex_t lock;
+    _Atomic uint64_t tail;       /* changes only under the lock */
+    uint64_t limit;              /* the ring has room up to here; 0 while there is no queue */
+    struct npu_kmd_queue *queue; /* taken on first use, as is the ring */
+    struct npu_region *ring_region;
+    uint8_t *ring;
+    size_t ring_size;
+    uint64_t callbacks;
+    uint64_t random; /* NPU_STRESS */
+
+    /* Between reserve and commit. */
+    struct npu_open_launch {
+        const char *name;
+        uint8_t *space;
+        uint64_t start_ns;         /* 0 unless it is traced */
+        struct npu_timing *timing; /* or NULL */
+    } launch;
+
+    struct npu_capture *_Atomic capture;
+    npu_pool *_Atomic capture_pool;
+
+    struct npu_worker worker;
+    _Atomic uint64_t submitted;                /* fenced mode: the kernel has all up to here */
+    _Atomic uint64_t awaited[NPU_MAX_DEVICES]; /* the last position that each device waits for */
+};
+
+#define npu_for_each_stream(stream, device)                                                        \
+    for (npu_stream *stream = npu_stream_at(device, 0); stream;                                    \
+         stream = npu_stream_at(device, stream->slot + 1))
+
+static inline npu_stream *npu_stream_at(const struct npu_device *device, unsigned int slot)
+{
+    return slot < device->stream_count ? device->streams[slot] : NULL;
+}
+
+#define NPU_REQUIRE_STREAM(stream) NPU_TRY(npu_check_stream(stream, __func__))
+
+/* A packet's header, with no tag yet. */
+#define NPU_HEADER(packet_type, layout)                                                            \
+    {                                                                                              \
+        .type = (packet_type), .size = sizeof(struct layout)                                       \
+    }
+
+struct npu_point {
+    npu_stream *stream; /* NULL for a point that has always been reached */
+    uint64_t position;
+};
+
+static inline uint64_t npu_stream_head(const npu_stream *stream)
+{
+    return __atomic_load_n(&stream->control->queue.head.value, __ATOMIC_ACQUIRE);
+}
+
+static inline struct npu_point npu_stream_end(npu_stream *stream)
+{
+    return (struct npu_point){stream, stream->tail};
+}
+
+static inline bool npu_point_reached(struct npu_point point)
+{
+    return !point.stream || npu_stream_head(point.stream) >= point.position;
+}
+
+/* stream.c */
+
+npu_status npu_stream_get_own(struct npu_device *device, enum npu_own_stream which,
+                              npu_stream **out_stream);
+bool npu_stream_is_live(const npu_stream *stream);
+/* Gives back the queues and rings of destroyed streams that have finished. */
+void npu_streams_retire(struct npu_device *device);
+/* The two halves of a reset, while the device's failure is set. */
+void npu_streams_stop(struct npu_device *device);
+void npu_streams_restart(struct npu_device *device);
+/* Whether waiter's work waits for unfinished work of device. */
+bool npu_streams_are_awaited(const struct npu_device *device, const struct npu_device *waiter);
+
+/* ring.c; the caller holds the stream's lock, and the stream is not captured */
+
+#define NPU_RING_MAX_WRITE (NPU_LAUNCH_MAX_SIZE + 256)
+
+npu_status npu_ring_make_room(npu_stream *stream, size_t size);
+
+/* What a fenced submission ends with. */
+#define NPU_RING_TRAILER sizeof(struct npu_packet_semaphore)
+
+/* Contiguous space at the tail. */
+static inline npu_status npu_ring_reserve(npu_stream *stream, size_t size, uint8_t **out_space)
+{
+    NPU_TRY(npu_device_health(stream->device));
+    if (npu_unlikely(stream->tail + size + NPU_RING_TRAILER > stream->limit))
+        NPU_TRY(npu_ring_make_room(stream, size + NPU_RING_TRAILER));
+    *out_space = stream->ring + (stream->tail & (stream->ring_size - 1));
+    return NPU_OK;
+}
+
+npu_status npu_ring_commit(npu_stream *stream, size_t size);
+npu_status npu_ring_append(npu_stream *stream, const void *packets, size_t size);
+npu_status npu_ring_wait_point(npu_stream *stream, struct npu_point point);
+npu_status npu_ring_wait_fence(npu_stream *stream, int fence);
+/* NPU_STRESS: now and then, holds the stream up. */
+npu_status npu_ring_perturb(npu_stream *stream);
+void npu_ring_drop_queue(npu_stream *stream);
+void npu_ring_release(npu_stream *stream);
+
+/* Fenced mode, and needs no lock: a sync_file for a point. Waits while a callback holds it back. */
+npu_status npu_point_get_fence(struct npu_device *device, struct npu_point point, int *out_fence);
+
+/* wait.c */
+
+/* The semaphore is bound on the device. NPU_ERROR_TIMEOUT comes with no message. */
+npu_status npu_await(struct npu_device *device, struct npu_semaphore *semaphore, uint64_t value,
+                     uint64_t deadline);
+npu_status npu_point_wait(struct npu_point point, uint64_t deadline);
+npu_status npu_device_drain(struct npu_device *device, uint64_t deadline);
+/* Sends the threads that wait for a device's streams to look at its health. */
+void npu_streams_wake(struct npu_device *device);
+
+/* worker.c */
+
+struct npu_task {
+    struct npu_task *next;
+    enum {
+        NPU_TASK_CALLBACK,
+        NPU_TASK_SUBMIT,
+        NPU_TASK_WAIT_POINT,
+        NPU_TASK_WAIT_FENCE
+    } kind;
+    struct npu_point point; /* what to wait for; or, to submit, where the packets end */
+    npu_host_fn function;
+    void *user;
+    const void *packets;
+    size_t size;
+    int fence; /* the task's to close */
+};
+
+void npu_worker_init(struct npu_worker *worker);
+/* Queues a copy of the task. The caller holds the stream's lock. */
+npu_status npu_worker_add(npu_stream *stream, const struct npu_task *task);
+void npu_worker_drain(struct npu_worker *worker);
+/* The stream whose callback the calling thread is in, or NULL. */
+npu_stream *npu_worker_stream(void);
+
+/* usage.c */
+
+/* The streams that have used something which is to be freed or recycled. Zero is an empty set. */
+struct npu_usage {
+    struct npu_point *points;
+    size_t count;
+    size_t capacity;
+};
+
+npu_status npu_usage_add(struct npu_usage *usage, npu_stream *stream);
+/* There will be no further use: notes how far each stream has to get. */
+void npu_usage_seal(struct npu_usage *usage);
+bool npu_usage_is_over(const struct npu_usage *usage);
+
+/* Embedded in an object whose destruction may not wait. */
+struct npu_deferred {
+    struct npu_deferred *next;
+    struct npu_usage usage;
+    void (*release)(void *object);
+    void *object;
+};
+
+/* Has release(object) called, with no lock held, once the usage is over. */
+void npu_defer(struct npu_deferred *deferred, void (*release)(void *object), void *object);
+/* Releases what is due. The caller holds no lock. */
+void npu_collect(void);
+
+/* slot.c */
+
+#define NPU_SLOT_WORDS 16
+
+/* A little pinned memory for a device to report into. */
+struct npu_slot {
+    struct npu_slot *next;
+    struct npu_device *device;
+    struct npu_point last_use;
+    uint64_t *words;
+};
+
+/* The words are zero. */
+npu_status npu_slot_take(struct npu_device *device, struct npu_slot **out_slot);
+/* It is used again once last_use is reached. */
+void npu_slot_give(struct npu_slot *slot, struct npu_point last_use);
+
+#endif

@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: MIT
+include $(filter-out %/rules.mk,$(wildcard tests/conformance/*.mk))
