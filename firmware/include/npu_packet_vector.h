@@ -60,7 +60,7 @@ struct npu_vector_operand {
 
 /* a, b and c name registers of the instruction's type unless a comment says otherwise. */
 enum npu_vector_opcode {
-    NPU_VOP_LOAD,      /* operand a, converted */
+    NPU_VOP_LOAD,      /* operand a, converted; by way of bool if b is 1 */
     NPU_VOP_IMMEDIATE, /* immediates[a], whose low bytes have the type b, converted */
     NPU_VOP_STORE,     /* a, converted, to operand b; gives no value */
     NPU_VOP_LOOKUP,    /* element a, an i64, of the table b, converted; faults outside it */

@@ -161,13 +161,17 @@ NPU_API npu_status npu_program_create(const char *name, npu_program **out_progra
 /* Launches that are queued or captured are not affected. NULL is ignored. */
 NPU_API void npu_program_destroy(npu_program *program);
 
-/* The element of the launch's inputs[index], or its scalars[index], converted to type. */
+/*
+ * The element of the launch's inputs[index], or its scalars[index], converted to type. Of the
+ * narrower types, only NPU_BOOL changes the value: to a truth.
+ */
 NPU_API npu_value npu_program_input(npu_program *program, int index, npu_dtype type);
 NPU_API npu_value npu_program_scalar(npu_program *program, int index, npu_dtype type);
 
 /*
  * Literals take the type of the value that they are combined with, unless they need more: a float
- * beside an integer is f32, and an integer past 32 bits is i64. npu_program_cast() fixes the type.
+ * beside an integer is f32, and an integer past 32 bits is i64. Among literals alone a float is f32
+ * too, unless it is stored as it is. npu_program_cast() fixes the type.
  */
 NPU_API npu_value npu_program_float(npu_program *program, double value);
 NPU_API npu_value npu_program_int(npu_program *program, int64_t value);
@@ -216,7 +220,7 @@ NPU_API npu_value npu_program_reduce(npu_program *program, npu_reduction reducti
 /* The type that value is held in: NPU_I32, NPU_I64, NPU_F32 or NPU_F64. */
 NPU_API npu_dtype npu_program_type(npu_program *program, npu_value value);
 
-/* Stores value in the launch's outputs[index]. Outputs are numbered from 0 with no gap. */
+/* Stores value in the launch's outputs[index]. */
 NPU_API void npu_program_output(npu_program *program, int index, npu_value value);
 
 /* Ends the building. Fails with its first mistake, or with NPU_ERROR_LIMIT. */
@@ -239,7 +243,7 @@ typedef struct npu_program_args {
     const npu_tensor *inputs;
     const npu_tensor *outputs;
     const npu_scalar *scalars;
-    uint32_t input_count; /* inputs and scalars that the program does not read are ignored */
+    uint32_t input_count; /* entries that the program does not use are ignored */
     uint32_t output_count;
     uint32_t scalar_count;
     uint32_t flags; /* 0 */

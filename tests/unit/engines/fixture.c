@@ -8,8 +8,6 @@
 
 #pragma weak npu_cube_engine
 #pragma weak npu_index_engine
-#pragma weak npu_vector_engine
-#pragma weak npu_random_engine
 
 #define GARBAGE 0xa5
 

@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: MIT */
+#include "ops/kernel.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#define BUCKET_BITS 9
+
+/* Entries are only ever added, at a list's head, so that readers need no lock. */
+struct entry {
+    struct entry *next;
+    const struct npu_kernel *kernel;
+    uint64_t key;
+    npu_program *program;
+};
+
+static _Atomic(struct entry *) buckets[1 << BUCKET_BITS];
+
+/* Two threads may both build one program; the copy that ends up second is never found. */
+__attribute__((cold)) static npu_status add_entry(_Atomic(struct entry *) *bucket,
+                                                  const struct npu_kernel *kernel, uint64_t key,
+                                                  const struct npu_recipe *recipe, const char *name,
+                                                  struct entry **out_entry)
+{
+    struct entry *entry = calloc(1, sizeof(*entry));
+    npu_status status;
+
+    if (!entry)
+        return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "%s: out of host memory", name);
+    status = npu_program_create(name, &entry->program);
+    if (status == NPU_OK) {
+        kernel->build(entry->program, recipe);
+        status = npu_program_finish(entry->program);
+    }
+    if (status != NPU_OK) {
+        npu_program_destroy(entry->program);
+        free(entry);
+        return status;
+    }
+
+    entry->kernel = kernel;
+    entry->key = key;
+    entry->next = atomic_load(bucket);
+    while (!atomic_compare_exchange_weak(bucket, &entry->next, entry))
+        continue;
+    *out_entry = entry;
+    return NPU_OK;
+}
+
+npu_status npu_kernel_launch(npu_stream *stream, const struct npu_kernel *kernel,
+                             const struct npu_kernel_call *call)
+{
+    struct npu_recipe recipe = {.type = call->type, .variant = call->variant};
+    _Atomic(struct entry *) *bucket;
+    struct entry *entry;
+    uint64_t key;
+
+#pragma GCC unroll 8
+    for (int i = 0; i < NPU_KERNEL_MAX_INPUTS; i++)
+        recipe.inputs |= (call->inputs[i] != NULL) << i;
+#pragma GCC unroll 8
+    for (int i = 0; i < NPU_KERNEL_MAX_OUTPUTS; i++)
+        recipe.outputs |= (call->outputs[i] != NULL) << i;
+    if (!recipe.outputs)
+        return NPU_OK;
+
+    key = (uint64_t)recipe.variant << 24 | recipe.type << 16 | recipe.inputs << 8 | recipe.outputs;
+    bucket = &buckets[(key ^ (uintptr_t)kernel) * 0x9e3779b97f4a7c15 >> (64 - BUCKET_BITS)];
+    entry = atomic_load_explicit(bucket, memory_order_acquire);
+    while (entry && (entry->kernel != kernel || entry->key != key))
+        entry = entry->next;
+    if (npu_unlikely(!entry))
+        NPU_TRY(add_entry(bucket, kernel, key, &recipe, call->name, &entry));
+
+    return npu_program_run(stream, entry->program,
+                           &(struct npu_program_call){call->name, call->row_dims, call->inputs,
+                                                      call->outputs, kernel->inputs,
+                                                      kernel->outputs, call->scalars});
+}
+
+npu_value npu_recipe_scale(npu_program *p, const struct npu_recipe *recipe, npu_value value,
+                           int input)
+{
+    if (!npu_recipe_has(recipe, input))
+        return value;
+    return npu_program_binary(p, NPU_OP_MUL, value, npu_recipe_input(p, recipe, input));
+}
+
+npu_status npu_check_float_like(const npu_tensor *tensor, const npu_tensor *like, const char *name,
+                                const char *argument)
+{
+    NPU_TRY(npu_check_layout(tensor, name, argument));
+    NPU_TRY(npu_check_float(tensor, name, argument));
+    return like ? npu_check_shape(tensor, like->ndim, like->shape, name, argument) : NPU_OK;
+}
+
+npu_status npu_view_reduced(const npu_tensor *tensor, const npu_tensor *like, uint32_t dims,
+                            const char *name, const char *argument, npu_tensor *out_view)
+{
+    int64_t shape[NPU_MAX_DIMS];
+    int ndim = 0;
+
+    NPU_TRY(npu_check_layout(tensor, name, argument));
+    *out_view = *tensor;
+    out_view->ndim = like->ndim;
+    for (int d = 0; d < like->ndim; d++) {
+        bool reduced = dims >> d & 1;
+
+        out_view->shape[d] = reduced ? 1 : like->shape[d];
+        out_view->strides[d] = reduced || ndim >= tensor->ndim ? 0 : tensor->strides[ndim];
+        if (!reduced || tensor->ndim == like->ndim)
+            shape[ndim++] = out_view->shape[d];
+    }
+    return npu_check_shape(tensor, ndim, shape, name, argument);
+}

@@ -1,0 +1,187 @@
+/* SPDX-License-Identifier: MIT */
+/* Arithmetic, comparisons and bit operations. */
+#include <math.h>
+
+#include "vector/kernels.h"
+
+typedef int32_t i32;
+typedef int64_t i64;
+typedef float f32;
+typedef double f64;
+
+/* Integer arithmetic that may wrap is done in these. */
+typedef uint32_t u32;
+typedef uint64_t u64;
+
+/* In an expression A, B and C are the operands, and flags takes NPU_FP_* bits. */
+#define A (a[i])
+#define B (b[i])
+#define C (c[i])
+
+#define KERNEL(name, result, type, expression)                                                     \
+    NPU_MAP_KERNEL(name)                                                                           \
+    {                                                                                              \
+        __attribute__((unused)) const type *a = in_a, *b = in_b, *c = in_c;                        \
+        unsigned int flags = 0;                                                                    \
+                                                                                                   \
+        NPU_INDEPENDENT                                                                            \
+        for (size_t i = 0; i < count; i++)                                                         \
+            ((result *)out)[i] = (expression);                                                     \
+        return flags;                                                                              \
+    }
+
+#define WRAPPING(op, expression)                                                                   \
+    KERNEL(op##_i32, u32, u32, expression) KERNEL(op##_i64, u64, u64, expression)
+#define SIGNED(op, expression)                                                                     \
+    KERNEL(op##_i32, i32, i32, expression) KERNEL(op##_i64, i64, i64, expression)
+#define REAL(op, expression)                                                                       \
+    KERNEL(op##_f32, f32, f32, expression) KERNEL(op##_f64, f64, f64, expression)
+#define LIBM(op, function, ...)                                                                    \
+    KERNEL(op##_f32, f32, f32, function##f(__VA_ARGS__))                                           \
+    KERNEL(op##_f64, f64, f64, function(__VA_ARGS__))
+#define COMPARISON(op, expression)                                                                 \
+    KERNEL(op##_i32, i32, i32, expression)                                                         \
+    KERNEL(op##_i64, i32, i64, expression)                                                         \
+    KERNEL(op##_f32, i32, f32, expression)                                                         \
+    KERNEL(op##_f64, i32, f64, expression)
+
+/* An operand can be the guest's memory, so a divisor must be read only once. */
+#define ONCE(element) __atomic_load_n(&(element), __ATOMIC_RELAXED)
+
+static inline i64 quotient(i64 a, i64 b, unsigned int *flags)
+{
+    if (!b) {
+        *flags |= NPU_FP_DIVIDE;
+        return 0;
+    }
+    return b == -1 ? (i64)(0 - (u64)a) : a / b;
+}
+
+static inline i64 modulo(i64 a, i64 b, unsigned int *flags)
+{
+    if (!b)
+        *flags |= NPU_FP_DIVIDE;
+    return b == 0 || b == -1 ? 0 : a % b;
+}
+
+static inline u64 magnitude(i64 a)
+{
+    return a < 0 ? 0 - (u64)a : (u64)a;
+}
+
+static i64 power(i64 base, i64 exponent)
+{
+    u64 result = 1, square = base;
+
+    if (exponent < 0)
+        return magnitude(base) != 1 ? 0 : exponent & 1 ? base : 1;
+    for (; exponent; exponent >>= 1, square *= square)
+        result *= exponent & 1 ? square : 1;
+    return (i64)result;
+}
+
+static i64 common_divisor(i64 first, i64 second)
+{
+    u64 a = magnitude(first), b = magnitude(second);
+
+    while (b) {
+        u64 rest = a % b;
+
+        a = b;
+        b = rest;
+    }
+    return (i64)a;
+}
+
+#define BITS (8 * sizeof(A))
+
+/* clang-format off */
+WRAPPING(add, A + B)
+WRAPPING(sub, A - B)
+WRAPPING(mul, A * B)
+WRAPPING(muladd, A * B + C)
+WRAPPING(neg, 0 - A)
+WRAPPING(and, A & B)
+WRAPPING(or, A | B)
+WRAPPING(xor, A ^ B)
+WRAPPING(shl, (A << (B & (BITS - 1))) * (B < BITS))
+SIGNED(shr, A >> (B < 0 || B >= (int)BITS ? BITS - 1 : B & (BITS - 1)))
+SIGNED(abs, magnitude(A))
+SIGNED(min, A < B ? A : B)
+SIGNED(max, A > B ? A : B)
+SIGNED(div, quotient(A, ONCE(B), &flags))
+SIGNED(rem, modulo(A, ONCE(B), &flags))
+SIGNED(pow, power(A, B))
+SIGNED(gcd, common_divisor(A, B))
+
+REAL(add, A + B)
+REAL(sub, A - B)
+REAL(mul, A * B)
+REAL(div, A / B)
+REAL(neg, -A)
+REAL(min, (A < B) | (A != A) ? A : B)
+REAL(max, (A > B) | (A != A) ? A : B)
+#ifdef __FMA__
+LIBM(muladd, fma, A, B, C)
+#else
+REAL(muladd, A * B + C)
+#endif
+LIBM(abs, fabs, A)
+LIBM(floor, floor, A)
+LIBM(ceil, ceil, A)
+LIBM(trunc, trunc, A)
+LIBM(round, nearbyint, A)
+LIBM(sqrt, sqrt, A)
+LIBM(rem, fmod, A, B)
+LIBM(copysign, copysign, A, B)
+LIBM(nextafter, nextafter, A, B)
+
+COMPARISON(eq, A == B)
+COMPARISON(ne, A != B)
+COMPARISON(lt, A < B)
+COMPARISON(le, A <= B)
+
+/* Both sides are read, and chosen by a mask, so that there is no branch. */
+#define CHOSEN(type) ((type)0 - (((const i32 *)in_c)[i] != 0))
+KERNEL(select_32, u32, u32, (A & CHOSEN(u32)) | (B & ~CHOSEN(u32)))
+KERNEL(select_64, u64, u64, (A & CHOSEN(u64)) | (B & ~CHOSEN(u64)))
+KERNEL(copy_32, u32, u32, A)
+KERNEL(copy_64, u64, u64, A)
+
+#define INTEGERS(op) {op##_i32, op##_i64, NULL, NULL}
+#define FLOATS(op)   {NULL, NULL, op##_f32, op##_f64}
+#define ALL(op)      {op##_i32, op##_i64, op##_f32, op##_f64}
+
+const struct npu_map_kernels NPU_SIMD_NAME(npu_arithmetic_kernels) = {{
+    [NPU_VOP_BITCAST] = {copy_32, copy_64, copy_32, copy_64},
+    [NPU_VOP_SELECT] = {select_32, select_64, select_32, select_64},
+    [NPU_VOP_MULADD] = ALL(muladd),
+    [NPU_VOP_EQ] = ALL(eq),
+    [NPU_VOP_NE] = ALL(ne),
+    [NPU_VOP_LT] = ALL(lt),
+    [NPU_VOP_LE] = ALL(le),
+    [NPU_VOP_ADD] = ALL(add),
+    [NPU_VOP_SUB] = ALL(sub),
+    [NPU_VOP_MUL] = ALL(mul),
+    [NPU_VOP_DIV] = ALL(div),
+    [NPU_VOP_REM] = ALL(rem),
+    [NPU_VOP_POW] = INTEGERS(pow),
+    [NPU_VOP_MIN] = ALL(min),
+    [NPU_VOP_MAX] = ALL(max),
+    [NPU_VOP_AND] = INTEGERS(and),
+    [NPU_VOP_OR] = INTEGERS(or),
+    [NPU_VOP_XOR] = INTEGERS(xor),
+    [NPU_VOP_SHL] = INTEGERS(shl),
+    [NPU_VOP_SHR] = INTEGERS(shr),
+    [NPU_VOP_GCD] = INTEGERS(gcd),
+    [NPU_VOP_COPYSIGN] = FLOATS(copysign),
+    [NPU_VOP_NEXTAFTER] = FLOATS(nextafter),
+    [NPU_VOP_NEG] = ALL(neg),
+    [NPU_VOP_ABS] = ALL(abs),
+    [NPU_VOP_FLOOR] = FLOATS(floor),
+    [NPU_VOP_CEIL] = FLOATS(ceil),
+    [NPU_VOP_TRUNC] = FLOATS(trunc),
+    [NPU_VOP_ROUND] = FLOATS(round),
+    [NPU_VOP_SQRT] = FLOATS(sqrt),
+}};
+/* clang-format on */
