@@ -80,14 +80,6 @@ static inline npu_status npu_check_options(const void *options, size_t size, con
     return NPU_OK;
 }
 
-/* Keeps count elements along dim, from first on. */
-static inline void npu_tensor_narrow(npu_tensor *tensor, int dim, int64_t first, int64_t count)
-{
-    tensor->data = (void *)((uintptr_t)tensor->data +
-                            first * tensor->strides[dim] * npu_hw_type_size(tensor->dtype));
-    tensor->shape[dim] = count;
-}
-
 /* Whether the elements are consecutive in row-major order. */
 bool npu_tensor_is_dense(const npu_tensor *tensor);
 

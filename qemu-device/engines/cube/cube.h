@@ -144,8 +144,4 @@ NPU_SIMD_DECLARE(cube_kernel, npu_cube_f64);
 NPU_SIMD_DECLARE(cube_kernel, npu_cube_i32);
 NPU_SIMD_DECLARE(cube_kernel, npu_cube_i64);
 
-/* Applies an activation in place to values of type f32 or f64. */
-void npu_cube_activate(enum npu_cube_activation activation, unsigned int type, void *values,
-                       size_t count);
-
 #endif

@@ -4,9 +4,11 @@
  * sum_bits, SUM_TYPE, SUM_IS_REAL, SUM_IS_F32 and KERNEL_NAME.
  */
 #include <immintrin.h>
+#include <math.h>
 
 #include "common/convert.h"
 #include "cube/cube.h"
+#include "vector/kernels.h"
 
 /* Specialised copies of the loops are for speed; with a sanitiser's checks they only build slowly.
  */
@@ -34,6 +36,7 @@ typedef sum wide __attribute__((vector_size(NPU_SIMD_BYTES), aligned(1), may_ali
 struct tile {
     struct view views[NPU_CUBE_SLOTS];
     struct cube_table tables[NPU_CUBE_SLOTS][2];
+    struct npu_job *job;
     const struct npu_packet_cube *packet;
     const struct cube_task *task;
     sum *sums;
@@ -70,6 +73,47 @@ INLINE wide broadcast(sum value)
     return value - (wide){0};
 }
 
+static unsigned int apply(unsigned int opcode, sum *values, size_t count)
+{
+    npu_map_fn *function = NPU_SIMD_PICK(npu_function_kernels)->map[opcode][npu_lane_of(SUM_TYPE)];
+
+    return function(values, values, NULL, NULL, count);
+}
+
+/* Returns the NPU_FP_* flags that the host's own do not show. */
+static unsigned int activate(unsigned int activation, sum *restrict x, sum *restrict gate,
+                             size_t count)
+{
+    unsigned int flags;
+
+    switch (activation) {
+    case NPU_CUBE_RELU:
+        for (size_t i = 0; i < count; i++)
+            x[i] = x[i] <= 0 ? 0 : x[i];
+        return 0;
+    case NPU_CUBE_GELU:
+        for (size_t i = 0; i < count; i++)
+            gate[i] = x[i] * (sum)M_SQRT1_2;
+        flags = apply(NPU_VOP_ERF, gate, count);
+        for (size_t i = 0; i < count; i++)
+            x[i] *= (gate[i] + 1) / 2;
+        return flags;
+    case NPU_CUBE_GELU_TANH:
+        for (size_t i = 0; i < count; i++)
+            gate[i] = x[i] * (sum)(M_2_SQRTPI * M_SQRT2) * (1 + (sum)0.044715 * x[i] * x[i]);
+        break;
+    case NPU_CUBE_SILU:
+        memcpy(gate, x, count * sizeof(sum));
+        break;
+    default:
+        return apply(activation == NPU_CUBE_TANH ? NPU_VOP_TANH : NPU_VOP_SIGMOID, x, count);
+    }
+    flags = apply(NPU_VOP_SIGMOID, gate, count);
+    for (size_t i = 0; i < count; i++)
+        x[i] *= gate[i];
+    return flags;
+}
+
 /* Applies the epilogue to a row of sums, in place, and stores it. */
 static void finish_row(struct tile *tile, unsigned int row, sum *restrict values)
 {
@@ -89,10 +133,8 @@ static void finish_row(struct tile *tile, unsigned int row, sum *restrict values
         for (unsigned int i = 0; i < count; i++)
             values[i] += beta * line[i];
     }
-#if SUM_IS_REAL
-    if (packet->activation != NPU_CUBE_IDENTITY)
-        npu_cube_activate(packet->activation, SUM_TYPE, values, count);
-#endif
+    if (SUM_IS_REAL && packet->activation != NPU_CUBE_IDENTITY)
+        npu_job_raise(tile->job, activate(packet->activation, values, tile->lines[0], count));
     store_line(&tile->views[NPU_CUBE_OUT], row, values, tile->lines[0]);
 }
 
@@ -176,6 +218,7 @@ void NPU_SIMD_NAME(KERNEL_NAME)(struct npu_job *job, const struct cube_task *tas
     struct tile *tile = scratch;
 
     tile->packet = (const void *)job->packet;
+    tile->job = job;
     tile->task = task;
     tile->sums = task->sums ? task->sums : tile->own_sums;
     tile->pitch = plan->pitch;
