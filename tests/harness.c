@@ -47,10 +47,15 @@ void harness_skip(const char *test, const char *reason)
 
 static bool selected(const char *name, int argc, char **argv)
 {
-    for (int i = 1; i < argc; i++)
-        if (fnmatch(argv[i], name, 0) == 0)
-            return true;
-    return argc == 1;
+    bool chosen = argc == 1 || argv[1][0] == '-';
+
+    for (int i = 1; i < argc; i++) {
+        bool excludes = argv[i][0] == '-';
+
+        if (fnmatch(argv[i] + excludes, name, 0) == 0)
+            chosen = !excludes;
+    }
+    return chosen;
 }
 
 /* The kernel's log is read once the test's process is gone, so that its exit is covered too. */

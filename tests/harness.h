@@ -2,7 +2,8 @@
 /*
  * Check, with tests that register themselves. A source file is a suite, and each test runs in a
  * process of its own under a time limit. Arguments to the program select tests: each is a shell
- * pattern for "file.test". In the guest, a kernel warning fails the test that caused it.
+ * pattern for "file.test", and after a "-" it leaves them out. In the guest, a kernel warning fails
+ * the test that caused it.
  */
 #ifndef NPU_TESTS_HARNESS_H
 #define NPU_TESTS_HARNESS_H
