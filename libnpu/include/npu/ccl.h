@@ -4,11 +4,11 @@
  * threads or processes, on one host or on several.
  *
  * A call queues work on a stream of the communicator's device and returns; the buffers must stay
- * valid until the stream has passed it. Every rank makes the same collective calls in the same order.
- * Calls can be captured in a graph, if all ranks capture them.
+ * valid until the stream has passed it. Every rank makes the same collective calls in the same
+ * order. Calls can be captured in a graph, if all ranks capture them.
  *
- * When a rank dies, faults, aborts, is late or disagrees about a call, the communicator fails on every
- * rank: streams stop waiting, the results of unfinished calls are undefined, and
+ * When a rank dies, faults, aborts, is late or disagrees about a call, the communicator fails on
+ * every rank: streams stop waiting, the results of unfinished calls are undefined, and
  * npu_ccl_comm_query() names the cause. Trust a result once the stream has passed it and a later
  * query says NPU_OK; npu_ccl_synchronize() does both.
  *
@@ -46,38 +46,33 @@ typedef struct npu_ccl_root_info {
 } npu_ccl_root_info;
 
 typedef struct npu_ccl_config {
-    size_t size;
+    size_t struct_size;
     /* For joining, and for each wait on a peer. 0 means the default, or the parent's. */
     uint64_t timeout_ms;
     const char *name; /* for messages; copied, may be NULL */
 } npu_ccl_config;
 
-#define NPU_CCL_CONFIG_INIT                                                                        \
-    {                                                                                              \
-        sizeof(npu_ccl_config), 0, NULL                                                            \
-    }
+#define NPU_CCL_CONFIG_INIT NPU_STRUCT_INIT(npu_ccl_config)
 
 typedef struct npu_ccl_info {
-    size_t size;
+    size_t struct_size;
     int rank;
     int rank_count;
     int device;
     int host_count;
     int local_rank_count; /* on this rank's host */
     uint64_t timeout_ms;
-    uint64_t calls;                  /* queued so far, sends and receives included */
-    uint64_t network_bytes_sent;     /* payload that this rank exchanged with other hosts */
+    uint64_t calls;              /* queued so far, sends and receives included */
+    uint64_t network_bytes_sent; /* payload that this rank exchanged with other hosts */
     uint64_t network_bytes_received;
 } npu_ccl_info;
 
-#define NPU_CCL_INFO_INIT                                                                          \
-    {                                                                                              \
-        sizeof(npu_ccl_info), 0, 0, 0, 0, 0, 0, 0, 0, 0                                            \
-    }
+#define NPU_CCL_INFO_INIT NPU_STRUCT_INIT(npu_ccl_info)
 
 /* Communicators. A config may be NULL. */
 
-/* A number that two processes share exactly if they are on one host and in one network namespace. */
+/* A number that two processes share exactly if they are on one host and in one network namespace.
+ */
 NPU_API npu_status npu_ccl_host_id(uint64_t *out_id);
 
 /*
@@ -110,8 +105,8 @@ NPU_API npu_status npu_ccl_comm_split(npu_ccl_comm *comm, int color, int key,
                                       const npu_ccl_config *config, npu_ccl_comm **out_comm);
 
 /*
- * Called, with the same list, by every rank that is not in it. They get a new communicator, in their
- * old order. It works after a failure; the old communicator must still be destroyed.
+ * Called, with the same list, by every rank that is not in it. They get a new communicator, in
+ * their old order. It works after a failure; the old communicator must still be destroyed.
  */
 NPU_API npu_status npu_ccl_comm_shrink(npu_ccl_comm *comm, const int *excluded, int excluded_count,
                                        const npu_ccl_config *config, npu_ccl_comm **out_comm);
@@ -141,8 +136,8 @@ NPU_API npu_status npu_ccl_synchronize(npu_stream *stream, npu_ccl_comm *comm);
  * Collectives. Counts and offsets are in elements, and arrays of them have one entry per rank. NULL
  * offsets pack the parts in rank order. A buffer that a rank does not use may be NULL there.
  *
- * In place means that send and receive are equal, or that the smaller buffer is this rank's part of the
- * larger. Any other overlap is refused.
+ * In place means that send and receive are equal, or that the smaller buffer is this rank's part of
+ * the larger. Any other overlap is refused.
  */
 
 NPU_API npu_status npu_ccl_all_reduce(npu_stream *stream, npu_ccl_comm *comm, const void *send,
@@ -181,14 +176,20 @@ NPU_API npu_status npu_ccl_all_to_all_v(npu_stream *stream, npu_ccl_comm *comm, 
 
 /*
  * Point to point. Messages from one rank to another arrive in order, empty ones too, whatever
- * collectives lie between them. A send may hold its stream until the peer receives, so put transfers
- * that depend on each other in one group or batch. A rank sends to itself only there.
+ * collectives lie between them. A send may hold its stream until the peer receives, so put
+ * transfers that depend on each other in one group or batch. A rank sends to itself only there.
  */
 
 NPU_API npu_status npu_ccl_send(npu_stream *stream, npu_ccl_comm *comm, const void *buffer,
                                 size_t count, npu_dtype dtype, int peer);
 NPU_API npu_status npu_ccl_receive(npu_stream *stream, npu_ccl_comm *comm, void *buffer,
                                    size_t count, npu_dtype dtype, int peer);
+
+/*
+ * Finds a peer whose next message has begun to arrive and has no receive queued for it. Does not
+ * wait: NPU_NOT_READY if there is none.
+ */
+NPU_API npu_status npu_ccl_probe(npu_ccl_comm *comm, int *out_peer);
 
 typedef struct npu_ccl_transfer {
     void *buffer;

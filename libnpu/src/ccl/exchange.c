@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Several flows on one stream. Each round sends the next chunk of every outgoing pipe, then takes
+ * the next of every incoming one. A send waits only for a chunk of an earlier round to be taken, so
+ * ranks whose flows match cannot deadlock.
+ */
+#include <string.h>
+#include <sys/param.h>
+
+#include "algorithm.h"
+
+/* An empty flow has one chunk too, which keeps its place in the order. */
+static bool is_finished(const struct ccl_flow *flow)
+{
+    return flow->chunks && flow->chunks * CCL_SLOT_SIZE >= flow->size;
+}
+
+static void emit_chunk(struct ccl_builder *builder, struct ccl_pipe *pipe, struct ccl_flow *flow)
+{
+    struct ccl_program *program = &builder->program;
+    size_t offset = flow->chunks * CCL_SLOT_SIZE, size = MIN(CCL_SLOT_SIZE, flow->size - offset);
+    uint8_t *data = flow->buffer + offset;
+    int slot = (int)(flow->chunks++ % CCL_SLOTS);
+
+    if (flow->direction == CCL_OUT) {
+        ccl_emit_expect(program, &pipe->mine[slot], CCL_SIGNATURE_CREDIT);
+        ccl_emit_copy(program, pipe->slots[slot], data, size);
+        if (pipe->sizes)
+            ccl_emit_write(program, &pipe->sizes[slot], size);
+        ccl_emit_post(program, &pipe->theirs[slot], flow->signature);
+    } else {
+        struct ccl_reduction sum = {builder->dtype, builder->op, 1, 2, {data, pipe->slots[slot]},
+                                    {data}};
+
+        ccl_emit_expect(program, &pipe->mine[slot], flow->signature);
+        if (flow->accumulate)
+            ccl_emit_reduce(program, &sum, size / builder->element);
+        else
+            ccl_emit_copy(program, data, pipe->slots[slot], size);
+        ccl_emit_post(program, &pipe->theirs[slot], CCL_SIGNATURE_CREDIT);
+    }
+    if (pipe->sizes)
+        ccl_emit_increment(program, &ccl_comm_control(builder->comm)->proxy_kick);
+}
+
+/* Returns whether any flow was unfinished. */
+static bool emit_half_round(struct ccl_builder *builder, enum ccl_traffic traffic,
+                            enum ccl_direction direction, struct ccl_flow *flows, size_t count)
+{
+    bool served[NPU_CCL_MAX_RANKS], any = false;
+
+    memset(served, 0, builder->comm->rank_count);
+    for (struct ccl_flow *flow = flows; flow < flows + count && !builder->program.status; flow++) {
+        struct ccl_pipe *pipe;
+
+        if (flow->direction != direction || is_finished(flow) || served[flow->peer])
+            continue;
+        any = served[flow->peer] = true;
+        builder->program.status =
+            ccl_pipe_get(builder->comm, flow->peer, traffic, direction, &pipe);
+        if (!builder->program.status)
+            emit_chunk(builder, pipe, flow);
+    }
+    return any;
+}
+
+void ccl_exchange(struct ccl_builder *builder, enum ccl_traffic traffic, struct ccl_flow *flows,
+                  size_t count)
+{
+    for (bool busy = true; busy;) {
+        busy = emit_half_round(builder, traffic, CCL_OUT, flows, count);
+        busy |= emit_half_round(builder, traffic, CCL_IN, flows, count);
+        for (; count && is_finished(flows); count--)
+            flows++;
+    }
+}

@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: MIT
+#include "group.h"
+
+#include <stdlib.h>
+
+struct group {
+    unsigned int depth;
+    struct ccl_error error;
+    struct ccl_task *tasks;
+    struct ccl_call *calls;
+    size_t call_count;
+    size_t capacity;
+};
+
+static _Thread_local struct group open_group;
+
+npu_status ccl_group_note(npu_status status)
+{
+    if (npu_unlikely(status) && open_group.depth && !open_group.error.status)
+        ccl_error_catch(&open_group.error, status);
+    return status;
+}
+
+npu_status ccl_group_add_task(struct ccl_task *task)
+{
+    if (open_group.depth) {
+        task->next = open_group.tasks;
+        open_group.tasks = task;
+        return NPU_OK;
+    }
+    npu_status status = task->run(task);
+
+    free(task);
+    return status;
+}
+
+/*
+ * Devices take turns, each keeping its own order. One that ran ahead by a whole ring would block
+ * this thread before it had queued what the peers need.
+ */
+static npu_status launch_collectives(const struct ccl_call *calls, size_t count)
+{
+    size_t next[NPU_MAX_DEVICES] = {0};
+
+    for (bool busy = true; busy;) {
+        busy = false;
+        for (int device = 0; device < NPU_MAX_DEVICES; device++) {
+            size_t i = next[device];
+
+            while (i < count && (calls[i].kind == CCL_MESSAGE || calls[i].comm->device != device))
+                i++;
+            next[device] = i + 1;
+            if (i < count) {
+                NPU_TRY(ccl_collective_launch(&calls[i]));
+                busy = true;
+            }
+        }
+    }
+    return NPU_OK;
+}
+
+static npu_status launch_calls(struct ccl_call *calls, size_t count)
+{
+    if (count == 1 && calls->kind != CCL_MESSAGE)
+        return ccl_collective_launch(calls);
+    NPU_TRY(ccl_messages_start(calls, count, count > 1));
+    if (count == 1)
+        return NPU_OK;
+    NPU_TRY(launch_collectives(calls, count));
+    return ccl_messages_join(calls, count);
+}
+
+static npu_status run_calls(struct ccl_call *calls, size_t count)
+{
+    struct ccl_error error;
+
+    NPU_TRY(ccl_messages_check(calls, count));
+    npu_status status = launch_calls(calls, count);
+
+    if (npu_likely(!status))
+        return NPU_OK;
+    /* The peers count on these calls, and some may have been queued. */
+    ccl_error_catch(&error, status);
+    for (size_t i = 0; i < count; i++) {
+        ccl_comm_check_device(calls[i].comm);
+        ccl_comm_fail(calls[i].comm, status, "rank %d could not queue a call: %s",
+                      calls[i].comm->rank, error.text);
+    }
+    return ccl_error_raise(&error);
+}
+
+npu_status ccl_group_add_call(struct ccl_call *call)
+{
+    struct group *group = &open_group;
+
+    if (!group->depth) {
+        npu_status status = run_calls(call, 1);
+
+        free(call->parts);
+        return status;
+    }
+    if (group->call_count == group->capacity) {
+        size_t capacity = 2 * group->capacity + 8;
+        struct ccl_call *calls = reallocarray(group->calls, capacity, sizeof(*calls));
+
+        if (!calls) {
+            free(call->parts);
+            return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "no memory for a group");
+        }
+        group->calls = calls;
+        group->capacity = capacity;
+    }
+    group->calls[group->call_count++] = *call;
+    return NPU_OK;
+}
+
+static void *task_run(void *data)
+{
+    struct ccl_task *task = data;
+
+    ccl_error_catch(&task->error, task->run(task));
+    return NULL;
+}
+
+static void run_tasks(struct group *group)
+{
+    for (struct ccl_task *task = group->tasks; task; task = task->next)
+        task->started = !ccl_error_catch(
+            &task->error, ccl_thread_start(&task->thread, "npu-ccl-join", task_run, task));
+    for (struct ccl_task *task = group->tasks; task; task = task->next) {
+        if (task->started)
+            pthread_join(task->thread, NULL);
+        /* A rank's own error says more than its echo from the others. */
+        if (task->error.status && (!group->error.status || group->error.status == NPU_ERROR_REMOTE))
+            group->error = task->error;
+    }
+}
+
+npu_status npu_ccl_group_start(void)
+{
+    open_group.depth++;
+    return NPU_OK;
+}
+
+npu_status npu_ccl_group_end(void)
+{
+    if (!open_group.depth)
+        return npu_fail(NPU_ERROR_INVALID_STATE, "this thread has no open group");
+    if (--open_group.depth)
+        return NPU_OK;
+
+    struct group group = open_group;
+
+    open_group = (struct group){0};
+    if (!group.error.status)
+        run_tasks(&group);
+    if (!group.error.status && group.call_count)
+        ccl_error_catch(&group.error, run_calls(group.calls, group.call_count));
+    for (struct ccl_task *next, *task = group.tasks; task; task = next) {
+        next = task->next;
+        free(task);
+    }
+    for (size_t i = 0; i < group.call_count; i++)
+        free(group.calls[i].parts);
+    free(group.calls);
+    return ccl_error_raise(&group.error);
+}

@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Sends and receives. In a group, each pipe's messages run on a stream of the pipe's own, so that
+ * none waits behind a peer that it has nothing to do with. A graph replays as one line, so under
+ * capture they are interleaved instead.
+ */
+#include <stdlib.h>
+
+#include "algorithm.h"
+
+static bool is_to_self(const struct ccl_call *call)
+{
+    return call->kind == CCL_MESSAGE && call->root == call->comm->rank;
+}
+
+static uint64_t message_signature(const struct ccl_call *call)
+{
+    return ccl_signature(CCL_MESSAGE, call->dtype, 0, 0, call->count);
+}
+
+static bool share_pipe(const struct ccl_call *a, const struct ccl_call *b)
+{
+    return b->kind == CCL_MESSAGE && a->comm == b->comm && a->root == b->root &&
+           a->direction == b->direction;
+}
+
+/* A rank's nth send to itself goes with its nth receive from itself. */
+static const struct ccl_call *counterpart(const struct ccl_call *calls, size_t count,
+                                          const struct ccl_call *call)
+{
+    struct ccl_call opposite = *call;
+    size_t earlier = 0;
+
+    opposite.direction = !call->direction;
+    for (const struct ccl_call *each = calls; each < call; each++)
+        earlier += share_pipe(call, each);
+    for (const struct ccl_call *each = calls; each < calls + count; each++)
+        if (share_pipe(&opposite, each) && !earlier--)
+            return each;
+    return NULL;
+}
+
+npu_status ccl_messages_check(const struct ccl_call *calls, size_t count)
+{
+    for (const struct ccl_call *call = calls; call < calls + count; call++) {
+        if (!is_to_self(call))
+            continue;
+        const struct ccl_call *other = counterpart(calls, count, call);
+
+        if (!other || other->stream != call->stream)
+            return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
+                            "peer is this rank, %d: such a send and its receive must be in one "
+                            "group, on one stream",
+                            call->root);
+        if (message_signature(call) != message_signature(other))
+            return npu_fail(NPU_ERROR_MISMATCH, "rank %d disagrees with itself: %s against %s",
+                            call->root, ccl_signature_describe(message_signature(call)).text,
+                            ccl_signature_describe(message_signature(other)).text);
+    }
+    return NPU_OK;
+}
+
+static struct ccl_flow message_flow(const struct ccl_call *call)
+{
+    bool out = call->direction == CCL_OUT;
+
+    ccl_record(call->comm, message_signature(call), out ? call->root : ~call->root);
+    return (struct ccl_flow){.peer = call->root,
+                             .direction = call->direction,
+                             .buffer = out ? (uint8_t *)call->send : call->receive,
+                             .size = call->count * npu_hw_type_size(call->dtype),
+                             .signature = message_signature(call)};
+}
+
+/* Called with the pipe's lock held. */
+static npu_status fork_lane(struct ccl_pipe *pipe, const struct ccl_call *call)
+{
+    if (!pipe->fork)
+        NPU_TRY(npu_event_create(0, &pipe->fork));
+    if (!pipe->lane)
+        NPU_TRY(npu_stream_create(call->comm->device, NPU_PRIORITY_NORMAL, &pipe->lane));
+    NPU_TRY(npu_event_record(pipe->fork, call->stream));
+    return npu_stream_wait_event(pipe->lane, pipe->fork);
+}
+
+static npu_status launch_flows(const struct ccl_call *first, struct ccl_flow *flows, size_t count,
+                               bool on_lane)
+{
+    struct ccl_builder builder = {.comm = first->comm};
+    struct ccl_pipe *pipe;
+
+    NPU_TRY(ccl_pipe_get(first->comm, first->root, CCL_TRAFFIC_USER, first->direction, &pipe));
+    ccl_program_init(&builder.program);
+    ccl_exchange(&builder, CCL_TRAFFIC_USER, flows, count);
+    pthread_mutex_lock(&pipe->order.lock);
+    if (on_lane && !builder.program.status)
+        builder.program.status = fork_lane(pipe, first);
+
+    npu_status status =
+        ccl_program_launch(&builder.program, first->comm, on_lane ? pipe->lane : first->stream,
+                           &pipe->order, first->direction == CCL_OUT ? "send" : "receive");
+
+    pthread_mutex_unlock(&pipe->order.lock);
+    return status;
+}
+
+/* Launches calls[0] with the later ones that can share its program, and marks them as taken. */
+static npu_status start_from(const struct ccl_call *calls, size_t count, bool *taken,
+                             struct ccl_flow *flows, bool side_by_side)
+{
+    bool captured = npu_stream_is_captured(calls->stream);
+    size_t used = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        const struct ccl_call *call = &calls[i];
+
+        if (taken[i] || call->kind != CCL_MESSAGE || call->comm != calls->comm || is_to_self(call))
+            continue;
+        if (!captured && !share_pipe(calls, call))
+            continue;
+        if (call->stream != calls->stream)
+            break;
+        flows[used++] = message_flow(call);
+        taken[i] = true;
+    }
+    return launch_flows(calls, flows, used, side_by_side && !captured);
+}
+
+static npu_status copy_to_self(const struct ccl_call *calls, size_t count,
+                               const struct ccl_call *call)
+{
+    struct ccl_flow flow = message_flow(call);
+
+    if (call->direction == CCL_IN)
+        return NPU_OK;
+    uint8_t *to = counterpart(calls, count, call)->receive;
+
+    return to == flow.buffer ? NPU_OK : npu_copy_async(call->stream, to, flow.buffer, flow.size);
+}
+
+npu_status ccl_messages_start(struct ccl_call *calls, size_t count, bool side_by_side)
+{
+    struct ccl_flow one_flow, *flows = count > 1 ? calloc(count, sizeof(*flows)) : &one_flow;
+    bool one_taken = false, *taken = count > 1 ? calloc(count, sizeof(*taken)) : &one_taken;
+    npu_status status = NPU_OK;
+
+    if (!flows || !taken)
+        status = npu_fail(NPU_ERROR_OUT_OF_MEMORY, "no memory for a group");
+    for (size_t i = 0; i < count && !status; i++) {
+        if (is_to_self(&calls[i]))
+            status = copy_to_self(calls, count, &calls[i]);
+        else if (calls[i].kind == CCL_MESSAGE && !taken[i])
+            status = start_from(calls + i, count - i, taken + i, flows, side_by_side);
+    }
+    if (count > 1) {
+        free(flows);
+        free(taken);
+    }
+    return status;
+}
+
+npu_status ccl_messages_join(const struct ccl_call *calls, size_t count)
+{
+    for (const struct ccl_call *call = calls; call < calls + count; call++) {
+        if (call->kind != CCL_MESSAGE || is_to_self(call) || npu_stream_is_captured(call->stream))
+            continue;
+        if (call > calls && share_pipe(call, call - 1) && call->stream == call[-1].stream)
+            continue;
+        struct ccl_pipe *pipe =
+            call->comm->peers[call->root].pipes[CCL_TRAFFIC_USER][call->direction];
+
+        NPU_TRY(npu_stream_wait_event(call->stream, pipe->order.last));
+    }
+    return NPU_OK;
+}
+
+npu_status npu_ccl_probe(npu_ccl_comm *comm, int *out_peer)
+{
+    NPU_TRY(npu_ccl_comm_query(comm));
+    if (!out_peer)
+        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "out_peer is NULL");
+    /* Start at another peer after each call, so that a busy one cannot starve the rest. */
+    for (uint64_t first = comm->calls, i = 0; i < (uint64_t)comm->rank_count; i++) {
+        int peer = (int)((first + i) % comm->rank_count);
+        struct ccl_pipe *pipe;
+
+        if (peer == comm->rank)
+            continue;
+        NPU_TRY(ccl_pipe_get(comm, peer, CCL_TRAFFIC_USER, CCL_IN, &pipe));
+        if (npu_event_query(pipe->order.last) == NPU_OK &&
+            __atomic_load_n(&pipe->mine[0].semaphore.value, __ATOMIC_SEQ_CST)) {
+            *out_peer = peer;
+            return ccl_comm_status(comm);
+        }
+    }
+    return NPU_NOT_READY;
+}

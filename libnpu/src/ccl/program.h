@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: MIT */
+/* The packets of one call, as they are built. The first error sticks, and the launch returns it. */
+#ifndef NPU_CCL_PROGRAM_H
+#define NPU_CCL_PROGRAM_H
+
+#include "comm.h"
+
+/* A program up to this size goes into the ring; a longer one is called from memory. */
+#define CCL_INLINE_SIZE 3072
+
+struct ccl_program {
+    uint8_t *packets;
+    size_t size;
+    size_t capacity;
+    size_t last_exit; /* the end of the last SKIP to the program's end; each holds the one before */
+    uint64_t bytes;   /* moved, for traces */
+    npu_status status;
+    uint64_t space[CCL_INLINE_SIZE / sizeof(uint64_t)];
+};
+
+struct ccl_reduction {
+    npu_dtype dtype;
+    npu_ccl_op op;
+    int divisor; /* of the result; 1 for none */
+    int input_count;
+    const void *inputs[NPU_CCL_MAX_LOCAL_RANKS]; /* combined in this order */
+    void *outputs[2];                            /* the second may be NULL */
+};
+
+void ccl_program_init(struct ccl_program *program);
+/* Queues the program, after any earlier one of order, whose lock is held. Frees it in any case. */
+npu_status ccl_program_launch(struct ccl_program *program, npu_ccl_comm *comm, npu_stream *stream,
+                              struct ccl_order *order, const char *name);
+
+/* These two emit nothing where there is nothing to do. */
+void ccl_emit_copy(struct ccl_program *program, void *to, const void *from, size_t size);
+void ccl_emit_reduce(struct ccl_program *program, const struct ccl_reduction *reduction,
+                     size_t count);
+
+void ccl_emit_write(struct ccl_program *program, uint64_t *word, uint64_t value);
+void ccl_emit_increment(struct ccl_program *program, struct npu_semaphore *semaphore);
+void ccl_emit_post(struct ccl_program *program, struct ccl_token *token, uint64_t signature);
+/* Waits for the token and clears it. If it holds another value, the program goes no further. */
+void ccl_emit_expect(struct ccl_program *program, struct ccl_token *token, uint64_t signature);
+
+#endif

@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef NPU_CCL_RANK_TABLE_H
+#define NPU_CCL_RANK_TABLE_H
+
+#include "rendezvous.h"
+
+struct ccl_rank_table {
+    struct ccl_root root; /* rank 0 serves it */
+    int rank_count;
+    int devices[NPU_CCL_MAX_RANKS];
+};
+
+npu_status ccl_rank_table_read(const char *path, struct ccl_rank_table *out_table);
+
+#endif
