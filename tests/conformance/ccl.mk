@@ -1,0 +1,42 @@
+# SPDX-License-Identifier: MIT
+# The collectives. A test's name says what it needs: drm_* the driver, network_* namespaces, and
+# full_* time.
+
+CCL_TESTS := $(B)/tests/conformance-ccl
+CCL_TEST_SOURCES := $(wildcard tests/conformance/ccl/*.c)
+TEST_PACKAGES += iproute2 libopenmpi-dev openmpi-bin
+
+# Jobs leave most of their fields to default.
+$(call objects,$(VARIANTS),$(CCL_TEST_SOURCES)): \
+	PART_CFLAGS += -Itests -Ilibnpu/include -Wno-missing-field-initializers
+
+# $(call ccl_tests_in,VARIANT,FOLDER)
+define ccl_tests_in
+$(2)/tests/conformance-ccl: $(call objects,$(1),$(CCL_TEST_SOURCES) tests/harness.c) \
+		$(2)/lib/libnpu.so
+	$$(call link,$(1),-L$(2)/lib $$(LIBNPU_LINK) $$(shell pkg-config --libs check))
+endef
+$(eval $(call ccl_tests_in,release,$(B)))
+$(eval $(call ccl_tests_in,asan,$(B)/asan))
+
+# Built here, so that `make` needs no MPI.
+MPI_EXAMPLE := $(call objects,release,libnpu/examples/mpi/all_reduce.c)
+$(MPI_EXAMPLE): PART_CFLAGS += -Ilibnpu/include $(shell pkg-config --cflags ompi-c 2>/dev/null)
+$(B)/examples/mpi_all_reduce: $(MPI_EXAMPLE) $$(LIBNPU)
+	$(call link,release,$(LIBNPU_LINK) $(shell pkg-config --libs ompi-c))
+
+SUITES += ccl-sim ccl-guest ccl-mpirun
+FULL_SUITES += ccl-sim-full ccl-guest-full ccl-asan
+ccl-sim.deps := $(CCL_TESTS)
+ccl-sim.cmd := NPU_BACKEND=sim $(CCL_TESTS) '-*.drm_*' '-*.full_*'
+ccl-sim-full.deps := $(CCL_TESTS)
+ccl-sim-full.cmd := NPU_BACKEND=sim $(CCL_TESTS) '*.full_to_256_mib'
+ccl-asan.deps := $(B)/asan/tests/conformance-ccl
+ccl-asan.cmd := NPU_BACKEND=sim $(ccl-asan.deps) '-*.drm_*' '-*.full_*' '-*.five_hundred_*'
+ccl-guest.deps = $(CCL_TESTS) $(VM)
+ccl-guest.cmd := $(B)/bin/npu-vm --npus 2 -- $(CCL_TESTS) '-*.network_*' '-*.full_*'
+ccl-guest-full.deps = $(CCL_TESTS) $(VM)
+ccl-guest-full.cmd := $(B)/bin/npu-vm --npus 4 --root -- $(CCL_TESTS) '*.network_*' \
+	'*.full_to_16_mib'
+ccl-mpirun.deps := $(B)/examples/mpi_all_reduce
+ccl-mpirun.cmd := NPU_BACKEND=sim tests/conformance/ccl/mpirun.sh $(ccl-mpirun.deps)
