@@ -17,8 +17,8 @@ configure() {
     logged dpkg-source --no-copy --extract ./*.dsc source
     rm ./qemu_*
 
-    for patch in "$here"/patches/*.patch; do
-        logged patch -d source -p1 -i "$patch"
+    for patch in "$here"/patches/{,"$(cut -d. -f1,2 source/VERSION)"/}*.patch; do
+        [[ ! -e $patch ]] || logged patch -d source -p1 -i "$patch"
     done
     cp "$here/devices.mak" source/configs/devices/x86_64-softmmu/npu.mak
     cp source/hw/misc/trace-events trace-events.orig
@@ -47,12 +47,19 @@ compile() {
     done
     cat "$tree/trace-events.orig" "$here/trace-events" >trace-events
     update trace-events "$tree/source/hw/misc/trace-events"
-    logged ninja -C "$tree/build" -j "$jobs" qemu-system-x86_64
+    logged ninja -C "$tree/build" -j "$JOBS" qemu-system-x86_64
+    # QEMU is built without -Werror, which a newer compiler would trip. The glue is held to it.
+    if grep -A 3 'npu[^ ]*: warning:' log >&2; then
+        touch "$tree/source/hw/misc/npu.c"
+        die "the glue does not compile cleanly"
+    fi
     cp "$tree/build/qemu-system-x86_64" .
 }
 
-tree=$({ settings "$here"/{configure.flags,devices.mak} && grep -h '^[-+]' "$here"/patches/*; } |
-    entry_path qemu-tree)
+tree=$({
+    settings "$here"/{configure.flags,devices.mak}
+    grep -h '^[-+]' "$here"/patches/{,*/}*.patch
+} | entry_path qemu-tree)
 entry=$(cat - "${glue[@]}" "$here/trace-events" <<<"$tree" | entry_path qemu)
 make_entry "$entry" compile
 echo "$entry"

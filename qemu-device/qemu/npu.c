@@ -14,6 +14,7 @@
 #include <dlfcn.h>
 #include "hw/pci/msix.h"
 #include "hw/pci/pci.h"
+#include "hw/pci/pci_bridge.h"
 #include "hw/pci/pcie.h"
 #include "hw/qdev-properties.h"
 #include "hw/qdev-properties-system.h"
@@ -23,6 +24,7 @@
 #include "qemu/main-loop.h"
 #include "qemu/module.h"
 #include "qemu/rcu.h"
+#include "qemu/timer.h"
 #include "qemu/units.h"
 #include "qemu/uuid.h"
 #include "npu-compat.h"
@@ -41,6 +43,8 @@ OBJECT_DECLARE_SIMPLE_TYPE(NpuState, NPU)
 #define NPU_MEMORY_MIN      (16 * MiB)
 #define NPU_MEMORY_MAX      (64 * GiB)
 
+#define NPU_REMOVAL_POLL_MS 100
+
 struct NpuState {
     PCIDevice parent_obj;
 
@@ -53,6 +57,7 @@ struct NpuState {
     const struct npu_model_api *api;
     struct npu_model *model;
     bool removed;
+    QEMUTimer *removal_timer;
 
     QEMUBH *irq_bh;
     unsigned int irq_pending;   /* a bit for each vector; atomic */
@@ -331,11 +336,30 @@ static bool npu_get_removed(Object *obj, Error **errp)
     return NPU(obj)->removed;
 }
 
+/* A slot tells nobody when the guest turns it off, hence the polling. */
+static void npu_finish_removal(void *opaque)
+{
+    NpuState *s = opaque;
+    PCIDevice *port = pci_bridge_get_device(pci_get_bus(PCI_DEVICE(s)));
+    uint16_t control = pci_get_word(port->config + port->exp.exp_cap +
+                                    PCI_EXP_SLTCTL);
+
+    if ((control & PCI_EXP_SLTCTL_PCC) != PCI_EXP_SLTCTL_PWR_OFF ||
+        (control & PCI_EXP_SLTCTL_PIC) != PCI_EXP_SLTCTL_PWR_IND_OFF) {
+        timer_mod(s->removal_timer,
+                  qemu_clock_get_ms(QEMU_CLOCK_VIRTUAL) + NPU_REMOVAL_POLL_MS);
+        return;
+    }
+    hotplug_handler_unplug(qdev_get_hotplug_handler(DEVICE(s)), DEVICE(s),
+                           &error_abort);
+    object_unparent(OBJECT(s));
+}
+
 /*
  * device_del asks the guest first, and an unmapped BAR reads as zero where
  * real hardware gives all ones. So the device stays on the bus and plays dead,
- * while its slot reports that it is empty. Once the guest has powered the slot
- * off, device_del takes it away.
+ * while its slot reports that it is empty. It goes once the guest has powered
+ * the slot off.
  */
 static void npu_set_removed(Object *obj, bool value, Error **errp)
 {
@@ -367,6 +391,9 @@ static void npu_set_removed(Object *obj, bool value, Error **errp)
     /* The button is the one public way to raise the slot's interrupt. */
     pcie_cap_slot_push_attention_button(port);
     pci_word_test_and_clear_mask(cap + PCI_EXP_SLTSTA, PCI_EXP_SLTSTA_ABP);
+
+    s->removal_timer = timer_new_ms(QEMU_CLOCK_VIRTUAL, npu_finish_removal, s);
+    timer_mod(s->removal_timer, qemu_clock_get_ms(QEMU_CLOCK_VIRTUAL));
 }
 
 /* Life cycle */
@@ -506,6 +533,7 @@ static void npu_exit(PCIDevice *dev)
 {
     NpuState *s = NPU(dev);
 
+    timer_free(s->removal_timer);
     npu_stop(s, s->api->unplug);
     msix_unuse_all_vectors(dev);
     msix_uninit_exclusive_bar(dev);

@@ -6,5 +6,5 @@ PACKAGES += dpkg-dev patch meson ninja-build python3-venv python3-setuptools lib
 
 QEMU := $(B)/vm/qemu.stamp
 $(eval $(call cached,qemu,qemu-device/qemu/build.sh,\
-	$(wildcard $(addprefix qemu-device/qemu/,*.[ch] *.flags *.mak trace-events patches/*)) \
+	$(wildcard $(addprefix qemu-device/qemu/,*.[ch] *.flags *.mak trace-events patches/* patches/*/*)) \
 	qemu-device/model/include/npu_model.h firmware/include/npu_regs.h))

@@ -20,7 +20,7 @@ build() {
     if missing=$(grep -vxFf headers/.config wanted); then
         die "the kernel's configuration dropped: $missing"
     fi
-    logged "${make[@]}" -j "$jobs" bzImage modules
+    logged "${make[@]}" -j "$JOBS" bzImage modules
     cp headers/arch/x86/boot/bzImage vmlinuz
     cp headers/include/config/kernel.release release
 }

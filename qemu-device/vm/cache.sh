@@ -12,7 +12,7 @@ unset MAKEFLAGS MFLAGS MAKELEVEL CC CFLAGS CPPFLAGS LDFLAGS DESTDIR
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/npu-stack
 # shellcheck source=/dev/null
 codename=$(. /etc/os-release && echo "${VERSION_CODENAME:-unknown}")
-jobs=${JOBS:-$(nproc)}
+: "${JOBS:=$(nproc)}"
 
 die() {
     echo "${0##*/}: $*" >&2

@@ -66,10 +66,10 @@ class Controller:
     def _dispatch(self, words: list[str]) -> None:
         match words:
             case ["unplug", slot]:
-                self._delete(self._occupied(slot))
+                self._await_release(self._occupied(slot), ask=True)
             case ["unplug", slot, "surprise"]:
-                path = self._path(self._occupied(slot))
-                self._monitor.execute("qom-set", path | {"property": "removed", "value": True})
+                removed = self._removed_property(self._occupied(slot))
+                self._monitor.execute("qom-set", removed | {"value": True})
             case ["plug", slot]:
                 self._plug(self._slot(slot))
             case ["aer", slot, kind] if kind in AER_ERRORS:
@@ -86,43 +86,41 @@ class Controller:
 
     def _occupied(self, text: str) -> int:
         slot = self._slot(text)
-        if not self._exists(slot) or self._pulled_out(slot):
+        if self._removed(slot) is not False:
             raise VmError(f"slot {slot} is empty")
         return slot
 
     @staticmethod
-    def _path(slot: int) -> dict[str, object]:
-        return {"path": f"/machine/peripheral/npu{slot}"}
+    def _removed_property(slot: int) -> dict[str, object]:
+        return {"path": f"/machine/peripheral/npu{slot}", "property": "removed"}
 
-    def _exists(self, slot: int) -> bool:
-        children = self._monitor.execute("qom-list", {"path": "/machine/peripheral"})
-        return any(child["name"] == f"npu{slot}" for child in children)
+    def _removed(self, slot: int) -> bool | None:
+        """True from a surprise removal until the guest has turned the slot off, and then None."""
+        try:
+            return bool(self._monitor.execute("qom-get", self._removed_property(slot)))
+        except VmError:
+            return None
 
-    def _pulled_out(self, slot: int) -> bool:
-        return bool(self._monitor.execute("qom-get", self._path(slot) | {"property": "removed"}))
-
-    def _delete(self, slot: int) -> None:
+    def _await_release(self, slot: int, ask: bool) -> None:
         deadline = time.monotonic() + UNPLUG_SECONDS
-        asked = False
-        while self._exists(slot):
+        while self._removed(slot) is not None:
             if time.monotonic() > deadline:
                 raise VmError(f"the guest did not release slot {slot} in {UNPLUG_SECONDS} s")
-            # QEMU refuses while the guest is still busy with the slot's last event.
-            with contextlib.suppress(VmError):
-                if not asked:
+            if ask:
+                # QEMU refuses while the guest is still busy with the slot's last event.
+                with contextlib.suppress(VmError):
                     self._monitor.execute("device_del", {"id": f"npu{slot}"})
-                    asked = True
+                    ask = False
             time.sleep(0.05)
 
     def _plug(self, slot: int) -> None:
-        if self._exists(slot):
-            if not self._pulled_out(slot):
-                raise VmError(f"slot {slot} is in use")
-            self._delete(slot)
+        if self._removed(slot) is False:
+            raise VmError(f"slot {slot} is in use")
+        self._await_release(slot, ask=False)
         self._monitor.execute("device_add", npu_device(self._options, self._layout, slot))
 
     def _raise_error(self, slot: int, error: str) -> None:
-        command = {"command-line": f"pcie_aer_inject_error npu{slot} {error}"}
-        answer = self._monitor.execute("human-monitor-command", dict(command))
+        command = f"pcie_aer_inject_error npu{slot} {error}"
+        answer = self._monitor.execute("human-monitor-command", {"command-line": command})
         if not answer.startswith("OK"):
             raise VmError(answer.strip())
