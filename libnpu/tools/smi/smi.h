@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef NPU_SMI_H
+#define NPU_SMI_H
+
+#include <npu/npu.h>
+
+#define ALL_DEVICES (-1)
+
+struct process {
+    npu_process_info info;
+    unsigned int utilization;
+};
+
+struct device {
+    int ordinal;
+    char error[256]; /* empty if all of the rest is known */
+    npu_device_properties properties;
+    uint64_t memory_used;
+    uint64_t busy_ns;
+    uint64_t now_ns;
+    unsigned int utilization;
+    struct process *processes;
+    size_t process_count;
+};
+
+struct snapshot {
+    struct device devices[NPU_MAX_DEVICES];
+    int count;
+};
+
+/* snapshot.c */
+
+/* Utilisations cover the time since `previous`, which may be NULL. */
+void snapshot_take(struct snapshot *snapshot, int device, const struct snapshot *previous);
+void snapshot_release(struct snapshot *snapshot);
+
+/* report.c */
+
+void report_table(const struct snapshot *snapshot);
+void report_json(const struct snapshot *snapshot);
+
+/* Prints at most size bytes of someone else's text, with '?' for what a terminal could act on. */
+int print_text(const char *text, size_t size);
+
+/* dump.c */
+
+/* Prints a core dump of the driver's; with no path, each one that the kernel holds. */
+void dump_decode(const char *path);
+
+#endif
