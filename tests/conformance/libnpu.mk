@@ -10,7 +10,8 @@ $(call objects,$(VARIANTS),$(LIBNPU_TEST_SOURCES)): PART_CFLAGS += -Itests -Ilib
 
 # $(call libnpu_test_in,VARIANT,FOLDER)
 define libnpu_test_in
-$(2)/tests/conformance-libnpu: $(call objects,$(1),$(LIBNPU_TEST_SOURCES) tests/harness.c) \
+$(2)/tests/conformance-libnpu: $(call objects,$(1),$(LIBNPU_TEST_SOURCES) tests/harness.c \
+		tests/reference.c) \
 		$(2)/lib/libnpu.so
 	$$(call link,$(1),-L$(2)/lib $$(LIBNPU_LINK) $$(shell pkg-config --libs check) -lm)
 endef
