@@ -2,6 +2,7 @@
 #include "fixture.h"
 
 #include <sanitizer/asan_interface.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "npu_pagetable.h"
@@ -243,6 +244,25 @@ static const struct npu_engine *engine_for(const struct npu_packet_header *heade
     return engines[id];
 }
 
+/* With NPU_TEST_SEEDS set to a folder, leaves a bounded sample of packets there for the fuzzers. */
+static void keep_seed(const struct npu_packet_header *header)
+{
+    const char *folder = getenv("NPU_TEST_SEEDS");
+    uint64_t hash = 0;
+    char path[4096];
+
+    if (!folder)
+        return;
+    for (size_t i = 0; i < header->size; i++)
+        hash = ref_mix(hash + ((const uint8_t *)header)[i]);
+    snprintf(path, sizeof(path), "%s/%02x-%u", folder, header->type, (unsigned int)(hash % 200));
+
+    FILE *file = fopen(path, "wb");
+
+    if (!file || fwrite(header, header->size, 1, file) != 1 || fclose(file))
+        ck_abort_msg("cannot write %s", path);
+}
+
 struct fixture_result fixture_run(const void *packet)
 {
     const struct npu_packet_header *header = packet;
@@ -273,6 +293,7 @@ struct fixture_result fixture_run(const void *packet)
         map_spans(job, mirrors);
         run_phases(engine, job, &result);
         unmap_spans(job, mirrors);
+        keep_seed(header);
     }
 
     result.fault = job->fault;

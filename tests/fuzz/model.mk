@@ -1,0 +1,30 @@
+# SPDX-License-Identifier: MIT
+# libFuzzer targets for everything that a guest can feed the model.
+
+TEST_PACKAGES += clang libclang-rt-dev
+
+FUZZ_TARGETS := engines vector ring registers firmware
+FUZZERS := $(FUZZ_TARGETS:%=$(B)/fuzz/%)
+FUZZ_SECONDS ?= 600
+
+$(call objects,$(VARIANTS),$(FUZZ_TARGETS:%=tests/fuzz/%.c) tests/fuzz/job.c): \
+	PART_CFLAGS += $(RIG_CFLAGS)
+
+$(FUZZERS): $(B)/fuzz/%: $$(call objects,fuzz,tests/fuzz/$$*.c tests/fuzz/job.c \
+		tests/unit/model/rig.c $$(MODEL_SOURCES))
+	$(call link,fuzz,-fsanitize=fuzzer $(MODEL_LIBS))
+
+# The engines' unit tests supply good packets to start from.
+$(B)/fuzz/seeds.stamp: $(B)/tests/unit-engines-release
+	$(call say,SEEDS)
+	$(Q)rm -rf $(B)/fuzz/seeds && mkdir $(B)/fuzz/seeds
+	$(Q)NPU_TEST_SEEDS=$(B)/fuzz/seeds $< >/dev/null && touch $@
+
+SUITES += fuzz-model
+fuzz-model.deps = $(FUZZERS) $(B)/fuzz/seeds.stamp $(FIRMWARE)
+fuzz-model.cmd = tests/fuzz/run.sh $(B)/fuzz 4 $(FUZZ_TARGETS)
+
+FULL_SUITES += fuzz-model-long
+fuzz-model-long.deps = $(fuzz-model.deps)
+fuzz-model-long.cmd = tests/fuzz/run.sh $(B)/fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+fuzz-model-long.timeout = $(shell echo $$(($(FUZZ_SECONDS) * $(words $(FUZZ_TARGETS)) + 600)))
