@@ -138,7 +138,7 @@ struct npu_model {
     /* Set from a doorbell until the core stops looking at that queue's tail unasked. */
     _Alignas(NPU_CACHE_LINE) atomic_bool rung[NPU_HW_QUEUES];
 
-    _Alignas(NPU_CACHE_LINE) uint8_t shared[NPU_SHARED_SIZE];
+    _Alignas(NPU_CACHE_LINE) uint64_t shared[NPU_SHARED_SIZE / 8];
 
     /* The rest is the core thread's, but that the host reads busy_ns. */
     _Atomic uint64_t busy_ns;

@@ -11,12 +11,6 @@
 /* For all of a device's commands that have been started. */
 #define WORKSPACE_LIMIT (4ULL << 30)
 
-#pragma weak npu_dma_engine
-#pragma weak npu_cube_engine
-#pragma weak npu_vector_engine
-#pragma weak npu_index_engine
-#pragma weak npu_random_engine
-
 static const struct npu_engine *const engines[NPU_ENGINE_COUNT] = {
     [NPU_ENGINE_DMA] = &npu_dma_engine,       [NPU_ENGINE_CUBE] = &npu_cube_engine,
     [NPU_ENGINE_VECTOR] = &npu_vector_engine, [NPU_ENGINE_INDEX] = &npu_index_engine,
@@ -142,7 +136,7 @@ static enum npu_job_state dispatch_one(struct npu_queue *queue)
     unsigned int id = NPU_PACKET_ENGINE(queue->packet.header.type);
     struct npu_job *job = &queue->job;
 
-    if (id >= NPU_ENGINE_COUNT || !engines[id]) {
+    if (id >= NPU_ENGINE_COUNT) {
         npu_queue_fail(queue, NPU_FAULT_BAD_PACKET, offsetof(struct npu_packet_header, type));
         return NPU_JOB_FAULT;
     }

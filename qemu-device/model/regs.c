@@ -14,7 +14,7 @@ bool npu_shared_read(struct npu_model *model, uint64_t offset, unsigned int size
 {
     if (!in_shared(offset, size))
         return false;
-    *value = __atomic_load_n((uint64_t *)&model->shared[offset & ~7ULL], __ATOMIC_ACQUIRE);
+    *value = __atomic_load_n(&model->shared[offset / 8], __ATOMIC_ACQUIRE);
     *value = *value >> offset % 8 * 8 & UINT64_MAX >> (64 - size * 8);
     return true;
 }
@@ -24,7 +24,7 @@ bool npu_shared_write(struct npu_model *model, uint64_t offset, unsigned int siz
     if (!in_shared(offset, size))
         return false;
 
-    uint64_t *word = (uint64_t *)&model->shared[offset & ~7ULL];
+    uint64_t *word = &model->shared[offset / 8];
     uint64_t mask = UINT64_MAX >> (64 - size * 8) << offset % 8 * 8;
     uint64_t old = __atomic_load_n(word, __ATOMIC_RELAXED);
 

@@ -7,9 +7,6 @@
 
 #include "npu_pagetable.h"
 
-#pragma weak npu_cube_engine
-#pragma weak npu_index_engine
-
 #define GARBAGE 0xa5
 
 /* Only this much scratch is soiled before each job; all of it would dominate the tests' time. */
@@ -239,7 +236,7 @@ static const struct npu_engine *engine_for(const struct npu_packet_header *heade
     };
     unsigned int id = NPU_PACKET_ENGINE(header->type);
 
-    if (id >= NPU_ENGINE_COUNT || !engines[id])
+    if (id >= NPU_ENGINE_COUNT)
         ck_abort_msg("no engine runs packets of type %#x", header->type);
     return engines[id];
 }
