@@ -29,7 +29,8 @@ VARIANTS := release asan tsan fuzz
 release.cc = $(CC)
 asan.cc = $(CC) -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 tsan.cc = $(CC) -fsanitize=thread
-fuzz.cc = clang -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+# Warnings are the other variants' business.
+fuzz.cc = clang -w -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
 objects = $(foreach v,$(1),$(patsubst %.c,$(B)/obj/$(v)/%.o,$(2)))
 
 # The flags are kept beside each object, for clang-tidy.
