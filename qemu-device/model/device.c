@@ -155,7 +155,7 @@ static void free_model(struct npu_model *model)
     if (model->cpu)
         munmap(model->cpu, sizeof(*model->cpu));
     free(model->scratch);
-    munmap(model, sizeof(*model));
+    free(model);
 }
 
 static int start_threads(struct npu_model *model)
@@ -180,10 +180,11 @@ static struct npu_model *model_create(const struct npu_model_config *config)
         return NULL;
     }
 
-    struct npu_model *model = alloc_sparse(sizeof(*model));
+    struct npu_model *model = aligned_alloc(_Alignof(struct npu_model), sizeof(*model));
 
     if (!model)
         return NULL;
+    memset(model, 0, sizeof(*model));
     model->config = *config;
     model->bus.config = &model->config;
     pthread_mutex_init(&model->control_lock, NULL);
