@@ -1,0 +1,144 @@
+# SPDX-License-Identifier: MIT
+"""Turns the entries of op_db and module_db into runs: functions from a Placement to results."""
+
+import copy
+import functools
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.common_modules import module_db
+
+from . import exceptions
+from .compare import Mismatch
+from .placement import flatten, gradients
+
+
+def _tensors(value):
+    return [t for t in flatten(value) if isinstance(t, torch.Tensor)]
+
+
+class Operator:
+    def __init__(self, info):
+        self.info = info
+        self.name = info.full_name
+
+    def supports(self, dtype):
+        return dtype in self.info.supported_dtypes("cpu")
+
+    def runs(self, dtype):
+        """Yields (label, run, gaps)."""
+        info = self.info
+        grad = dtype in info.supported_backward_dtypes("cpu")
+        for number, sample in enumerate(
+            info.sample_inputs("cpu", dtype, requires_grad=grad)
+        ):
+            run = functools.partial(self._functional, sample)
+            yield f"sample {number}", run, False
+            yield f"sample {number}, not contiguous", run, True
+            if dtype != torch.float32 or self.name in exceptions.UNDEFINED_VALUES:
+                continue
+            if info.inplace_variant and not sample.broadcasts_input:
+                yield (
+                    f"sample {number}, in place",
+                    functools.partial(self._in_place, sample),
+                    True,
+                )
+            if info.supports_out and self.name not in exceptions.ANY_OF_EQUALS:
+                yield (
+                    f"sample {number}, out=",
+                    functools.partial(self._out, sample),
+                    False,
+                )
+
+    def _arguments(self, sample, place):
+        args = (
+            sample.args
+            if self.name in exceptions.ARGUMENTS_ON_CPU
+            else place(sample.args)
+        )
+        return [place(sample.input), *args], place(sample.kwargs)
+
+    def _functional(self, sample, place):
+        args, kwargs = self._arguments(sample, place)
+        output = self.info(*args, **kwargs)
+        given = _tensors(args) or "device" in kwargs
+        if given and any(t.device.type != place.device for t in _tensors(output)):
+            raise Mismatch("a result is on the wrong device")
+        if self.name in exceptions.UNDEFINED_VALUES:
+            return str((output.shape, output.stride(), output.dtype))
+        if self.name in exceptions.ANY_OF_EQUALS and isinstance(output, tuple):
+            return exceptions.choice_free(self.name, output, args, kwargs, place.leaves)
+        return output, gradients(sample.output_process_fn_grad(output), place.leaves)
+
+    @torch.no_grad()
+    def _in_place(self, sample, place):
+        args, kwargs = self._arguments(sample, place)
+        self.info.inplace_variant(*args, **kwargs)
+        return args[0]
+
+    @torch.no_grad()
+    def _out(self, sample, place):
+        args, kwargs = self._arguments(sample, place)
+        output = self.info(*args, **kwargs)
+        out = [t.new_zeros([*t.shape, 2])[..., 0] for t in _tensors(output)]
+        self.info(
+            *args,
+            **kwargs,
+            out=out[0] if isinstance(output, torch.Tensor) else tuple(out),
+        )
+        return out
+
+
+class Module:
+    def __init__(self, info):
+        self.info = info
+        self.name = info.name
+
+    def supports(self, dtype):
+        return dtype.is_floating_point
+
+    def runs(self, dtype):
+        for training in (True, False) if self.info.train_and_eval_differ else (True,):
+            samples = self.info.module_inputs_func(
+                self.info,
+                device="cpu",
+                dtype=dtype,
+                requires_grad=True,
+                training=training,
+            )
+            for number, sample in enumerate(samples):
+                made, given = sample.constructor_input, sample.forward_input
+                if given is None:
+                    continue
+                module = (
+                    self.info.module_cls(*made.args, **made.kwargs)
+                    .to(dtype)
+                    .train(training)
+                )
+                run = functools.partial(self._run, module, given)
+                label = f"{'training' if training else 'evaluation'} sample {number}"
+                yield label, run, False
+                yield f"{label}, not contiguous", run, True
+
+    @staticmethod
+    def _run(original, given, place):
+        if any(
+            map(
+                torch.nn.parameter.is_lazy, original.state_dict(keep_vars=True).values()
+            )
+        ):
+            original(*given.args, **given.kwargs)
+        module = copy.deepcopy(original).to(
+            place.device, torch.float64 if place.widen else None
+        )
+        output = module(*place(given.args), **place(given.kwargs))
+        leaves = place.leaves + [p for p in module.parameters() if p.requires_grad]
+        return output, gradients(output, leaves), list(module.buffers())
+
+
+def load():
+    """All entries, by "database:name"."""
+    return {
+        **{f"op_db:{info.full_name}": Operator(info) for info in op_db},
+        **{f"module_db:{info.name}": Module(info) for info in module_db},
+    }

@@ -1,0 +1,39 @@
+# SPDX-License-Identifier: MIT
+"""The entries that are not compared in the ordinary way, each with the reason."""
+
+from .placement import gradients
+
+# Not run, and never counted as passed. A key is a name, or "name/type".
+SKIPS = {
+    "to_sparse": "sparse tensors are not supported on npu",
+    "sparse.mm.reduce": "sparse tensors are not supported on npu",
+    "sparse.sampled_addmm": "sparse tensors are not supported on npu",
+}
+
+# These promise a shape, strides and a type, and no values.
+UNDEFINED_VALUES = {
+    "empty",
+    "empty_like",
+    "empty_permuted",
+    "empty_strided",
+    "new_empty",
+    "new_empty_strided",
+}
+
+# PyTorch wants the tensors after the first on the CPU, whatever the device.
+ARGUMENTS_ON_CPU = {"tensor_split"}
+
+# These may return the index of any of several equal elements. The value is where dim comes among
+# the arguments.
+ANY_OF_EQUALS = {"kthvalue": 2, "median": 1, "mode": 1, "nanmedian": 1, "topk": 2}
+
+
+def choice_free(name, output, args, kwargs, leaves):
+    """The values, the elements that the indices name, and the gradient summed along dim."""
+    values, indices = output
+    source, position = args[0], ANY_OF_EQUALS[name]
+    dim = args[position] if len(args) > position else kwargs.get("dim", -1)
+    named = source.gather(
+        dim, indices.unsqueeze(dim) if indices.dim() < source.dim() else indices
+    )
+    return values, named, [g.sum(dim) for g in gradients(values, leaves)]
