@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: MIT
+// Operators that fill a tensor from their arguments alone.
+#include <ATen/native/RangeUtils.h>
+#include <ATen/native/TensorFactories.h>
+#include <torch_npu/csrc/core/npu/NPUFunctions.h>
+
+#include <map>
+
+#include "ops/kernel.h"
+
+namespace torch_npu::ops
+{
+
+static Tensor &fill_scalar(Tensor &self, const Scalar &value)
+{
+    if (self.is_complex() && !self.is_conj()) {
+        auto number = value.toComplexDouble();
+        Tensor parts = self.unsqueeze(-1).view(c10::toRealValueType(self.scalar_type()));
+        fill(parts.select(-1, 0), number.real());
+        fill(parts.select(-1, 1), number.imag());
+        return self;
+    }
+    // A lone half is let through to infinity, as on the CPU: Python numbers become such tensors.
+    if (self.numel() != 1 || math_type(self.scalar_type()) == self.scalar_type())
+        check_fits(value, self.scalar_type());
+    fill(self, value.isComplex() ? value.toDouble() : value);
+    return self;
+}
+
+static Tensor &fill_tensor(Tensor &self, const Tensor &value)
+{
+    TORCH_CHECK(value.dim() == 0,
+                "fill_ only supports 0-dimension value tensor but got tensor with ", value.dim(),
+                " dimensions.");
+    if (value.device() != self.device())
+        return self.fill_(value.item());
+    return self.copy_(self.is_alias_of(value) ? value.clone() : value);
+}
+
+// All bits clear is zero in every type, also those that the engines do not compute in.
+static Tensor &zero(Tensor &self)
+{
+    if (at_npu::native::find_dtype(self.scalar_type()) && self.dim() <= NPU_MAX_DIMS)
+        fill(self, 0);
+    else if (self.is_non_overlapping_and_dense())
+        fill(self.as_strided({self.numel()}, {1}).view(at::kByte), 0);
+    else
+        fill(self.unsqueeze(-1).view(at::kByte), 0);
+    return self;
+}
+
+// A caller's tensor with the right number of elements keeps its shape.
+static void resize_for_range(const Tensor &out, int64_t count)
+{
+    if (out.numel() != count)
+        at::native::resize_output(out, {count});
+}
+
+static Tensor &fill_range(const Scalar &start, const Scalar &step, int64_t count, Tensor &out)
+{
+    auto number = [&](const Scalar &s) {
+        return out.is_floating_point() ? Number(s) : Number(s.toLong());
+    };
+
+    TORCH_CHECK_NOT_IMPLEMENTED(out.scalar_type() != at::kBool,
+                                "\"arange_npu\" not implemented for 'Bool'");
+    resize_for_range(out, count);
+    check(npu_arange(stream(), Operand(out), number(start), number(step)));
+    return out;
+}
+
+static Tensor &arange_out(const Scalar &start, const Scalar &end, const Scalar &step, Tensor &out)
+{
+    int64_t count = out.scalar_type() == at::kLong
+                        ? at::native::compute_arange_size<int64_t>(start, end, step)
+                        : at::native::compute_arange_size<double>(start, end, step);
+    return fill_range(start, step, count, out);
+}
+
+static Tensor &range_out(const Scalar &start, const Scalar &end, const Scalar &step, Tensor &out)
+{
+    at::native::arange_check_bounds(start, end, step);
+    double count = (end.toDouble() - start.toDouble()) / step.toDouble() + 1;
+    return fill_range(start, step, c10::checked_convert<int64_t>(count, "int64_t"), out);
+}
+
+// Each half is counted from its own end, so that both ends are exact.
+static Tensor &spaced(Number start, Number end, int64_t steps, std::optional<double> base,
+                      Tensor &out)
+{
+    static Kernel kernel("linspace", kNumbers, [](Wide start, Wide end, Integer steps, Wide base) {
+        Value i = position(), step = (end - start) / max(steps - 1, 1);
+        Value x =
+            select(i < max(floor_div(steps, 2), 1), start + step * i, end - step * (steps - 1 - i));
+        return variant() ? pow(base, x) : x;
+    });
+    TORCH_CHECK(steps >= 0, "number of steps must be non-negative");
+    resize_for_range(out, steps);
+    kernel.variant(base.has_value())(out.scalar_type(), {out}, {},
+                                     {start, end, steps, base.value_or(0)});
+    return out;
+}
+
+// The ends are first converted to an integer result's type.
+static Number end_point(const Scalar &value, const Tensor &out)
+{
+    return at::isIntegralType(out.scalar_type(), true) ? Number(value.toLong()) : Number(value);
+}
+
+static Tensor &linspace_out(const Scalar &start, const Scalar &end, int64_t steps, Tensor &out)
+{
+    return spaced(end_point(start, out), end_point(end, out), steps, {}, out);
+}
+
+static Tensor &logspace_out(const Scalar &start, const Scalar &end, int64_t steps, double base,
+                            Tensor &out)
+{
+    if (steps == 1)
+        return spaced(start, end, steps, base, out);
+    return spaced(end_point(start, out), end_point(end, out), steps, base, out);
+}
+
+static Tensor &eye_out(int64_t rows, int64_t columns, Tensor &out)
+{
+    TORCH_CHECK(rows >= 0, "n must be greater or equal to 0, got ", rows);
+    TORCH_CHECK(columns >= 0, "m must be greater or equal to 0, got ", columns);
+    out.resize_({rows, columns});
+    out.zero_().diagonal().fill_(1);
+    return out;
+}
+
+static Tensor &square_eye_out(int64_t n, Tensor &out)
+{
+    return eye_out(n, n, out);
+}
+
+template <bool upper>
+static Tensor triangle_indices(int64_t rows, int64_t columns, int64_t offset,
+                               std::optional<ScalarType> type, std::optional<at::Layout> layout,
+                               std::optional<at::Device>, std::optional<bool>)
+{
+    at::native::check_args(rows, columns, layout);
+    int64_t count = upper ? rows * columns - at::native::get_tril_size(rows, columns, offset - 1)
+                          : at::native::get_tril_size(rows, columns, offset);
+    Tensor ones = full({rows, columns}, true, at::kBool), result = empty({2, count}, at::kLong);
+
+    check(npu_nonzero(stream(), Operand(result.t()), nullptr,
+                      Operand(upper ? ones.triu_(offset) : ones.tril_(offset))));
+    return result.to(type.value_or(at::kLong));
+}
+
+static Tensor efficient_zeros(IntArrayRef sizes, std::optional<ScalarType> type,
+                              std::optional<at::Layout>, std::optional<at::Device>,
+                              std::optional<bool>)
+{
+    // Never freed: the storage keeps a pointer to it, though it holds no memory.
+    static thread_local std::map<c10::DeviceIndex, at::Allocator *> allocators;
+    c10::DeviceIndex index = c10_npu::current_device();
+
+    if (!allocators[index])
+        allocators[index] = new at::native::ZeroTensorAllocator({c10_npu::kNPU, index});
+    return at::detail::empty_generic(
+        sizes, allocators[index],
+        c10::DispatchKeySet({c10::DispatchKey::PrivateUse1, c10::DispatchKey::ZeroTensor}),
+        c10::dtype_or_default(type), std::nullopt);
+}
+
+NPU_OPERATORS(m)
+{
+    m.add("fill_.Scalar", fill_scalar);
+    m.add("fill_.Tensor", fill_tensor);
+    m.add("zero_", zero);
+    m.add("arange.start_out", arange_out);
+    m.add("range.out", range_out);
+    m.add("linspace.out", linspace_out);
+    m.add("logspace.out", logspace_out);
+    m.add("eye.out", square_eye_out);
+    m.add("eye.m_out", eye_out);
+    m.add("tril_indices", triangle_indices<false>);
+    m.add("triu_indices", triangle_indices<true>);
+    m.add("_efficientzerotensor", efficient_zeros);
+}
+
+} // namespace torch_npu::ops

@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: MIT
+// Sampling an image or a volume at given points. Along each axis a point has a few taps: positions,
+// their weights, and the weights' derivatives. Its sample is a sum over every combination of them.
+#include <ATen/native/GridSamplerUtils.h>
+
+#include "ops/cubic.h"
+#include "ops/kernel.h"
+
+namespace torch_npu::ops
+{
+
+using Interpolation = at::native::detail::GridSamplerInterpolation;
+using Padding = at::native::detail::GridSamplerPadding;
+
+static constexpr int kModes = 3; // of either kind
+
+// Brings a coordinate inside the image. Gives it, and its derivative.
+static std::pair<Value, Value> pad(Padding padding, Value x, Value size, Value corners)
+{
+    Value slope = 1.0;
+
+    if (padding == Padding::Zeros)
+        return {x, slope};
+    if (padding == Padding::Reflection) {
+        Value low = select(corners, 0.0, -0.5), span = max(size - corners, 1);
+        Value phase = (x - low) % (2 * span);
+        slope = select(phase < span, 1.0, -1.0);
+        x = low + span - abs(phase - span);
+    }
+    return {apply(NPU_OP_FMIN, apply(NPU_OP_FMAX, x, 0), size - 1),
+            select(x > 0 && x < size - 1, slope, 0)};
+}
+
+static Kernel axis_taps("grid_taps", kFloats, [](Value point, Value size, Value corners) -> Values {
+    auto interpolation = static_cast<Interpolation>(variant() / kModes);
+    auto padding = static_cast<Padding>(variant() % kModes);
+    Value stretch = (size - corners) / 2, x = (point + 1) * stretch - (1 - corners) / 2,
+          k = real(coordinate(-1));
+    auto [inside, slope] = pad(padding, x, size, corners);
+    Value tap = round(inside), weight = 1.0, change = 0.0;
+
+    if (interpolation == Interpolation::Bilinear) {
+        tap = floor(inside) + k;
+        weight = 1 - abs(tap - inside);
+        change = (2 * k - 1) * slope * stretch;
+    } else if (interpolation == Interpolation::Bicubic) {
+        Value neighbour = floor(x) + k - 1;
+        tap = pad(padding, neighbour, size, corners).first;
+        weight = cubic(x - neighbour);
+        change = cubic_slope(x - neighbour) * stretch;
+    }
+    Value valid = tap >= 0 && tap < size;
+    return {select(valid, tap, 0), select(valid, weight, 0), select(valid, change, 0)};
+});
+
+namespace
+{
+
+// Each is [N, 1, points, combinations of taps]. There are slopes for each of the grid's
+// coordinates.
+struct Taps {
+    Taps(const Tensor &input, const Tensor &grid, int64_t interpolation, int64_t padding,
+         bool corners, bool with_slopes);
+
+    // The offsets, for every channel of an image whose positions are flattened.
+    Tensor indices(int64_t channels) const { return offsets.flatten(2).expand({-1, channels, -1}); }
+    Tensor read(const Tensor &input) const
+    {
+        return input.flatten(2)
+            .gather(2, indices(input.size(1)))
+            .unflatten(2, offsets.sizes().slice(2));
+    }
+
+    Tensor offsets, weights;
+    std::vector<Tensor> slopes;
+};
+
+Taps::Taps(const Tensor &input, const Tensor &grid, int64_t interpolation, int64_t padding,
+           bool corners, bool with_slopes)
+{
+    static constexpr int64_t kTaps[kModes] = {2, 1, 4};
+    TORCH_CHECK(interpolation >= 0 && interpolation < kModes && padding >= 0 && padding < kModes,
+                "grid_sampler(): unknown interpolation or padding mode");
+    TORCH_CHECK(input.scalar_type() == grid.scalar_type(),
+                "grid_sampler(): expected input and grid to have same dtype");
+    Tensor points = grid.flatten(1, -2).unsqueeze(1);
+    auto product = [](const Tensor &a, const Tensor &b) {
+        return a.unsqueeze(-1).mul(b.unsqueeze(-2)).flatten(-2);
+    };
+    int64_t stride = 1;
+
+    offsets = full({1}, 0, at::kLong);
+    weights = full({1}, 1, math_type(input.scalar_type()));
+    for (int64_t axis = 0; axis < grid.size(-1); axis++) {
+        int64_t size = input.size(-1 - axis);
+        Tensor position =
+            empty({points.size(0), 1, points.size(2), kTaps[interpolation]}, at::kLong);
+        Tensor weight = empty_like(position, weights.scalar_type()), slope = empty_like(weight);
+
+        axis_taps.variant(interpolation * kModes +
+                          padding)(input.scalar_type(), {position, weight, slope},
+                                   {points.narrow(-1, axis, 1)}, {size, corners});
+        offsets = offsets.unsqueeze(-2).add(position.unsqueeze(-1), stride).flatten(-2);
+        for (Tensor &earlier : slopes)
+            earlier = product(weight, earlier);
+        if (with_slopes)
+            slopes.push_back(product(slope, weights));
+        weights = product(weight, weights);
+        stride *= size;
+    }
+}
+
+} // namespace
+
+// A tap outside the image has no weight, and must not bring in a NaN from where it points instead.
+static Kernel weighted_sum("grid_sampler", kFloats, [](Value x, Value weight, Value factor) {
+    return sum(select(weight == 0, 0, x) * weight * factor);
+});
+
+template <int axes>
+static void check_arguments(const Tensor &input, const Tensor &grid, int64_t interpolation)
+{
+    at::native::check_grid_sampler_common(input, grid);
+    if (axes == 2)
+        at::native::check_grid_sampler_2d(input, grid);
+    else
+        at::native::check_grid_sampler_3d(input, grid, interpolation);
+}
+
+template <int axes>
+static Tensor sample(const Tensor &input, const Tensor &grid, int64_t interpolation,
+                     int64_t padding, bool corners)
+{
+    check_arguments<axes>(input, grid, interpolation);
+    Taps taps(input, grid, interpolation, padding, corners, false);
+    at::DimVector sizes{input.size(0), input.size(1)};
+    sizes.append(grid.sizes().begin() + 1, grid.sizes().end() - 1);
+    Tensor out = empty(sizes, input.scalar_type());
+
+    weighted_sum(input.scalar_type(), {out.flatten(2).unsqueeze(-1)},
+                 {taps.read(input), taps.weights, Operand(Number(1))}, {}, 1U << 3);
+    return out;
+}
+
+template <int axes>
+static Tensors2 sample_backward(const Tensor &grad, const Tensor &input, const Tensor &grid,
+                                int64_t interpolation, int64_t padding, bool corners,
+                                std::array<bool, 2> wanted)
+{
+    check_arguments<axes>(input, grid, interpolation);
+    Taps taps(input, grid, interpolation, padding, corners, true);
+    Tensor per_point = grad.flatten(2).unsqueeze(-1), values = taps.read(input);
+    Tensor grad_input, grad_grid = empty(grid.sizes(), grid.scalar_type());
+
+    if (wanted[0]) {
+        grad_input = full(input.sizes(), 0, taps.weights.scalar_type());
+        grad_input.flatten(2).scatter_add_(2, taps.indices(input.size(1)),
+                                           per_point.mul(taps.weights).flatten(2));
+        grad_input = grad_input.to(input.scalar_type());
+    }
+    for (int axis = 0; axis < axes; axis++)
+        weighted_sum(input.scalar_type(),
+                     {grad_grid.flatten(1, -2).unsqueeze(1).narrow(-1, axis, 1)},
+                     {values, taps.slopes[axis], per_point}, {}, 1U << 1 | 1U << 3);
+    return {grad_input, grad_grid};
+}
+
+NPU_OPERATORS(m)
+{
+    m.add("grid_sampler_2d", sample<2>);
+    m.add("grid_sampler_3d", sample<3>);
+    m.add("grid_sampler_2d_backward", sample_backward<2>);
+    m.add("grid_sampler_3d_backward", sample_backward<3>);
+}
+
+} // namespace torch_npu::ops

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: MIT
+// Unpooling and fractional pooling, whose windows are data. Indices count through a flattened
+// plane.
+#include "ops/kernel.h"
+#include "structured/fractional_max_pool2d.h"
+#include "structured/fractional_max_pool2d_backward.h"
+#include "structured/fractional_max_pool3d.h"
+
+namespace torch_npu::ops
+{
+
+static Tensor unpool(const Tensor &self, const Tensor &indices, IntArrayRef plane, int64_t axes)
+{
+    TORCH_CHECK(indices.scalar_type() == at::kLong,
+                "elements in indices should be type int64 but got: ", indices.scalar_type());
+    TORCH_CHECK(std::ssize(plane) == axes, "There should be exactly ", axes,
+                " elements in output_size, but got ", plane.size());
+    TORCH_CHECK(self.dim() == axes + 1 || self.dim() == axes + 2,
+                "Input to max_unpooling should be a ", axes + 1, "d or ", axes + 2,
+                "d Tensor, but got a tensor with ", self.dim(), " dimensions.");
+    TORCH_CHECK(self.sizes() == indices.sizes(),
+                "Expected shape of indices to be same as that of the input tensor (", self.sizes(),
+                ") but got indices tensor with shape: ", indices.sizes());
+    at::DimVector sizes(self.sizes());
+    std::ranges::copy(plane, sizes.end() - axes);
+    Tensor out = full(sizes, 0, self.scalar_type());
+
+    out.flatten(-axes).scatter_(-1, indices.flatten(-axes), self.flatten(-axes));
+    return out;
+}
+
+static Tensor unpool2d(const Tensor &self, const Tensor &indices, IntArrayRef plane)
+{
+    return unpool(self, indices, plane, 2);
+}
+
+static Tensor unpool3d(const Tensor &self, const Tensor &indices, IntArrayRef plane, IntArrayRef,
+                       IntArrayRef)
+{
+    return unpool(self, indices, plane, 3);
+}
+
+// samples has a number in [0, 1) for each plane and axis, which shifts that axis's windows.
+static void fractional_pool(const Tensor &out, const Tensor &indices, const Tensor &self,
+                            IntArrayRef window, const Tensor &samples)
+{
+    static Kernel kernel("fractional_windows", kFloats, [](Value sample, Value room, Value last) {
+        Value i = real(coordinate(1)), step = cast(room / max(last, 1), element_type());
+        auto narrow = [](Value x) { return cast(x, element_type()); };
+        return select(i == last, room,
+                      trunc(narrow(narrow(i + sample) * step)) - trunc(narrow(sample * step))) +
+               real(coordinate(2));
+    });
+    int64_t axes = window.size();
+    if (out.numel() == 0)
+        return;
+    Tensor planes = self.flatten(-axes).flatten(0, -2);
+    TORCH_CHECK(
+        samples.dim() == 3 && samples.size(2) == axes && samples.size(1) == self.size(-axes - 1) &&
+            samples.size(0) * samples.size(1) >= planes.size(0),
+        "Expect _random_samples to be [batch, channels, ", axes, "], but got ", samples.sizes());
+    Tensor shifts = samples.reshape({-1, 1, axes}).narrow(0, 0, planes.size(0)),
+           offsets = full({1, 1, 1}, 0, at::kLong);
+
+    // offsets is [planes, windows, elements of a window].
+    for (int64_t axis = 0; axis < axes; axis++) {
+        int64_t size = self.size(axis - axes), count = out.size(axis - axes);
+        Tensor along = empty({planes.size(0), count, window[axis]}, at::kLong);
+        kernel(self.scalar_type(), {along}, {shifts.narrow(2, axis, 1)},
+               {size - window[axis], count - 1});
+        offsets = along.unsqueeze(1)
+                      .unsqueeze(3)
+                      .add(offsets.unsqueeze(2).unsqueeze(4), size)
+                      .flatten(3)
+                      .flatten(1, 2);
+    }
+    auto [greatest, where] = planes.gather(1, offsets.flatten(1)).view_as(offsets).max(2, true);
+    copy(out, greatest.view_as(out));
+    copy(indices, offsets.gather(2, where).view_as(out));
+}
+
+template <int axes>
+static Tensor fractional_backward(const Tensor &grad, const Tensor &self, IntArrayRef, IntArrayRef,
+                                  const Tensor &indices)
+{
+    Tensor out = full(self.sizes(), 0, self.scalar_type());
+    out.flatten(-axes).scatter_add_(-1, indices.flatten(-axes), grad.flatten(-axes));
+    return out;
+}
+
+// In two dimensions the width's sample comes first.
+void structured::fractional_max_pool2d::impl(const Tensor &self, IntArrayRef window, IntArrayRef,
+                                             const Tensor &samples, const Tensor &out,
+                                             const Tensor &indices)
+{
+    fractional_pool(out, indices, self, window, samples.flip(-1));
+}
+
+void structured::fractional_max_pool3d::impl(const Tensor &self, int64_t depth, int64_t height,
+                                             int64_t width, int64_t, int64_t, int64_t,
+                                             const Tensor &samples, int64_t, int64_t, int64_t,
+                                             int64_t, int64_t, const Tensor &out,
+                                             const Tensor &indices)
+{
+    fractional_pool(out, indices, self, {depth, height, width}, samples);
+}
+
+void structured::fractional_max_pool2d_backward::impl(const Tensor &grad, const Tensor &self,
+                                                      IntArrayRef window, IntArrayRef size,
+                                                      const Tensor &indices, const Tensor &out)
+{
+    copy(out, fractional_backward<2>(grad, self, window, size, indices));
+}
+
+NPU_OPERATORS(m)
+{
+    m.add("max_unpool2d", unpool2d);
+    m.add_out("max_unpool2d.out", "max_unpool2d");
+    m.add("max_unpool3d", unpool3d);
+    m.add_out("max_unpool3d.out", "max_unpool3d");
+    m.add("fractional_max_pool3d_backward", fractional_backward<3>);
+    m.add_out("fractional_max_pool3d_backward.grad_input", "fractional_max_pool3d_backward");
+}
+
+} // namespace torch_npu::ops

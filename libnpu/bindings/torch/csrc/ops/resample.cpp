@@ -1,0 +1,303 @@
+// SPDX-License-Identifier: MIT
+// Upsampling and non-constant padding. Both are separable: along one axis at a time, each output
+// position is a weighted sum of a few input positions, its taps. A gradient runs the taps
+// backwards.
+#include <ATen/native/Padding.h>
+
+#include "ops/cubic.h"
+#include "ops/indexing.h"
+#include "ops/kernel.h"
+#include "structured/_upsample_bicubic2d_aa.h"
+#include "structured/_upsample_bicubic2d_aa_backward.h"
+#include "structured/_upsample_bilinear2d_aa.h"
+#include "structured/_upsample_bilinear2d_aa_backward.h"
+#include "structured/_upsample_nearest_exact1d.h"
+#include "structured/_upsample_nearest_exact1d_backward.h"
+#include "structured/_upsample_nearest_exact2d.h"
+#include "structured/_upsample_nearest_exact2d_backward.h"
+#include "structured/_upsample_nearest_exact3d.h"
+#include "structured/_upsample_nearest_exact3d_backward.h"
+#include "structured/reflection_pad1d.h"
+#include "structured/reflection_pad1d_backward.h"
+#include "structured/reflection_pad3d.h"
+#include "structured/reflection_pad3d_backward.h"
+#include "structured/replication_pad1d.h"
+#include "structured/replication_pad1d_backward.h"
+#include "structured/replication_pad2d.h"
+#include "structured/replication_pad3d.h"
+#include "structured/upsample_bicubic2d.h"
+#include "structured/upsample_bicubic2d_backward.h"
+#include "structured/upsample_bilinear2d.h"
+#include "structured/upsample_bilinear2d_backward.h"
+#include "structured/upsample_linear1d.h"
+#include "structured/upsample_linear1d_backward.h"
+#include "structured/upsample_nearest1d.h"
+#include "structured/upsample_nearest1d_backward.h"
+#include "structured/upsample_nearest2d.h"
+#include "structured/upsample_nearest2d_backward.h"
+#include "structured/upsample_nearest3d.h"
+#include "structured/upsample_nearest3d_backward.h"
+#include "structured/upsample_trilinear3d.h"
+#include "structured/upsample_trilinear3d_backward.h"
+
+namespace torch_npu::ops
+{
+
+namespace
+{
+
+enum Method {
+    kNearest,
+    kNearestExact,
+    kLinear,
+    kCubic,
+    kLinearSmooth,
+    kCubicSmooth
+};
+
+// Both are [outputs, taps]. There are no weights if there is one tap.
+struct Taps {
+    Tensor positions, weights;
+};
+
+using Scale = std::optional<double>;
+
+} // namespace
+
+static Tensor gather_axis(const Tensor &input, int64_t dim, const Taps &taps)
+{
+    static Kernel blend("interpolate", kFloats,
+                        [](Value x, Value weight) { return sum(x * weight); });
+    at::DimVector sizes(input.sizes());
+    sizes[dim] = taps.positions.numel();
+    Tensor taken = empty(sizes, input.scalar_type());
+
+    take_slices(taken, input, dim, taps.positions.view(-1));
+    if (!taps.weights.defined())
+        return taken;
+    sizes[dim] = taps.positions.size(0);
+    Tensor out = empty(sizes, taps.weights.scalar_type());
+    blend(out.scalar_type(), {out.movedim(dim, -1).unsqueeze(-1)},
+          {taken.movedim(dim, -1).unflatten(-1, taps.positions.sizes()), taps.weights}, {},
+          1U << input.dim());
+    return out;
+}
+
+static Tensor spread_axis(const Tensor &grad, int64_t dim, const Taps &taps, int64_t size)
+{
+    at::DimVector sizes(grad.sizes());
+    sizes[dim] = size;
+    Tensor out = full(sizes, 0, math_type(grad.scalar_type())), shares = grad.to(out.scalar_type());
+
+    if (taps.weights.defined())
+        shares =
+            shares.movedim(dim, -1).unsqueeze(-1).mul(taps.weights).flatten(-2).movedim(-1, dim);
+    put_slices(NPU_SCATTER_ADD, out, dim, taps.positions.view(-1), shares);
+    return out;
+}
+
+// Fills to from from, over their last dimensions. taps(axis, input size, output size) is as in the
+// forward direction, which backward reverses.
+template <typename MakeTaps>
+static void resample(const Tensor &to, const Tensor &from, int64_t axes, bool backward,
+                     MakeTaps taps)
+{
+    Tensor current = from;
+
+    if (to.numel() == 0)
+        return;
+    for (int64_t axis = axes - 1, dim = from.dim() - 1; axis >= 0; axis--, dim--)
+        current = backward ? spread_axis(current, dim, taps(axis, to.size(dim), from.size(dim)),
+                                         to.size(dim))
+                           : gather_axis(current, dim, taps(axis, from.size(dim), to.size(dim)));
+    copy(to, current);
+}
+
+static Taps interpolation_taps(Method method, bool corners, Scale factor, int64_t in, int64_t out,
+                               ScalarType type)
+{
+    static Kernel nearest("nearest_taps", kFloats, [](Value scale, Value offset, Integer last) {
+        return min(cast((real(coordinate(0)) + offset) * scale, at::kLong), last);
+    });
+    static Kernel plain("interpolation_taps", kFloats,
+                        [](Value scale, Value offset, Integer last) -> Values {
+                            Value at = (real(coordinate(0)) + offset) * scale - offset;
+                            Value base = min(floor(variant() ? at : max(at, 0)), real(last)),
+                                  t = clamp(at - base, 0, 1);
+                            Value tap = real(coordinate(1)) - variant();
+                            return {clamp(cast(base + tap, at::kLong), 0, last),
+                                    variant() ? cubic(tap - t) : 1 - abs(tap - t)};
+                        });
+    // When shrinking, the filter is stretched to cover every input position.
+    static Kernel smooth(
+        "antialias_taps", kFloats, [](Value scale, Value reach, Integer last) -> Values {
+            Value centre = (real(coordinate(0)) + 0.5) * scale;
+            Value tap = max(trunc(centre - reach + 0.5), 0) + real(coordinate(1));
+            Value distance = (tap - centre + 0.5) / max(scale, 1);
+            Value weight = select(tap <= real(last),
+                                  variant() ? cubic(distance, -0.5) : max(1 - abs(distance), 0), 0);
+            Value total = sum(weight);
+            return {min(cast(tap, at::kLong), last), weight / select(total == 0, 1, total)};
+        });
+    double scale = corners      ? (out > 1 ? (in - 1.0) / (out - 1) : 0)
+                   : factor > 0 ? 1 / *factor
+                                : static_cast<double>(in) / out;
+    bool is_cubic = method == kCubic || method == kCubicSmooth;
+    double reach = (is_cubic ? 2 : 1) * (method >= kLinearSmooth ? std::max(scale, 1.0) : 1);
+    int64_t count = method < kLinear
+                        ? 1
+                        : 2 * static_cast<int64_t>(std::ceil(reach)) + (method >= kLinearSmooth);
+    Taps taps{empty({out, count}, at::kLong),
+              count > 1 ? empty({out, count}, math_type(type)) : Tensor()};
+
+    if (method < kLinear)
+        nearest(at::kFloat, {taps.positions}, {},
+                {scale, method == kNearestExact ? 0.5 : 0, in - 1});
+    else if (method < kLinearSmooth)
+        plain.variant(is_cubic)(
+            type, {taps.positions, taps.weights}, {},
+            {method == kLinear && in == out ? 1 : scale, corners ? 0 : 0.5, in - 1});
+    else
+        smooth.variant(is_cubic)(type, {taps.positions, taps.weights}, {}, {scale, reach, in - 1},
+                                 2);
+    return taps;
+}
+
+static void upsample(Method method, const Tensor &to, const Tensor &from, bool backward,
+                     bool corners, c10::ArrayRef<Scale> factors)
+{
+    if (method >= kLinear && from.scalar_type() == at::kByte)
+        unsupported("interpolation of bytes");
+    resample(to, from, factors.size(), backward, [&](int64_t axis, int64_t in, int64_t out) {
+        return interpolation_taps(method, corners, factors[axis], in, out, from.scalar_type());
+    });
+}
+
+#define SCALES_1  Scale w
+#define SCALES_2  Scale h, Scale w
+#define SCALES_3  Scale d, Scale h, Scale w
+#define FACTORS_1 w
+#define FACTORS_2 h, w
+#define FACTORS_3 d, h, w
+#define UPSAMPLE(name, method, axes, corners, ...)                                                 \
+    void structured::name::impl(const Tensor &self, IntArrayRef, __VA_ARGS__ SCALES_##axes,        \
+                                const Tensor &out)                                                 \
+    {                                                                                              \
+        upsample(method, out, self, false, corners, {FACTORS_##axes});                             \
+    }                                                                                              \
+    void structured::name##_backward::impl(const Tensor &grad, IntArrayRef, IntArrayRef,           \
+                                           __VA_ARGS__ SCALES_##axes, const Tensor &out)           \
+    {                                                                                              \
+        upsample(method, out, grad, true, corners, {FACTORS_##axes});                              \
+    }
+#define NEAREST(name, method, axes)     UPSAMPLE(name, method, axes, false, )
+#define INTERPOLATE(name, method, axes) UPSAMPLE(name, method, axes, corners, bool corners, )
+
+NEAREST(upsample_nearest1d, kNearest, 1)
+NEAREST(upsample_nearest2d, kNearest, 2)
+NEAREST(upsample_nearest3d, kNearest, 3)
+NEAREST(_upsample_nearest_exact1d, kNearestExact, 1)
+NEAREST(_upsample_nearest_exact2d, kNearestExact, 2)
+NEAREST(_upsample_nearest_exact3d, kNearestExact, 3)
+INTERPOLATE(upsample_linear1d, kLinear, 1)
+INTERPOLATE(upsample_bilinear2d, kLinear, 2)
+INTERPOLATE(upsample_trilinear3d, kLinear, 3)
+INTERPOLATE(upsample_bicubic2d, kCubic, 2)
+INTERPOLATE(_upsample_bilinear2d_aa, kLinearSmooth, 2)
+INTERPOLATE(_upsample_bicubic2d_aa, kCubicSmooth, 2)
+
+// amounts has a pair for each axis, the last axis first.
+static void pad(npu_pad_mode mode, const Tensor &to, const Tensor &from, IntArrayRef amounts,
+                bool backward)
+{
+    static Kernel kernel("padding_taps", kIntegers, [](Value before, Value last) {
+        Value at = position() - before;
+        return clamp(variant() ? last - abs(last - abs(at)) : at, 0, last);
+    });
+    int64_t axes = amounts.size() / 2;
+
+    if (!backward && std::ranges::min(amounts) >= 0) {
+        at::DimVector before(from.dim(), 0);
+        for (int64_t axis = 0; axis < axes; axis++)
+            before[from.dim() - 1 - axis] = amounts[2 * axis];
+        return check(npu_pad(stream(), Operand(to), Operand(from), before.data(), mode, Number(0)));
+    }
+    resample(to, from, axes, backward, [&](int64_t axis, int64_t in, int64_t out) {
+        Taps taps{empty({out, 1}, at::kLong), {}};
+        kernel.variant(mode == NPU_PAD_REFLECT)(at::kLong, {taps.positions}, {},
+                                                {amounts[2 * (axes - 1 - axis)], in - 1});
+        return taps;
+    });
+}
+
+#define PAD(name, mode)                                                                            \
+    void structured::name::impl(const Tensor &self, IntArrayRef amounts, const Tensor &out)        \
+    {                                                                                              \
+        pad(mode, out, self, amounts, false);                                                      \
+    }
+#define PAD_BACKWARD(name, mode)                                                                   \
+    void structured::name::impl(const Tensor &grad, const Tensor &, IntArrayRef amounts,           \
+                                const Tensor &out)                                                 \
+    {                                                                                              \
+        pad(mode, out, grad, amounts, true);                                                       \
+    }
+
+PAD(reflection_pad1d, NPU_PAD_REFLECT)
+PAD(reflection_pad3d, NPU_PAD_REFLECT)
+PAD(replication_pad1d, NPU_PAD_REPLICATE)
+PAD(replication_pad2d, NPU_PAD_REPLICATE)
+PAD(replication_pad3d, NPU_PAD_REPLICATE)
+PAD_BACKWARD(reflection_pad1d_backward, NPU_PAD_REFLECT)
+PAD_BACKWARD(reflection_pad3d_backward, NPU_PAD_REFLECT)
+PAD_BACKWARD(replication_pad1d_backward, NPU_PAD_REPLICATE)
+
+// ATen has no structured form of the remaining ones.
+static at::DimVector padded_sizes(const Tensor &self, IntArrayRef amounts)
+{
+    at::DimVector sizes(self.sizes());
+    TORCH_CHECK(amounts.size() % 2 == 0 && amounts.size() / 2 < sizes.size(), "padding ", amounts,
+                " does not fit input ", self.sizes());
+    for (size_t i = 0; i < amounts.size(); i++)
+        sizes[sizes.size() - 1 - i / 2] += amounts[i];
+    return sizes;
+}
+
+static Tensor reflection_pad2d(const Tensor &self, IntArrayRef amounts)
+{
+    at::native::padding::check_valid_input<2>(self, amounts);
+    TORCH_CHECK(
+        std::max(amounts[0], amounts[1]) < self.size(-1) &&
+            std::max(amounts[2], amounts[3]) < self.size(-2),
+        "Padding size should be less than the corresponding input dimension, but got: padding ",
+        amounts, " for input ", self.sizes());
+    Tensor out =
+        empty(padded_sizes(self, amounts), self.scalar_type(), self.suggest_memory_format());
+
+    pad(NPU_PAD_REFLECT, out, self, amounts, false);
+    return out;
+}
+
+template <npu_pad_mode mode>
+static Tensor pad_backward(const Tensor &grad, const Tensor &self, IntArrayRef amounts)
+{
+    TORCH_CHECK(grad.sizes().equals(padded_sizes(self, amounts)),
+                "grad_output has the unexpected size ", grad.sizes());
+    Tensor out = empty_like(self);
+
+    pad(mode, out, grad, amounts, true);
+    return out;
+}
+
+NPU_OPERATORS(m)
+{
+    m.add("reflection_pad2d", reflection_pad2d);
+    m.add_out("reflection_pad2d.out", "reflection_pad2d");
+    m.add("reflection_pad2d_backward", pad_backward<NPU_PAD_REFLECT>);
+    m.add_out("reflection_pad2d_backward.grad_input", "reflection_pad2d_backward");
+    m.add("replication_pad2d_backward", pad_backward<NPU_PAD_REPLICATE>);
+    m.add_out("replication_pad2d_backward.grad_input", "replication_pad2d_backward");
+    m.add("replication_pad3d_backward", pad_backward<NPU_PAD_REPLICATE>);
+    m.add_out("replication_pad3d_backward.grad_input", "replication_pad3d_backward");
+}
+
+} // namespace torch_npu::ops

@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: MIT
+#include "ops/support.h"
+
+#include <ATen/Dispatch.h>
+#include <ATen/native/Resize.h>
+#include <torch_npu/csrc/core/npu/NPUFunctions.h>
+
+#include "aten/Kernel.h"
+#include "ops/kernel.h"
+
+namespace torch_npu::ops
+{
+
+void unsupported(const std::string &what)
+{
+    throw Unsupported({__func__, __FILE__, __LINE__}, what + " is not supported on npu");
+}
+
+void fail(npu_status status)
+{
+    c10_npu::throw_status(status, __func__, __FILE__, __LINE__);
+}
+
+static c10::Device device()
+{
+    return {c10_npu::kNPU, c10_npu::current_device()};
+}
+
+npu_stream *stream()
+{
+    return c10_npu::current_stream(c10_npu::current_device());
+}
+
+Tensor empty(IntArrayRef sizes, ScalarType type, at::MemoryFormat format)
+{
+    return at_npu::native::empty_npu(sizes, type, device(), format);
+}
+
+Tensor empty(IntArrayRef sizes, IntArrayRef strides, ScalarType type)
+{
+    return at_npu::native::empty_strided_npu(sizes, strides, type, device());
+}
+
+Tensor empty_like(const Tensor &like, std::optional<ScalarType> type)
+{
+    if (like.is_non_overlapping_and_dense())
+        return empty(like.sizes(), like.strides(), type.value_or(like.scalar_type()));
+    return empty(like.sizes(), at::infer_dense_strides(like.sizes(), like.strides()),
+                 type.value_or(like.scalar_type()));
+}
+
+Tensor full(IntArrayRef sizes, const Scalar &value, ScalarType type)
+{
+    Tensor result = empty(sizes, type);
+    fill(result, value);
+    return result;
+}
+
+Tensor arange(int64_t count)
+{
+    Tensor result = empty({count}, at::kLong);
+    check(npu_arange(stream(), Operand(result), Number(0), Number(1)));
+    return result;
+}
+
+void copy(const TensorBase &to, const TensorBase &from)
+{
+    if (from.is_cpu() && from.dim() == 0)
+        return fill(to, Tensor(from).item());
+    check(npu_copy_tensor(stream(), Operand(to), Operand(from)));
+}
+
+void fill(const TensorBase &tensor, const Scalar &value)
+{
+    Operand target(tensor);
+
+    for (int d = 0; d < target.ndim; d++)
+        if (target.strides[d] == 0 && target.shape[d] > 1)
+            target.shape[d] = 1;
+    check(npu_fill(stream(), target, Number(value)));
+}
+
+npu_dtype engine_type(ScalarType type)
+{
+    std::optional<npu_dtype> found = at_npu::native::find_dtype(type);
+    if (C10_UNLIKELY(!found))
+        unsupported(c10::str("arithmetic in ", type));
+    return *found;
+}
+
+Number::Number(const Scalar &value) : npu_scalar{}
+{
+    if (value.isComplex())
+        unsupported("a complex number");
+    *this = value.isFloatingPoint() ? Number(value.toDouble()) : Number(value.toLong());
+}
+
+static void check_rank(int64_t rank)
+{
+    if (C10_UNLIKELY(rank > NPU_MAX_DIMS))
+        unsupported(c10::str("a tensor of ", rank, " dimensions"));
+}
+
+static void check_device(c10::Device other)
+{
+    TORCH_CHECK(other == device(),
+                "Expected all tensors to be on the same device, but found at least two devices, ",
+                device(), " and ", other, "!");
+}
+
+static void describe(const TensorBase &tensor, IntArrayRef sizes, IntArrayRef strides,
+                     npu_tensor &out)
+{
+    check_device(tensor.device());
+    check_rank(sizes.size());
+    out.data = tensor.data_ptr();
+    out.dtype = engine_type(tensor.scalar_type());
+    out.ndim = sizes.size();
+    out.flags = 0;
+    std::copy(sizes.begin(), sizes.end(), out.shape);
+    std::copy(strides.begin(), strides.end(), out.strides);
+}
+
+Operand::Operand(const TensorBase &tensor)
+{
+    if (!tensor.defined())
+        ndim = -1;
+    else if (C10_UNLIKELY(tensor.is_cpu() && tensor.dim() == 0))
+        *this = Operand(Number(Tensor(tensor).item()));
+    else
+        describe(tensor, tensor.sizes(), tensor.strides(), *this);
+}
+
+Operand::Operand(const OptionalTensor &tensor) : Operand(tensor.value_or(Tensor())) {}
+
+Operand::Operand(at::OptionalTensorRef tensor) : Operand(tensor.getTensorRef()) {}
+
+Operand::Operand(Number value) : npu_tensor{}, number(value)
+{
+    dtype = value.dtype;
+    flags = NPU_TENSOR_IMMEDIATE;
+}
+
+Operand::Operand(const OptionalTensor &tensor, Number otherwise)
+    : Operand(given(tensor) ? Operand(*tensor) : Operand(otherwise))
+{
+}
+
+Operand::Operand(const TensorBase &tensor, IntArrayRef sizes, IntArrayRef strides)
+{
+    describe(tensor, sizes, strides, *this);
+}
+
+Operand Operand::along(int64_t dim, int64_t rank) const
+{
+    Operand result = *this;
+
+    check_rank(rank);
+    if (ndim <= 0)
+        return result;
+    result.ndim = rank;
+    std::fill_n(result.shape, rank, 1);
+    std::fill_n(result.strides, rank, 0);
+    result.shape[dim] = shape[0];
+    result.strides[dim] = strides[0];
+    return result;
+}
+
+Operand Operand::at_least_1d() const
+{
+    Operand result = *this;
+
+    if (ndim == 0)
+        result.ndim = result.shape[0] = result.strides[0] = 1;
+    return result;
+}
+
+void describe(const TensorIteratorBase &iter, int index, npu_tensor &out)
+{
+    IntArrayRef shape = iter.shape(), strides = iter.strides(index);
+
+    out.data = iter.data_ptr(index);
+    out.dtype = engine_type(iter.dtype(index));
+    if (iter.device(index).is_cpu() && iter.is_cpu_scalar(index)) {
+        out.ndim = 0;
+        out.flags = NPU_TENSOR_IMMEDIATE;
+        return;
+    }
+    check_device(iter.device(index));
+    check_rank(shape.size());
+    out.ndim = shape.size();
+    out.flags = 0;
+    int shift = std::countr_zero(c10::elementSize(iter.dtype(index)));
+    for (int d = 0; d < out.ndim; d++) {
+        out.shape[d] = shape[out.ndim - 1 - d];
+        out.strides[d] = strides[out.ndim - 1 - d] >> shift;
+    }
+}
+
+void check_fits(const Scalar &value, ScalarType type)
+{
+    engine_type(type);
+    AT_DISPATCH_ALL_TYPES_AND3(at::kBool, at::kHalf, at::kBFloat16, type, "check_fits",
+                               [&] { value.to<scalar_t>(); });
+}
+
+void prepare_out(const Tensor &out, IntArrayRef sizes, ScalarType type)
+{
+    TORCH_CHECK(out.scalar_type() == type, "Expected out tensor to have dtype ",
+                c10::scalarTypeToTypeMeta(type), ", but got ", out.dtype(), " instead");
+    TORCH_CHECK(out.device() == device(), "Expected out tensor to have device ", device(),
+                ", but got ", out.device(), " instead");
+    at::native::resize_output(out, sizes);
+}
+
+void assert_on_device(const Tensor &condition)
+{
+    static Kernel kernel("assertion", kAnyType,
+                         [](Flag holds) { return checked(reduce(NPU_REDUCE_ALL, holds) - 1, 1); });
+
+    kernel(at::kBool, {empty({}, at::kLong)}, {condition}, {}, dim_range(0, condition.dim()));
+}
+
+} // namespace torch_npu::ops
