@@ -63,7 +63,7 @@ def judge(entry, type_name, limit):
 def _work(entries, jobs, limit, pipe):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    torch.npu.conv.allow_hf32 = False
+    torch.npu.aclnn.allow_hf32 = False
     for key, type_name in jobs:
         try:
             verdict = judge(entries[key], type_name, limit)

@@ -2,9 +2,6 @@
 // Operators that fill a tensor from their arguments alone.
 #include <ATen/native/RangeUtils.h>
 #include <ATen/native/TensorFactories.h>
-#include <torch_npu/csrc/core/npu/NPUFunctions.h>
-
-#include <map>
 
 #include "ops/kernel.h"
 
@@ -149,22 +146,6 @@ static Tensor triangle_indices(int64_t rows, int64_t columns, int64_t offset,
     return result.to(type.value_or(at::kLong));
 }
 
-static Tensor efficient_zeros(IntArrayRef sizes, std::optional<ScalarType> type,
-                              std::optional<at::Layout>, std::optional<at::Device>,
-                              std::optional<bool>)
-{
-    // Never freed: the storage keeps a pointer to it, though it holds no memory.
-    static thread_local std::map<c10::DeviceIndex, at::Allocator *> allocators;
-    c10::DeviceIndex index = c10_npu::current_device();
-
-    if (!allocators[index])
-        allocators[index] = new at::native::ZeroTensorAllocator({c10_npu::kNPU, index});
-    return at::detail::empty_generic(
-        sizes, allocators[index],
-        c10::DispatchKeySet({c10::DispatchKey::PrivateUse1, c10::DispatchKey::ZeroTensor}),
-        c10::dtype_or_default(type), std::nullopt);
-}
-
 NPU_OPERATORS(m)
 {
     m.add("fill_.Scalar", fill_scalar);
@@ -178,7 +159,6 @@ NPU_OPERATORS(m)
     m.add("eye.m_out", eye_out);
     m.add("tril_indices", triangle_indices<false>);
     m.add("triu_indices", triangle_indices<true>);
-    m.add("_efficientzerotensor", efficient_zeros);
 }
 
 } // namespace torch_npu::ops
