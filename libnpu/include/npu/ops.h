@@ -22,6 +22,7 @@
 #include <npu/ops/random.h>
 #include <npu/ops/reduce.h>
 #include <npu/ops/sort.h>
+#include <npu/ops/tuning.h>
 #include <npu/program.h>
 #include <npu/tensor.h>
 

@@ -11,6 +11,7 @@
 
 #include "ops/check.h"
 #include "ops/contraction.h"
+#include "ops/tuning.h"
 
 /* Keeps every window coordinate within the engine's range. */
 #define MAX_SPAN (INT64_C(1) << 27)
@@ -27,6 +28,7 @@ struct conv {
     const npu_tensor *response; /* [N, O, positions...] */
     const npu_tensor *bias;     /* for the result's channels, or NULL */
     npu_activation activation;
+    npu_tiling tiling;
 };
 
 /* The two axes that move through one spatial dimension of b: coordinate = origin + their steps. */
@@ -42,7 +44,7 @@ static void start(const struct conv *conv, struct contraction *product, const np
 
     options.addend = conv->bias;
     options.activation = conv->activation;
-    options.tiling = conv->options->tiling;
+    options.tiling = conv->tiling;
     contraction_init(product, result, a, b);
     contraction_configure(product, &options);
     if (conv->options->hf32 && a->dtype == NPU_F32 && b->dtype == NPU_F32 &&
@@ -309,12 +311,13 @@ static npu_status check_conv(struct conv *conv, const npu_tensor *input, const n
     return npu_check_shape(output, expected.ndim, expected.shape, name, argument);
 }
 
-static void assign(struct conv *conv, const npu_tensor *input, const npu_tensor *weight,
-                   const npu_tensor *output)
+static void assign(struct conv *conv, enum problem_kind kind, const npu_tensor *input,
+                   const npu_tensor *weight, const npu_tensor *output)
 {
     conv->image = conv->options->transposed ? output : input;
     conv->filters = weight;
     conv->response = conv->options->transposed ? input : output;
+    conv->tiling = tuning_choose(conv->options->tiling, kind, output, input, weight, conv->options);
 }
 
 npu_status npu_conv(npu_stream *stream, const npu_tensor *output, const npu_tensor *input,
@@ -335,7 +338,7 @@ npu_status npu_conv(npu_stream *stream, const npu_tensor *output, const npu_tens
     }
 
     conv.activation = conv.options->activation;
-    assign(&conv, input, weight, output);
+    assign(&conv, PROBLEM_CONV, input, weight, output);
     return conv.options->transposed ? compute_image(&conv) : compute_response(&conv);
 }
 
@@ -360,11 +363,11 @@ npu_status npu_conv_backward(npu_stream *stream, const npu_tensor *grad_input,
                            ((1U << grad_output->ndim) - 1) & ~(1U << 1)));
     }
     if (grad_input) {
-        assign(&conv, grad_input, weight, grad_output);
+        assign(&conv, PROBLEM_CONV_GRAD_INPUT, grad_input, weight, grad_output);
         NPU_TRY(conv.options->transposed ? compute_response(&conv) : compute_image(&conv));
     }
     if (grad_weight) {
-        assign(&conv, input, grad_weight, grad_output);
+        assign(&conv, PROBLEM_CONV_GRAD_WEIGHT, input, grad_weight, grad_output);
         NPU_TRY(compute_filters(&conv));
     }
     return NPU_OK;

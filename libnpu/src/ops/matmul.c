@@ -4,6 +4,7 @@
 
 #include "ops/contraction.h"
 #include "ops/copy.h"
+#include "ops/tuning.h"
 
 static const npu_matmul_options defaults = NPU_MATMUL_OPTIONS_INIT;
 
@@ -138,7 +139,11 @@ npu_status npu_matmul(npu_stream *stream, const npu_tensor *output, const npu_te
     NPU_TRY(npu_check_apart(output, a, name, "a"));
     NPU_TRY(npu_check_apart(output, b, name, "b"));
     NPU_TRY(check_options(stream, name, options, output));
-    return multiply_matrices(stream, name, output, a, b, options);
+
+    npu_matmul_options planned = *options;
+
+    planned.tiling = tuning_choose(options->tiling, PROBLEM_MATMUL, output, a, b, NULL);
+    return multiply_matrices(stream, name, output, a, b, &planned);
 }
 
 static npu_status sum_to_shape(npu_stream *stream, const char *name, const npu_tensor *output,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 // Devices, pools, ranges and settings. What torch.accelerator can reach needs no function here.
 #include <npu/npu.h>
+#include <npu/ops/tuning.h>
 #include <pybind11/stl.h>
 #include <torch_npu/csrc/core/npu/NPUEvent.h>
 #include <torch_npu/csrc/core/npu/NPUGraph.h>
@@ -226,7 +227,19 @@ void define_settings(py::module_ &module)
 {
     define_flag(module, "allow_hf32", options().allow_hf32);
     define_flag(module, "allow_internal_format", options().allow_internal_format);
-    define_flag(module, "jit_compile", options().jit_compile);
+    module.def("jit_compile", [] { return options().jit_compile.load(); });
+    module.def("set_jit_compile", [](bool on) {
+        options().jit_compile = on;
+        npu_tuning_use_plans(on);
+    });
+    module.def("plan_counts", [] {
+        std::pair<uint64_t, uint64_t> counts;
+        npu_tuning_count_plans(&counts.first, &counts.second);
+        return counts;
+    });
+    module.def("record_problems", [](const std::optional<std::string> &folder) {
+        NPU_CHECK(npu_tuning_record(folder ? folder->c_str() : nullptr));
+    });
     module.def("products_in_nd", at_npu::native::products_in_nd);
     module.def("set_products_in_nd", at_npu::native::set_products_in_nd);
     module.def("sync_debug_mode",

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """How operators compute and store their results, and the overflow flag."""
 
+import os
 import warnings
 
 import torch
@@ -16,6 +17,8 @@ __all__ = [
     "get_mm_bmm_format_nd",
     "get_npu_overflow_flag",
     "is_jit_compile_false",
+    "plan_counts",
+    "set_aoe",
     "set_compile_mode",
     "set_mm_bmm_format_nd",
 ]
@@ -69,6 +72,20 @@ aclnn = _Aclnn()
 def set_compile_mode(jit_compile: bool = False) -> None:
     """True plans each product and convolution for its shape, with tuned tilings where any exist."""
     _C.set_jit_compile(_checked("jit_compile", jit_compile))
+
+
+def plan_counts() -> dict[str, int]:
+    """How many plans set_compile_mode(True) has cached, and how many have a tuned tiling."""
+    plans, tuned = _C.plan_counts()
+    return {"plans": plans, "tuned": tuned}
+
+
+def set_aoe(dump_path: str | os.PathLike[str] | None) -> None:
+    """Records each distinct product and convolution there, for `npu-bench tune`. None stops."""
+    folder = None if dump_path is None else os.fsencode(dump_path)
+    if folder is not None and b"\0" in folder:
+        raise ValueError("dump_path contains a null character")
+    _C.record_problems(folder)
 
 
 def is_jit_compile_false() -> bool:
