@@ -2,6 +2,7 @@
 """Reads the many ways to name a device."""
 
 import operator
+from typing import Any
 
 import torch
 
@@ -14,9 +15,15 @@ Device = torch.device | str | int | None
 _LARGEST_INDEX = 127
 
 
+def translate_device(value: Any) -> Any:
+    """The migration import replaces this, so that torch.npu takes CUDA's names too."""
+    return value
+
+
 def _get_device_index(device: Device, optional: bool = False, allow_cpu: bool = False) -> int:
     """A device's ordinal. With optional, no index means the current device; the CPU is -1."""
     index: int | None
+    device = translate_device(device)
     if isinstance(device, str):
         device = torch.device(device)
     if isinstance(device, torch.device):
