@@ -1,0 +1,124 @@
+# SPDX-License-Identifier: MIT
+"""Times whole models on a device: torch_models.py NAME DEVICE. With "cpu" it is the peer.
+
+The weights are random, which changes nothing about the work, so nothing is downloaded. A guest's CPU
+is too slow for a reference, so the host first saves the weights, the inputs and the expected result:
+torch_models.py NAME prepare.
+"""
+
+import json
+import os
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import torch
+import transformers
+
+PREPARED = Path("build/bench")
+
+
+class Gpt2Forward:
+    """distilgpt2 on 128 tokens."""
+
+    def __init__(self):
+        self.inputs = torch.randint(50257, (1, 128))
+
+    @staticmethod
+    def build():
+        return transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=6)).eval()
+
+    def runner(self, model, device):
+        tokens = self.inputs.to(device)
+
+        @torch.inference_mode()
+        def run():
+            return model(tokens, use_cache=False).logits[0, -1]
+
+        return run
+
+
+class ResnetTrain:
+    """A step of ResNet-18 on 16 images of 128 by 128."""
+
+    def __init__(self):
+        self.inputs = torch.randn(16, 3, 128, 128), torch.randint(1000, (16,))
+
+    @staticmethod
+    def build():
+        config = transformers.ResNetConfig(
+            layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], num_labels=1000
+        )
+        return transformers.ResNetForImageClassification(config).train()
+
+    def runner(self, model, device):
+        # The CPU's best layout.
+        layout = torch.channels_last
+        images, labels = self.inputs
+        images, labels = images.to(device, memory_format=layout), labels.to(device)
+        optimizer = torch.optim.SGD(model.to(memory_format=layout).parameters(), 1e-3, 0.9)
+
+        def run():
+            optimizer.zero_grad()
+            loss = model(images, labels=labels).loss
+            loss.backward()
+            optimizer.step()
+            return loss.detach()
+
+        return run
+
+
+WORKLOADS = {"torch_gpt2_forward": Gpt2Forward, "torch_resnet_train": ResnetTrain}
+WARM_UP = 2
+SAMPLES = 7
+
+
+def prepare(workload, path):
+    torch.manual_seed(0)
+    problem, model = workload(), workload.build()
+    weights = {name: value.clone() for name, value in model.state_dict().items()}
+    run = problem.runner(model, "cpu")
+    expected = [run() for _ in range(WARM_UP)][-1].clone()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    torch.save((weights, problem.inputs, expected), path)
+
+
+def measure(workload, path, device):
+    """The median time of a run in milliseconds, up to having its result on the host."""
+    weights, inputs, expected = torch.load(path, map_location="cpu", mmap=True)
+    with torch.device(device):
+        problem, model = workload(), workload.build()
+    model.load_state_dict(weights)
+    problem.inputs = inputs
+    run = problem.runner(model, device)
+    result = [run() for _ in range(WARM_UP)][-1]
+    torch.testing.assert_close(result.cpu(), expected, atol=2e-3, rtol=2e-3)
+
+    samples = []
+    for _ in range(SAMPLES):
+        start = time.perf_counter()
+        result = run().cpu()
+        samples.append(time.perf_counter() - start)
+    assert result.isfinite().all()
+    return 1e3 * statistics.median(samples)
+
+
+def main():
+    name, device = sys.argv[1:]
+    os.environ["NPU_FALLBACK"] = "error"
+    torch.set_num_threads(int(os.environ.get("NPU_THREADS") or 0) or len(os.sched_getaffinity(0)))
+    torch.npu.aclnn.allow_hf32 = False
+    path = PREPARED / f"{name}.pt"
+    if device == "prepare":
+        prepare(WORKLOADS[name], path)
+    else:
+        print(
+            json.dumps(
+                [{"name": name, "unit": "ms", "value": measure(WORKLOADS[name], path, device)}]
+            )
+        )
+
+
+if __name__ == "__main__":
+    main()
