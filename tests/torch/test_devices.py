@@ -28,6 +28,7 @@ def test_properties_describe_the_back_end_in_use():
     assert properties.name == torch.npu.get_device_name(1) != ""
     assert properties.uuid != torch.npu.get_device_properties(0).uuid
     assert torch.npu.get_device_capability() == (properties.major, properties.minor) == (8, 0)
+    assert torch.npu.can_device_access_peer(0, 1) and torch.npu.is_bf16_supported()
 
 
 @pytest.mark.guest
@@ -235,8 +236,26 @@ def test_another_pytorch_is_refused_at_import():
     assert f"built for PyTorch {built_for}, but this is PyTorch 2.99.0" in result.stderr
 
 
-def test_typed_tensors():
-    assert_same(torch.npu.FloatTensor([[1, 2]]), torch.tensor([[1.0, 2.0]]))
+@pytest.mark.parametrize(
+    "name",
+    [
+        "DoubleTensor",
+        "FloatTensor",
+        "HalfTensor",
+        "BFloat16Tensor",
+        "LongTensor",
+        "IntTensor",
+        "ShortTensor",
+        "CharTensor",
+        "ByteTensor",
+        "BoolTensor",
+    ],
+)
+def test_a_typed_tensor_is_the_cpus_on_the_device(name):
+    assert_same(getattr(torch.npu, name)([[1, 0]]), getattr(torch, name)([[1, 0]]))
+
+
+def test_typed_tensors_take_sizes_and_name_types():
     assert torch.npu.LongTensor(2, 3).shape == (2, 3)
     assert torch.npu.HalfTensor().shape == (0,)
     converted = torch.ones(2).type(torch.npu.IntTensor)

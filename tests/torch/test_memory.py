@@ -38,7 +38,8 @@ def test_statistics_follow_tensors():
     assert npu.max_memory_allocated() == allocated + 64 * MIB
     assert npu.memory_cached() == npu.memory_reserved() >= reserved + 64 * MIB
 
-    free = npu.mem_get_info()[0]
+    free, total = npu.mem_get_info()
+    assert npu.device_memory_used() == total - free
     npu.empty_cache()
     assert npu.memory_reserved() == reserved < npu.max_memory_cached() == npu.max_memory_reserved()
     assert npu.mem_get_info()[0] >= free + 64 * MIB
@@ -55,6 +56,18 @@ def test_totals_count_by_pool():
     assert stats["allocation.small_pool.allocated"] == stats["allocation.small_pool.freed"] == 2
     assert stats["allocation.large_pool.allocated"] == 1
     assert stats["requested_bytes.all.allocated"] == 200 + 4 * MIB
+    assert torch.npu.memory_stats_as_nested_dict()["allocation"]["all"]["allocated"] == 3
+    assert torch.npu.get_allocator_backend() == "native"
+
+
+def test_statistics_of_pinned_memory():
+    torch.empty(8 * MIB, dtype=torch.uint8, pin_memory=True)
+    assert torch.npu.host_memory_stats()["allocated_bytes.peak"] >= 8 * MIB
+    torch.accelerator.empty_host_cache()
+    torch.npu.reset_peak_host_memory_stats()
+    torch.npu.reset_accumulated_host_memory_stats()
+    reserved = torch.npu.host_memory_stats_as_nested_dict()["allocated_bytes"]
+    assert reserved["peak"] == reserved["current"] < 8 * MIB and reserved["allocated"] == 0
 
 
 def test_the_snapshot_accounts_for_every_byte():

@@ -22,6 +22,8 @@ def test_a_seed_repeats_its_numbers_on_every_device():
     torch.npu.manual_seed(3)
     assert draw() == first and draw("npu:1") == second
     assert torch.npu.initial_seed() == 3
+    torch.npu.manual_seed_all(3)
+    assert draw("npu:1") == first
 
 
 def test_fresh_seeds():

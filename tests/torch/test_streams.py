@@ -23,6 +23,14 @@ def test_a_context_sets_the_stream_and_its_device():
     assert torch.npu.current_stream(1) == torch.npu.default_stream(1) != side
 
 
+def test_set_stream_lasts():
+    side = torch.npu.Stream()
+    with torch.npu.StreamContext(torch.npu.current_stream()):
+        torch.npu.set_stream(side)
+        assert torch.npu.current_stream() == side
+    assert torch.npu.current_stream() == torch.npu.default_stream()
+
+
 def test_launches_do_not_wait():
     x = torch.ones(8, 8, device="npu")
     pinned = torch.ones(8, 8).pin_memory()
@@ -122,7 +130,7 @@ def test_a_stream_from_libnpu_can_be_used():
     with external:
         assert torch.npu.current_blas_handle() == handle.value
         assert torch.arange(4, device="npu").sum().item() == 6
-    assert external.priority == 1
+    assert external.priority == 1 and torch.npu.get_stream_from_external(handle.value) == external
     with pytest.raises(RuntimeError, match="belongs to npu:0"):
         torch.npu.ExternalStream(handle.value, 1)
     assert libnpu.npu_stream_destroy(handle) == 0

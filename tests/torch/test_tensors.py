@@ -47,7 +47,7 @@ def test_npu_and_is_npu():
 
 def test_large_tensors_print_as_on_the_cpu():
     x = torch.randn(200, 300)
-    assert str(x.npu()).replace(", device='npu:0'", "").split() == str(x).split()
+    assert " ".join(str(x.npu()).split()) == " ".join(str(x).split())[:-1] + ", device='npu:0')"
 
 
 @pytest.mark.guest

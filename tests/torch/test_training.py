@@ -102,6 +102,28 @@ def test_autocast_picks_types_as_on_cuda():
     assert (x @ x).dtype == torch.float32
 
 
+@pytest.mark.parametrize("dtype", torch.npu.get_amp_supported_dtype())
+def test_a_custom_functions_backward_runs_under_its_forwards_autocast(dtype):
+    seen = []
+
+    class Square(torch.autograd.Function):
+        @staticmethod
+        @torch.npu.amp.custom_fwd
+        def forward(context, x):
+            return x @ x
+
+        @staticmethod
+        @torch.npu.amp.custom_bwd
+        def backward(context, grad):
+            seen.append((grad.float() @ grad.float()).dtype)
+            return grad
+
+    with torch.autocast("npu", dtype):
+        result = Square.apply(torch.ones(2, 2, device="npu", requires_grad=True))
+    result.sum().backward()
+    assert seen == [dtype]
+
+
 def test_the_scaler_skips_a_step_that_overflowed():
     weight = nn.Parameter(torch.ones(2, device="npu"))
     optimizer = torch.optim.SGD([weight], lr=1)

@@ -21,14 +21,21 @@ PYTHON_ENV := $(B)/python/binding.stamp
 TORCH_PYTHON := $(ENV_PYTHON)
 TORCH_PYTHON_READY := $(if $(filter $(ENV_PYTHON),$(TORCH_PYTHON)),$(PYTHON_BASE))
 
-.PHONY: python-env torch-package torch-always
+.PHONY: python-env torch-package
 python-env: $(PYTHON_ENV) ## make build/python/bin/python, with PyTorch and the binding
+ifneq ($(call from_command_line,PYTHON),)
+	$(Q)$(PYTHON) -m pip install -q 'setuptools>=77' pyyaml
+	$(Q)$(PYTHON) -m pip install -q --no-build-isolation --no-deps --force-reinstall ./$(TORCH_DIR)
+endif
 
-# Rewritten only when PYTHON names another interpreter, or when the cache has been deleted.
-$(TORCH_B)/choice: torch-always
-	@mkdir -p $(@D)
-	@if [ ! -x $(ENV_PYTHON) ] || [ ! -e $@ ] || \
-		{ [ -n '$(PYTHON)' ] && [ "$$(cat $@)" != '$(PYTHON)' ]; }; then echo '$(PYTHON)' >$@; fi
+# PYTHON or TORCH_VERSION counts only on the command line: others export these names for their own ends.
+from_command_line = $(if $(filter command,$(origin $(1))),$($(1)))
+TORCH_CHOICE := $(or $(call from_command_line,PYTHON),$(call from_command_line,TORCH_VERSION))
+
+# The last choice. It is rewritten only when it changes, or when the cache has been deleted.
+$(TORCH_B)/choice: FORCE
+	@mkdir -p $(@D) && { [ -e $@ ] && [ -x $(ENV_PYTHON) ] || touch $@; }
+	@[ -z '$(TORCH_CHOICE)' ] || [ "$$(cat $@)" = '$(TORCH_CHOICE)' ] || echo '$(TORCH_CHOICE)' >$@
 
 $(PYTHON_BASE): $(TORCH_DIR)/scripts/make-env.sh $(TORCH_DIR)/requirements-dev.txt $(TORCH_B)/choice
 	$(call say,PYTHON)
@@ -80,11 +87,11 @@ $(B)/obj/torch/%.o: %.cpp $(TORCH_PCH).gch
 
 # PyTorch's libraries are loaded before ours, by Python or by the program, so they need no run path.
 torch_link = $(CXX) -shared -pthread $(LDFLAGS) -o $@ $(filter %.o,$^) @$(TORCH_B)/ldflags \
-	-L$(B)/lib -L$(dir $(TORCH_LIB)) $(if $(LIBNPU),-lnpu) -ltorch_cpu -lc10
+	-L$(B)/lib -L$(dir $(TORCH_LIB)) -lnpu -ltorch_cpu -lc10
 
-$(TORCH_LIB): $(call torch_objects,$(TORCH_LIB_SOURCES)) $(TORCH_B)/ldflags | $$(LIBNPU)
+$(TORCH_LIB): $(call torch_objects,$(TORCH_LIB_SOURCES)) $(TORCH_B)/ldflags | $(LIBNPU)
 	$(call say,LD)
-	$(Q)$(torch_link) -Wl,-soname,$(@F),-rpath,'$$ORIGIN'
+	$(Q)$(torch_link) -Wl,-z,defs,-soname,$(@F),-rpath,'$$ORIGIN'
 
 $(TORCH_PACKAGE)/_C.so: $(call torch_objects,$(TORCH_MODULE_SOURCES)) | $(TORCH_LIB)
 	$(call say,LD)
@@ -95,7 +102,7 @@ TORCH_LINKED := $(shell find $(addprefix $(TORCH_DIR)/,torch_* include cmake) -t
 	-not -name __pycache__ 2>/dev/null) libnpu/include/npu libnpu/include/npu/ops
 torch_link_tree = cp -rsf $(abspath $(1)) $(2)
 
-$(TORCH_B)/links.stamp: $(TORCH_LINKED) $(TORCH_B)/_built_for.py $$(LIBNPU) $$(MODEL_LIB) $$(FIRMWARE)
+$(TORCH_B)/links.stamp: $(TORCH_LINKED) $(TORCH_B)/_built_for.py | $(LIBNPU)
 	$(call say,LINK)
 	$(Q)mkdir -p $(addprefix $(TORCH_PACKAGE)/,include lib/firmware/npu share/cmake/TorchNPU)
 	$(Q)find $(TORCH_SITE) -type l -delete
@@ -103,8 +110,8 @@ $(TORCH_B)/links.stamp: $(TORCH_LINKED) $(TORCH_B)/_built_for.py $$(LIBNPU) $$(M
 	$(Q)$(call torch_link_tree,$(TORCH_B)/_built_for.py $(TORCH_DIR)/include,$(TORCH_PACKAGE))
 	$(Q)$(call torch_link_tree,libnpu/include/npu,$(TORCH_PACKAGE)/include)
 	$(Q)$(call torch_link_tree,$(TORCH_DIR)/cmake/*,$(TORCH_PACKAGE)/share/cmake/TorchNPU)
-	$(Q)$(if $(LIBNPU),$(call torch_link_tree,$(LIBNPU)* $(MODEL_LIB),$(TORCH_PACKAGE)/lib))
-	$(Q)$(if $(FIRMWARE),$(call torch_link_tree,$(FIRMWARE),$(TORCH_PACKAGE)/lib/firmware/npu))
+	$(Q)$(call torch_link_tree,$(LIBNPU) $(B)/lib/$(LIBNPU_SONAME) $(MODEL_LIB),$(TORCH_PACKAGE)/lib)
+	$(Q)$(call torch_link_tree,$(FIRMWARE),$(TORCH_PACKAGE)/lib/firmware/npu)
 	$(Q)touch $@
 
 torch-package: $(TORCH_LIB) $(TORCH_PACKAGE)/_C.so $(TORCH_B)/links.stamp

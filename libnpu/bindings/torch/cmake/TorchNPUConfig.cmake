@@ -2,6 +2,14 @@
 # find_package(TorchNPU) defines the target TorchNPU::torch_npu, which brings libtorch and libnpu.
 # Add torch.utils.cmake_prefix_path and torch_npu.utils.cmake_prefix_path to CMAKE_PREFIX_PATH.
 
+# conda's PyTorch needs more packages from its environment, where its CMake files really lie.
+find_path(TorchNPU_TORCH_DIR TorchConfig.cmake HINTS "${Torch_DIR}" PATH_SUFFIXES Torch)
+if(TorchNPU_TORCH_DIR)
+  get_filename_component(_torch_dir "${TorchNPU_TORCH_DIR}" REALPATH)
+  get_filename_component(_torch_prefix "${_torch_dir}/../../.." ABSOLUTE)
+  list(APPEND CMAKE_PREFIX_PATH "${_torch_prefix}")
+endif()
+
 include(CMakeFindDependencyMacro)
 find_dependency(Torch)
 

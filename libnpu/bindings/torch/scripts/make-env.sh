@@ -1,15 +1,14 @@
 #!/bin/sh
 # SPDX-License-Identifier: MIT
-# Usage: make-env.sh FOLDER [PYTHON]
+# Usage: make-env.sh FOLDER [VERSION | PYTHON]
 #
 # Makes FOLDER a small virtual environment on top of one that holds PyTorch. That one is PYTHON's,
-# if given. Otherwise it is kept in the user's cache, where all checkouts share it.
+# if given. Otherwise it has that VERSION, and is kept in the user's cache for all checkouts.
 set -eu
 
 folder=$1
-python=${2:-}
+choice=${2:-2.14.1}
 requirements=$(dirname "$0")/../requirements-dev.txt
-version=${TORCH_VERSION:-2.14.1}
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/npu-stack
 
 install_with_conda() {
@@ -54,10 +53,17 @@ make_shared_environment() {
     exec 9>&-
 }
 
-own_python=$python
-if [ -z "$own_python" ]; then
+case $choice in
+[0-9]*)
+    version=$choice
+    own_python=
     make_shared_environment
-fi
+    ;;
+*)
+    python=$choice
+    own_python=yes
+    ;;
+esac
 
 packages=$("$python" -c '
 import importlib.util, pathlib, sys
@@ -71,7 +77,7 @@ rm -rf "$folder"
 site=$("$folder/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 echo "import site; site.addsitedir(r'''$packages''')" >"$site/pytorch.pth"
 
-# The user's own environment is not ours to fill with test tools.
+# The user's own environment is not ours to fill with test tools, so they go in FOLDER.
 if [ -n "$own_python" ]; then
     "$python" -m pip -q --disable-pip-version-check --python "$folder/bin/python" \
         install --root-user-action ignore -r "$requirements"

@@ -79,7 +79,7 @@ float NPUEvent::elapsed_time(const NPUEvent &end) const
     int64_t nanoseconds = 0;
 
     TORCH_CHECK_VALUE(flags_ & end.flags_ & NPU_EVENT_TIMING,
-                      "Both events must be created with timing enabled");
+                      "Both events must be created with enable_timing=True");
     TORCH_CHECK_VALUE(recorded_ && end.recorded_,
                       "Both events must be recorded before calculating elapsed time");
     TORCH_CHECK(is_ready(npu_event_elapsed(event_, end.event_, &nanoseconds)),

@@ -157,13 +157,16 @@ void define_streams(py::module_ &module)
 }
 
 // torch.Event knows nothing of other processes. Its event_id is the address of an NPUEvent, which
-// these replace, so that a shared event is still one that every stream accepts.
-void define_shared_events(py::module_ &module)
+// is replaced here, so that a shared event is still one that every stream accepts.
+void define_events(py::module_ &module)
 {
     const auto event_at = [](uintptr_t id) -> NPUEvent & {
         return *reinterpret_cast<NPUEvent *>(id);
     };
 
+    module.def("elapsed_time", [=](uintptr_t start, uintptr_t end) {
+        return event_at(start).elapsed_time(event_at(end));
+    });
     module.def("make_event_shareable",
                [=](uintptr_t id) { event_at(id) = NPUEvent(NPU_EVENT_IPC); });
     module.def("export_event",
@@ -257,7 +260,7 @@ TORCH_NPU_BINDINGS(module)
 {
     define_devices(module);
     define_streams(module);
-    define_shared_events(module);
+    define_events(module);
     define_memory(module);
     define_ranges(module);
     define_settings(module);

@@ -108,6 +108,15 @@ class Event(torch.Event):
     def wait(self, stream: torch.Stream | None = None) -> None:
         super().wait(current_stream() if stream is None else stream)
 
+    def elapsed_time(self, end_event: torch.Event) -> float:
+        """Milliseconds on the device's clock. Both events need timing, and must be complete."""
+        # torch.Event's own method takes no subclass.
+        if not (self.event_id and end_event.event_id):
+            raise ValueError("Both events must be recorded before calculating elapsed time")
+        if end_event.device != self.device:
+            raise ValueError(f"The events are on {self.device} and {end_event.device}")
+        return _C.elapsed_time(self.event_id, end_event.event_id)
+
     def ipc_handle(self) -> bytes:
         """Names an interprocess event to other processes, for as long as this one keeps it."""
         if not self._interprocess:
