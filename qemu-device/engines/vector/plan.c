@@ -56,8 +56,8 @@ static uint32_t moving(const struct npu_axes *axes)
     uint32_t operands = 0;
 
     for (unsigned int d = 0; d < axes->count; d++) {
-        for (unsigned int i = 0; i < axes->operands; i++)
-            operands |= (uint32_t)(axes->axis[d].strides[i] != 0) << i;
+        for (unsigned int i = 0, bit = 1; i < axes->operands; i++, bit *= 2)
+            operands |= axes->axis[d].strides[i] ? bit : 0;
     }
     return operands;
 }
