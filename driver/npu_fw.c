@@ -32,7 +32,7 @@ MODULE_PARM_DESC(firmware_timeout_ms, "How long the firmware may take to answer 
 MODULE_FIRMWARE(NPU_IMAGE_NAME);
 
 /* Returns what is wrong with a firmware file, or NULL. */
-const char *npu_fw_check_image(const void *data, size_t size)
+static const char *npu_fw_check_image(const void *data, size_t size)
 {
 	const size_t unchecked = offsetofend(struct npu_image_header, crc32);
 	const struct npu_image_header *header = data;

@@ -36,7 +36,6 @@ struct npu_fw {
 /* A member's offset in the register BAR. */
 #define NPU_SHARED(member)	(NPU_REG_SHARED + offsetof(struct npu_shared, member))
 
-const char *npu_fw_check_image(const void *data, size_t size);
 int npu_fw_init(struct npu_device *ndev);
 int npu_fw_boot(struct npu_device *ndev);
 void npu_fw_halt(struct npu_device *ndev);

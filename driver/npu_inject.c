@@ -22,7 +22,7 @@ static const struct npu_inject_kind {
 	[DRM_NPU_INJECT_MEMORY_ERROR] = { "memory-error", NPU_HW_INJECT_MEMORY_ERROR },
 	[DRM_NPU_INJECT_SLOW] = { "slow", NPU_HW_INJECT_SLOW, false, DRM_NPU_INJECT_MAX_SLOW_US },
 	[DRM_NPU_INJECT_FIRMWARE_CRASH] = { "firmware-crash", NPU_HW_INJECT_CRASH, true },
-	[DRM_NPU_INJECT_FIRMWARE_HANG] = { "firmware-hang", NPU_HW_INJECT_LOCKUP, true },
+	[DRM_NPU_INJECT_FIRMWARE_HANG] = { "firmware-lockup", NPU_HW_INJECT_LOCKUP, true },
 	[DRM_NPU_INJECT_LOST_INTERRUPT] = { "lost-interrupt", NPU_HW_INJECT_LOST_IRQ, true,
 					    U32_MAX },
 	[DRM_NPU_INJECT_DEVICE_GONE] = { "device-gone", NPU_HW_INJECT_GONE, true },
@@ -144,7 +144,7 @@ static int npu_inject_parse_option(struct drm_npu_inject *args, u64 *hw_flags, c
 /* Carries out "KIND [after=N | requests=N] [arg=N] [client=ID]", and overwrites the text. */
 int npu_inject_text(struct npu_device *ndev, char *text)
 {
-	static const char separators[] = " \t\r\n";
+	static const char separators[] = ", \t\r\n";
 	struct drm_npu_inject args = { .scope = DRM_NPU_SCOPE_DEVICE };
 	u64 hw_flags = 0;
 	char *word;

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: MIT
+/* Sharing the cube engine with a process that never stops. Times are the device's own. */
+#include "admin.h"
+
+#include <stdlib.h>
+
+#include "npu_packet_cube.h"
+
+#define LARGE 2048
+#define SMALL 192
+
+static size_t matmul_packet(struct npu_packet_cube *packet, const struct buffer *buffer, int64_t n)
+{
+    uint64_t bytes = n * n * sizeof(float);
+    size_t size = offsetof(struct npu_packet_cube, axes) + 3 * sizeof(packet->axes[0]);
+
+    *packet = (struct npu_packet_cube){
+        .header = {.type = NPU_PACKET_CUBE, .size = size},
+        .address = {buffer->address, buffer->address, 0, buffer->address + bytes},
+        .type = {NPU_HW_F32, NPU_HW_F32, 0, NPU_HW_F32},
+        .axis_count = 3,
+        .alpha.real = 1,
+        .axes = {{n, {n, 0, 0, n}, .role = NPU_CUBE_ROW},
+                 {n, {0, 1, 0, 1}, .role = NPU_CUBE_COLUMN},
+                 {n, {1, n, 0, 0}, .role = NPU_CUBE_DEPTH}},
+    };
+    return size;
+}
+
+static uint64_t cube_ns(const struct client *client)
+{
+    return fdinfo_value(client->fd, "drm-engine-cube");
+}
+
+/* Each queue gets minutes of large products. */
+static void hog(struct client *client, int queue_count, uint32_t priority)
+{
+    struct buffer matrices = buffer_create(client, DEVICE, 2 * sizeof(float) * LARGE * LARGE);
+    struct buffer packets = buffer_create(client, HOST, MIB);
+    struct npu_packet_call call = {HEADER(NPU_PACKET_CALL, call), .address = packets.address};
+    struct npu_packet_cube packet;
+
+    while (call.size + sizeof(packet) <= packets.size)
+        call.size += matmul_packet((void *)(packets.words + call.size / 8), &matrices, LARGE);
+    for (int i = 0; i < queue_count; i++) {
+        struct queue queue = queue_create(client, priority);
+
+        OK(queue_push(&queue, &call, sizeof(call)));
+    }
+    EVENTUALLY(cube_ns(client) > 0);
+}
+
+/* The first client's share of the engine, in percent, over the next second of its work. */
+static uint64_t share(const struct client *first, const struct client *second)
+{
+    uint64_t first_ns = cube_ns(first);
+    uint64_t second_ns = cube_ns(second);
+
+    EVENTUALLY(
+        (nap(100 * MS), cube_ns(first) - first_ns + cube_ns(second) - second_ns > 1000 * MS));
+    first_ns = cube_ns(first) - first_ns;
+    second_ns = cube_ns(second) - second_ns;
+    ck_assert(first->status->state == DRM_NPU_STATE_OK &&
+              second->status->state == DRM_NPU_STATE_OK);
+    return 100 * first_ns / (first_ns + second_ns);
+}
+
+TEST_MODES(many_urgent_direct_queues_win_no_more_than_half)
+{
+    struct client greedy = client_open(0, DIRECT);
+    struct client modest = client_open(0, _i);
+
+    hog(&greedy, 16, DRM_NPU_PRIORITY_HIGH);
+    hog(&modest, 1, DRM_NPU_PRIORITY_NORMAL);
+    uint64_t percent = share(&modest, &greedy);
+
+    ck_assert_uint_ge(percent, 25);
+    ck_assert_uint_le(percent, 75);
+}
+
+TEST(fenced_high_priority_outranks_everyone)
+{
+    struct client normal = client_open(0, DIRECT);
+    struct client high = client_open(0, FENCED);
+
+    hog(&normal, 1, DRM_NPU_PRIORITY_NORMAL);
+    hog(&high, 1, DRM_NPU_PRIORITY_HIGH);
+    ck_assert_uint_ge(share(&high, &normal), 80);
+}
+
+/* Whether most of a few small products get through the engine within 10 ms. */
+static bool mostly_prompt(struct queue *queue, const struct buffer *buffer,
+                          const struct buffer *times)
+{
+    struct npu_packet_report stamp = {HEADER(NPU_PACKET_TIMESTAMP, stamp), .address = 0};
+    uint8_t packets[2 * sizeof(stamp) + sizeof(struct npu_packet_cube)] __attribute__((aligned(8)));
+    size_t size = sizeof(stamp) + matmul_packet((void *)(packets + sizeof(stamp)), buffer, SMALL);
+    int prompt = 0;
+
+    stamp.address = times->address;
+    *(struct npu_packet_report *)packets = stamp;
+    stamp.address += 8;
+    *(struct npu_packet_report *)(packets + size) = stamp;
+    for (int i = 0; i < 9; i++) {
+        nap(7 * MS);
+        OK(queue_push(queue, packets, size + sizeof(stamp)));
+        OK(queue_finish(queue));
+        prompt += times->words[1] - times->words[0] < 10 * MS;
+    }
+    return prompt >= 7;
+}
+
+/* A loaded host holds up the device's threads at times, so this may take several tries. */
+TEST_MODES(high_priority_preempts_within_10_ms)
+{
+    struct client urgent = client_open(0, _i);
+    struct client other = client_open(0, DIRECT);
+    struct queue queue = queue_create(&urgent, DRM_NPU_PRIORITY_HIGH);
+    struct buffer buffer = buffer_create(&urgent, DEVICE, MIB);
+    struct buffer times = buffer_create(&urgent, HOST, PAGE);
+
+    hog(_i == FENCED ? &other : &urgent, 1, DRM_NPU_PRIORITY_NORMAL);
+    EVENTUALLY(mostly_prompt(&queue, &buffer, &times));
+}

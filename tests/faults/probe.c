@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: MIT
+/* Firmware that is missing, corrupt, or dies as the driver binds. */
+#include "admin.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+#include "../../qemu-device/vm/guest/kernel_log.h"
+#include "npu_image.h"
+
+#define SEARCH_PATH "/sys/module/firmware_class/parameters/path"
+
+union image {
+    struct npu_image_header header;
+    uint8_t bytes[NPU_IMAGE_MAX_SIZE];
+};
+
+static void seal(union image *image, size_t size)
+{
+    uint32_t crc = UINT32_MAX;
+
+    for (size_t i = offsetof(struct npu_image_header, format); i < size; i++) {
+        crc ^= image->bytes[i];
+        for (int bit = 0; bit < 8; bit++)
+            crc = crc >> 1 ^ (crc & 1 ? 0xedb88320 : 0);
+    }
+    image->header.crc32 = ~crc;
+}
+
+enum damage {
+    MISSING,
+    MAGIC,
+    TRUNCATED,
+    BIT_FLIP,
+    FORMAT,
+    API,
+    VERSION,
+    NOT_CODE,
+    DAMAGES
+};
+
+static const char *const complaints[DAMAGES] = {
+    [MISSING] = "cannot load firmware npu/npu-fw.bin",
+    [MAGIC] = "not a firmware image",
+    [TRUNCATED] = "wrong size",
+    [BIT_FLIP] = "wrong checksum",
+    [FORMAT] = "unknown image format",
+    [API] = "incompatible interface version",
+    [VERSION] = "unterminated version string",
+    [NOT_CODE] = "npu/npu-fw.bin does not start",
+};
+
+static size_t damage_image(union image *image, size_t size, enum damage damage)
+{
+    image->header.magic += damage == MAGIC;
+    image->header.format += damage == FORMAT;
+    image->header.api_major += damage == API;
+    if (damage == VERSION)
+        memset(image->header.version, 'v', sizeof(image->header.version));
+    if (damage == NOT_CODE)
+        memset(image->bytes + sizeof(image->header), 0, size - sizeof(image->header));
+    seal(image, size);
+    image->bytes[size - 1] ^= damage == BIT_FLIP;
+    return size - (damage == TRUNCATED);
+}
+
+TEST_LOOP(bad_firmware_fails_the_probe_with_one_line, DAMAGES)
+{
+    static union image image;
+    char *folder = strdup(text("%s/npu", read_text(SEARCH_PATH)));
+    FILE *file = fopen(text("%s/npu-fw.bin", folder), "re");
+
+    ck_assert_ptr_nonnull(file);
+    size_t size = damage_image(&image, fread(&image, 1, sizeof(image), file), _i);
+
+    fclose(file);
+    OK(mount("tmpfs", folder, "tmpfs", 0, NULL));
+    if (_i != MISSING) {
+        file = fopen(text("%s/npu-fw.bin", folder), "we");
+        EXPECT(size, fwrite(&image, 1, size, file));
+        OK(fclose(file));
+    }
+
+    driver_unbind(0);
+    int logs[] = {kernel_log_open(), kernel_log_open()};
+    int error = driver_bind(0);
+
+    OK(umount2(folder, MNT_DETACH));
+    free(folder);
+    ck_assert_int_ne(error, 0);
+    EXPECT(-1, device_minor(0));
+    int complained = kernel_log_count(logs[0], complaints[_i]);
+    int mentioned = kernel_log_count(logs[1], "firmware");
+
+    OK(driver_bind(0));
+    EXPECT(1, complained);
+    EXPECT(1, mentioned);
+}
+
+TEST(the_firmware_dies_during_probe)
+{
+    driver_unbind(0);
+    OK(write_text(PARAMETERS "crash_boots", "3"));
+    EXPECT(EIO, driver_bind(0));
+    EXPECT(-1, device_minor(0));
+
+    OK(write_text(PARAMETERS "crash_boots", "2"));
+    OK(driver_bind(0));
+    struct client client = client_open(0, DIRECT);
+
+    client_check_works(&client);
+}
