@@ -2,29 +2,30 @@
 /* Sharing the cube engine with a process that never stops. Times are the device's own. */
 #include "admin.h"
 
-#include <stdlib.h>
+#include <string.h>
 
 #include "npu_packet_cube.h"
 
 #define LARGE 2048
 #define SMALL 192
 
-static size_t matmul_packet(struct npu_packet_cube *packet, const struct buffer *buffer, int64_t n)
-{
-    uint64_t bytes = n * n * sizeof(float);
-    size_t size = offsetof(struct npu_packet_cube, axes) + 3 * sizeof(packet->axes[0]);
+#define MATMUL_SIZE (sizeof(struct npu_packet_cube) + 3 * sizeof(struct npu_cube_axis))
 
-    *packet = (struct npu_packet_cube){
-        .header = {.type = NPU_PACKET_CUBE, .size = size},
-        .address = {buffer->address, buffer->address, 0, buffer->address + bytes},
+/* Squares the n by n matrix that opens the buffer. */
+static void write_matmul(void *to, const struct buffer *buffer, int64_t n)
+{
+    struct npu_packet_cube packet = {
+        .header = {.type = NPU_PACKET_CUBE, .size = MATMUL_SIZE},
+        .address = {buffer->address, buffer->address, 0, buffer->address + n * n * sizeof(float)},
         .type = {NPU_HW_F32, NPU_HW_F32, 0, NPU_HW_F32},
         .axis_count = 3,
         .alpha.real = 1,
-        .axes = {{n, {n, 0, 0, n}, .role = NPU_CUBE_ROW},
-                 {n, {0, 1, 0, 1}, .role = NPU_CUBE_COLUMN},
-                 {n, {1, n, 0, 0}, .role = NPU_CUBE_DEPTH}},
     };
-    return size;
+    struct npu_cube_axis axes[] = {{n, {n, 0, 0, n}, .role = NPU_CUBE_ROW},
+                                   {n, {0, 1, 0, 1}, .role = NPU_CUBE_COLUMN},
+                                   {n, {1, n, 0, 0}, .role = NPU_CUBE_DEPTH}};
+
+    memcpy(mempcpy(to, &packet, sizeof(packet)), axes, sizeof(axes));
 }
 
 static uint64_t cube_ns(const struct client *client)
@@ -38,10 +39,9 @@ static void hog(struct client *client, int queue_count, uint32_t priority)
     struct buffer matrices = buffer_create(client, DEVICE, 2 * sizeof(float) * LARGE * LARGE);
     struct buffer packets = buffer_create(client, HOST, MIB);
     struct npu_packet_call call = {HEADER(NPU_PACKET_CALL, call), .address = packets.address};
-    struct npu_packet_cube packet;
 
-    while (call.size + sizeof(packet) <= packets.size)
-        call.size += matmul_packet((void *)(packets.words + call.size / 8), &matrices, LARGE);
+    for (; call.size + MATMUL_SIZE <= packets.size; call.size += MATMUL_SIZE)
+        write_matmul((char *)packets.words + call.size, &matrices, LARGE);
     for (int i = 0; i < queue_count; i++) {
         struct queue queue = queue_create(client, priority);
 
@@ -92,18 +92,20 @@ TEST(fenced_high_priority_outranks_everyone)
 static bool mostly_prompt(struct queue *queue, const struct buffer *buffer,
                           const struct buffer *times)
 {
-    struct npu_packet_report stamp = {HEADER(NPU_PACKET_TIMESTAMP, stamp), .address = 0};
-    uint8_t packets[2 * sizeof(stamp) + sizeof(struct npu_packet_cube)] __attribute__((aligned(8)));
-    size_t size = sizeof(stamp) + matmul_packet((void *)(packets + sizeof(stamp)), buffer, SMALL);
+    struct {
+        struct npu_packet_report start;
+        uint8_t matmul[MATMUL_SIZE];
+        struct npu_packet_report end;
+    } packets = {
+        .start = {HEADER(NPU_PACKET_TIMESTAMP, packets.start), .address = times->address},
+        .end = {HEADER(NPU_PACKET_TIMESTAMP, packets.end), .address = times->address + 8},
+    };
     int prompt = 0;
 
-    stamp.address = times->address;
-    *(struct npu_packet_report *)packets = stamp;
-    stamp.address += 8;
-    *(struct npu_packet_report *)(packets + size) = stamp;
+    write_matmul(packets.matmul, buffer, SMALL);
     for (int i = 0; i < 9; i++) {
         nap(7 * MS);
-        OK(queue_push(queue, packets, size + sizeof(stamp)));
+        OK(queue_push(queue, &packets, sizeof(packets)));
         OK(queue_finish(queue));
         prompt += times->words[1] - times->words[0] < 10 * MS;
     }

@@ -127,12 +127,12 @@ TEST(a_log_of_garbage_reads_as_bounded_text)
     struct queue awake = queue_create(&client, DRM_NPU_PRIORITY_NORMAL);
     uint32_t end = UINT32_MAX - 2;
 
-    write_shared(SHARED(log) + 0x2000, "\x1b[2J\0\xff\x07!", 8);
+    write_shared(SHARED(log) + 0x2000, "\x1b[2J\0\xff\x07.", 8);
     write_shared(SHARED(log_write), &end, sizeof(end));
     const char *log = read_text(debugfs(0, "firmware_log"));
 
     EXPECT(NPU_LOG_SIZE, strlen(log));
-    ck_assert_ptr_nonnull(strstr(log, "?[2J???!"));
+    ck_assert_ptr_nonnull(strstr(log, "?[2J???."));
     queue_destroy(&awake);
     OK(write_text(debugfs(0, "reset"), "1"));
 }

@@ -4,7 +4,6 @@
 
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <unistd.h>
@@ -12,7 +11,8 @@
 #include "../../qemu-device/vm/guest/kernel_log.h"
 #include "npu_image.h"
 
-#define SEARCH_PATH "/sys/module/firmware_class/parameters/path"
+#define FOLDER "/lib/firmware/npu"
+#define IMAGE  "/lib/firmware/" NPU_IMAGE_NAME
 
 union image {
     struct npu_image_header header;
@@ -71,16 +71,15 @@ static size_t damage_image(union image *image, size_t size, enum damage damage)
 TEST_LOOP(bad_firmware_fails_the_probe_with_one_line, DAMAGES)
 {
     static union image image;
-    char *folder = strdup(text("%s/npu", read_text(SEARCH_PATH)));
-    FILE *file = fopen(text("%s/npu-fw.bin", folder), "re");
+    FILE *file = fopen(IMAGE, "re");
 
     ck_assert_ptr_nonnull(file);
     size_t size = damage_image(&image, fread(&image, 1, sizeof(image), file), _i);
 
     fclose(file);
-    OK(mount("tmpfs", folder, "tmpfs", 0, NULL));
+    OK(mount("tmpfs", FOLDER, "tmpfs", 0, NULL));
     if (_i != MISSING) {
-        file = fopen(text("%s/npu-fw.bin", folder), "we");
+        file = fopen(IMAGE, "we");
         EXPECT(size, fwrite(&image, 1, size, file));
         OK(fclose(file));
     }
@@ -89,8 +88,7 @@ TEST_LOOP(bad_firmware_fails_the_probe_with_one_line, DAMAGES)
     int logs[] = {kernel_log_open(), kernel_log_open()};
     int error = driver_bind(0);
 
-    OK(umount2(folder, MNT_DETACH));
-    free(folder);
+    OK(umount2(FOLDER, MNT_DETACH));
     ck_assert_int_ne(error, 0);
     EXPECT(-1, device_minor(0));
     int complained = kernel_log_count(logs[0], complaints[_i]);

@@ -16,6 +16,10 @@ $(B)/tests/faults-suspend: $(call fault_objects,tests/faults/suspend.c)
 $(B)/tests/faults-debug-kernel: $(call fault_objects,tests/faults/debug_kernel.c)
 	$(call link,release,$(IOCTL_LIBS))
 
+$(call objects,release,tests/faults/soak.c): PART_CFLAGS += -Ilibnpu/include
+$(B)/tests/soak: $(call fault_objects,tests/faults/soak.c) $(LIBNPU)
+	$(call link,release,$(LIBNPU_LINK) $(IOCTL_LIBS))
+
 # $(call root_suite,NAME,PROGRAM,NPU-VM'S OPTIONS) and debug_suite, for the debug kernel.
 define root_suite
 $(1).deps = $$(VM) $(B)/tests/$(2)
@@ -26,12 +30,15 @@ $(1).deps = $$(DEBUG_VM) $(B)/tests/$(2)
 $(1).cmd = $$(DEBUG_GUEST) --npus 2 --root $(3) -- $(B)/tests/$(2)
 endef
 
-SUITES += faults faults-suspend
+SUITES += faults faults-suspend soak-short
 $(eval $(call root_suite,faults,faults,--iommu))
 $(eval $(call root_suite,faults-suspend,faults-suspend,--standalone))
+$(eval $(call root_suite,soak-short,soak,--env NPU_SOAK_SECONDS=5))
 
-FULL_SUITES += faults-no-iommu faults-debug faults-suspend-debug faults-allocation
+FULL_SUITES += faults-no-iommu faults-debug faults-suspend-debug faults-allocation soak soak-debug
 $(eval $(call root_suite,faults-no-iommu,faults))
 $(eval $(call debug_suite,faults-debug,faults,--iommu))
 $(eval $(call debug_suite,faults-suspend-debug,faults-suspend,--standalone --iommu))
 $(eval $(call debug_suite,faults-allocation,faults-debug-kernel))
+$(eval $(call root_suite,soak,soak))
+$(eval $(call debug_suite,soak-debug,soak,--env NPU_SOAK_SECONDS=60))

@@ -34,6 +34,29 @@ void nap(int64_t ns)
     nanosleep(&(struct timespec){ns / (1000 * MS), ns % (1000 * MS)}, NULL);
 }
 
+uint64_t setting(const char *name, uint64_t fallback)
+{
+    const char *text = getenv(name);
+    char *end;
+
+    if (!text || !*text)
+        return fallback;
+    uint64_t value = strtoull(text, &end, 0);
+
+    ck_assert_msg(!*end && *text != '-', "%s: '%s' is not a number", name, text);
+    return value;
+}
+
+/* SplitMix64. */
+uint64_t random_next(uint64_t *state)
+{
+    uint64_t z = *state += 0x9e3779b97f4a7c15;
+
+    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
+    z = (z ^ z >> 27) * 0x94d049bb133111eb;
+    return z ^ z >> 31;
+}
+
 int call(int fd, unsigned long request, void *argument)
 {
     return ioctl(fd, request, argument) ? errno : 0;

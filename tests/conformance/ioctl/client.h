@@ -79,6 +79,10 @@ struct queue {
 
 int64_t now(void);
 void nap(int64_t ns);
+/* A number from the environment. */
+uint64_t setting(const char *name, uint64_t fallback);
+/* The next of a repeatable series, from any starting state. */
+uint64_t random_next(uint64_t *state);
 int call(int fd, unsigned long request, void *argument);
 
 /* Devices count in the order of their PCI addresses, which a rebind does not change. */
