@@ -63,7 +63,7 @@ static void npu_fw_sanitize(char *text, size_t size, bool keep_newlines)
 
 static void npu_fw_release_file(struct drm_device *drm, void *file)
 {
-	release_firmware(file);
+	kvfree(file);
 }
 
 static void npu_fw_release_image(struct drm_device *drm, void *image)
@@ -71,33 +71,46 @@ static void npu_fw_release_image(struct drm_device *drm, void *image)
 	npu_vram_free(&to_npu_device(drm)->vram, image);
 }
 
+/* Holding on to the loader's buffer would hide a new file from the next device to be bound. */
+static int npu_fw_copy_file(struct npu_device *ndev, const struct firmware *file)
+{
+	const char *problem = npu_fw_check_image(file->data, file->size);
+	const struct npu_image_header *header = (const void *)file->data;
+	struct npu_fw *fw = &ndev->fw;
+
+	if (problem)
+		return dev_err_probe(ndev->drm.dev, -ENOEXEC, "bad firmware %s: %s\n",
+				     NPU_IMAGE_NAME, problem);
+
+	fw->api_minor = header->api_minor;
+	strscpy(fw->version, header->version);
+	npu_fw_sanitize(fw->version, strlen(fw->version), false);
+
+	fw->file_size = file->size;
+	fw->file = kvmemdup(file->data, file->size, GFP_KERNEL);
+	if (!fw->file)
+		return -ENOMEM;
+
+	return drmm_add_action_or_reset(&ndev->drm, npu_fw_release_file, fw->file);
+}
+
 int npu_fw_init(struct npu_device *ndev)
 {
-	const struct npu_image_header *header;
 	struct device *dev = ndev->drm.dev;
 	struct npu_fw *fw = &ndev->fw;
-	const char *problem;
+	const struct firmware *file;
 	int ret;
 
 	init_completion(&fw->replied);
 
-	ret = firmware_request_nowarn(&fw->file, NPU_IMAGE_NAME, dev);
+	ret = firmware_request_nowarn(&file, NPU_IMAGE_NAME, dev);
 	if (ret)
 		return dev_err_probe(dev, ret, "cannot load firmware %s\n", NPU_IMAGE_NAME);
 
-	ret = drmm_add_action_or_reset(&ndev->drm, npu_fw_release_file, (void *)fw->file);
+	ret = npu_fw_copy_file(ndev, file);
+	release_firmware(file);
 	if (ret)
 		return ret;
-
-	problem = npu_fw_check_image(fw->file->data, fw->file->size);
-	if (problem)
-		return dev_err_probe(dev, -ENOEXEC, "bad firmware %s: %s\n", NPU_IMAGE_NAME,
-				     problem);
-
-	header = (const void *)fw->file->data;
-	fw->api_minor = header->api_minor;
-	strscpy(fw->version, header->version);
-	npu_fw_sanitize(fw->version, strlen(fw->version), false);
 
 	ret = npu_vram_alloc(&ndev->vram, &fw->image, NPU_IMAGE_MAX_SIZE, NULL, NPU_VRAM_KERNEL);
 	if (ret)
@@ -145,11 +158,11 @@ int npu_fw_boot(struct npu_device *ndev)
 	npu_fw_halt(ndev);
 	npu_inject_before_boot(ndev);
 
-	memcpy_toio(ndev->vram.cpu + offset, fw->file->data, fw->file->size);
+	memcpy_toio(ndev->vram.cpu + offset, fw->file, fw->file_size);
 	/* Flush the write-combined image before the core reads it. */
 	wmb();
 	npu_write(ndev, NPU_REG_IMAGE_ADDR, offset);
-	npu_write(ndev, NPU_REG_IMAGE_SIZE, fw->file->size);
+	npu_write(ndev, NPU_REG_IMAGE_SIZE, fw->file_size);
 	reinit_completion(&fw->replied);
 	npu_write(ndev, NPU_REG_CONTROL, NPU_CONTROL_BOOT);
 

@@ -8,12 +8,12 @@
 #include "npu_mailbox.h"
 #include "npu_vram.h"
 
-struct firmware;
 struct npu_device;
 
 /**
  * struct npu_fw - The firmware, and the driver's end of its mailbox
- * @file: Kept, since recovery and resume cannot wait for a file system.
+ * @file: A copy, since recovery and resume cannot wait for a file system.
+ * @file_size: In bytes.
  * @image: Device memory from which the core boots.
  * @version: From the file's header; printable and terminated.
  * @api_minor: From the file's header.
@@ -23,7 +23,8 @@ struct npu_device;
  * @replied: A hint that there may be a reply.
  */
 struct npu_fw {
-	const struct firmware *file;
+	void *file;
+	size_t file_size;
 	struct npu_vram_alloc image;
 	char version[sizeof_field(struct npu_image_header, version)];
 	u16 api_minor;

@@ -39,7 +39,7 @@ const char *sysfs(int device, const char *name)
 
 const char *debugfs(int device, const char *name)
 {
-    return text("/sys/kernel/debug/accel/%d/%s", device_minor(device), name);
+    return text("/sys/kernel/debug/accel/%s/%s", device_pci_address(device), name);
 }
 
 const char *read_text(const char *path)
