@@ -85,14 +85,16 @@ TEST_LOOP(bad_firmware_fails_the_probe_with_one_line, DAMAGES)
     }
 
     driver_unbind(0);
-    int logs[] = {kernel_log_open(), kernel_log_open()};
+    int logs[] = {kernel_log_open(), kernel_log_open(), kernel_log_open()};
     int error = driver_bind(0);
 
     OK(umount2(FOLDER, MNT_DETACH));
     ck_assert_int_ne(error, 0);
     EXPECT(-1, device_minor(0));
     int complained = kernel_log_count(logs[0], complaints[_i]);
-    int mentioned = kernel_log_count(logs[1], "firmware");
+    /* Debian's loader adds a line of its own for each name that it tries. */
+    int mentioned =
+        kernel_log_count(logs[1], "firmware") - kernel_log_count(logs[2], "firmware: failed to");
 
     OK(driver_bind(0));
     EXPECT(1, complained);

@@ -195,7 +195,8 @@ TEST_FULL(no_wrong_result_no_hang_no_leak, 1, 86400)
         start(&workers[i], &random);
     }
 
-    for (int64_t end = now() + seconds * 1000 * MS; now() < end || !any_refused(workers); disturbances++) {
+    for (int64_t end = now() + seconds * 1000 * MS; now() < end || !any_refused(workers);
+         disturbances++) {
         nap((int64_t)(random_next(&random) % (400 * MS)));
         expect_alive(workers);
         disturb(workers, &random);

@@ -209,7 +209,7 @@ int main(int argc, char **argv)
     }
     if (!count)
         for (size_t i = 0; i < bench_count; i++)
-            if (benches[i]->measure)
+            if (benches[i]->measure && !benches[i]->disruptive)
                 chosen[count++] = benches[i];
     return run(chosen, count, json);
 }

@@ -6,12 +6,14 @@
 #ifndef NPU_BENCH_FRAME_H
 #define NPU_BENCH_FRAME_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 struct bench {
     const char *name;
     const char *unit;
     const char *summary;
+    bool disruptive; /* runs only when it is named */
     double (*measure)(void);
     int (*command)(int argc, char **argv);
 };

@@ -15,7 +15,7 @@ static void fill_and_check(npu_stream *stream, void *memory, uint64_t value)
         bench_fail("the device gave a wrong result after its recovery");
 }
 
-BENCH(recovery_ms, "ms", "from a firmware crash to a checked result (resets the device; needs root)")
+static double measure_recovery(void)
 {
     npu_injection crash = NPU_INJECTION_INIT;
     npu_stream *stream = bench_stream();
@@ -40,3 +40,6 @@ BENCH(recovery_ms, "ms", "from a firmware crash to a checked result (resets the 
     }
     return bench_median(times, CRASHES);
 }
+
+BENCH_REGISTER(recovery_ms, .unit = "ms", .measure = measure_recovery, .disruptive = true,
+               .summary = "from a firmware crash to a checked result; only when named, as root")

@@ -339,12 +339,15 @@ static struct operation {
     uint64_t calls;
     uint64_t successes;
 } operations[] = {
-    OPERATION(reopen, 1),         OPERATION(reset, 10),         OPERATION(query, 8),
-    OPERATION(create_object, 20), OPERATION(register_memory, 4), OPERATION(close_object, 10),
-    OPERATION(write_packets, 24), OPERATION(bind, 30),          OPERATION(unbind, 6),
-    OPERATION(create_queue, 24),  OPERATION(destroy_queue, 8),  OPERATION(submit, 70),
-    OPERATION(wait, 10),          OPERATION(wake, 3),           OPERATION(inject, 3),
-    OPERATION(share, 10),         OPERATION(import, 10),        OPERATION(read_fdinfo, 2),
+    OPERATION(reopen, 1),          OPERATION(reset, 10),
+    OPERATION(query, 8),           OPERATION(create_object, 20),
+    OPERATION(register_memory, 4), OPERATION(close_object, 10),
+    OPERATION(write_packets, 24),  OPERATION(bind, 30),
+    OPERATION(unbind, 6),          OPERATION(create_queue, 24),
+    OPERATION(destroy_queue, 8),   OPERATION(submit, 70),
+    OPERATION(wait, 10),           OPERATION(wake, 3),
+    OPERATION(inject, 3),          OPERATION(share, 10),
+    OPERATION(import, 10),         OPERATION(read_fdinfo, 2),
 };
 
 static bool is_documented(int error)
