@@ -1,0 +1,21 @@
+# SPDX-License-Identifier: MIT
+# The commands, driven as their users drive them. Each test_NAME.py is the suite NAME.
+
+COMMAND_SUITES := vm pcie tools example make
+SUITES += $(COMMAND_SUITES)
+FULL_SUITES += install vm-debug
+
+$(foreach name,$(COMMAND_SUITES) install vm-debug,\
+	$(eval $(name).cmd := /usr/bin/python3 -B tests/conformance/commands/run.py $(subst -,_,$(name))))
+
+vm.deps = $(VM) $(B)/tests/harness-sample
+pcie.deps = $(VM)
+tools.deps = $(VM) $(TOOLS) $(B)/examples/fashion_mnist
+example.deps = $(VM) $(B)/examples/fashion_mnist
+make.deps =
+install.deps = $(ALL)
+vm-debug.deps = $(DEBUG_VM)
+
+$(B)/tests/harness-sample: \
+		$(call objects,release,tests/harness.c tests/conformance/commands/harness_sample.c)
+	$(call link,release,$(shell pkg-config --libs check))

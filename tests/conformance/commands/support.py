@@ -1,0 +1,110 @@
+# SPDX-License-Identifier: MIT
+import contextlib
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[3]
+BIN = ROOT / "build/bin"
+NPU_VM = BIN / "npu-vm"
+LIMIT = 300
+
+
+def run(*command, env=None, **options):
+    """env adds to our own environment, less the variables that steer libnpu, the tests and make."""
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    options.setdefault("text", True)
+    return subprocess.run(
+        command, env=environment(env), capture_output=True, timeout=LIMIT, check=False, **options
+    )
+
+
+def environment(extra=None):
+    ours = {k: v for k, v in os.environ.items() if not k.startswith(("NPU_", "CK_", "MAKE"))}
+    return ours | (extra or {})
+
+
+def wait_for(condition, what):
+    deadline = time.monotonic() + LIMIT / 3
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"gave up waiting for {what}")
+        time.sleep(0.05)
+    return value
+
+
+def temporary_folder(cleanup):
+    folder = Path(tempfile.mkdtemp(prefix="npu-test-"))
+    cleanup(shutil.rmtree, folder)
+    return folder
+
+
+class Shell:
+    """A guest that stays up for many commands: a boot costs seconds."""
+
+    def __init__(self, *options, **popen):
+        self.process = subprocess.Popen(
+            [NPU_VM, "--timeout", str(2 * LIMIT), *options, "--", "sh"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            **({"env": environment()} | popen),
+        )
+        self("true")
+
+    def run(self, script):
+        self.process.stdin.write(f"({script}\n) 2>&1 </dev/null; printf '\\n@@ %d\\n' $?\n")
+        self.process.stdin.flush()
+        lines = []
+        for line in self.process.stdout:
+            if line.startswith("@@ "):
+                return int(line[3:]), "".join(lines).strip()
+            lines.append(line)
+        raise AssertionError(f"the guest ended during {script!r}")
+
+    def __call__(self, script):
+        status, output = self.run(script)
+        assert status == 0, f"{script!r} gave status {status}: {output}"
+        return output
+
+    def wait_for(self, script):
+        wait_for(lambda: self.run(script)[0] == 0, script)
+
+    def qemu_pid(self):
+        pid = self.process.pid
+        return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+
+    def close(self):
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.close()
+        self.process.stdout.close()
+        return self.process.wait(LIMIT)
+
+
+class TestCase(unittest.TestCase):
+    @classmethod
+    def boot(cls, *options, **popen):
+        """Gives the class's tests one guest, whose kernel must have nothing to report."""
+        cls.sh = Shell(*options, **popen)
+
+        def finish():
+            assert cls.sh.close() == 0, "npu-vm failed"
+
+        cls.addClassCleanup(finish)
+
+    def folder(self):
+        return temporary_folder(self.addCleanup)
+
+    def succeeds(self, result):
+        self.assertEqual(result.returncode, 0, f"{result.stdout}{result.stderr}")
+        return result.stdout
+
+    def fails(self, result, status, message):
+        self.assertEqual(result.returncode, status, f"{result.stdout}{result.stderr}")
+        self.assertIn(message, result.stderr)
+        self.assertNotIn("Traceback", result.stderr)

@@ -1,0 +1,93 @@
+# SPDX-License-Identifier: MIT
+"""The runners behind `make test` and `make bench`, and the set-up's check, on made-up input."""
+
+import json
+
+from support import ROOT, TestCase, run
+
+
+class Runner(TestCase):
+    def project(self, rules):
+        folder = self.folder()
+        text = "".join(f"{target}:\n\t@{command}\n" for target, command in rules.items())
+        (folder / "Makefile").write_text(text)
+        return folder
+
+
+class Suites(Runner):
+    def total(self, *commands, limit=100):
+        folder = self.project({f"suite-{i}": command for i, command in enumerate(commands)})
+        suites = [f"{i}:{limit}" for i in range(len(commands))]
+        result = run(ROOT / "tests/run-suites.sh", "logs", *suites, cwd=folder)
+        return result.returncode, result.stdout.splitlines()[-1]
+
+    def test_totals_add_up(self):
+        result = self.total(
+            "echo 2 passed, 0 failed, 1 skipped", "echo 8 passed, 0 failed, 0 skipped"
+        )
+        self.assertEqual(result, (0, "10 passed, 0 failed, 1 skipped"))
+
+    def test_reported_failures_count_once(self):
+        result = self.total("echo 2 passed, 3 failed, 0 skipped; false")
+        self.assertEqual(result, (1, "2 passed, 3 failed, 0 skipped"))
+
+    def test_a_broken_suite_fails_and_the_next_runs(self):
+        for command in [
+            "kill -KILL $$$$",
+            "true",
+            "echo 0 passed, 0 failed, 0 skipped",
+            "echo 0 passed, 0 failed, 0 skipped; false",
+            "echo 5 passed, 0 failed, 0 skipped; echo crashed",
+        ]:
+            with self.subTest(command):
+                result = self.total(command, "echo 1 passed, 0 failed, 0 skipped")
+                self.assertEqual(result, (1, "1 passed, 1 failed, 0 skipped"))
+
+    def test_a_failure_after_the_tests_counts(self):
+        result = self.total("echo 2 passed, 0 failed, 0 skipped; false")
+        self.assertEqual(result, (1, "2 passed, 1 failed, 0 skipped"))
+
+    def test_a_hang_fails(self):
+        self.assertEqual(self.total("sleep 1000", limit=1), (1, "0 passed, 1 failed, 0 skipped"))
+
+    def test_leftover_processes_do_not_block(self):
+        result = self.total("sleep 1000 & echo 1 passed, 0 failed, 0 skipped")
+        self.assertEqual(result, (0, "1 passed, 0 failed, 0 skipped"))
+
+
+class Benchmarks(Runner):
+    def bench(self, results, *rows):
+        command = """echo noise; echo '[{"value": %s, "unit": "%s"}]'"""
+        folder = self.project({f"measure-{name}": command % results[name] for name in results})
+        arguments = [word for row in rows for word in ("--row", *row.split())]
+        script = ROOT / "tests/bench/run.py"
+        result = run(script, "--rounds", "1", "--output", "out", *arguments, cwd=folder)
+        return result.returncode, json.loads((folder / "out").read_text())
+
+    def test_ratio_is_above_one_where_we_beat_the_best_peer(self):
+        rates = {"rate": (8, "GB/s"), "slow": (1, "GB/s"), "fast": (4, "GB/s")}
+        times = {"time": (2, "us"), "long": (10, "us"), "short": (1, "us")}
+        status, rows = self.bench(
+            rates | times, "rate slow=S fast=F", "time long=L short=S", "time"
+        )
+        self.assertEqual(status, 0)
+        self.assertEqual(
+            [tuple(row.values()) for row in rows],
+            [
+                ("rate", "GB/s", 8, 4, "F", 2),
+                ("time", "us", 2, 1, "S", 0.5),
+                ("time", "us", 2, None, None, None),
+            ],
+        )
+        self.assertEqual(list(rows[0]), ["name", "unit", "ours", "peer", "peer_name", "ratio"])
+
+    def test_a_bad_measurement_fails_only_its_row(self):
+        results = {"a": (1, "us"), "b": (1, "ms"), "zero": (0, "us"), "text": ("x", "us")}
+        status, rows = self.bench(results, "a b=B", "zero", "text", "absent", "b")
+        self.assertEqual((status, [row["name"] for row in rows]), (1, ["b"]))
+
+
+class SetUp(TestCase):
+    def test_only_absent_packages_are_missing(self):
+        result = run(ROOT / ".ci/packages.sh", "missing", "dpkg", "dpk", "awk", "no-such-package")
+        self.assertEqual(self.succeeds(result).split(), ["dpk", "no-such-package"])

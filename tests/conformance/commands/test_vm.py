@@ -1,0 +1,210 @@
+# SPDX-License-Identifier: MIT
+"""npu-vm as a way to run commands."""
+
+import contextlib
+import os
+import pty
+import random
+import signal
+import subprocess
+import termios
+import time
+from pathlib import Path
+
+from support import (
+    NPU_VM,
+    ROOT,
+    Shell,
+    TestCase,
+    environment,
+    run,
+    temporary_folder,
+    wait_for,
+)
+
+SAMPLE = ROOT / "build/tests/harness-sample"
+BARE = ["--npus", "0", "--no-driver"]
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+class Options(TestCase):
+    def test_bad_values_are_named(self):
+        for *options, message in [
+            ("--npus", "9", "from 0 to 8"),
+            ("--npus", "two", "'two'"),
+            ("--cpus", "1", "from 2 to"),
+            ("--memory", "4", "such as 512M"),
+            ("--memory", "1M", "from 256M"),
+            ("--npu-memory", "33M", "multiple of 2M"),
+            ("--timeout", "nan", "positive number"),
+            ("--share", "/no/such/folder", "not a folder"),
+            ("--leak-check", "needs --debug-kernel"),
+            ("--frobnicate", "--frobnicate"),
+        ]:
+            with self.subTest(options):
+                self.fails(run(NPU_VM, *options, "--", "true"), 2, message)
+
+    def test_missing_firmware_is_named(self):
+        self.fails(run(NPU_VM, "--firmware", "/no/such.bin", "true"), 125, "/no/such.bin")
+
+    def test_failure_of_qemu_is_shown(self):
+        self.fails(run(NPU_VM, "--qemu-arg=-frobnicate", "true"), 125, "-frobnicate")
+
+
+class Streams(TestCase):
+    def test_arguments_streams_and_status_pass_unchanged(self):
+        data = random.Random(1).randbytes(1 << 20)
+        words = ["two words", "", "'\"$HOME*", "new\nline", "é", "--npus"]
+        script = 'cat; printf "[%s]" "$@" >/dev/stderr; exit 42'
+        result = run(NPU_VM, *BARE, "--", "sh", "-c", script, "sh", *words, input=data, text=False)
+        self.assertEqual(result.stderr.decode(), "".join(f"[{word}]" for word in words))
+        self.assertEqual(result.returncode, 42)
+        self.assertTrue(result.stdout == data)
+
+    def test_unknown_command(self):
+        self.fails(run(NPU_VM, *BARE, "no-such-program"), 127, "no-such-program")
+
+    def test_shell_gets_a_terminal_and_restores_ours(self):
+        master, slave = pty.openpty()
+        self.addCleanup(os.close, master)
+        self.addCleanup(os.close, slave)
+        termios.tcsetwinsize(slave, (33, 99))
+        before = termios.tcgetattr(slave)
+        process = subprocess.Popen(
+            ["setsid", "--ctty", NPU_VM, *BARE, "--timeout", "200"],
+            env=environment({"SHELL": "/bin/sh"}),
+            **dict.fromkeys(["stdin", "stdout", "stderr"], slave),
+        )
+        os.set_blocking(master, False)
+        seen = bytearray()
+
+        def expect(text):
+            def arrived():
+                with contextlib.suppress(BlockingIOError):
+                    seen.extend(os.read(master, 4096))
+                return text in seen
+
+            wait_for(arrived, text)
+            del seen[: seen.index(text) + len(text)]
+
+        expect(b"$ ")
+        os.write(master, b"sh -c 'stty size; exec sleep 1000'\n")
+        expect(b"33 99")
+        os.write(master, b"\x03")  # ends the sleep, and not the guest
+        expect(b"$ ")
+        os.write(master, b"exit 5\n")
+        self.assertEqual(process.wait(100), 5)
+        self.assertEqual(termios.tcgetattr(slave), before)
+
+
+class Guest(TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.outside = temporary_folder(cls.addClassCleanup)
+        cls.work = cls.outside / "a folder, with a comma"
+        cls.shared = cls.outside / "shared"
+        cls.work.mkdir()
+        cls.shared.mkdir()
+        (cls.outside / "private").write_text("private")
+        (cls.outside / "private").chmod(0o600)
+        cls.boot(
+            *("--npus", "8", "--share", cls.shared, "--env", "SET=a b", "--env", "NAMED"),
+            cwd=cls.work,
+            env=environment({"NPU_LOG": "", "NPU_X": "x y", "NAMED": "named", "SECRET": "no"}),
+        )
+
+    def test_user_is_ordinary(self):
+        self.assertNotEqual(self.sh("id -u"), "0")
+        self.assertRegex(self.sh("grep CapEff /proc/self/status"), r"\s0+$")
+        self.assertNotEqual(self.sh.run("ls /sys/kernel/debug")[0], 0)
+
+    def test_udev_rule_opens_the_devices_to_the_user(self):
+        self.assertEqual(self.sh("stat -c %G /dev/accel/*").split(), ["render"] * 8)
+        self.sh("for node in /dev/accel/*; do : <>$node; done")
+
+    def test_environment(self):
+        text = self.sh('echo "$NPU_BACKEND|$NPU_X|$SET|$NAMED|$SECRET"')
+        self.assertEqual(text, "drm|x y|a b|named|")
+
+    def test_working_directory_and_shares_reach_the_host(self):
+        self.assertEqual(self.sh("pwd"), str(self.work))
+        self.sh("echo one >here && echo two >../shared/there && sync")
+        self.assertEqual((self.work / "here").read_text(), "one\n")
+        self.assertEqual((self.shared / "there").read_text(), "two\n")
+        made = (self.work / "here").stat()
+        self.assertEqual((made.st_uid, made.st_gid), (os.geteuid(), os.getegid()))
+
+    def test_other_writes_stay_in_the_guest(self):
+        self.assertEqual(self.sh("cat ../private"), "private")
+        self.sh("echo changed >../private && echo new >../new && sync")
+        self.assertEqual(self.sh("cat ../private"), "changed")
+        self.assertEqual((self.outside / "private").read_text(), "private")
+        self.assertFalse((self.outside / "new").exists())
+
+    def test_temporary_folders_are_writable(self):
+        self.sh("mktemp && mktemp -p /dev/shm")
+
+    def test_idle_guest_is_cheap(self):
+        def cpu_seconds():
+            fields = Path(f"/proc/{self.sh.qemu_pid()}/stat").read_text().rpartition(")")[2].split()
+            return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+        def idle():
+            before = cpu_seconds()
+            time.sleep(2)
+            return cpu_seconds() - before < 0.03 * 2
+
+        wait_for(idle, "QEMU to use under 3% of a core")
+        pages = int(Path(f"/proc/{self.sh.qemu_pid()}/statm").read_text().split()[1])
+        self.assertLess(pages * os.sysconf("SC_PAGESIZE"), 1 << 30)
+
+    def test_harness_counts_each_outcome(self):
+        status, output = self.sh.run(f"{SAMPLE} '*.passes' '*.fails' '*.dies' '*.skips'")
+        self.assertEqual((status, output.splitlines()[-1]), (1, "2 passed, 2 failed, 1 skipped"))
+        self.assertEqual(self.sh.run(f"{SAMPLE} nothing")[0], 1)
+
+
+class Failures(TestCase):
+    def test_panic_fails_with_the_log(self):
+        result = run(NPU_VM, *BARE, "--root", "sh", "-c", "echo c >/proc/sysrq-trigger")
+        self.fails(result, 125, "kernel panicked")
+        self.assertIn("sysrq triggered crash", result.stderr)
+
+    def test_kernel_warning_fails_its_test_and_the_run(self):
+        result = run(NPU_VM, *BARE, "--root", SAMPLE, "*.warns", "*.passes_afterwards")
+        self.fails(result, 125, "reported a bug: WARNING: on purpose")
+        self.assertIn("harness_sample.warns: the kernel reported", result.stdout)
+        self.assertEqual(result.stdout.splitlines()[-1], "1 passed, 1 failed, 0 skipped")
+
+    def test_time_limit(self):
+        self.fails(run(NPU_VM, *BARE, "--timeout", "1", "sleep", "1000"), 124, "timed out")
+
+    def test_no_signal_leaves_qemu_behind(self):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+            with (
+                self.subTest(number),
+                subprocess.Popen(
+                    ["env", "--default-signal", NPU_VM, *BARE, "sleep", "1000"],
+                    stdin=subprocess.DEVNULL,
+                ) as process,
+            ):
+                children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+                qemu = int(wait_for(children.read_text, "QEMU to start"))
+                name = Path(f"/proc/{qemu}/comm")
+                wait_for(lambda name=name: "qemu" in name.read_text(), "QEMU to start")
+                process.send_signal(number)
+                self.assertEqual(process.wait(100), -number)
+                wait_for(lambda qemu=qemu: not is_running(qemu), "QEMU to end")
+
+    def test_death_of_qemu_is_a_failure(self):
+        shell = Shell(*BARE, stderr=subprocess.PIPE)
+        os.kill(shell.qemu_pid(), signal.SIGKILL)
+        with shell.process.stderr as errors:
+            self.assertIn("QEMU was killed by SIGKILL", errors.read())
+        self.assertEqual(shell.close(), 125)
