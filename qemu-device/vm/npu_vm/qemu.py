@@ -26,7 +26,11 @@ KERNEL_PARAMETERS = [
     # A busy host upsets the kernel's checks of its timers; the fallback clock is very slow to read.
     "no_timer_check",
     "tsc=reliable",
+    # Work that only slows the boot, or every system call.
     "cryptomgr.notests",
+    "initcall_blacklist=jent_mod_init",
+    "lsm=capability",
+    "audit=0",
 ]
 # Features that slow TCG down: a fifth level of page tables, and byte-wise string instructions.
 TCG_CPU = "max,la57=off,erms=off,fsrm=off"
