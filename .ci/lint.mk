@@ -2,7 +2,7 @@
 # `make lint`. FILES=PATTERN... narrows the linters here to some paths, as in FILES='libnpu/src/%'.
 
 LINT_PACKAGES += clang-format clang-tidy shellcheck sparse perl
-LINT += lint-format lint-tidy lint-shell lint-checkpatch lint-sparse
+LINT += lint-format lint-tidy lint-shell lint-checkpatch lint-sparse lint-scripts-mypy
 
 FILES ?= %
 TREE_FILES = $(filter $(FILES),$(shell find * .ci -path $(B) -prune -o -type f -print))
@@ -36,6 +36,18 @@ $(B)/obj/$(1)/%.tidy: %.c $(B)/obj/$(1)/%.o .clang-tidy
 endef
 $(foreach v,$(VARIANTS),$(eval $(call tidy_rule,$(v))))
 
+# Tracepoint definitions have a layout of their own throughout the kernel, which --strict rejects.
+CHECKPATCH = $(KERNEL_SOURCE_TREE)/scripts/checkpatch.pl --no-tree --quiet --terse --no-summary \
+	--show-types --file
 lint-checkpatch: $(KERNEL_SOURCE)
-	$(Q)$(KERNEL_SOURCE_TREE)/scripts/checkpatch.pl --root=$(KERNEL_SOURCE_TREE) --strict --quiet \
-		--terse --show-types --file $$(find driver -name '*.[ch]')
+	$(Q)cd driver && $(CHECKPATCH) --strict $$(find * -name '*.[ch]' ! -name '*_trace.h')
+	$(Q)cd driver && $(CHECKPATCH) *_trace.h
+
+# sparse cannot see the unlock in guard() and scoped_guard(). lockdep checks locking instead.
+SPARSE_FLAGS := C=2 CF='-Wsparse-error -Wno-context'
+$(eval $(call driver_build,driver-sparse,$(KERNEL),$(KERNEL_HEADERS),$(SPARSE_FLAGS)))
+lint-sparse: $(B)/driver-sparse/npu.ko
+
+lint-scripts-mypy: $(PYTHON_BASE)
+	$(Q)$(ENV_PYTHON) -m mypy --strict --no-error-summary --cache-dir $(B)/mypy \
+		qemu-device/vm/npu_vm tests/bench/run.py
