@@ -12,8 +12,12 @@
 #define NPU_PACKET_DMA_FILL    NPU_PACKET_ENGINE_TYPE(NPU_ENGINE_DMA, 1)
 #define NPU_PACKET_DMA_STRIDED NPU_PACKET_ENGINE_TYPE(NPU_ENGINE_DMA, 2)
 #define NPU_PACKET_DMA_WINDOW  NPU_PACKET_ENGINE_TYPE(NPU_ENGINE_DMA, 3)
+#define NPU_PACKET_DMA_STREAM  NPU_PACKET_ENGINE_TYPE(NPU_ENGINE_DMA, 4)
 
-/* Copies size bytes, with any alignment. */
+/*
+ * Copies size bytes, with any alignment. STREAM does the same, but writes round the caches as a
+ * large COPY does: it is for one piece of a large result.
+ */
 struct npu_packet_dma_copy {
     struct npu_packet_header header;
     uint64_t to;

@@ -7,7 +7,8 @@
 
 #include "algorithm.h"
 
-#define MAX_FLOWS (2 * NPU_CCL_MAX_RANKS)
+#define STREAMING_SIZE (8UL << 20)
+#define MAX_FLOWS      (2 * NPU_CCL_MAX_RANKS)
 
 static struct ccl_flow make_flow(const struct ccl_builder *builder, int peer,
                                  enum ccl_direction direction, const uint8_t *buffer,
@@ -84,7 +85,7 @@ static int early_divisor(const struct ccl_builder *builder)
 static void finish_average(struct ccl_builder *builder, uint8_t *data, size_t count)
 {
     struct ccl_reduction division = {builder->dtype, builder->op, builder->comm->rank_count, 1,
-                                     {data},         {data}};
+                                     {data},         data};
 
     if (builder->op == NPU_CCL_AVG && early_divisor(builder) == 1)
         ccl_emit_reduce(&builder->program, &division, count);
@@ -225,7 +226,7 @@ static void deliver_parts(struct ccl_builder *builder, const struct ccl_call *ca
 
         if (peer == comm->rank) {
             if (sends)
-                ccl_emit_copy(&builder->program, in.buffer, out.buffer, out.size);
+                ccl_emit_result(&builder->program, in.buffer, out.buffer, out.size);
             continue;
         }
         /* Unequal counts are checked pair by pair. */
@@ -276,6 +277,18 @@ static void build(struct ccl_builder *builder, const struct ccl_call *call)
         move_parts(builder, call);
 }
 
+/* In elements; near enough to tell whether the result fits in the cache. */
+static size_t result_count(const struct ccl_call *call)
+{
+    size_t total = 0;
+
+    if (call->kind <= CCL_BROADCAST || call->kind == CCL_SCATTER)
+        return call->count;
+    for (int rank = 0; rank < call->comm->rank_count; rank++)
+        total += part_of(call, rank, call->kind == CCL_ALL_TO_ALL_V).count;
+    return total;
+}
+
 void ccl_record(npu_ccl_comm *comm, uint64_t signature, int peer)
 {
     struct ccl_record *record = &comm->history[comm->calls++ % CCL_HISTORY];
@@ -297,6 +310,7 @@ npu_status ccl_collective_launch(const struct ccl_call *call)
     builder.op = call->op;
     builder.element = npu_hw_type_size(call->dtype);
     ccl_program_init(&builder.program);
+    builder.program.streaming = result_count(call) * builder.element >= STREAMING_SIZE;
     ccl_record(comm, builder.signature, 0);
 
     pthread_mutex_lock(&comm->order.lock);

@@ -48,7 +48,7 @@ static uint8_t *outgoing(const struct ccl_builder *builder)
 }
 
 /* The region that a rank filled before the last barrier. */
-static const uint8_t *incoming(const struct ccl_builder *builder, int local)
+static uint8_t *incoming(const struct ccl_builder *builder, int local)
 {
     return builder->comm->stagings[local] + !builder->parity * CCL_REGION_SIZE;
 }
@@ -113,12 +113,12 @@ static void stage_for_peers(struct ccl_builder *builder, const uint8_t *all,
 }
 
 /* Combines this rank's own data with what the peers staged at offset. */
-static void reduce_staged(struct ccl_builder *builder, void *to, void *also_to, const void *own,
-                          size_t offset, size_t size, int divisor)
+static void reduce_staged(struct ccl_builder *builder, void *to, const void *own, size_t offset,
+                          size_t size, int divisor)
 {
     npu_ccl_comm *comm = builder->comm;
     struct ccl_reduction reduction = {builder->dtype,    builder->op, divisor,
-                                      comm->local_count, {0},         {to, also_to}};
+                                      comm->local_count, {0},         to};
 
     for (int local = 0; local < comm->local_count; local++)
         reduction.inputs[local] = local == comm->local ? own : incoming(builder, local) + offset;
@@ -142,8 +142,8 @@ void ccl_local_reduce_scatter(struct ccl_builder *builder, const uint8_t *all, u
         stage_for_peers(builder, all, parts, cells, cell, round);
         ccl_local_barrier(builder);
         if (own.count)
-            reduce_staged(builder, mine + round * cell, NULL, all + own.offset, cells[self],
-                          own.count, divisor);
+            reduce_staged(builder, mine + round * cell, all + own.offset, cells[self], own.count,
+                          divisor);
     }
 }
 
@@ -163,15 +163,17 @@ void ccl_local_all_gather(struct ccl_builder *builder, const uint8_t *mine, uint
         for (int local = 0; local < comm->local_count; local++) {
             struct ccl_part bytes = piece(builder, parts[local], CELL_SIZE, round);
 
-            ccl_emit_copy(&builder->program, all + bytes.offset,
-                          local == comm->local ? own : incoming(builder, local), bytes.count);
+            ccl_emit_result(&builder->program, all + bytes.offset,
+                            local == comm->local ? own : incoming(builder, local), bytes.count);
         }
     }
 }
 
 /*
  * A reduce-scatter, with the all-gather one round behind it. A rank stages nothing for itself, so
- * its own cell is free to carry what it reduced in the round before.
+ * its own cell is free to carry what it reduced in the round before. Of two ranks, each writes its
+ * result over what the other staged instead: those lines have just come into its cache, and only
+ * their owner reads them, before it stages there again.
  */
 static void all_reduce_pipelined(struct ccl_builder *builder, const uint8_t *send, uint8_t *receive,
                                  size_t count, int divisor)
@@ -179,24 +181,29 @@ static void all_reduce_pipelined(struct ccl_builder *builder, const uint8_t *sen
     npu_ccl_comm *comm = builder->comm;
     struct ccl_part parts[NPU_CCL_MAX_LOCAL_RANKS] = {0};
     size_t cells[NPU_CCL_MAX_LOCAL_RANKS];
+    bool pair = comm->local_count == 2;
+    int self = comm->local;
 
     ccl_divide(parts, comm->local_count, count, builder->element);
     size_t cell = place_cells(comm, parts, cells), rounds = count_rounds(builder, parts, cell);
 
     for (size_t round = 0; round <= rounds; round++) {
-        struct ccl_part own = piece(builder, parts[comm->local], cell, round);
+        struct ccl_part own = piece(builder, parts[self], cell, round);
 
         stage_for_peers(builder, send, parts, cells, cell, round);
         ccl_local_barrier(builder);
         for (int local = 0; round && local < comm->local_count; local++) {
             struct ccl_part bytes = piece(builder, parts[local], cell, round - 1);
+            const uint8_t *region = pair ? outgoing(builder) : incoming(builder, local);
 
-            if (local != comm->local)
-                ccl_emit_copy(&builder->program, receive + bytes.offset,
-                              incoming(builder, local) + cells[local], bytes.count);
+            if (local != self)
+                ccl_emit_result(&builder->program, receive + bytes.offset, region + cells[local],
+                                bytes.count);
         }
-        reduce_staged(builder, receive + own.offset, outgoing(builder) + cells[comm->local],
-                      send + own.offset, cells[comm->local], own.count, divisor);
+        uint8_t *result = (pair ? incoming(builder, !self) : outgoing(builder)) + cells[self];
+
+        reduce_staged(builder, result, send + own.offset, cells[self], own.count, divisor);
+        ccl_emit_result(&builder->program, receive + own.offset, result, own.count);
     }
 }
 
@@ -213,5 +220,5 @@ void ccl_local_all_reduce(struct ccl_builder *builder, const uint8_t *send, uint
         ccl_emit_copy(&builder->program, outgoing(builder), send, size);
         ccl_local_barrier(builder);
     }
-    reduce_staged(builder, receive, NULL, send, 0, size, divisor);
+    reduce_staged(builder, receive, send, 0, size, divisor);
 }

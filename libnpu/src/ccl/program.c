@@ -23,6 +23,7 @@ void ccl_program_init(struct ccl_program *program)
     program->packets = (uint8_t *)program->space;
     program->capacity = sizeof(program->space);
     program->size = program->last_exit = program->bytes = 0;
+    program->streaming = false;
     program->status = NPU_OK;
 }
 
@@ -59,15 +60,27 @@ static void *append(struct ccl_program *program, size_t size)
     return program->packets + program->size - size;
 }
 
-void ccl_emit_copy(struct ccl_program *program, void *to, const void *from, size_t size)
+static void emit_copy(struct ccl_program *program, uint8_t type, void *to, const void *from,
+                      size_t size)
 {
     if (!size || to == from)
         return;
     struct npu_packet_dma_copy *packet = append(program, sizeof(*packet));
 
-    *packet = (struct npu_packet_dma_copy){HEADER(NPU_PACKET_DMA_COPY, *packet), (uintptr_t)to,
-                                           (uintptr_t)from, size};
+    *packet =
+        (struct npu_packet_dma_copy){HEADER(type, *packet), (uintptr_t)to, (uintptr_t)from, size};
     program->bytes += 2 * size;
+}
+
+void ccl_emit_copy(struct ccl_program *program, void *to, const void *from, size_t size)
+{
+    emit_copy(program, NPU_PACKET_DMA_COPY, to, from, size);
+}
+
+void ccl_emit_result(struct ccl_program *program, void *to, const void *from, size_t size)
+{
+    emit_copy(program, program->streaming ? NPU_PACKET_DMA_STREAM : NPU_PACKET_DMA_COPY, to, from,
+              size);
 }
 
 static uint8_t vector_opcode(const struct ccl_reduction *reduction)
@@ -89,24 +102,24 @@ struct operand {
 void ccl_emit_reduce(struct ccl_program *program, const struct ccl_reduction *reduction,
                      size_t count)
 {
-    int inputs = reduction->input_count, outputs = reduction->outputs[1] ? 2 : 1;
+    int inputs = reduction->input_count;
     int divides = reduction->divisor != 1;
-    int instructions = 2 * inputs - 1 + 2 * divides + outputs;
+    int instructions = 2 * (inputs + divides);
     uint8_t type = npu_vector_register_type(reduction->dtype), result = 0, next = 0;
 
     if (!count)
         return;
-    size_t size = npu_vector_packet_size(1, inputs + outputs, divides, instructions);
+    size_t size = npu_vector_packet_size(1, inputs + 1, divides, instructions);
     struct npu_packet_vector *packet = append(program, size);
     uint64_t *shape = (uint64_t *)(packet + 1);
     struct operand *operands = (struct operand *)(shape + 1);
-    uint64_t *immediates = (uint64_t *)(operands + inputs + outputs);
+    uint64_t *immediates = (uint64_t *)(operands + inputs + 1);
     struct npu_vector_instruction *code = (struct npu_vector_instruction *)(immediates + divides);
 
     ((uint64_t *)packet)[size / sizeof(uint64_t) - 1] = 0;
     *packet = (struct npu_packet_vector){.header = {.type = NPU_PACKET_VECTOR, .size = size},
                                          .ndim = 1,
-                                         .operand_count = inputs + outputs,
+                                         .operand_count = inputs + 1,
                                          .immediate_count = divides,
                                          .instruction_count = instructions};
     *shape = count;
@@ -126,12 +139,10 @@ void ccl_emit_reduce(struct ccl_program *program, const struct ccl_reduction *re
         code[next] = (struct npu_vector_instruction){NPU_VOP_DIV, type, result, next - 1, 0};
         result = next++;
     }
-    for (int i = 0; i < outputs; i++) {
-        operands[inputs + i] = (struct operand){
-            {(uintptr_t)reduction->outputs[i], reduction->dtype, NPU_VECTOR_OUTPUT, {0}}, 1};
-        code[next++] = (struct npu_vector_instruction){NPU_VOP_STORE, type, result, inputs + i, 0};
-    }
-    program->bytes += count * (inputs + outputs) * npu_hw_type_size(reduction->dtype);
+    operands[inputs] = (struct operand){
+        {(uintptr_t)reduction->output, reduction->dtype, NPU_VECTOR_OUTPUT, {0}}, 1};
+    code[next] = (struct npu_vector_instruction){NPU_VOP_STORE, type, result, inputs, 0};
+    program->bytes += count * (inputs + 1) * npu_hw_type_size(reduction->dtype);
 }
 
 static void emit_word(struct ccl_program *program, uint8_t type, const uint64_t *word,

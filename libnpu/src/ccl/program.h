@@ -14,6 +14,7 @@ struct ccl_program {
     size_t capacity;
     size_t last_exit; /* the end of the last SKIP to the program's end; each holds the one before */
     uint64_t bytes;   /* moved, for traces */
+    bool streaming;   /* the result is too large to stay in the cache, so it is written round it */
     npu_status status;
     uint64_t space[CCL_INLINE_SIZE / sizeof(uint64_t)];
 };
@@ -24,7 +25,7 @@ struct ccl_reduction {
     int divisor; /* of the result; 1 for none */
     int input_count;
     const void *inputs[NPU_CCL_MAX_LOCAL_RANKS]; /* combined in this order */
-    void *outputs[2];                            /* the second may be NULL */
+    void *output;
 };
 
 void ccl_program_init(struct ccl_program *program);
@@ -32,8 +33,10 @@ void ccl_program_init(struct ccl_program *program);
 npu_status ccl_program_launch(struct ccl_program *program, npu_ccl_comm *comm, npu_stream *stream,
                               struct ccl_order *order, const char *name);
 
-/* These two emit nothing where there is nothing to do. */
+/* These three emit nothing where there is nothing to do. */
 void ccl_emit_copy(struct ccl_program *program, void *to, const void *from, size_t size);
+/* A copy into the caller's result. */
+void ccl_emit_result(struct ccl_program *program, void *to, const void *from, size_t size);
 void ccl_emit_reduce(struct ccl_program *program, const struct ccl_reduction *reduction,
                      size_t count);
 

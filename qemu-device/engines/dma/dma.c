@@ -5,6 +5,7 @@ static bool dma_prepare(struct npu_job *job)
 {
     switch (job->packet->type) {
     case NPU_PACKET_DMA_COPY:
+    case NPU_PACKET_DMA_STREAM:
     case NPU_PACKET_DMA_FILL:
         return npu_dma_linear_prepare(job);
     case NPU_PACKET_DMA_STRIDED:

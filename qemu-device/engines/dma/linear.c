@@ -84,7 +84,8 @@ void npu_dma_linear_run(struct npu_job *job, uint64_t tile)
 {
     const struct npu_packet_dma_copy *packet = (const void *)job->packet;
     uint64_t offset = tile * TILE_BYTES, end = NPU_MIN(offset + TILE_BYTES, packet->size);
-    bool streaming = packet->size >= STREAMING_BYTES;
+    bool streaming =
+        packet->size >= STREAMING_BYTES || packet->header.type == NPU_PACKET_DMA_STREAM;
 
     while (offset < end) {
         uint64_t size, readable;

@@ -27,6 +27,16 @@ static void two_sizes(struct rank *rank)
     check_all_collectives(rank, 300007, true);
 }
 
+static void larger_than_the_cache(struct rank *rank)
+{
+    check_all_collectives(rank, 2100001, rank->count == 2);
+}
+
+TEST_FULL(results_that_bypass_the_cache, 2, 240)
+{
+    job_run(&(struct job){2 + _i, larger_than_the_cache});
+}
+
 TEST(threads)
 {
     job_run(&(struct job){4, two_sizes, .threads = true});

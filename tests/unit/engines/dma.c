@@ -16,16 +16,16 @@ static uint8_t *random_bytes(size_t size)
 /* The last is large enough for streaming stores. */
 static const size_t linear_sizes[] = {0, 1, 7, 63, 4097, (1 << 20) + 5, (16 << 20) + 77};
 
-TEST_LOOP(copies_bytes_at_any_alignment, 2)
+TEST_LOOP(copies_bytes_at_any_alignment, 4)
 {
-    fixture_memory = _i;
+    uint8_t type = _i / 2 ? NPU_PACKET_DMA_STREAM : NPU_PACKET_DMA_COPY;
+
+    fixture_memory = _i % 2;
     for (size_t i = 0; i < sizeof(linear_sizes) / sizeof(linear_sizes[0]); i++) {
         size_t size = linear_sizes[i];
         uint8_t *from = random_bytes(size + 5) + 5, *to = (uint8_t *)fixture_alloc(size + 4) + 3;
-        struct npu_packet_dma_copy packet = {{NPU_PACKET_DMA_COPY, 0, sizeof(packet), 0},
-                                             fixture_address(to),
-                                             fixture_address(from),
-                                             size};
+        struct npu_packet_dma_copy packet = {
+            {type, 0, sizeof(packet), 0}, fixture_address(to), fixture_address(from), size};
 
         fixture_run_ok(&packet);
         ck_assert(!memcmp(to, from, size) && !to[-1] && !to[size]);
