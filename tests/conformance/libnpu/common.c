@@ -1,9 +1,17 @@
 // SPDX-License-Identifier: MIT
 #include "common.h"
 
+#include <dirent.h>
 #include <semaphore.h>
+#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 
 void expect_status(npu_status actual, npu_status expected, const char *text, const char *call,
                    const char *file, int line)
@@ -178,4 +186,113 @@ uint64_t now_ns(void)
 
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+bool stays_busy(npu_stream *stream)
+{
+    return npu_stream_wait(stream, 30 * MS) == NPU_ERROR_TIMEOUT;
+}
+
+void *queue_fault(npu_stream *stream)
+{
+    void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    OK(npu_memory_register(page, 4096, NPU_REGISTER_READ_ONLY));
+    OK(npu_stream_write_value(stream, page, 8, 1));
+    return page;
+}
+
+void check_device_works(int device)
+{
+    npu_stream *stream = new_stream(device);
+    void *word = new_block(stream, 8);
+    uint64_t value = 0;
+
+    OK(npu_fill_async(stream, word, 0x600d, 8, 1));
+    OK(npu_copy_async(stream, &value, word, 8));
+    ck_assert_uint_eq(value, 0x600d);
+    OK(npu_pool_free(word));
+    OK(npu_stream_destroy(stream));
+}
+
+struct peer start_peer(void (*body)(struct peer parent))
+{
+    int sockets[2], parent = getpid();
+
+    ck_assert_int_eq(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets), 0);
+
+    int pid = fork();
+
+    ck_assert_int_ge(pid, 0);
+    close(sockets[pid == 0]);
+    if (pid)
+        return (struct peer){pid, sockets[1]};
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    body((struct peer){parent, sockets[0]});
+    exit(EXIT_SUCCESS);
+}
+
+void join_peer(struct peer peer)
+{
+    int status;
+
+    ck_assert_int_eq(waitpid(peer.pid, &status, 0), peer.pid);
+    ck_assert_int_eq(status, 0);
+}
+
+void kill_peer(struct peer peer)
+{
+    kill(peer.pid, SIGKILL);
+    ck_assert_int_eq(waitpid(peer.pid, NULL, 0), peer.pid);
+}
+
+void send_bytes(struct peer peer, const void *bytes, size_t size)
+{
+    ck_assert_int_eq(send(peer.socket, bytes, size, MSG_NOSIGNAL), size);
+}
+
+void receive_bytes(struct peer peer, void *bytes, size_t size)
+{
+    /* If the peer has failed, its own message says more than one from here would. */
+    if (recv(peer.socket, bytes, size, MSG_WAITALL) != (ssize_t)size)
+        _exit(EXIT_FAILURE);
+}
+
+void meet(struct peer peer)
+{
+    char byte = 0;
+
+    send_bytes(peer, &byte, 1);
+    receive_bytes(peer, &byte, 1);
+}
+
+int count_descriptors(void)
+{
+    DIR *folder = opendir("/proc/self/fd");
+    int count = 0;
+
+    ck_assert_ptr_nonnull(folder);
+    while (readdir(folder))
+        count++;
+    closedir(folder);
+    return count;
+}
+
+size_t resident_bytes(void)
+{
+    FILE *file = fopen("/proc/self/statm", "r");
+    char line[128];
+
+    ck_assert(file && fgets(line, sizeof(line), file));
+    fclose(file);
+    return strtoull(strchr(line, ' '), NULL, 10) * (size_t)sysconf(_SC_PAGESIZE);
+}
+
+bool is_sanitized(void)
+{
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    return true;
+#else
+    return false;
+#endif
 }

@@ -31,6 +31,7 @@ void expect_status(npu_status actual, npu_status expected, const char *text, con
 bool on_sim(void);
 bool is_fenced(void);
 bool under_stress(void);
+bool is_sanitized(void);
 
 npu_stream *new_stream(int device);
 npu_event *new_event(unsigned int flags);
@@ -56,5 +57,33 @@ struct gate *close_gate(npu_stream *stream);
 void open_gate(struct gate *gate);
 
 uint64_t now_ns(void);
+
+/* Whether the stream is still busy after a while. */
+bool stays_busy(npu_stream *stream);
+
+/* Queues a write to read-only memory, and returns its address. */
+void *queue_fault(npu_stream *stream);
+
+/* Runs something on the device, and checks the result. */
+void check_device_works(int device);
+
+/* A forked process, and a socket to it. Start it before any device is opened. */
+struct peer {
+    int pid;
+    int socket;
+};
+
+/* body gets the other end. The peer ends with the test. */
+struct peer start_peer(void (*body)(struct peer parent));
+/* The peer must have passed. */
+void join_peer(struct peer peer);
+void kill_peer(struct peer peer);
+void send_bytes(struct peer peer, const void *bytes, size_t size);
+void receive_bytes(struct peer peer, void *bytes, size_t size);
+/* Returns once both sides have called it. */
+void meet(struct peer peer);
+
+int count_descriptors(void);
+size_t resident_bytes(void);
 
 #endif

@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: MIT
+/* Faults on demand. On drm, these tests run as an ordinary user and again as root. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common.h"
+
+static bool may_reach_the_device(void)
+{
+    return on_sim() || geteuid() == 0;
+}
+
+static npu_status inject(int device, const char *text, int pid)
+{
+    npu_injection injection = NPU_INJECTION_INIT;
+
+    injection.pid = pid;
+    OK(npu_inject_parse(text, &injection));
+    return npu_inject(device, &injection);
+}
+
+/* Fills one word after another, and returns how it ended. */
+static npu_status fill_words(npu_stream *stream, uint64_t *words, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (npu_fill_async(stream, &words[i], 1, 8, 1) != NPU_OK)
+            break;
+    return npu_stream_synchronize(stream);
+}
+
+TEST(text_is_parsed)
+{
+    npu_injection injection = NPU_INJECTION_INIT;
+
+    OK(npu_inject_parse(" Lost_Interrupt, AFTER = 3,arg=2,pid=all\r\n", &injection));
+    ck_assert(injection.kind == NPU_INJECT_LOST_INTERRUPT && injection.after == 3 &&
+              injection.argument == 2 && injection.pid == NPU_INJECT_EVERYONE);
+    INVALID("engine-hang", npu_inject_parse("", &injection));
+    INVALID("\"meltdown\"", npu_inject_parse("meltdown", &injection));
+    INVALID("\"when\"", npu_inject_parse("slow,when=1", &injection));
+    INVALID("after needs a number", npu_inject_parse("slow,after", &injection));
+    INVALID("after needs a number", npu_inject_parse("slow,after=-1", &injection));
+    INVALID("pid needs a number", npu_inject_parse("slow,pid=4294967296", &injection));
+    ck_assert_int_eq(injection.kind, NPU_INJECT_LOST_INTERRUPT);
+    INVALID("takes no argument", inject(0, "engine-hang,arg=1", 0));
+    INVALID("at most", inject(0, "slow,arg=99999999", 0));
+    INVALID("pid 1 ", inject(0, "slow", 1));
+    injection.kind = 99;
+    INVALID("kind is 99", npu_inject(0, &injection));
+}
+
+static const struct {
+    const char *text;
+    bool device_wide;
+    npu_status status;
+    const char *message;
+} faults[] = {
+    {"engine-hang", false, NPU_ERROR_DEVICE_FAULT, "in npu_fill_async: its engine hung"},
+    {"memory-error", false, NPU_ERROR_DEVICE_FAULT, "in npu_fill_async: uncorrectable memory"},
+    {"firmware-crash", true, NPU_ERROR_DEVICE_RESET, "firmware crashed"},
+    {"firmware-lockup", true, NPU_ERROR_DEVICE_RESET, "stopped answering"},
+};
+
+TEST_LOOP(each_fault_is_named_and_survived, COUNT_OF(faults))
+{
+    npu_stream *stream = new_stream(0);
+    uint64_t *words = new_pinned_memory(64);
+    void *kept = new_device_memory(0, 9000);
+
+    write_device_pattern(kept, 9000, 1);
+    if (faults[_i].device_wide && !may_reach_the_device()) {
+        FAILS(NPU_ERROR_PERMISSION, "needs root", inject(0, faults[_i].text, 0));
+    } else {
+        OK(inject(0, faults[_i].text, 0));
+        FAILS(faults[_i].status, faults[_i].message, fill_words(stream, words, 8));
+        ck_assert_uint_eq(words[7], 0);
+        check_device_works(1);
+        OK(npu_device_reset(0));
+    }
+    OK(fill_words(stream, words, 8));
+    ck_assert(has_device_pattern(kept, 9000, 1));
+}
+
+TEST(the_variable_picks_a_device_and_a_moment)
+{
+    setenv("NPU_INJECT", "slow,arg=1; MEMORY_ERROR,device=1,after=30", 1);
+
+    uint64_t *words = new_pinned_memory(800);
+    int done = 0;
+
+    OK(fill_words(new_stream(0), words, 100));
+    memset(words, 0, 800);
+    FAILS(NPU_ERROR_DEVICE_FAULT, "device 1 faulted", fill_words(new_stream(1), words, 100));
+    while (words[done])
+        done++;
+    /* Fenced jobs and stress add packets of their own. */
+    ck_assert(is_fenced() || under_stress() ? done >= 5 && done <= 30 : done == 30);
+    OK(npu_device_reset(1));
+    check_device_works(1);
+}
+
+TEST(a_slow_device_is_slow_until_cleared)
+{
+    npu_stream *stream = new_stream(0);
+    uint64_t *words = new_pinned_memory(80), start = now_ns();
+
+    OK(inject(0, "slow,arg=10000", 0));
+    OK(fill_words(stream, words, 10));
+    ck_assert_uint_ge(now_ns() - start, 100 * MS);
+    OK(inject(0, "slow,arg=10000000", 0));
+    OK(inject(0, "clear", 0));
+    OK(npu_fill_async(stream, words, 2, 8, 1));
+    OK(npu_stream_wait(stream, 9 * SECOND));
+}
+
+TEST(lost_interrupts_only_delay)
+{
+    npu_stream *stream = new_stream(0);
+
+    if (!may_reach_the_device()) {
+        FAILS(NPU_ERROR_PERMISSION, "needs root", inject(0, "lost-interrupt", 0));
+        return;
+    }
+    check_device_works(0);
+    OK(inject(0, "lost-interrupt,arg=1000", 0));
+    OK(npu_stream_delay(stream, 20 * MS));
+    OK(npu_stream_synchronize(stream));
+    queue_fault(stream);
+    FAILS(NPU_ERROR_DEVICE_FAULT, "read-only", npu_stream_synchronize(stream));
+    OK(inject(0, "clear", 0));
+    OK(inject(0, "clear", on_sim() ? 0 : NPU_INJECT_EVERYONE));
+}
+
+static void be_the_victim(struct peer parent)
+{
+    npu_stream *stream = new_stream(0);
+    uint64_t *word = new_pinned_memory(8);
+
+    meet(parent);
+    meet(parent);
+    FAILS(may_reach_the_device() ? NPU_ERROR_DEVICE_FAULT : NPU_OK, NULL,
+          fill_words(stream, word, 1));
+}
+
+TEST(another_process_can_be_the_target)
+{
+    struct peer peer = start_peer(be_the_victim);
+
+    meet(peer);
+    FAILS(may_reach_the_device() ? NPU_OK : NPU_ERROR_PERMISSION, NULL,
+          inject(0, "memory-error", peer.pid));
+    check_device_works(0);
+    meet(peer);
+    join_peer(peer);
+}
+
+/* The last in this file: as root in a guest, it takes device 1 away for good. */
+TEST(a_device_that_is_gone_stays_gone)
+{
+    npu_stream *stream = new_stream(1);
+    void *memory = new_device_memory(1, 64), *block = new_block(stream, 64);
+    uint64_t *words = new_pinned_memory(800);
+
+    if (!may_reach_the_device()) {
+        FAILS(NPU_ERROR_PERMISSION, "needs root", inject(1, "device-gone", 0));
+        return;
+    }
+    OK(inject(1, "device-gone,after=20", 0));
+    FAILS(NPU_ERROR_DEVICE_GONE, "device 1 is gone", fill_words(stream, words, 100));
+    FAILS(NPU_ERROR_DEVICE_GONE, "device 1", npu_device_reset(1));
+    FAILS(NPU_ERROR_DEVICE_GONE, "device 1", npu_copy(words, memory, 8));
+    OK(npu_memory_free(memory));
+    OK(npu_pool_free(block));
+    OK(npu_stream_destroy(stream));
+    OK(fill_words(new_stream(0), words, 100));
+    ck_assert_uint_eq(words[99], 1);
+}
