@@ -31,3 +31,23 @@ libnpu-direct.cmd = NPU_SUBMIT=direct $(B)/bin/npu-vm --npus 2 -- $(LIBNPU_TEST)
 
 libnpu-fenced.deps = $(LIBNPU_TEST) $(VM)
 libnpu-fenced.cmd = NPU_SUBMIT=fenced $(B)/bin/npu-vm --npus 2 -- $(LIBNPU_TEST) $(call libnpu_tests)
+
+# The faults that reach a whole device. The last test leaves one gone, so each mode has its own boot.
+SUITES += libnpu-root-direct libnpu-root-fenced
+libnpu_as_root = NPU_SUBMIT=$(1) $(B)/bin/npu-vm --root --npus 2 -- $(LIBNPU_TEST) 'inject.*'
+libnpu-root-direct.deps = $(LIBNPU_TEST) $(VM)
+libnpu-root-direct.cmd = $(call libnpu_as_root,direct)
+libnpu-root-fenced.deps = $(LIBNPU_TEST) $(VM)
+libnpu-root-fenced.cmd = $(call libnpu_as_root,fenced)
+
+# The library and the model under sanitizers. ThreadSanitizer predates the address space layout of
+# recent kernels, so that is not randomised.
+SUITES += libnpu-tsan
+FULL_SUITES += libnpu-asan
+libnpu-tsan.deps = $(B)/tsan/tests/conformance-libnpu
+libnpu-tsan.cmd = NPU_BACKEND=sim TSAN_OPTIONS=halt_on_error=1:die_after_fork=0:atexit_sleep_ms=0 \
+	CK_TIMEOUT_MULTIPLIER=5 setarch -R $(libnpu-tsan.deps) \
+	$(call libnpu_tests,event.* fault.* graph.* pool.* stream.* trace.*)
+libnpu-asan.deps = $(B)/asan/tests/conformance-libnpu
+libnpu-asan.cmd = NPU_BACKEND=sim ASAN_OPTIONS=detect_leaks=0 CK_TIMEOUT_MULTIPLIER=5 \
+	$(libnpu-asan.deps) $(call libnpu_tests)

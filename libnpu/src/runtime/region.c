@@ -13,6 +13,7 @@
 #define ARENA_MAX_SIZE (1ULL << 40)
 #endif
 #define ARENA_MIN_SIZE (1ULL << 30)
+#define RESTING_RANGES 64
 #define RESERVED       (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
 static struct npu_class region_class = NPU_CLASS(struct npu_region);
@@ -21,6 +22,11 @@ static pthread_mutex_t arena_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct npu_extents arena;
 static _Atomic uintptr_t arena_start;
 static _Atomic size_t arena_size;
+
+/* The ranges freed last stay unused, so that a stale pointer faults and does not hit a new owner.
+ */
+static struct npu_extent resting[RESTING_RANGES];
+static size_t next_resting;
 
 /* No two regions share a huge page, so one look finds a pointer's. */
 static struct npu_region *_Atomic owners[ARENA_MAX_SIZE >> NPU_HUGE_SHIFT];
@@ -63,6 +69,16 @@ static size_t footprint(size_t size)
     return npu_align_up(npu_align_up(size, NPU_PAGE_SIZE) + 1, NPU_HUGE_SIZE);
 }
 
+/* Puts a range, which may be empty, in the place of the one that has rested longest. */
+static void rest(struct npu_extent range)
+{
+    struct npu_extent *oldest = &resting[next_resting++ % RESTING_RANGES];
+
+    if (oldest->end)
+        npu_extents_give(&arena, oldest->start, oldest->end - oldest->start);
+    *oldest = range;
+}
+
 static npu_status take_addresses(size_t size, uint8_t **out_base)
 {
     NPU_GUARD(&arena_lock);
@@ -70,21 +86,27 @@ static npu_status take_addresses(size_t size, uint8_t **out_base)
 
     if (!arena_size)
         NPU_TRY(reserve_arena());
-    if (size >= arena_size || !npu_extents_take(&arena, footprint(size), NPU_HUGE_SIZE, &start))
-        return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "no address space is left for %zu bytes", size);
-    *out_base = (uint8_t *)(uintptr_t)start;
-    return NPU_OK;
+    for (int tries = 0; size < arena_size && tries <= RESTING_RANGES; tries++) {
+        if (npu_extents_take(&arena, footprint(size), NPU_HUGE_SIZE, &start)) {
+            *out_base = (uint8_t *)(uintptr_t)start;
+            return NPU_OK;
+        }
+        rest((struct npu_extent){0});
+    }
+    return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "no address space is left for %zu bytes", size);
 }
 
 static void give_addresses(const struct npu_region *region)
 {
+    uintptr_t start = (uintptr_t)region->base;
+
     /* Mapping over the CPU's view removes it without ever leaving a hole in the arena. */
     if (region->device < 0 && mmap(region->base, npu_align_up(region->size, NPU_PAGE_SIZE),
                                    PROT_NONE, RESERVED | MAP_FIXED, -1, 0) == MAP_FAILED)
         return;
 
     NPU_GUARD(&arena_lock);
-    npu_extents_give(&arena, (uintptr_t)region->base, footprint(region->size));
+    rest((struct npu_extent){start, start + footprint(region->size)});
 }
 
 static void set_owner(const struct npu_region *region, struct npu_region *owner)

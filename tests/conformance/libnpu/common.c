@@ -13,6 +13,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include <npu/ops.h>
+
 void expect_status(npu_status actual, npu_status expected, const char *text, const char *call,
                    const char *file, int line)
 {
@@ -200,6 +202,17 @@ void *queue_fault(npu_stream *stream)
     OK(npu_memory_register(page, 4096, NPU_REGISTER_READ_ONLY));
     OK(npu_stream_write_value(stream, page, 8, 1));
     return page;
+}
+
+void queue_sum(npu_stream *stream, int64_t elements)
+{
+    const int64_t row = 1 << 16;
+    const npu_tensor output = npu_tensor_dense(new_block(stream, 4), NPU_F32, 0, NULL);
+    npu_tensor input =
+        npu_tensor_dense(new_block(stream, 4 * row), NPU_F32, 2, (int64_t[]){elements / row, row});
+
+    input.strides[0] = 0;
+    OK(npu_reduce(stream, NPU_REDUCE_SUM, &output, &input, 3));
 }
 
 void check_device_works(int device)

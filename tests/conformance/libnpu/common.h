@@ -64,6 +64,10 @@ bool stays_busy(npu_stream *stream);
 /* Queues a write to read-only memory, and returns its address. */
 void *queue_fault(npu_stream *stream);
 
+/* Queues a single command for the vector engine that sums so many elements. */
+void queue_sum(npu_stream *stream, int64_t elements);
+#define ENDLESS_SUM (INT64_C(1) << 39)
+
 /* Runs something on the device, and checks the result. */
 void check_device_works(int device);
 

@@ -238,20 +238,24 @@ TEST(objects_can_be_destroyed_at_exit_in_any_order)
 
 TEST(utilisation_follows_the_work)
 {
-    npu_stream *stream = new_stream(0);
-    void *memory = new_device_memory(0, 64 * MIB);
     uint64_t busy_before, busy_after, now_before, now_after;
-    unsigned int percent;
+    unsigned int percent = 0;
 
-    OK(npu_device_get_busy_time(0, &busy_before, &now_before));
-    for (int i = 0; i < 150; i++)
-        OK(npu_fill_async(stream, memory, i, 1, 64 * MIB));
-    OK(npu_device_get_utilization(0, &percent));
-    OK(npu_device_get_busy_time(0, &busy_after, &now_after));
-    ck_assert_uint_gt(percent, 0);
-    ck_assert_uint_le(percent, 100);
+    /* On sim the figure covers all of the user's processes, and no other has this device. */
+    setenv("NPU_SIM_DEVICES", "16", 1);
+
+    int device = on_sim() ? 15 : 0;
+
+    OK(npu_device_get_utilization(device, &percent));
+    ck_assert_uint_lt(percent, 50);
+    OK(npu_device_get_busy_time(device, &busy_before, &now_before));
+    queue_sum(new_stream(device), ENDLESS_SUM);
+    for (int tries = 0; tries < 30 && percent < 50; tries++)
+        OK(npu_device_get_utilization(device, &percent));
+    OK(npu_device_get_busy_time(device, &busy_after, &now_after));
+    ck_assert(percent >= 50 && percent <= 100);
     ck_assert_uint_ge(now_after - now_before, 100 * MS);
-    ck_assert_uint_ne(busy_after, busy_before);
+    ck_assert_uint_ge(busy_after - busy_before, 50 * MS);
 }
 
 static void hold_memory(struct peer parent)

@@ -191,77 +191,43 @@ TEST(streams_wait_on_words_in_memory)
     INVALID("condition", npu_stream_wait_value(waiter, word, 4, 9, 0));
 }
 
-static void slow_down(uint64_t microseconds)
+TEST_LOOP(a_higher_priority_takes_the_engine, 2)
 {
-    OK(npu_inject(
-        0, &(npu_injection){sizeof(npu_injection), NPU_INJECT_SLOW, .argument = microseconds}));
-}
-
-static int64_t elapsed(npu_event *start, npu_event *end)
-{
-    int64_t ns;
-
-    OK(npu_event_elapsed(start, end, &ns));
-    return ns;
-}
-
-TEST(a_higher_priority_goes_first)
-{
-    enum {
-        FILLS = 20
-    };
-    npu_event *go = new_event(0), *ends[2];
-    npu_stream *starter = new_stream(0), *streams[2];
-    void *memory = new_device_memory(0, 8);
-    npu_graph *graph;
-
     /* In fenced mode, high needs a privilege. */
-    OK(npu_stream_create(0, is_fenced() ? NPU_PRIORITY_LOW : NPU_PRIORITY_NORMAL, &streams[0]));
-    OK(npu_stream_create(0, is_fenced() ? NPU_PRIORITY_NORMAL : NPU_PRIORITY_HIGH, &streams[1]));
-    OK(npu_graph_begin_capture(starter, NULL));
-    for (int i = 0; i < FILLS; i++)
-        OK(npu_fill_async(starter, memory, 0, 8, 1));
-    OK(npu_graph_end_capture(starter, &graph));
-    slow_down(5000);
+    int higher = _i || is_fenced() ? NPU_PRIORITY_NORMAL : NPU_PRIORITY_HIGH, priority;
+    npu_stream *low, *high, *late;
 
-    struct gate *gate = close_gate(starter);
+    OK(npu_stream_create(0, higher + 1, &low));
+    OK(npu_stream_create(0, higher, &high));
+    OK(npu_stream_get_priority(high, &priority));
+    ck_assert_int_eq(priority, higher);
+    queue_sum(low, ENDLESS_SUM);
+    ck_assert(stays_busy(low));
+    queue_sum(high, 1 << 22);
+    OK(npu_stream_synchronize(high));
+    NOT_READY(npu_stream_query(low));
 
-    /* Taking turns, the first stream would finish first, with half as much to do. */
-    OK(npu_event_record(go, starter));
-    for (int i = 0; i < 2; i++) {
-        OK(npu_stream_wait_event(streams[i], go));
-        for (int replays = 0; replays <= i; replays++)
-            OK(npu_graph_launch(graph, streams[i]));
-        ends[i] = new_event(NPU_EVENT_TIMING);
-        OK(npu_event_record(ends[i], streams[i]));
-    }
-    open_gate(gate);
-    OK(npu_device_synchronize(0));
-    ck_assert_int_gt(elapsed(ends[1], ends[0]), 0);
+    /* And the other way round, the engine is not given up. */
+    OK(npu_device_reset(0));
+    OK(npu_stream_create(0, higher + 1, &late));
+    queue_sum(high, ENDLESS_SUM);
+    ck_assert_int_eq(npu_stream_wait(high, 300 * MS), NPU_ERROR_TIMEOUT);
+    queue_sum(late, 1 << 22);
+    FAILS(NPU_ERROR_TIMEOUT, NULL, npu_stream_wait(late, 250 * MS));
 }
 
 TEST(copies_overlap_compute)
 {
     npu_stream *compute = new_stream(0), *copy = new_stream(0);
-    npu_tensor x = floats(new_device_memory(0, 64), 16);
-    npu_event *marks[4];
+    void *pinned = new_pinned_memory(4 * MIB), *memory = new_device_memory(0, 4 * MIB);
 
-    for (int i = 0; i < 4; i++)
-        marks[i] = new_event(NPU_EVENT_TIMING);
-    slow_down(400000);
-
-    void *pinned = new_pinned_memory(64), *target = new_device_memory(0, 64);
-
-    /* On one engine, the second command could not end until 800 ms after the first began. */
-    OK(npu_stream_delay(copy, 0));
-    OK(npu_event_record(marks[0], compute));
-    OK(npu_binary(compute, NPU_OP_ADD, &x, &x, &x));
-    OK(npu_copy_async(copy, target, pinned, 64));
-    OK(npu_event_record(marks[1], compute));
-    OK(npu_event_record(marks[2], copy));
-    OK(npu_device_synchronize(0));
-    ck_assert_int_ge(elapsed(marks[0], marks[1]), 400 * MS);
-    ck_assert_int_lt(llabs(elapsed(marks[1], marks[2])), 390 * MS);
+    write_device_pattern(memory, 4 * MIB, 1);
+    queue_sum(compute, ENDLESS_SUM);
+    ck_assert(stays_busy(compute));
+    OK(npu_copy_async(copy, pinned, memory, 4 * MIB));
+    OK(npu_stream_synchronize(copy));
+    ck_assert(has_pattern(pinned, 4 * MIB, 1));
+    NOT_READY(npu_stream_query(compute));
 }
 
 TEST(the_overflow_flag_is_sticky_and_in_stream_order)
@@ -298,7 +264,7 @@ TEST(blocking_launches_return_when_they_are_done)
     npu_stream *stream = new_stream(0);
     uint64_t *word = new_pinned_memory(8);
 
-    slow_down(20000);
+    OK(npu_inject(0, &(npu_injection){sizeof(npu_injection), NPU_INJECT_SLOW, .argument = 20000}));
     OK(npu_fill_async(stream, word, 4, 8, 1));
     ck_assert_uint_eq(*word, 4);
     OK(npu_inject(0, &(npu_injection){sizeof(npu_injection), .kind = NPU_INJECT_MEMORY_ERROR}));
