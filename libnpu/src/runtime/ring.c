@@ -191,15 +191,8 @@ npu_status npu_point_get_fence(struct npu_device *device, struct npu_point point
 {
     npu_stream *stream = point.stream;
 
-    while (stream && stream->submitted < point.position) {
-        npu_status status = npu_point_wait(point, npu_deadline(NPU_MS));
-
-        if (status == NPU_OK)
-            break;
-        if (status != NPU_ERROR_TIMEOUT || stream->device->failure)
-            return status;
-    }
     if (stream) {
+        NPU_TRY(npu_worker_wait_submitted(point, device));
         NPU_GUARD(&stream->worker.lock);
         /* A queue that has lost work is destroyed only while the device's failure is set. */
         NPU_TRY(npu_device_health(stream->device));

@@ -183,6 +183,8 @@ void npu_worker_init(struct npu_worker *worker);
 /* Queues a copy of the task. The caller holds the stream's lock. */
 npu_status npu_worker_add(npu_stream *stream, const struct npu_task *task);
 void npu_worker_drain(struct npu_worker *worker);
+/* Fenced mode: until the kernel has the point's job, or its device or the waiter has failed. */
+npu_status npu_worker_wait_submitted(struct npu_point point, struct npu_device *waiter);
 /* The stream whose callback the calling thread is in, or NULL. */
 npu_stream *npu_worker_stream(void);
 

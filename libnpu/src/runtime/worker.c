@@ -11,8 +11,6 @@
 
 #include "runtime/stream.h"
 
-#define LINGER_SECONDS 1
-
 static _Thread_local npu_stream *calling_back;
 
 npu_stream *npu_worker_stream(void)
@@ -22,8 +20,13 @@ npu_stream *npu_worker_stream(void)
 
 void npu_worker_init(struct npu_worker *worker)
 {
+    pthread_condattr_t attributes;
+
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&worker->changed, &attributes);
+    pthread_condattr_destroy(&attributes);
     pthread_mutex_init(&worker->lock, NULL);
-    pthread_cond_init(&worker->changed, NULL);
 }
 
 static void call_back(npu_stream *stream, const struct npu_task *task)
@@ -39,16 +42,41 @@ static void call_back(npu_stream *stream, const struct npu_task *task)
         npu_semaphore_signal(stream->device->ordinal, &stream->control->gate, NPU_SIGNAL_ADD, 1);
 }
 
-/* Also ends if the waiting stream's device fails, which may be another than the point's. */
+/* Waits for a change, for a second at most. False if that ran out. */
+static bool linger(struct npu_worker *worker)
+{
+    struct timespec until;
+
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    until.tv_sec++;
+    return pthread_cond_timedwait(&worker->changed, &worker->lock, &until) == 0;
+}
+
+npu_status npu_worker_wait_submitted(struct npu_point point, struct npu_device *waiter)
+{
+    npu_stream *stream = point.stream;
+
+    NPU_GUARD(&stream->worker.lock);
+    while (stream->submitted < point.position) {
+        if (calling_back == stream)
+            return npu_fail(NPU_ERROR_INVALID_STATE, "a callback may not wait for its own stream");
+        NPU_TRY(npu_device_health(stream->device));
+        NPU_TRY(npu_device_health(waiter));
+        linger(&stream->worker);
+    }
+    return NPU_OK;
+}
+
 static npu_status wait_for_point(npu_stream *stream, struct npu_point point)
 {
-    for (;;) {
-        npu_status status = npu_point_wait(point, npu_deadline(100 * NPU_MS));
+    int fence;
 
-        NPU_TRY(npu_device_health(stream->device));
-        if (status != NPU_ERROR_TIMEOUT)
-            return status;
-    }
+    NPU_TRY(npu_point_get_fence(stream->device, point, &fence));
+
+    npu_status status = npu_settings.ops->queue_wait_fence(stream->queue, fence);
+
+    close(fence);
+    return status;
 }
 
 static npu_status release_held(npu_stream *stream, const struct npu_task *task)
@@ -84,11 +112,7 @@ static void perform(npu_stream *stream, const struct npu_task *task)
 static struct npu_task *next_task(struct npu_worker *worker)
 {
     NPU_GUARD(&worker->lock);
-    struct timespec until;
-
-    clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_sec += LINGER_SECONDS;
-    while (!worker->first && !pthread_cond_timedwait(&worker->changed, &worker->lock, &until))
+    while (!worker->first && linger(worker))
         ;
 
     struct npu_task *task = worker->first;
@@ -110,8 +134,8 @@ static void *work(void *argument)
         free(task);
 
         NPU_GUARD(&worker->lock);
-        if (--worker->pending == 0)
-            pthread_cond_broadcast(&worker->changed);
+        worker->pending--;
+        pthread_cond_broadcast(&worker->changed);
     }
     return NULL;
 }
