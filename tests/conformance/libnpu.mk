@@ -51,3 +51,8 @@ libnpu-tsan.cmd = NPU_BACKEND=sim TSAN_OPTIONS=halt_on_error=1:die_after_fork=0:
 libnpu-asan.deps = $(B)/asan/tests/conformance-libnpu
 libnpu-asan.cmd = NPU_BACKEND=sim ASAN_OPTIONS=detect_leaks=0 CK_TIMEOUT_MULTIPLIER=5 \
 	$(libnpu-asan.deps) $(call libnpu_tests)
+
+TEST_PACKAGES += g++
+SUITES += library
+library.deps = $(LIBNPU)
+library.cmd = /usr/bin/python3 -B tests/conformance/commands/run.py library

@@ -126,7 +126,9 @@ TEST(destroyed_streams_are_cleaned_up)
 
 TEST_FULL(a_thousand_streams_work_and_the_limit_is_clean, 1, 180)
 {
-    enum { USED = 1024 };
+    enum {
+        USED = 1024
+    };
     static npu_stream *streams[NPU_MAX_STREAMS];
     uint64_t *words = new_pinned_memory(sizeof(uint64_t[USED + 1]));
     npu_event *event = new_event(0);
