@@ -67,11 +67,13 @@ TORCH_HOT := $(patsubst %,$(TORCH_DIR)/csrc/%.cpp,core/Device core/Stream core/A
 $(call torch_objects,$(TORCH_HOT)): private TORCH_OPTIMIZE := -O2
 
 # ccache reads the small .sum file in place of the precompiled header, and neither that nor the
-# flags name the checkout, so checkouts share their objects.
+# flags name the checkout, so checkouts share their objects. When two want the same one at once, the
+# lock makes the second wait for the first one's result.
+TORCH_CCACHE := $(shell ccache --get-config cache_dir 2>/dev/null)
 TORCH_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
-TORCH_CXX := $(if $(shell command -v ccache),CCACHE_DEPEND=1 CCACHE_PCH_EXTSUM=1 \
-	CCACHE_SLOPPINESS=$(TORCH_SLOPPINESS) \
-	ccache) $(CXX)
+TORCH_CXX = $(if $(TORCH_CCACHE),mkdir -p '$(TORCH_CCACHE)/locks' && \
+	CCACHE_DEPEND=1 CCACHE_PCH_EXTSUM=1 CCACHE_SLOPPINESS=$(TORCH_SLOPPINESS) \
+	flock '$(TORCH_CCACHE)/locks/$(@F)' ccache) $(CXX)
 TORCH_PCH := $(TORCH_B)/pch/pch.h
 
 $(TORCH_PCH).gch: $(TORCH_DIR)/csrc/pch.h $(TORCH_B)/cxxflags
