@@ -53,6 +53,7 @@ def load_results(path):
 
 
 def save_results(path, results):
+    path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_suffix(".tmp")
     temporary.write_text(json.dumps({"format": FORMAT, "results": results}))
     temporary.replace(path)
