@@ -219,8 +219,8 @@ static npu_status run_forward(struct norm *norm, npu_stream *stream, const npu_t
     NPU_TRY(attach(norm, &call->outputs[OUT_RSTD], rstd, STATISTIC, "rstd"));
     NPU_TRY(attach(norm, &call->inputs[IN_WEIGHT], weight, PARAMETER, "weight"));
     NPU_TRY(attach(norm, &call->inputs[IN_BIAS], bias, PARAMETER, "bias"));
-    if (!(eps >= 0))
-        return npu_invalid("%s: eps is %g, not 0 or more", norm->name, eps);
+    if (__builtin_isnan(eps))
+        return npu_invalid("%s: eps is NaN", norm->name);
 
     launch = *call;
     launch.scalars = scalars;

@@ -3,6 +3,7 @@
 #include "ops/indexing.h"
 
 #include <ATen/native/IndexKernel.h>
+#include <ATen/native/IndexingUtils.h>
 #include <ATen/native/ReductionType.h>
 #include <ATen/native/TensorAdvancedIndexing.h>
 #include <ATen/ops/searchsorted.h>
@@ -98,6 +99,49 @@ NPU_STUB(index_put_stub,
              check(npu_put(stream(), add ? NPU_SCATTER_ADD : NPU_SCATTER_SET, &x.operands[0],
                            &x.operands[1], x.indices, x.count));
          });
+
+// ATen comes here to accumulate, or to be deterministic. The index engine needs no sort for either.
+NPU_STUB(index_put_with_sort_stub, [](Tensor &self, const c10::List<OptionalTensor> &given_indices,
+                                      const Tensor &value, bool add, bool) {
+    at::native::checkIndexTensorTypes(given_indices, true);
+    std::vector<Tensor> positions =
+        at::expand_outplace(at::native::expandTensors(self, given_indices, true));
+    Tensor target = self;
+    positions.resize(self.dim());
+    if (!at::native::hasContiguousSubspace(positions))
+        std::tie(target, positions) = at::native::transposeToFront(self, positions);
+
+    // The indices' common shape takes the place of the dimensions that they index.
+    int64_t first = std::ranges::find_if(positions, &Tensor::defined) - positions.begin();
+    int64_t count = std::ranges::count_if(positions, &Tensor::defined);
+    TORCH_CHECK_INDEX(count > 0, "at least one index must be provided");
+    at::DimVector sizes(target.sizes().slice(0, first)), strides(target.strides().slice(0, first));
+    for (int64_t size : positions[first].sizes()) {
+        sizes.push_back(size);
+        strides.push_back(0);
+    }
+    for (int64_t dim = first + count; dim < target.dim(); dim++) {
+        sizes.push_back(target.size(dim));
+        strides.push_back(target.stride(dim));
+        for (Tensor &position : positions)
+            position = position.defined() ? position.unsqueeze(-1) : position;
+    }
+    TORCH_CHECK(at::is_expandable_to(value.sizes(), sizes),
+                "shape mismatch: value tensor of shape ", value.sizes(),
+                " cannot be broadcast to indexing result of shape ", IntArrayRef(sizes));
+    TORCH_CHECK(value.scalar_type() == self.scalar_type(),
+                "Index put requires the source and destination dtypes match, got ",
+                self.scalar_type(), " for the destination and ", value.scalar_type(),
+                " for the source.");
+
+    Operand table(target, sizes, strides);
+    std::vector<Operand> operands(positions.begin() + first, positions.begin() + first + count);
+    std::vector<npu_index> indices;
+    for (int64_t i = 0; i < count; i++)
+        indices.push_back({operands[i], target.size(first + i), target.stride(first + i), true});
+    check(npu_put(stream(), add ? NPU_SCATTER_ADD : NPU_SCATTER_SET, table,
+                  Operand(value.expand(sizes)), indices.data(), count));
+});
 
 NPU_STUB(index_fill_stub,
          [](TensorIterator &iter, int64_t, int64_t size, int64_t stride, const Scalar &value) {
