@@ -21,7 +21,7 @@ test-full: ## run the quick suites and the long ones
 	+$(call run_suites,$(SUITES) $(FULL_SUITES))
 
 list-suites: ## list the names for `make suite-NAME`
-	@printf '%s\n' $(SUITES) $(FULL_SUITES:%='% (full)')
+	@printf '%s\n' $(SUITES); printf '%s (full)\n' $(FULL_SUITES)
 
 suite-%: $$($$*.deps)
 	@$(or $($*.cmd),$(error there is no suite '$*'; see `make list-suites`))

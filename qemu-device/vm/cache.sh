@@ -19,6 +19,9 @@ die() {
     exit 1
 }
 
+[[ $cache == /* && $cache != *[[:space:]:]* ]] ||
+    die "cannot build in '$cache': set XDG_CACHE_HOME to an absolute path with no space or colon"
+
 note() {
     printf '  %-7s %s\n' "$1" "$2" >&2
 }

@@ -13,6 +13,10 @@ DEBUG_KERNEL_HEADERS := $(abspath $(B)/vm/debug-kernel/headers)
 KERNEL_SOURCE := $(B)/vm/kernel-source.stamp
 KERNEL_SOURCE_TREE := $(abspath $(B)/vm/kernel-source)
 
+ifneq ($(and $(word 2,$(CURDIR)),$(filter-out host clean help,$(or $(MAKECMDGOALS),all))),)
+$(warning Kbuild cannot build the driver in '$(CURDIR)': move the checkout to a path with no space)
+endif
+
 $(eval $(call cached,kernel,qemu-device/vm/fetch-kernel.sh))
 $(eval $(call cached,kernel-source,qemu-device/vm/fetch-kernel-source.sh))
 $(eval $(call cached,debug-kernel,qemu-device/vm/build-debug-kernel.sh,\

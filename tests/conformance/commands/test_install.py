@@ -64,6 +64,23 @@ class Installed(TestCase):
         self.assertEqual([out["devices"][0]["backend"] for out in (guest, sim)], ["drm", "sim"])
         self.assertGreater(bench[0]["value"], 0)
 
+    def test_an_ordinary_user_can_run_a_guest(self):
+        uid = os.geteuid() or 65534
+        work = self.base / "work"
+        work.mkdir()
+        self.base.chmod(0o755)
+        user = {}
+        if os.geteuid() == 0:
+            os.chown(work, uid, uid)
+            user = {"user": uid, "group": uid, "extra_groups": []}
+        script = "id -u >made && npu-smi"
+        output = self.succeeds(
+            run(self.prefix / "bin/npu-vm", "sh", "-c", script, cwd=work, **user)
+        )
+        self.assertIn("0000:01:00.0", output)
+        made = work / "made"
+        self.assertEqual((int(made.read_text()), made.stat().st_uid), (uid, uid))
+
     def test_the_host_side_maps_nothing_from_the_checkout(self):
         script = (
             '"$0" --coherent -- sh -c "touch up; while [ ! -e done ]; do sleep 0.1; done" & '
