@@ -45,8 +45,9 @@ static void build_forward(npu_program *p, const struct npu_recipe *recipe)
     npu_value bias = npu_recipe_input(p, recipe, IN_BIAS), y;
 
     if (recipe->variant & ROW_WEIGHT || !npu_recipe_has(recipe, IN_WEIGHT)) {
-        y = MUL(centred, npu_recipe_scale(p, recipe, rstd, IN_WEIGHT));
-        y = npu_recipe_has(recipe, IN_BIAS) ? ADD(y, bias) : y;
+        npu_value scale = npu_recipe_scale(p, recipe, rstd, IN_WEIGHT);
+
+        y = npu_recipe_has(recipe, IN_BIAS) ? MULADD(centred, scale, bias) : MUL(centred, scale);
     } else {
         npu_value weight = npu_recipe_input(p, recipe, IN_WEIGHT);
 
@@ -62,28 +63,38 @@ static void build_forward(npu_program *p, const struct npu_recipe *recipe)
                    DIV(squares, BINARY(MAX, SUB(count, INT(1)), INT(1))));
 }
 
+/*
+ * With c the centred input and g the gradient times the weight, the input's gradient is
+ * rstd * (g - mean(g) - c * rstd^2 * mean(g * c)). The factors that a row shares are worked out
+ * once.
+ */
 static void build_backward(npu_program *p, const struct npu_recipe *recipe)
 {
-    npu_value x = npu_recipe_input(p, recipe, IN_X), grad = npu_recipe_input(p, recipe, IN_GRAD);
-    npu_value rstd = npu_recipe_input(p, recipe, IN_RSTD), inner = grad, outer = rstd, normal;
+    npu_value c = npu_recipe_input(p, recipe, IN_X), grad = npu_recipe_input(p, recipe, IN_GRAD);
+    npu_value rstd = npu_recipe_input(p, recipe, IN_RSTD), g = grad, scale = rstd, slope, rest;
 
     if (recipe->variant & CENTRED)
-        x = SUB(x, npu_recipe_input(p, recipe, IN_MEAN));
-    normal = MUL(x, rstd);
-    npu_recipe_output(p, recipe, OUT_GRAD_WEIGHT, REDUCE(SUM, MUL(grad, normal)));
+        c = SUB(c, npu_recipe_input(p, recipe, IN_MEAN));
     npu_recipe_output(p, recipe, OUT_GRAD_BIAS, REDUCE(SUM, grad));
 
-    /* A row's own weight comes out of the sums, which are then those of the two lines above. */
-    if (recipe->variant & ROW_WEIGHT)
-        outer = npu_recipe_scale(p, recipe, outer, IN_WEIGHT);
-    else
-        inner = npu_recipe_scale(p, recipe, inner, IN_WEIGHT);
-    if (!(recipe->variant & FROZEN)) {
-        npu_value along = MUL(normal, REDUCE(MEAN, MUL(inner, normal)));
-
-        inner = SUB(recipe->variant & CENTRED ? SUB(inner, REDUCE(MEAN, inner)) : inner, along);
+    /* A row's own weight comes out of the sums, which then serve all three gradients. */
+    if (recipe->variant & ROW_WEIGHT) {
+        npu_recipe_output(p, recipe, OUT_GRAD_WEIGHT, MUL(REDUCE(SUM, MUL(grad, c)), rstd));
+        scale = npu_recipe_scale(p, recipe, rstd, IN_WEIGHT);
+    } else {
+        npu_recipe_output(p, recipe, OUT_GRAD_WEIGHT, REDUCE(SUM, MUL(grad, MUL(c, rstd))));
+        g = npu_recipe_scale(p, recipe, grad, IN_WEIGHT);
     }
-    npu_recipe_output(p, recipe, OUT_GRAD_X, MUL(inner, outer));
+    if (recipe->variant & FROZEN) {
+        npu_recipe_output(p, recipe, OUT_GRAD_X, MUL(g, scale));
+        return;
+    }
+
+    slope = UNARY(NEG, MUL(MUL(REDUCE(MEAN, MUL(g, c)), rstd), rstd));
+    rest = MULADD(c, slope, g);
+    if (recipe->variant & CENTRED)
+        rest = SUB(rest, REDUCE(MEAN, g));
+    npu_recipe_output(p, recipe, OUT_GRAD_X, MUL(rest, scale));
 }
 
 static const struct npu_kernel forward = {
@@ -255,6 +266,10 @@ static npu_status run_backward(struct norm *norm, npu_stream *stream, const npu_
     NPU_TRY(attach(norm, &call->outputs[OUT_GRAD_WEIGHT], grad_weight, PARAMETER, "grad_weight"));
     NPU_TRY(attach(norm, &call->outputs[OUT_GRAD_BIAS], grad_bias, PARAMETER, "grad_bias"));
     call->row_dims = norm->row_dims;
+
+    /* An empty batch's rstd is NaN, and must stay inside the empty sums. */
+    if (!npu_count(norm->input))
+        call->variant &= ~ROW_WEIGHT;
     if (call->variant & ROW_WEIGHT)
         return npu_kernel_launch(stream, &backward, call);
 

@@ -101,7 +101,8 @@ static int find_transposed(const struct npu_grid *grid, uint32_t memory)
     return -1;
 }
 
-void npu_grid_plan(struct npu_grid *grid, unsigned int key, uint32_t memory, uint64_t elements)
+void npu_grid_plan(struct npu_grid *grid, unsigned int key, uint32_t memory, uint64_t elements,
+                   uint64_t transposed_elements)
 {
     struct npu_axes *rows = &grid->rows, *columns = &grid->columns;
     uint64_t width = elements;
@@ -123,6 +124,7 @@ void npu_grid_plan(struct npu_grid *grid, unsigned int key, uint32_t memory, uin
     transposed = find_transposed(grid, memory);
     if (transposed >= 0) {
         move_axis(rows, transposed, 0);
+        elements = transposed_elements;
         width = NPU_MAX(elements / NPU_MIN(rows->axis[0].size, TRANSPOSED_SIDE) & ~15ULL, 1);
     }
     npu_axes_cut(columns, width);

@@ -73,9 +73,11 @@ static inline void npu_axes_cut(struct npu_axes *axes, uint64_t block)
 
 /*
  * Plans a walk in which order does not matter. On entry every dimension is in grid->columns. A
- * block has at most elements elements. memory has a bit for each operand whose layout matters.
+ * block has at most elements elements, or transposed_elements if some operand lies the other way.
+ * memory has a bit for each operand whose layout matters.
  */
-void npu_grid_plan(struct npu_grid *grid, unsigned int key, uint32_t memory, uint64_t elements);
+void npu_grid_plan(struct npu_grid *grid, unsigned int key, uint32_t memory, uint64_t elements,
+                   uint64_t transposed_elements);
 
 void npu_cursor_seek(struct npu_cursor *cursor, const struct npu_axes *axes, uint64_t block);
 

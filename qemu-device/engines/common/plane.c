@@ -4,6 +4,8 @@
 
 #include "common/patch.h"
 
+#define PREFETCH_LINES 16
+
 /* Each of these is instantiated for the four element sizes. */
 #define SPECIALISED static inline __attribute__((always_inline))
 
@@ -81,6 +83,12 @@ SPECIALISED void transpose(struct npu_plane to, struct npu_plane from, int64_t l
     for (int64_t next_i = 0; next_i < outer; next_i += side) {
         int64_t i = NPU_MIN(next_i, outer - side);
 
+        /* The host's prefetcher does not follow short lines that lie pages apart. */
+        for (int64_t ahead = i + PREFETCH_LINES;
+             follow_source && ahead < NPU_MIN(i + PREFETCH_LINES + side, outer); ahead++) {
+            for (int64_t byte = 0; byte < inner * from_inner; byte += 64)
+                __builtin_prefetch(from.data + ahead * from_outer + byte);
+        }
         for (int64_t next_j = 0; next_j < inner; next_j += side) {
             int64_t j = NPU_MIN(next_j, inner - side);
 

@@ -57,4 +57,7 @@ const char *npu_simd_name(enum npu_simd_level level);
 #define NPU_INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
+/* The same for a loop so short that its own counting would be much of its time. */
+#define NPU_INDEPENDENT_SHORT NPU_INDEPENDENT _Pragma("GCC unroll 4")
+
 #endif

@@ -94,7 +94,7 @@ bool npu_dma_strided_prepare(struct npu_job *job)
             bytes[FROM] = strides[FROM][d] * npu_hw_type_size(packet->from_type);
         }
     }
-    npu_grid_plan(&state->grid, TO, 1U << FROM, BLOCK_ELEMENTS);
+    npu_grid_plan(&state->grid, TO, 1U << FROM, BLOCK_ELEMENTS, BLOCK_ELEMENTS);
     plan_tiles(job, state);
     return true;
 }

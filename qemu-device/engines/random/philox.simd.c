@@ -56,9 +56,9 @@ static void generate(uint32_t *words, size_t count, uint64_t seed, uint64_t offs
 /* In [0, 1). Signed conversions are the ones that every variant has. */
 static inline double fraction(const uint32_t *words, size_t i, bool wide)
 {
-    if (wide)
-        return (int32_t)(words[2 * i + 1] >> 1) * 0x1p-31 + (int32_t)(words[2 * i] >> 10) * 0x1p-53;
-    return (int32_t)(words[i] ^ 1U << 31) * 0x1p-32 + 0.5;
+    double high = (int32_t)(words[wide ? 2 * i + 1 : i] ^ 1U << 31) * 0x1p-32 + 0.5;
+
+    return wide ? high + (int32_t)(words[2 * i] >> 11) * 0x1p-53 : high;
 }
 
 static inline double stretch(double u, struct npu_uniform range)

@@ -24,7 +24,7 @@ typedef uint64_t u64;
         __attribute__((unused)) const type *a = in_a, *b = in_b, *c = in_c;                        \
         unsigned int flags = 0;                                                                    \
                                                                                                    \
-        NPU_INDEPENDENT                                                                            \
+        NPU_INDEPENDENT_SHORT                                                                      \
         for (size_t i = 0; i < count; i++)                                                         \
             ((result *)out)[i] = (expression);                                                     \
         return flags;                                                                              \

@@ -12,9 +12,9 @@
     }
 
 const struct npu_opcode_info npu_vector_opcodes[NPU_VOP_COUNT] = {
-    [NPU_VOP_LOAD] = {ANY, false, 3},
+    [NPU_VOP_LOAD] = {ANY, false, 2},
     [NPU_VOP_IMMEDIATE] = {ANY, false, 0},
-    [NPU_VOP_STORE] = {ANY, false, 3},
+    [NPU_VOP_STORE] = {ANY, false, 2},
     [NPU_VOP_LOOKUP] = {ANY, false, 64},
     [NPU_VOP_CHECK] = {1 << NPU_LANE_I64, false, 12},
     [NPU_VOP_CAST] = {ANY, false, 3},
@@ -258,17 +258,16 @@ bool npu_vector_decode(struct npu_job *job, struct npu_vector_job *state)
     const struct npu_packet_vector *packet = (const void *)job->packet;
     const uint64_t *next = (const uint64_t *)(packet + 1);
     const uint8_t *end;
-    uint64_t count;
 
     if (!decode_header(job, packet))
         return false;
 
     state->shape = next;
     next += packet->ndim;
-    if (!npu_shape_count(packet->ndim, state->shape, &count))
+    if (!npu_shape_count(packet->ndim, state->shape, &state->elements))
         return npu_job_reject(job, state->shape);
     state->no_rows = state->no_columns = false;
-    for (unsigned int d = 0; !count && d < packet->ndim; d++) {
+    for (unsigned int d = 0; !state->elements && d < packet->ndim; d++) {
         if (!state->shape[d])
             *(packet->row_dims >> d & 1 ? &state->no_columns : &state->no_rows) = true;
     }

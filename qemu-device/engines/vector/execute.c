@@ -2,8 +2,6 @@
 /* Runs vector instructions on one block. */
 #include <math.h>
 
-#include "common/convert.h"
-#include "common/fp.h"
 #include "common/patch.h"
 #include "vector/vector.h"
 
@@ -202,28 +200,23 @@ static void cast(const struct block *block, const struct npu_vector_instruction 
     }
 }
 
-static inline bool is_muffled(const struct npu_vector_instruction *in)
-{
-    return npu_vector_opcodes[in->opcode].muffled && npu_type_is_float(in->type);
-}
-
 static void reduce(const struct block *block, unsigned int value)
 {
     const struct npu_row_kernels *kernels = NPU_SIMD_PICK(npu_row_kernels);
     const struct npu_vector_instruction *in = &block->state->code[value];
     struct npu_vector_tile *tile = block->tile;
     uint8_t *sums = tile->sums + block->state->values[value].sum * block->state->row_bytes;
-    const void *elements = source(block, in->a);
+    const struct npu_vector_instruction *reads = npu_step_reads(block->state, value);
+    unsigned int opcode = reads == in ? in->opcode : NPU_REDUCE_DOT, lane = npu_lane_of(in->type);
+    const void *a = source(block, reads->a), *b = reads == in ? a : tile->values[reads->b];
 
-    if (is_muffled(in))
+    if (npu_is_muffled(in))
         tile->flags |= npu_fp_flags();
     if (block->vertical)
-        kernels->across[in->opcode][npu_lane_of(in->type)](sums, elements, block->columns,
-                                                           block->rows);
+        kernels->across[opcode][lane](sums, a, b, block->columns, block->rows);
     else
-        kernels->along[in->opcode][npu_lane_of(in->type)](sums, elements, block->rows,
-                                                          block->columns);
-    if (is_muffled(in))
+        kernels->along[opcode][lane](sums, a, b, block->rows, block->columns);
+    if (npu_is_muffled(in))
         npu_fp_clear();
 }
 
@@ -245,45 +238,44 @@ static inline bool map_by_row(const struct block *block, const struct npu_vector
 {
     const struct npu_vector_value *values = block->state->values;
     const void **data = block->tile->values;
-    bool swap = values[in->a].scope < block->scope &&
-                (in->opcode == NPU_VOP_ADD || in->opcode == NPU_VOP_MUL);
-    unsigned int a = swap ? in->b : in->a, b = swap ? in->a : in->b;
-    npu_by_row_fn *kernel;
+    bool swap = values[in->a].scope < block->scope && in->opcode != NPU_VOP_SUB &&
+                in->opcode != NPU_VOP_DIV;
+    unsigned int a = swap ? in->b : in->a, b = swap ? in->a : in->b, lane = npu_lane_of(in->type);
+    const struct npu_row_kernels *kernels = NPU_SIMD_PICK(npu_row_kernels);
+    npu_by_row_fn *kernel = kernels->by_row[in->opcode][lane];
+    const void *c = NULL;
 
-    if (values[b].scope == block->scope || values[a].scope != block->scope)
+    if (values[b].scope == block->scope || values[a].scope != block->scope ||
+        (values[b].scope == NPU_SCOPE_ROW && block->vertical))
         return false;
-    kernel = NPU_SIMD_PICK(npu_row_kernels)->by_row[in->opcode][npu_lane_of(in->type)];
+    if (in->opcode == NPU_VOP_MULADD && values[in->c].scope == values[b].scope) {
+        kernel = kernels->affine[lane];
+        c = data[in->c];
+    } else if (in->opcode == NPU_VOP_MULADD) {
+        c = source(block, in->c);
+    }
+
     if (values[b].scope == NPU_SCOPE_TILE)
-        kernel(out, data[a], data[b], 1, block->rows * block->columns);
-    else if (!block->vertical)
-        kernel(out, data[a], data[b], block->rows, block->columns);
+        kernel(out, data[a], data[b], c, 1, block->rows * block->columns);
     else
-        return false;
+        kernel(out, data[a], data[b], c, block->rows, block->columns);
     return true;
 }
 
 static inline void map(const struct block *block, const struct npu_vector_instruction *in,
                        void *out)
 {
-    unsigned int lane = npu_lane_of(in->type), sources = npu_vop_sources(in->opcode);
-    npu_map_fn *kernel = NPU_SIMD_PICK(npu_arithmetic_kernels)->map[in->opcode][lane];
-    struct npu_vector_tile *tile = block->tile;
+    bool linear =
+        in->opcode == NPU_VOP_MULADD || (in->opcode >= NPU_VOP_ADD && in->opcode <= NPU_VOP_DIV);
+    unsigned int sources = npu_vop_sources(in->opcode);
     const void *a, *b, *c;
 
-    if (in->opcode >= NPU_VOP_ADD && in->opcode <= NPU_VOP_DIV && npu_type_is_float(in->type) &&
-        map_by_row(block, in, out))
+    if (linear && npu_type_is_float(in->type) && map_by_row(block, in, out))
         return;
-    if (!kernel)
-        kernel = NPU_SIMD_PICK(npu_function_kernels)->map[in->opcode][lane];
-
     a = source(block, in->a);
     b = sources > 1 ? source(block, in->b) : a;
     c = sources > 2 ? source(block, in->c) : a;
-    if (is_muffled(in))
-        tile->flags |= npu_fp_flags();
-    tile->flags |= kernel(out, a, b, c, block->rows * block->columns);
-    if (is_muffled(in))
-        npu_fp_clear();
+    block->tile->flags |= npu_vector_map(in, out, a, b, c, block->rows * block->columns);
 }
 
 bool npu_vector_execute(struct npu_vector_tile *tile, unsigned int section, enum npu_scope scope)
@@ -404,9 +396,9 @@ unsigned int npu_vector_fold(const struct npu_vector_job *state, unsigned int pa
         }
         npu_fp_clear();
         NPU_SIMD_PICK(npu_row_kernels)
-            ->across[in->opcode][npu_lane_of(type)](totals + offset, sums + offset, 1,
-                                                    state->grid.rows.block);
-        flags |= is_muffled(in) ? 0 : npu_fp_flags();
+            ->across[in->opcode][npu_lane_of(type)](totals + offset, sums + offset, sums + offset,
+                                                    1, state->grid.rows.block);
+        flags |= npu_is_muffled(in) ? 0 : npu_fp_flags();
     }
     return flags;
 }

@@ -29,11 +29,15 @@ static inline enum npu_lane npu_lane_of(unsigned int type)
 typedef unsigned int npu_map_fn(void *out, const void *a, const void *b, const void *c,
                                 size_t count);
 
-/* out[r][c] = a[r][c] op b[r] */
-typedef void npu_by_row_fn(void *out, const void *a, const void *b, size_t rows, size_t columns);
+/* Like a map, but b has one value for each row. */
+typedef void npu_by_row_fn(void *out, const void *a, const void *b, const void *c, size_t rows,
+                           size_t columns);
 
-/* Folds lines * length elements into sums, which hold npu_sum_type(). */
-typedef void npu_reduce_fn(void *sums, const void *in, size_t lines, size_t length);
+/* Folds lines * length elements of a, or for a dot of a * b, into sums of npu_sum_type(). */
+typedef void npu_reduce_fn(void *sums, const void *a, const void *b, size_t lines, size_t length);
+
+/* In the tables of reductions, the sum of products has the place of this opcode. */
+#define NPU_REDUCE_DOT NPU_VOP_MULADD
 
 struct npu_map_kernels {
     npu_map_fn *map[NPU_VOP_COUNT][NPU_LANE_COUNT];
@@ -41,6 +45,7 @@ struct npu_map_kernels {
 
 struct npu_row_kernels {
     npu_by_row_fn *by_row[NPU_VOP_DIV + 1][NPU_LANE_COUNT];
+    npu_by_row_fn *affine[NPU_LANE_COUNT]; /* a multiply-add whose c is also by row */
     npu_reduce_fn *along[NPU_VOP_REDUCE_MAX + 1][NPU_LANE_COUNT];  /* a sum for each line */
     npu_reduce_fn *across[NPU_VOP_REDUCE_MAX + 1][NPU_LANE_COUNT]; /* for each place in a line */
 };
@@ -48,6 +53,13 @@ struct npu_row_kernels {
 NPU_SIMD_DECLARE(const struct npu_map_kernels, npu_arithmetic_kernels);
 NPU_SIMD_DECLARE(const struct npu_map_kernels, npu_function_kernels);
 NPU_SIMD_DECLARE(const struct npu_row_kernels, npu_row_kernels);
+
+static inline npu_map_fn *npu_map_kernel(unsigned int opcode, unsigned int type)
+{
+    npu_map_fn *kernel = NPU_SIMD_PICK(npu_arithmetic_kernels)->map[opcode][npu_lane_of(type)];
+
+    return kernel ? kernel : NPU_SIMD_PICK(npu_function_kernels)->map[opcode][npu_lane_of(type)];
+}
 
 /* Sums of f32 pass from block to block as f64, so their error does not grow with the row. */
 static inline unsigned int npu_sum_type(unsigned int opcode, unsigned int type)

@@ -3,7 +3,10 @@
 #include "vector/vector.h"
 
 /* A few registers of this many f32 fit in the first-level cache. */
-#define BLOCK_ELEMENTS 1024
+#define BLOCK_ELEMENTS 2048
+
+/* A block that is gathered and scattered needs long lines both ways. */
+#define TRANSPOSED_ELEMENTS 4096
 
 /* A longer block is worth it, up to here, if it saves computing a row again in each pass. */
 #define WHOLE_ROW_ELEMENTS 16384
@@ -129,7 +132,7 @@ static uint64_t block_limit(const struct npu_vector_job *state, uint64_t wanted)
     const uint64_t room = NPU_TILE_SCRATCH_SIZE - (NPU_VECTOR_MAX_INSTRUCTIONS + 1) * 512;
 
     while (wanted > SHORT_LINE &&
-           ((state->count + 1) * (wanted + 2 * NPU_MIN(wanted, BLOCK_ELEMENTS)) * 8 > room ||
+           ((state->count + 1) * (wanted + 2 * NPU_MIN(wanted, TRANSPOSED_ELEMENTS)) * 8 > room ||
             wanted * state->cost > (uint64_t)MAX_BLOCK_NS * NPU_COST_UNIT))
         wanted /= 2;
     return wanted;
@@ -180,7 +183,8 @@ bool npu_vector_plan_blocks(struct npu_job *job, struct npu_vector_job *state)
 
     state->vertical = false;
     if (!state->reductions)
-        npu_grid_plan(&state->grid, key, memory, block_limit(state, BLOCK_ELEMENTS));
+        npu_grid_plan(&state->grid, key, memory, block_limit(state, BLOCK_ELEMENTS),
+                      block_limit(state, TRANSPOSED_ELEMENTS));
     by_column = moving(columns);
     if (!assign_scopes(job, state, moving(rows), by_column))
         return false;

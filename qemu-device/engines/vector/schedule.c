@@ -36,6 +36,7 @@ static void assign_passes(struct schedule *schedule)
             passes &= -passes;
 
         schedule->passes[i] = passes;
+        in = npu_step_reads(state, i);
         for (unsigned int s = 0, count = npu_vop_sources(in->opcode); s < count; s++)
             schedule->passes[npu_sources_of(in)[s]] |= passes;
     }
@@ -101,10 +102,22 @@ static bool is_temporary(const struct npu_vector_job *state, unsigned int value)
            state->code[value].opcode != NPU_VOP_LOAD && state->code[value].opcode != NPU_VOP_STORE;
 }
 
+/* Whether a result may overwrite its sources: a map's may, if they are all as wide as it is. */
+static bool works_in_place(const struct npu_vector_job *state, unsigned int value)
+{
+    const struct npu_vector_instruction *in = &state->code[value];
+    bool same = in->opcode >= NPU_VOP_BITCAST;
+
+    for (unsigned int i = 0; i < npu_vop_sources(in->opcode); i++)
+        same &= npu_hw_type_size(state->values[npu_sources_of(in)[i]].type) ==
+                npu_hw_type_size(state->values[value].type);
+    return same;
+}
+
 /*
  * Each instruction has a buffer of its own, but temporaries share as few as they can, which keeps
  * them in the cache. Going backwards, a value takes one at its last use and frees it where it is
- * made. A result never shares with its own sources, whose width may differ.
+ * made.
  */
 static void share_buffers(struct npu_vector_job *state, unsigned int count)
 {
@@ -114,10 +127,16 @@ static void share_buffers(struct npu_vector_job *state, unsigned int count)
     memset(buffers, NPU_NO_INSTRUCTION, state->count);
     for (unsigned int s = count; s--;) {
         unsigned int value = state->steps[s].instruction;
-        const struct npu_vector_instruction *in = &state->code[value];
+        const struct npu_vector_instruction *in = npu_step_reads(state, value);
+        bool temporary = is_temporary(state, value), early;
 
         if (state->steps[s].buffer == NPU_NO_INSTRUCTION)
             continue;
+        early = temporary && works_in_place(state, value);
+        if (temporary)
+            state->steps[s].buffer = buffers[value];
+        if (early)
+            spare[spares++] = buffers[value];
         for (unsigned int i = 0, sources = npu_vop_sources(in->opcode); i < sources; i++) {
             unsigned int source = npu_sources_of(in)[i];
 
@@ -127,10 +146,9 @@ static void share_buffers(struct npu_vector_job *state, unsigned int count)
                 fresh++;
             buffers[source] = spares ? spare[--spares] : fresh++;
         }
-        if (is_temporary(state, value)) {
-            state->steps[s].buffer = spare[spares++] = buffers[value];
-            buffers[value] = NPU_NO_INSTRUCTION;
-        }
+        if (temporary && !early)
+            spare[spares++] = buffers[value];
+        buffers[value] = NPU_NO_INSTRUCTION;
     }
 }
 

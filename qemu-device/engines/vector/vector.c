@@ -2,8 +2,6 @@
 /* The vector engine's tiles and phases. */
 #include "vector/vector.h"
 
-#include "common/fp.h"
-
 static bool vector_prepare(struct npu_job *job)
 {
     struct npu_vector_job *state = (struct npu_vector_job *)job->state;
@@ -11,7 +9,7 @@ static bool vector_prepare(struct npu_job *job)
     state->phased = false;
     if (!npu_vector_decode(job, state))
         return false;
-    if (state->no_rows)
+    if (state->no_rows || npu_vector_plan_short(job, state))
         return true;
     if (!npu_vector_plan_blocks(job, state))
         return false;
@@ -105,7 +103,7 @@ static void run_one_pass(struct npu_vector_tile *tile, uint64_t index)
         run_pass(tile, state->pass, segment);
 }
 
-static void vector_run(struct npu_job *job, uint64_t index, void *scratch)
+static void run_tile(struct npu_job *job, uint64_t index, void *scratch)
 {
     const struct npu_vector_job *state = (const struct npu_vector_job *)job->state;
     struct npu_vector_tile tile;
@@ -124,6 +122,16 @@ static void vector_run(struct npu_job *job, uint64_t index, void *scratch)
     else
         run_all_passes(&tile, index);
     npu_job_raise(job, tile.flags | npu_fp_flags());
+}
+
+static void vector_run(struct npu_job *job, uint64_t index, void *scratch)
+{
+    const struct npu_vector_job *state = (const struct npu_vector_job *)job->state;
+
+    if (state->is_short)
+        npu_vector_run_short(job, state, scratch);
+    else
+        run_tile(job, index, scratch);
 }
 
 static void fold_wave(struct npu_job *job, const struct npu_vector_job *state)

@@ -4,7 +4,8 @@
  *
  * decode.c checks the packet. plan.c cuts the shape into blocks of rows and columns, and those into
  * tiles. schedule.c orders the instructions and shares out buffers. execute.c runs instructions on
- * a block, and vector.c runs tiles and phases.
+ * a block, and vector.c runs tiles and phases. A short job on dense operands goes from decode.c
+ * straight to short.c.
  *
  * Each value has a scope, which follows from the operands' strides, and is computed no more often
  * than that needs: once in a tile, once for a row, or for each element. It also has a level: how
@@ -21,6 +22,8 @@
 #ifndef NPU_ENGINES_VECTOR_H
 #define NPU_ENGINES_VECTOR_H
 
+#include "common/convert.h"
+#include "common/fp.h"
 #include "common/grid.h"
 #include "vector/kernels.h"
 
@@ -75,7 +78,12 @@ struct npu_vector_job {
     unsigned int reductions;
     unsigned int passes;
     unsigned int cost; /* of every instruction once */
+    uint64_t elements;
     bool no_rows, no_columns;
+
+    /* If the job is short, a bit for each operand that is one element, repeated. */
+    bool is_short;
+    uint32_t repeated;
 
     /* Blocks. */
     bool vertical; /* in a register, the elements of a column are consecutive, not those of a row */
@@ -118,6 +126,42 @@ static inline const uint8_t *npu_sources_of(const struct npu_vector_instruction 
     return (const uint8_t *)instruction + offsetof(struct npu_vector_instruction, a);
 }
 
+/* The instruction whose sources a step reads: its own, or for a sum of products the product. */
+static inline const struct npu_vector_instruction *
+npu_step_reads(const struct npu_vector_job *state, unsigned int value)
+{
+    const struct npu_vector_instruction *in = &state->code[value], *product;
+
+    if (in->opcode != NPU_VOP_REDUCE_SUM || !npu_type_is_float(in->type))
+        return in;
+    product = &state->code[in->a];
+    return product->opcode == NPU_VOP_MUL && state->values[product->a].scope == NPU_SCOPE_ELEMENT &&
+                   state->values[product->b].scope == NPU_SCOPE_ELEMENT
+               ? product
+               : in;
+}
+
+static inline bool npu_is_muffled(const struct npu_vector_instruction *in)
+{
+    return npu_vector_opcodes[in->opcode].muffled && npu_type_is_float(in->type);
+}
+
+/* Runs an instruction's map kernel. Returns the NPU_FP_* flags that the host's own will not hold.
+ */
+static inline unsigned int npu_vector_map(const struct npu_vector_instruction *in, void *out,
+                                          const void *a, const void *b, const void *c, size_t count)
+{
+    npu_map_fn *kernel = npu_map_kernel(in->opcode, in->type);
+    unsigned int flags;
+
+    if (!npu_is_muffled(in))
+        return kernel(out, a, b, c, count);
+    flags = npu_fp_flags();
+    flags |= kernel(out, a, b, c, count);
+    npu_fp_clear();
+    return flags;
+}
+
 /* What a buffer that belongs to one value holds, so that filling it again can be skipped. */
 struct npu_vector_held {
     uint64_t place;
@@ -145,6 +189,10 @@ bool npu_vector_decode(struct npu_job *job, struct npu_vector_job *state);
  */
 bool npu_vector_plan_blocks(struct npu_job *job, struct npu_vector_job *state);
 void npu_vector_plan_tiles(struct npu_job *job, struct npu_vector_job *state);
+
+/* Takes the job, and returns true, if it is short. */
+bool npu_vector_plan_short(struct npu_job *job, struct npu_vector_job *state);
+void npu_vector_run_short(struct npu_job *job, const struct npu_vector_job *state, void *scratch);
 
 void npu_vector_schedule(struct npu_vector_job *state);
 
