@@ -11,7 +11,7 @@ $(foreach name,$(COMMAND_SUITES) install vm-debug,\
 vm.deps = $(VM) $(B)/tests/harness-sample
 pcie.deps = $(VM)
 tools.deps = $(VM) $(TOOLS) $(B)/examples/fashion_mnist
-example.deps = $(VM) $(B)/examples/fashion_mnist
+example.deps = $(VM) $(B)/examples/fashion_mnist $(B)/examples/custom_kernel
 make.deps =
 install.deps = $(ALL)
 vm-debug.deps = $(DEBUG_VM)

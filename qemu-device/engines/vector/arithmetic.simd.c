@@ -119,8 +119,8 @@ REAL(sub, A - B)
 REAL(mul, A * B)
 REAL(div, A / B)
 REAL(neg, -A)
-REAL(min, (A < B) | (A != A) ? A : B)
-REAL(max, (A > B) | (A != A) ? A : B)
+REAL(min, ((A < B) | (A != A)) ? A : B)
+REAL(max, ((A > B) | (A != A)) ? A : B)
 #ifdef __FMA__
 LIBM(muladd, fma, A, B, C)
 #else

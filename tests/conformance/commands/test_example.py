@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The classifier that `make run` trains."""
+"""The classifier that `make run` trains, and the custom kernel."""
 
 import gzip
 import re
@@ -74,3 +74,10 @@ class Training(TestCase):
     def test_bad_options(self):
         for value in ("0", "x", "3x", ""):
             self.fails(run(EXAMPLE, "--epochs", value), 2, "--epochs")
+
+
+class CustomKernel(TestCase):
+    def test_prints_what_the_manual_shows(self):
+        output = self.succeeds(run(ROOT / "build/examples/custom_kernel", env=SIM))
+        self.assertEqual(output, "0.01 * 50 -127 3 100\n2 * 127 5 -50 0\n")
+        self.assertIn(output, (ROOT / "Documentation/kernels.md").read_text())
