@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: MIT
 # The extension module, from csrc/python. Devices are ordinals, and streams are their ids.
 from collections.abc import Sequence
-from typing import Any
+from datetime import timedelta
+from typing import Any, overload
 
 import torch
+from torch._C._distributed_c10d import Backend, Store, Work
 
 def library_version() -> str: ...
 def is_forked() -> bool: ...
@@ -78,3 +80,17 @@ def export_storage(storage: torch.UntypedStorage, /) -> bytes: ...
 def import_storage(
     device: int, handle: bytes, size: int, lease: int, /
 ) -> torch.UntypedStorage: ...
+
+class ProcessGroupHCCL(Backend):
+    class Options(Backend.Options):
+        is_high_priority_stream: bool
+        def __init__(self, is_high_priority_stream: bool = False) -> None: ...
+
+    @overload
+    def __init__(self, store: Store, rank: int, size: int, timeout: timedelta = ...) -> None: ...
+    @overload
+    def __init__(self, store: Store, rank: int, size: int, options: Options) -> None: ...
+    def batch_isend_irecv(
+        self, kinds: list[str], tensors: list[torch.Tensor], peers: list[int], /
+    ) -> Work: ...
+    def lost_ranks(self) -> list[int]: ...

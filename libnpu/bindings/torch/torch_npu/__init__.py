@@ -13,7 +13,7 @@ from torch_npu import _version
 
 _version.check(torch.__version__)
 
-from torch_npu import _C, _backend, npu, utils
+from torch_npu import _C, _backend, distributed, npu, utils
 from torch_npu._formats import (
     Format,
     empty_with_format,
@@ -23,6 +23,7 @@ from torch_npu._formats import (
     npu_format_cast,
     npu_format_cast_,
 )
+from torch_npu.distributed import is_hccl_available
 from torch_npu.npu import aclnn
 from torch_npu.npu.random import npu_dropout_gen_mask
 
@@ -31,10 +32,12 @@ __version__: str = _C.library_version()
 __all__ = [
     "Format",
     "aclnn",
+    "distributed",
     "empty_with_format",
     "empty_with_swapped_memory",
     "get_npu_format",
     "get_npu_storage_sizes",
+    "is_hccl_available",
     "npu",
     "npu_dropout_gen_mask",
     "npu_format_cast",

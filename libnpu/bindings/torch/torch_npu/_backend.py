@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from torch_npu import _formats, _sharing, npu
+from torch_npu import _formats, _sharing, distributed, npu
 
 
 def register() -> None:
@@ -20,3 +20,4 @@ def register() -> None:
 
     _formats.register()
     _sharing.register()
+    distributed.register()

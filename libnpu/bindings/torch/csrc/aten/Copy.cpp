@@ -15,6 +15,7 @@
 
 #include "aten/Format.h"
 #include "aten/Kernel.h"
+#include "core/Internal.h"
 
 namespace at_npu::native
 {
@@ -209,7 +210,7 @@ void transfer(const at::Tensor &to, const at::Tensor &from, bool non_blocking)
         const c10::DataPtr &block = host.storage().data_ptr();
         at::getHostAllocator(kNPU)->record_event(block.get(), block.get_context(), stream);
     } else {
-        NPU_CHECK(npu_stream_synchronize(stream));
+        c10_npu::finish_wait(npu_stream_synchronize(stream));
     }
 }
 

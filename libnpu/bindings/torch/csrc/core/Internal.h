@@ -4,6 +4,7 @@
 
 #include <torch_npu/csrc/core/npu/NPUStream.h>
 
+#include <atomic>
 #include <string>
 
 namespace c10_npu
@@ -14,6 +15,18 @@ aclError fail(npu_status status, std::string message);
 
 // Sets the current device without checking it, and returns the previous one.
 c10::DeviceIndex exchange_device(c10::DeviceIndex device) noexcept;
+
+// Throws for failures that a device does not report by itself: those of collectives. Null until
+// there are any.
+extern std::atomic<void (*)()> after_wait;
+
+// Ends a wait of the host's, after which it may read results.
+inline void finish_wait(npu_status status)
+{
+    NPU_CHECK(status);
+    if (const auto check = after_wait.load(std::memory_order_relaxed))
+        check();
+}
 
 // The answer of a libnpu query: true for NPU_OK, false for NPU_NOT_READY, or else it throws.
 inline bool is_ready(npu_status status)

@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: MIT
+"""The "hccl" back end of torch.distributed."""
+
+from typing import Any
+
+import torch.distributed as dist
+from torch._C._distributed_c10d import _DistributedBackendOptions
+
+from torch_npu import _C, npu
+
+__all__ = ["ProcessGroupHCCL", "is_hccl_available"]
+
+ProcessGroupHCCL = _C.ProcessGroupHCCL
+
+
+def is_hccl_available() -> bool:
+    """Whether there is a device for the back end to use. It opens none."""
+    return npu.is_available()
+
+
+def _create(group: _DistributedBackendOptions, given: Any) -> Any:
+    options = ProcessGroupHCCL.Options(getattr(given, "is_high_priority_stream", False))
+    options._timeout = group.timeout
+    options.group_name = group.group_id
+    options.global_ranks_in_group = group.global_ranks_in_group
+    return ProcessGroupHCCL(group.store, group.group_rank, group.group_size, options)
+
+
+def register() -> None:
+    dist.Backend.register_backend("hccl", _create, extended_api=True, devices=["npu"])
+    vars(dist).update(ProcessGroupHCCL=ProcessGroupHCCL, is_hccl_available=is_hccl_available)
