@@ -63,7 +63,7 @@ def test_an_unknown_fault_is_refused():
     [
         lambda: torch.eye(2, device="npu").to_sparse(),
         lambda: torch.eye(2).to_sparse().npu(),
-        lambda: torch.eye(2).to_sparse_csr().npu(),
+        lambda: torch.eye(2).to_sparse_csr().npu().to_dense(),
         lambda: torch.sparse_coo_tensor([[0]], [1.0], (2,), device="npu"),
         lambda: torch.quantize_per_tensor(torch.ones(2, device="npu"), 1.0, 0, torch.qint8),
         lambda: torch._empty_affine_quantized([2], dtype=torch.qint8, device="npu"),

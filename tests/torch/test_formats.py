@@ -64,6 +64,8 @@ def test_operators_and_views_accept_any_format(format):
         lambda x: F.conv2d(x, x),
         lambda x: torch.cat([x, x.flip(0)]),
         lambda x: x[x > 0],
+        lambda x: x[[0, 2], :, [1, 1]],
+        lambda x: x.new([1, 2]).type_as(x) + torch.as_tensor(x).view_as(x).half().amax(),
         lambda x: x.new_tensor(x[2, 4, 3, 5].item()),
         copy.deepcopy,
     ):

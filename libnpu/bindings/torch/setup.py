@@ -26,18 +26,36 @@ def read_version() -> str:
     return found[1]
 
 
+def make_tree() -> Path:
+    """The sources again, as links, with a build folder that only this PyTorch uses.
+
+    Every relative path is as in the checkout, so ccache finds the objects of its builds.
+    """
+    name = f"{sys.implementation.cache_tag}-torch-{metadata.version('torch')}"
+    tree = ROOT / "build" / "wheel" / name
+    tree.mkdir(parents=True, exist_ok=True)
+    for entry in ROOT.iterdir():
+        link = tree / entry.name
+        if entry.name not in ("build", ".git") and not link.is_symlink():
+            link.symlink_to(Path("../../..", entry.name))
+    # The same version may come from another environment.
+    (tree / "build" / "torch" / "configured").unlink(missing_ok=True)
+    return tree
+
+
 class BuildWithMake(build_ext):
     def run(self) -> None:
-        # One folder for each PyTorch, so that a second wheel does not link the first one's objects.
-        build = f"build/wheel/{sys.implementation.cache_tag}-torch-{metadata.version('torch')}"
+        tree = make_tree()
         jobs = os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0))
-        settings = [f"B={build}", f"TORCH_PYTHON={sys.executable}"]
-        subprocess.run(["make", "-C", ROOT, f"-j{jobs}", *settings, "torch-package"], check=True)
+        # A make that started pip must not pass its own settings on.
+        environment = os.environ | {"MAKEFLAGS": f"-j{jobs}"}
+        command = ["make", "-C", str(tree), f"TORCH_PYTHON={sys.executable}", "torch-package"]
+        subprocess.run(command, env=environment, check=True)
+        shutil.rmtree(self.build_lib, ignore_errors=True)
         shutil.copytree(
-            ROOT / build / "torch" / "site",
+            tree / "build" / "torch" / "site",
             self.build_lib,
             ignore=shutil.ignore_patterns("__pycache__"),
-            dirs_exist_ok=True,
         )
 
 

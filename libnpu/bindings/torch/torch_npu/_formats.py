@@ -66,8 +66,21 @@ def empty_with_swapped_memory(
     return _C.empty_with_swapped_memory(size, dtype, _get_device(device))
 
 
+def _call_on_plain_tensor(name: str) -> None:
+    """For a method that takes its result's device from the dispatch keys, and trips over ours."""
+    method = getattr(torch.Tensor, name)
+
+    @functools.wraps(method)
+    def wrapper(self: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        return method(self.new_empty(0) if _C.is_blocked(self) else self, *args, **kwargs)
+
+    setattr(torch.Tensor, name, wrapper)
+
+
 def register() -> None:
-    """Teaches pickle and deepcopy about blocked formats: both read a storage's bytes directly."""
+    """Teaches blocked formats to the few methods that go round the dispatcher."""
+    _call_on_plain_tensor("new")
+    _call_on_plain_tensor("new_tensor")
     reduce = torch.Tensor._reduce_ex_internal
     deepcopy = torch.Tensor.__deepcopy__
 

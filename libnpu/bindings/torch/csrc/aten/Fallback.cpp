@@ -143,6 +143,13 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, m)
     m.fallback(torch::CppFunction::makeFromBoxedFunction<cpu_fallback>());
 }
 
+// ATen's wrappers would allocate these results first, and hit an assertion on mixed devices.
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, m)
+{
+    for (const char *name : {"_linalg_solve_ex", "lu_unpack", "triangular_solve"})
+        m.impl(name, torch::CppFunction::makeFromBoxedFunction<cpu_fallback>());
+}
+
 TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, m)
 {
     m.fallback(torch::CppFunction::makeFromBoxedFunction<refuse>());

@@ -11,6 +11,7 @@ import torch.cuda.comm
 from torch_npu import npu
 from torch_npu._migration.names import translate_device
 
+_CHANGING = ("default_generators", "_initialized")
 _SUBMODULES = ("comm", "graphs", "memory", "nvtx", "random", "streams")
 
 
@@ -25,10 +26,8 @@ def _overlay(target: ModuleType, source: ModuleType) -> None:
 
 
 def _changing_attribute(name: str) -> Any:
-    if name == "default_generators":
-        return npu.default_generators
-    if name == "_initialized":
-        return npu.is_initialized()
+    if name in _CHANGING:
+        return getattr(npu, name)
     raise AttributeError(f"module 'torch.cuda' has no attribute {name!r}")
 
 
@@ -56,7 +55,8 @@ def install() -> None:
 
     cuda = vars(torch.cuda)
     cuda["LazyProperty"] = npu.LazyProperty
-    del cuda["default_generators"], cuda["_initialized"]
+    for name in _CHANGING:
+        del cuda[name]
     cuda["__getattr__"] = _changing_attribute
     cuda["CUDAGraph"] = vars(torch.cuda.graphs)["CUDAGraph"] = npu.NPUGraph
     npu.Stream.cuda_stream = npu.Stream.npu_stream  # type: ignore[attr-defined]

@@ -36,6 +36,9 @@ _maybe_exchange_device = _exchange_device
 
 
 def __getattr__(name: str) -> Any:
+    # torch.utils.checkpoint saves the generators' state only if this says so.
+    if name == "_initialized":
+        return is_initialized()
     # Not a plain attribute, since the devices must not be counted at import.
     if name == "default_generators":
         return random._generators()
