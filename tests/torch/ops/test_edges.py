@@ -63,7 +63,9 @@ def test_polygamma(order):
     same(lambda x: x.polygamma(order), torch.arange(-5.3, 30, 0.41).double(), rtol=1e-7, atol=0)
 
 
-@pytest.mark.parametrize("op", [torch.logaddexp, torch.xlogy, torch.fmax, torch.copysign, torch.pow])
+@pytest.mark.parametrize(
+    "op", [torch.logaddexp, torch.xlogy, torch.fmax, torch.copysign, torch.pow]
+)
 def test_binary_operators_at_the_extremes(op):
     x = torch.tensor(EXTREMES)
     same(op, x[:, None], x)

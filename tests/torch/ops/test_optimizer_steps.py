@@ -14,7 +14,9 @@ FUSED = [
     ("AdamW", {"weight_decay": 0.1}),
     ("Adagrad", {"lr_decay": 0.1, "weight_decay": 0.1}),
 ]
-OTHERS = [(name, {}) for name in ("Adadelta", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop")]
+OTHERS = [
+    (name, {}) for name in ("Adadelta", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop")
+]
 
 
 def train(device, name, options, scaled=False):

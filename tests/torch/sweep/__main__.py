@@ -61,9 +61,7 @@ def save_results(path, results):
 
 def choose(options, known, results):
     def matches(key, pattern):
-        return any(
-            fnmatch.fnmatchcase(name, pattern) for name in (key, key.partition(":")[2])
-        )
+        return any(fnmatch.fnmatchcase(name, pattern) for name in (key, key.partition(":")[2]))
 
     for pattern in options.names:
         if not any(matches(key, pattern) for key in known):
@@ -74,14 +72,11 @@ def choose(options, known, results):
         if any(matches(key, pattern) for pattern in options.names or ["*"])
         for type_name in options.types
         if not options.only
-        or results.get(key, {}).get(type_name, {"status": "new"})["status"]
-        in options.only
+        or results.get(key, {}).get(type_name, {"status": "new"})["status"] in options.only
     ]
     if options.slice:
         jobs = [job for job in jobs if known[job[0]].supports(runner.DTYPES[job[1]])]
-        jobs = sorted(
-            random.Random(options.seed).sample(jobs, min(options.slice, len(jobs)))
-        )
+        jobs = sorted(random.Random(options.seed).sample(jobs, min(options.slice, len(jobs))))
     return jobs
 
 
@@ -97,12 +92,8 @@ def main():
         status = verdict["status"]
         n[status] += 1
         results.setdefault(key, {})[type_name] = verdict
-        if status in ("failed", "skipped") or (
-            options.verbose and status == "fallback"
-        ):
-            print(
-                f"{status.upper()} {key} {type_name}: {verdict['detail']}", flush=True
-            )
+        if status in ("failed", "skipped") or (options.verbose and status == "fallback"):
+            print(f"{status.upper()} {key} {type_name}: {verdict['detail']}", flush=True)
         if options.results and n.total() % 50 == 0:
             save_results(options.results, results)
     if options.results:
@@ -112,9 +103,7 @@ def main():
             sys.exit("--table needs results for every entry and type")
         options.table.write_text(table.render(results))
     print(f"{n['device']} on the device alone, {n['fallback']} with the CPU fallback")
-    print(
-        f"{n['device'] + n['fallback']} passed, {n['failed']} failed, {n['skipped']} skipped"
-    )
+    print(f"{n['device'] + n['fallback']} passed, {n['failed']} failed, {n['skipped']} skipped")
     return 1 if n["failed"] else 0
 
 

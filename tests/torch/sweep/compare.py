@@ -47,16 +47,12 @@ def _errors(actual, expected, dtype):
     tolerance = max(TOLERANCE[own], TOLERANCE.get(dtype, 0))
     rounded = _real(expected).to(own).double()
     a, e = _real(actual).double(), _real(expected).double()
-    errors = ((a - e).abs() / (tolerance * (1 + e.abs()))).nan_to_num(
-        math.inf, math.inf
-    )
+    errors = ((a - e).abs() / (tolerance * (1 + e.abs()))).nan_to_num(math.inf, math.inf)
     return errors.masked_fill((a == rounded) | (a.isnan() & e.isnan()), 0)
 
 
 def _inexact(value):
-    return isinstance(value, torch.Tensor) and (
-        value.is_floating_point() or value.is_complex()
-    )
+    return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
 
 
 def _equal(actual, expected, dtype):
@@ -97,19 +93,12 @@ def _draws(run, device, gaps, count):
 
 def _statistics(values):
     flat = [_real(v).double().flatten() for v in values if isinstance(v, torch.Tensor)]
-    return [
-        float(s)
-        for v in flat
-        if v.numel()
-        for s in (v[0], v[-1], v.mean(), v.square().mean())
-    ]
+    return [float(s) for v in flat if v.numel() for s in (v[0], v[-1], v.mean(), v.square().mean())]
 
 
 def _check_distribution(run, dtype, gaps):
     ours, theirs = (
-        torch.tensor(
-            [_statistics(v) for v in _draws(run, device, gaps, DRAWS)]
-        ).nan_to_num(1e30)
+        torch.tensor([_statistics(v) for v in _draws(run, device, gaps, DRAWS)]).nan_to_num(1e30)
         for device in ("npu", "cpu")
     )
 
@@ -131,11 +120,7 @@ def _is_random(run, gaps):
 def _describe(position, actual, expected, dtype):
     if not isinstance(expected, torch.Tensor):
         return f"result {position} is {actual}, not {expected}"
-    wrong = (
-        _errors(actual, expected, dtype) > 1
-        if _inexact(expected)
-        else actual != expected
-    )
+    wrong = _errors(actual, expected, dtype) > 1 if _inexact(expected) else actual != expected
     return (
         f"result {position} {list(expected.shape)} has {int(wrong.sum())} wrong elements, the first "
         f"{_real(actual)[wrong][0].item()} for {_real(expected)[wrong][0].item()}"
@@ -150,9 +135,7 @@ def check(run, dtype, gaps):
         raise NoReference(str(error)) from error
     actual = results(run, Placement("npu", gaps=gaps))
     _check_metadata(actual, expected)
-    wrong = [
-        i for i, pair in enumerate(zip(actual, expected)) if not _equal(*pair, dtype)
-    ]
+    wrong = [i for i, pair in enumerate(zip(actual, expected)) if not _equal(*pair, dtype)]
     if not wrong:
         return
     if _is_random(run, gaps):
@@ -163,7 +146,5 @@ def check(run, dtype, gaps):
         with contextlib.suppress(Exception):
             exact = results(run, Placement("cpu", gaps=gaps, widen=dtype))
     for i in wrong:
-        if len(exact) != len(actual) or not _as_accurate(
-            actual[i], expected[i], exact[i], dtype
-        ):
+        if len(exact) != len(actual) or not _as_accurate(actual[i], expected[i], exact[i], dtype):
             raise Mismatch(_describe(i, actual[i], expected[i], dtype))

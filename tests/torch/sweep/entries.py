@@ -29,9 +29,7 @@ class Operator:
         """Yields (label, run, gaps)."""
         info = self.info
         grad = dtype in info.supported_backward_dtypes("cpu")
-        for number, sample in enumerate(
-            info.sample_inputs("cpu", dtype, requires_grad=grad)
-        ):
+        for number, sample in enumerate(info.sample_inputs("cpu", dtype, requires_grad=grad)):
             run = functools.partial(self._functional, sample)
             yield f"sample {number}", run, False
             yield f"sample {number}, not contiguous", run, True
@@ -51,21 +49,20 @@ class Operator:
                 )
 
     def _arguments(self, sample, place):
-        args = (
-            sample.args
-            if self.name in exceptions.ARGUMENTS_ON_CPU
-            else place(sample.args)
-        )
+        args = sample.args if self.name in exceptions.ARGUMENTS_ON_CPU else place(sample.args)
         return [place(sample.input), *args], place(sample.kwargs)
 
     def _functional(self, sample, place):
         args, kwargs = self._arguments(sample, place)
-        output = self.info(*args, **kwargs)
+        reference = exceptions.STABLE_REFERENCES.get(self.name, self.info)
+        output = (reference if place.device == "cpu" else self.info)(*args, **kwargs)
         given = _tensors(args) or "device" in kwargs
         if given and any(t.device.type != place.device for t in _tensors(output)):
             raise Mismatch("a result is on the wrong device")
         if self.name in exceptions.UNDEFINED_VALUES:
             return str((output.shape, output.stride(), output.dtype))
+        if self.name in exceptions.WIDER_STATISTICS:
+            output = [t.to(output[0].dtype) for t in output]
         if self.name in exceptions.ANY_OF_EQUALS and isinstance(output, tuple):
             return exceptions.choice_free(self.name, output, args, kwargs, place.leaves)
         return output, gradients(sample.output_process_fn_grad(output), place.leaves)
@@ -87,8 +84,10 @@ class Operator:
             **kwargs,
             out=out[0] if isinstance(output, torch.Tensor) else tuple(out),
         )
-        # Some of the CPU's kernels take out to be dense, so its plain result is the reference.
-        return _tensors(output) if place.device == "cpu" else out
+        if place.device == "cpu":
+            # A few of the CPU's kernels ignore out, or take it to be dense: they are no reference.
+            torch.testing.assert_close(out, _tensors(output), equal_nan=True)
+        return out
 
 
 class Module:
@@ -112,27 +111,18 @@ class Module:
                 made, given = sample.constructor_input, sample.forward_input
                 if given is None:
                     continue
-                module = (
-                    self.info.module_cls(*made.args, **made.kwargs)
-                    .to(dtype)
-                    .train(training)
-                )
+                module = self.info.module_cls(*made.args, **made.kwargs).to(dtype).train(training)
                 run = functools.partial(self._run, module, given)
                 label = f"{'training' if training else 'evaluation'} sample {number}"
                 yield label, run, False
-                yield f"{label}, not contiguous", run, True
+                if self.name not in exceptions.CPU_NEEDS_DENSE:
+                    yield f"{label}, not contiguous", run, True
 
     @staticmethod
     def _run(original, given, place):
-        if any(
-            map(
-                torch.nn.parameter.is_lazy, original.state_dict(keep_vars=True).values()
-            )
-        ):
+        if any(map(torch.nn.parameter.is_lazy, original.state_dict(keep_vars=True).values())):
             original(*given.args, **given.kwargs)
-        module = copy.deepcopy(original).to(
-            place.device, torch.float64 if place.widen else None
-        )
+        module = copy.deepcopy(original).to(place.device, torch.float64 if place.widen else None)
         output = module(*place(given.args), **place(given.kwargs))
         leaves = place.leaves + [p for p in module.parameters() if p.requires_grad]
         return output, gradients(output, leaves), list(module.buffers())

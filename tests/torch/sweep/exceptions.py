@@ -20,8 +20,33 @@ UNDEFINED_VALUES = {
     "new_empty_strided",
 }
 
+# For the half types these return their saved statistics in float32, as on CUDA, while the CPU
+# rounds them. They are compared after rounding.
+WIDER_STATISTICS = {
+    "_batch_norm_with_update",
+    "_native_batch_norm_legit",
+    "native_batch_norm",
+    "native_group_norm",
+    "native_layer_norm",
+}
+
+# The CPU misreads concatenated targets that have gaps, so there is no reference for that layout.
+CPU_NEEDS_DENSE = {"nn.CTCLoss"}
+
 # PyTorch wants the tensors after the first on the CPU, whatever the device.
 ARGUMENTS_ON_CPU = {"tensor_split"}
+
+# The CPU may reorder equal elements unless it is told not to. The device never does, so the stable
+# form is its reference.
+STABLE_REFERENCES = {
+    "argsort": lambda x, dim=-1, descending=False, stable=None: x.argsort(
+        dim=dim, descending=descending, stable=True
+    ),
+    "msort": lambda x: x.sort(dim=0, stable=True).values,
+    "sort": lambda x, dim=-1, descending=False, stable=None: x.sort(
+        dim=dim, descending=descending, stable=True
+    ),
+}
 
 # These may return the index of any of several equal elements. The value is where dim comes among
 # the arguments.
@@ -33,7 +58,5 @@ def choice_free(name, output, args, kwargs, leaves):
     values, indices = output
     source, position = args[0], ANY_OF_EQUALS[name]
     dim = args[position] if len(args) > position else kwargs.get("dim", -1)
-    named = source.gather(
-        dim, indices.unsqueeze(dim) if indices.dim() < source.dim() else indices
-    )
+    named = source.gather(dim, indices.unsqueeze(dim) if indices.dim() < source.dim() else indices)
     return values, named, [g.sum(dim) for g in gradients(values, leaves)]

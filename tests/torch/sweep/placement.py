@@ -11,9 +11,7 @@ class Placement:
     def __init__(self, device, *, gaps=False, widen=None):
         self.device = device
         self.gaps = gaps
-        self.widen = (
-            widen  # the type that becomes float64, for a reference of higher precision
-        )
+        self.widen = widen  # the type that becomes float64, for a reference of higher precision
         self.leaves = []
         self._copies = {}
 
@@ -44,9 +42,7 @@ class Placement:
         length = source.untyped_storage().nbytes() // source.element_size()
         dtype = torch.float64 if source.dtype == self.widen else source.dtype
         storage = source.as_strided([length], [1], 0).to(self.device, dtype, copy=True)
-        copy = storage.as_strided(
-            source.shape, source.stride(), source.storage_offset()
-        ).detach()
+        copy = storage.as_strided(source.shape, source.stride(), source.storage_offset()).detach()
         if tensor.requires_grad:
             self.leaves.append(copy.requires_grad_())
         return copy
@@ -60,17 +56,12 @@ def flatten(value):
 
 def gradients(outputs, leaves):
     """The gradients of a fixed, uneven weighting of the outputs."""
-    outputs = [
-        t for t in flatten(outputs) if isinstance(t, torch.Tensor) and t.requires_grad
-    ]
+    outputs = [t for t in flatten(outputs) if isinstance(t, torch.Tensor) and t.requires_grad]
     if not outputs or not leaves:
         return []
     # Eighths are exact in every floating-point type.
     weights = [
-        ((torch.arange(t.numel()) * 7 % 17 - 5) / 8)
-        .reshape(t.shape)
-        .to(t.dtype)
-        .to(t.device)
+        ((torch.arange(t.numel()) * 7 % 17 - 5) / 8).reshape(t.shape).to(t.dtype).to(t.device)
         for t in outputs
     ]
     return list(torch.autograd.grad(outputs, leaves, weights, materialize_grads=True))

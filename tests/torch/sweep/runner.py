@@ -28,9 +28,7 @@ def judge(entry, type_name, limit):
     dtype = DTYPES[type_name]
     if not entry.supports(dtype):
         return {"status": "absent"}
-    reason = exceptions.SKIPS.get(entry.name) or exceptions.SKIPS.get(
-        f"{entry.name}/{type_name}"
-    )
+    reason = exceptions.SKIPS.get(entry.name) or exceptions.SKIPS.get(f"{entry.name}/{type_name}")
     if reason:
         return {"status": "skipped", "detail": reason}
 
@@ -50,9 +48,7 @@ def judge(entry, type_name, limit):
             return {"status": "failed", "detail": f"{label}: {_first_line(error)}"}
     if not compared:
         return {"status": "absent"}
-    fell = sorted(
-        op for op, n in torch.npu.fallback_counts().items() if n != before.get(op)
-    )
+    fell = sorted(op for op, n in torch.npu.fallback_counts().items() if n != before.get(op))
     return {
         "status": "fallback" if fell else "device",
         "detail": " ".join(fell),
@@ -87,9 +83,7 @@ def sweep(entries, jobs, limit):
     jobs = list(jobs)
     while jobs:
         ours, theirs = context.Pipe(duplex=False)
-        child = context.Process(
-            target=_work, args=(entries, jobs, limit, theirs), daemon=True
-        )
+        child = context.Process(target=_work, args=(entries, jobs, limit, theirs), daemon=True)
         child.start()
         theirs.close()
         try:

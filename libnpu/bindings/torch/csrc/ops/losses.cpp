@@ -86,7 +86,7 @@ static Tensor classes(const Tensor &self, const Tensor &target)
 {
     TORCH_CHECK(target.scalar_type() == at::kLong || target.scalar_type() == at::kByte,
                 "expected target dtype to be Long or Byte, but got ", target.scalar_type());
-    return self.dim() == 1 ? target.view({}) : target;
+    return self.dim() == 1 ? target.view(IntArrayRef{}) : target;
 }
 
 static void nll_loss(const Tensor &out, const Tensor &total, const Tensor &self,

@@ -177,6 +177,7 @@ NPU_OPERATORS(m)
 {
     m.add("flip", flip);
     m.add("roll", roll);
+    m.add_out("narrow_copy.out", "narrow_copy");
     m.add("unfold_backward", unfold_backward);
     m.add("im2col", im2col);
     m.add_out("im2col.out", "im2col");

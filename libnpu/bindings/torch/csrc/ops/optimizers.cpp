@@ -29,7 +29,7 @@ static void check_and_unscale(TensorList grads, Tensor &found_inf, const Tensor 
         kernel(grad.scalar_type(), {grad, slot}, {grad, scale}, {}, dim_range(0, grad.dim()));
         slot.data = static_cast<bool *>(slot.data) + 1;
     }
-    gather(at::kFloat, {flag}, {found_inf.clone().view({}), found}, {}, 1);
+    gather(at::kFloat, {flag}, {found_inf.clone().view(IntArrayRef{}), found}, {}, 1);
 }
 
 static Tensor &update_scale(Tensor &scale, Tensor &successes, const Tensor &found_inf,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 // Random distributions and dropout.
 #include <ATen/native/UnaryOps.h>
+#include <ATen/ops/result_type.h>
 #include <ATen/ops/searchsorted.h>
 #include <torch_npu/csrc/core/npu/NPUFunctions.h>
 
@@ -154,9 +155,10 @@ static Tensor scale_kept(const Tensor &input, const Tensor &mask, double scale)
 {
     static Kernel kernel("dropout", kFloats,
                          [](Value x, Value keep, Value scale) { return x * (keep * scale); });
-    Tensor out = empty(at::infer_size_dimvector(input.sizes(), mask.sizes()), input.scalar_type());
+    ScalarType type = at::result_type(input, scale);
+    Tensor out = empty(at::infer_size_dimvector(input.sizes(), mask.sizes()), type);
 
-    kernel(input.scalar_type(), {out}, {input, mask}, {scale});
+    kernel(type, {out}, {input, mask}, {scale});
     return out;
 }
 
