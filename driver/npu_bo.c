@@ -305,7 +305,7 @@ static int npu_bo_fill_device(struct npu_bo *bo, struct drm_file *file)
 {
 	struct npu_vram *vram = &npu_bo_device(bo)->vram;
 	struct npu_file *nfile = file->driver_priv;
-	struct gpu_buddy_block *block;
+	struct npu_vram_block *block;
 	int ret;
 
 	ret = npu_vram_alloc(vram, &bo->vram, npu_bo_gem(bo)->size, &nfile->memory, 0);
@@ -318,8 +318,7 @@ static int npu_bo_fill_device(struct npu_bo *bo, struct drm_file *file)
 		return ret;
 
 	list_for_each_entry(block, &bo->vram.blocks, link)
-		npu_bo_append_extent(bo, gpu_buddy_block_offset(block),
-				     gpu_buddy_block_size(&vram->buddy, block));
+		npu_bo_append_extent(bo, block->node.start, block->node.size);
 
 	return drm_gem_create_mmap_offset(npu_bo_gem(bo));
 }

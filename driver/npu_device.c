@@ -130,6 +130,8 @@ void npu_device_lose(struct npu_device *ndev)
 	WRITE_ONCE(ndev->gone, true);
 	npu_context_stop_all(ndev, DRM_NPU_STATE_GONE, DRM_NPU_CAUSE_REMOVED);
 	wake_up_all(&ndev->unblocked);
+	/* Other devices' users may be waiting on semaphores in its memory. */
+	npu_wait_wake();
 	queue_work(system_unbound_wq, &ndev->unplug_work);
 }
 
@@ -284,10 +286,7 @@ static int npu_device_init_memory(struct npu_device *ndev)
 	if (!cpu)
 		return -ENOMEM;
 
-	ret = npu_vram_init(&ndev->vram, cpu, size, npu_device_zero);
-	if (ret)
-		return ret;
-
+	npu_vram_init(&ndev->vram, cpu, size, npu_device_zero);
 	ret = drmm_add_action_or_reset(&ndev->drm, npu_device_release_vram, &ndev->vram);
 	if (ret)
 		return ret;

@@ -21,6 +21,7 @@
 
 #include <drm/drm_drv.h>
 
+#include "npu_compat.h"
 #include "npu_context.h"
 #include "npu_device.h"
 #include "npu_file.h"

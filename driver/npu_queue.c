@@ -16,9 +16,11 @@
 #include "npu_recovery.h"
 #include "npu_trace.h"
 
-static_assert((int)DRM_NPU_PRIORITY_LOW == NPU_HW_PRIORITY_LOW &&
-	      (int)DRM_NPU_PRIORITY_NORMAL == NPU_HW_PRIORITY_NORMAL &&
-	      (int)DRM_NPU_PRIORITY_HIGH == NPU_HW_PRIORITY_HIGH);
+static const u8 npu_hw_priorities[] = {
+	[DRM_NPU_PRIORITY_LOW] = NPU_HW_PRIORITY_LOW,
+	[DRM_NPU_PRIORITY_NORMAL] = NPU_HW_PRIORITY_NORMAL,
+	[DRM_NPU_PRIORITY_HIGH] = NPU_HW_PRIORITY_HIGH,
+};
 
 static bool npu_queue_is_live(struct npu_queue *queue)
 {
@@ -196,7 +198,7 @@ static int npu_queue_init_fenced(struct npu_queue *queue, struct drm_file *file,
 	struct npu_file *nfile = file->driver_priv;
 	struct npu_ring *ring;
 
-	queue->create.queue.level = args->priority;
+	queue->create.queue.level = npu_hw_priorities[args->priority];
 	queue->create.queue.rank = NPU_HW_PRIORITY_NORMAL;
 	queue->create.queue.flags = NPU_QUEUE_FENCED;
 
@@ -215,7 +217,7 @@ static int npu_queue_init_direct(struct npu_queue *queue, struct drm_file *file,
 	struct npu_page *doorbell;
 
 	queue->create.queue.level = NPU_HW_PRIORITY_NORMAL;
-	queue->create.queue.rank = args->priority;
+	queue->create.queue.rank = npu_hw_priorities[args->priority];
 	queue->create.queue.control = args->control;
 	queue->create.queue.ring = args->ring;
 	queue->create.queue.ring_size = args->ring_size;

@@ -2,77 +2,106 @@
 /*
  * Device memory. It is cleared as it is freed, not as it is allocated, because
  * clearing gives the pages back to the emulator's host.
+ *
+ * It is kept by drm_mm, which allocates nothing itself. In Linux 6.12 the buddy
+ * allocator corrupts its free lists if it runs out of memory while splitting.
  */
 
 #include <linux/log2.h>
+#include <linux/slab.h>
 
 #include "npu_pagetable.h"
 #include "npu_vram.h"
 
-int npu_vram_init(struct npu_vram *vram, void __iomem *cpu, u64 size,
-		  void (*zero)(struct npu_vram *vram, u64 offset, u64 size))
+void npu_vram_init(struct npu_vram *vram, void __iomem *cpu, u64 size,
+		   void (*zero)(struct npu_vram *vram, u64 offset, u64 size))
 {
-	int ret;
-
-	ret = gpu_buddy_init(&vram->buddy, size, NPU_PAGE_SIZE);
-	if (ret)
-		return ret;
-
 	mutex_init(&vram->lock);
+	drm_mm_init(&vram->mm, 0, size);
+	vram->size = size;
+	vram->available = size;
 	vram->cpu = cpu;
 	vram->zero = zero;
-	zero(vram, 0, npu_vram_size(vram));
-	return 0;
+	zero(vram, 0, size);
 }
 
 void npu_vram_fini(struct npu_vram *vram)
 {
-	gpu_buddy_fini(&vram->buddy);
+	drm_mm_takedown(&vram->mm);
 	mutex_destroy(&vram->lock);
 }
 
+/* Finds room for as much of @size as it can in one piece; for the kernel, for all or none. */
+static int npu_vram_place(struct npu_vram *vram, struct drm_mm_node *node, u64 size,
+			  unsigned int flags)
+{
+	if (flags & NPU_VRAM_KERNEL)
+		return drm_mm_insert_node_generic(&vram->mm, node, size, 0, 0, DRM_MM_INSERT_HIGH);
+
+	/* The emulator's host can then back it with huge pages, and take them back whole. */
+	if (size >= NPU_HUGE_SIZE &&
+	    !drm_mm_insert_node_generic(&vram->mm, node, size, NPU_HUGE_SIZE, 0,
+					DRM_MM_INSERT_BEST))
+		return 0;
+
+	for (; size >= NPU_PAGE_SIZE; size = rounddown_pow_of_two(size - 1)) {
+		if (!drm_mm_insert_node(&vram->mm, node, size))
+			return 0;
+	}
+
+	return -ENOSPC;
+}
+
+static void npu_vram_release_blocks(struct npu_vram *vram, struct npu_vram_alloc *alloc)
+{
+	struct npu_vram_block *block, *next;
+
+	lockdep_assert_held(&vram->lock);
+
+	list_for_each_entry_safe(block, next, &alloc->blocks, link) {
+		vram->available += block->node.size;
+		drm_mm_remove_node(&block->node);
+		kfree(block);
+	}
+}
+
+/* Engines are fastest on contiguous memory, so it takes as few blocks as it can. */
 static int npu_vram_take_blocks(struct npu_vram *vram, struct npu_vram_alloc *alloc,
 				unsigned int flags)
 {
-	struct gpu_buddy *buddy = &vram->buddy;
-	u64 whole = roundup_pow_of_two(alloc->size);
-	int ret = -ENOSPC;
+	struct npu_vram_block *block;
+	u64 left;
+	int ret;
 
 	guard(mutex)(&vram->lock);
 
-	if (alloc->size > buddy->avail)
+	if (alloc->size > vram->available)
 		return -ENOSPC;
 
-	/* Engines are fastest on contiguous memory. The allocator trims the block's excess. */
-	if (whole <= buddy->chunk_size << buddy->max_order)
-		ret = gpu_buddy_alloc_blocks(buddy, 0, buddy->size, alloc->size, whole,
-					     &alloc->blocks,
-					     flags & NPU_VRAM_KERNEL ?
-					     GPU_BUDDY_TOPDOWN_ALLOCATION : 0);
-	if (ret != -ENOSPC || flags & NPU_VRAM_KERNEL)
-		return ret;
+	for (left = alloc->size; left; left -= block->node.size) {
+		block = kzalloc(sizeof(*block), GFP_KERNEL_ACCOUNT);
+		ret = block ? npu_vram_place(vram, &block->node, left, flags) : -ENOMEM;
+		if (ret) {
+			kfree(block);
+			npu_vram_release_blocks(vram, alloc);
+			return ret;
+		}
 
-	return gpu_buddy_alloc_blocks(buddy, 0, buddy->size, alloc->size, NPU_PAGE_SIZE,
-				      &alloc->blocks, 0);
+		vram->available -= block->node.size;
+		list_add_tail(&block->link, &alloc->blocks);
+		cond_resched();
+	}
+
+	return 0;
 }
 
-static u64 npu_vram_blocks_size(struct npu_vram *vram, struct npu_vram_alloc *alloc)
-{
-	struct gpu_buddy_block *block;
-	u64 size = 0;
-
-	list_for_each_entry(block, &alloc->blocks, link)
-		size += gpu_buddy_block_size(&vram->buddy, block);
-
-	return size;
-}
-
+/* @size is a whole number of pages. */
 int npu_vram_alloc(struct npu_vram *vram, struct npu_vram_alloc *alloc, u64 size,
 		   struct npu_quota *quota, unsigned int flags)
 {
 	int ret;
 
-	if (size > npu_vram_size(vram))
+	if (size > vram->size)
 		return -ENOSPC;
 
 	if (quota) {
@@ -86,12 +115,6 @@ int npu_vram_alloc(struct npu_vram *vram, struct npu_vram_alloc *alloc, u64 size
 	alloc->quota = quota;
 
 	ret = npu_vram_take_blocks(vram, alloc, flags);
-	if (!ret && npu_vram_blocks_size(vram, alloc) != size) {
-		/* Trimming needs memory too, and fails silently. */
-		scoped_guard(mutex, &vram->lock)
-			gpu_buddy_free_list(&vram->buddy, &alloc->blocks, 0);
-		ret = -ENOMEM;
-	}
 	if (ret && quota)
 		npu_quota_uncharge(quota, size);
 
@@ -101,17 +124,16 @@ int npu_vram_alloc(struct npu_vram *vram, struct npu_vram_alloc *alloc, u64 size
 /* Call it between npu_io_begin() and npu_io_end(). */
 void npu_vram_free(struct npu_vram *vram, struct npu_vram_alloc *alloc)
 {
-	struct gpu_buddy_block *block;
+	struct npu_vram_block *block;
 
 	guard(mutex)(&vram->lock);
 
 	if (vram->cpu) {
 		list_for_each_entry(block, &alloc->blocks, link)
-			vram->zero(vram, gpu_buddy_block_offset(block),
-				   gpu_buddy_block_size(&vram->buddy, block));
+			vram->zero(vram, block->node.start, block->node.size);
 	}
 
-	gpu_buddy_free_list(&vram->buddy, &alloc->blocks, 0);
+	npu_vram_release_blocks(vram, alloc);
 	if (alloc->quota)
 		npu_quota_uncharge(alloc->quota, alloc->size);
 }
@@ -120,5 +142,5 @@ u64 npu_vram_available(struct npu_vram *vram)
 {
 	guard(mutex)(&vram->lock);
 
-	return vram->buddy.avail;
+	return vram->available;
 }

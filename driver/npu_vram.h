@@ -5,26 +5,37 @@
 #include <linux/io.h>
 #include <linux/mutex.h>
 
-#include "npu_compat.h"
+#include <drm/drm_mm.h>
+
 #include "npu_quota.h"
 
 /**
  * struct npu_vram - The allocator of device memory
- * @lock: Protects @buddy, and serialises @zero.
- * @buddy: Free memory, all of which reads as zero.
+ * @lock: Protects @mm and @available, and serialises @zero.
+ * @mm: What is taken. The rest reads as zero.
+ * @size: Bytes in all.
+ * @available: Bytes that are not taken.
  * @cpu: All of the memory, or NULL once the driver has let go of the device.
  * @zero: Clears a range.
  */
 struct npu_vram {
 	struct mutex lock;
-	struct gpu_buddy buddy;
+	struct drm_mm mm;
+	u64 size;
+	u64 available;
 	void __iomem *cpu;
 	void (*zero)(struct npu_vram *vram, u64 offset, u64 size);
 };
 
+/* A contiguous part of an allocation. */
+struct npu_vram_block {
+	struct drm_mm_node node;
+	struct list_head link;
+};
+
 /**
  * struct npu_vram_alloc - An allocation
- * @blocks: Its buddy blocks.
+ * @blocks: Its parts, in order.
  * @size: In bytes.
  * @quota: What it is charged to, or NULL.
  */
@@ -34,11 +45,11 @@ struct npu_vram_alloc {
 	struct npu_quota *quota;
 };
 
-/* For the driver's own structures: one block, away from users' memory. A power of two. */
+/* For the driver's own structures: one block, away from users' memory. */
 #define NPU_VRAM_KERNEL	BIT(0)
 
-int npu_vram_init(struct npu_vram *vram, void __iomem *cpu, u64 size,
-		  void (*zero)(struct npu_vram *vram, u64 offset, u64 size));
+void npu_vram_init(struct npu_vram *vram, void __iomem *cpu, u64 size,
+		   void (*zero)(struct npu_vram *vram, u64 offset, u64 size));
 void npu_vram_fini(struct npu_vram *vram);
 int npu_vram_alloc(struct npu_vram *vram, struct npu_vram_alloc *alloc, u64 size,
 		   struct npu_quota *quota, unsigned int flags);
@@ -47,14 +58,13 @@ u64 npu_vram_available(struct npu_vram *vram);
 
 static inline u64 npu_vram_size(const struct npu_vram *vram)
 {
-	return vram->buddy.size;
+	return vram->size;
 }
 
 /* Where an allocation made with NPU_VRAM_KERNEL is. */
 static inline u64 npu_vram_offset(const struct npu_vram_alloc *alloc)
 {
-	return gpu_buddy_block_offset(list_first_entry(&alloc->blocks, struct gpu_buddy_block,
-						       link));
+	return list_first_entry(&alloc->blocks, struct npu_vram_block, link)->node.start;
 }
 
 #endif

@@ -8,8 +8,8 @@
 
 #include "npu_pgtable.h"
 
-/* Not a power of two, so that the allocator has several roots. */
-#define TEST_MEMORY	(SZ_1M + SZ_256K)
+/* Small, because the tests run whenever the driver is loaded. */
+#define TEST_MEMORY	(SZ_256K + SZ_64K)
 #define TEST_PAGES	(TEST_MEMORY / NPU_PAGE_SIZE)
 
 struct npu_fixture {
@@ -35,8 +35,8 @@ static int npu_vram_test_init(struct kunit *test)
 	f->quota.limit = S64_MAX;
 	test->priv = f;
 
-	return npu_vram_init(&f->vram, (void __force __iomem *)f->memory, TEST_MEMORY,
-			     npu_test_zero);
+	npu_vram_init(&f->vram, (void __force __iomem *)f->memory, TEST_MEMORY, npu_test_zero);
+	return 0;
 }
 
 /* Every test gives back all that it took, and leaves it clear. */
@@ -63,13 +63,13 @@ static int npu_test_alloc(struct npu_fixture *f, struct npu_vram_alloc *alloc, u
 static int npu_test_replace(struct kunit *test, struct npu_vram_alloc *alloc, u8 old, u8 new)
 {
 	struct npu_fixture *f = test->priv;
-	struct gpu_buddy_block *block;
+	struct npu_vram_block *block;
 	u64 end = U64_MAX, total = 0;
 	int runs = 0;
 
 	list_for_each_entry(block, &alloc->blocks, link) {
-		u64 size = gpu_buddy_block_size(&f->vram.buddy, block);
-		u64 offset = gpu_buddy_block_offset(block);
+		u64 size = block->node.size;
+		u64 offset = block->node.start;
 
 		KUNIT_EXPECT_NULL(test, memchr_inv(f->memory + offset, old, size));
 		memset(f->memory + offset, new, size);
@@ -152,7 +152,7 @@ static void npu_vram_test_random(struct kunit *test)
 
 	prandom_seed_state(&random, 1);
 	for (step = 0; step < 200; step++) {
-		u64 size = (prandom_u32_state(&random) % 26 + 1) * NPU_PAGE_SIZE;
+		u64 size = (prandom_u32_state(&random) % 6 + 1) * NPU_PAGE_SIZE;
 
 		i = step < ARRAY_SIZE(allocs) ? step :
 						prandom_u32_state(&random) % ARRAY_SIZE(allocs);
@@ -173,7 +173,7 @@ static struct kunit_case npu_vram_cases[] = {
 	KUNIT_CASE(npu_vram_test_exhaustion),
 	KUNIT_CASE(npu_vram_test_fragments),
 	KUNIT_CASE(npu_vram_test_quota),
-	KUNIT_CASE_SLOW(npu_vram_test_random),
+	KUNIT_CASE(npu_vram_test_random),
 	{}
 };
 

@@ -105,7 +105,8 @@ static int reopen(int file)
     struct drm_npu_context_create args = {.mode = file / 2};
 
     for (int i = 0; i < HANDLES; i++)
-        syncobj_create(fd);
+        OK(call(fd, DRM_IOCTL_SYNCOBJ_CREATE,
+                &(struct drm_syncobj_create){.flags = i ? DRM_SYNCOBJ_CREATE_SIGNALED : 0}));
     EXPECT(files[file], dup2(fd, files[file]));
     close(fd);
     return DAMAGED(DRM_IOCTL_NPU_CONTEXT_CREATE, args);
@@ -248,6 +249,8 @@ static int destroy_queue(int file)
 
 static int submit(int file)
 {
+    /* Mostly to the fenced files, which come first. */
+    file = below(16) ? file % 2 : file;
     struct drm_npu_sync syncs[4];
     struct drm_npu_submit args = {.queue = any_queue(file),
                                   .flags = !below(16),
@@ -255,14 +258,21 @@ static int submit(int file)
                                   .sync_count = below(COUNT(syncs)),
                                   .sync_stride = sizeof(syncs[0])};
 
-    if (below(2)) {
+    if (!below(3)) {
         args.address = any_address();
         args.size = (1 + below(PACKET_COUNT)) * PACKET_SIZE;
     }
     for (size_t i = 0; i < COUNT(syncs); i++)
-        syncs[i] = (struct drm_npu_sync){any_handle(), below(3) != 0, below(2) ? 0 : below(8)};
+        syncs[i] = (struct drm_npu_sync){any_handle(), below(3) != 0, below(4) ? 0 : below(8)};
     damage(syncs, sizeof(syncs));
-    return DAMAGED(DRM_IOCTL_NPU_SUBMIT, args);
+    int error = DAMAGED(DRM_IOCTL_NPU_SUBMIT, args);
+
+    /* A file that stayed broken would test little. */
+    if (error == ECANCELED && !below(3))
+        reset(file);
+    else if (error == ENOENT && !below(2))
+        create_queue(file);
+    return error;
 }
 
 static int wait(int file)
