@@ -44,7 +44,7 @@ static int npu_debugfs_contexts(struct seq_file *m, void *unused)
 static int npu_debugfs_firmware_log(struct seq_file *m, void *unused)
 {
 	struct npu_device *ndev = npu_debugfs_device(m);
-	char *text __free(kvfree) = kvmalloc(NPU_LOG_SIZE, GFP_KERNEL);
+	char *text = kvmalloc(NPU_LOG_SIZE, GFP_KERNEL);
 	bool present;
 
 	if (!text)
@@ -55,6 +55,7 @@ static int npu_debugfs_firmware_log(struct seq_file *m, void *unused)
 		seq_write(m, text, npu_fw_read_log(ndev, text));
 	npu_io_end(ndev);
 
+	kvfree(text);
 	return present ? 0 : -ENODEV;
 }
 

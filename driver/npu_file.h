@@ -25,7 +25,7 @@ struct npu_file {
 	struct npu_quota memory;
 	struct npu_quota pinned;
 	struct npu_quota queues;
-	struct mutex lock;
+	struct mutex lock; /* for creating @ctx */
 	struct npu_context *ctx;
 };
 

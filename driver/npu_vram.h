@@ -19,7 +19,7 @@
  * @zero: Clears a range.
  */
 struct npu_vram {
-	struct mutex lock;
+	struct mutex lock; /* for @mm and @available */
 	struct drm_mm mm;
 	u64 size;
 	u64 available;

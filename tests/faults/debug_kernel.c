@@ -212,6 +212,6 @@ TEST_LOOP(each_allocation_fails_in_turn, COUNT(operations))
     } while (f.failed);
 
     ck_assert_int_ge(refusals, 3);
-    ck_assert_ptr_nonnull(strstr(read_text("/proc/self/status"), "VmPin:\t       0 kB"));
+    EXPECT(0, proc_value("/proc/self/status", "VmPin"));
     client_check_works(&f.client);
 }

@@ -166,6 +166,20 @@ TEST_PLACEMENTS(a_mapping_keeps_its_object_and_its_charge)
     EXPECT(0, device_usage(client.fd).file_pinned);
 }
 
+static uint64_t huge_shmem_bytes(void)
+{
+    return proc_value("/proc/meminfo", "ShmemHugePages");
+}
+
+/* Copies are far faster from them, since the device translates a run at a time. */
+TEST(large_host_objects_get_huge_pages)
+{
+    uint64_t before = huge_shmem_bytes();
+
+    OK(NPU(device_open(0), BO_CREATE, bo_create, .size = 64 * MIB, .placement = HOST));
+    ck_assert_uint_ge(huge_shmem_bytes(), before + 32 * MIB);
+}
+
 static int register_memory(int fd, const void *pointer, uint64_t size, uint32_t flags,
                            uint32_t *out_handle)
 {

@@ -212,24 +212,31 @@ void client_check_works(struct client *client)
     buffer_destroy(client, &host);
 }
 
-uint64_t fdinfo_value(int fd, const char *key)
+uint64_t proc_value(const char *path, const char *key)
 {
     size_t length = strlen(key);
     char line[128];
     char *unit;
 
-    snprintf(line, sizeof(line), "/proc/self/fdinfo/%d", fd);
-    FILE *file = fopen(line, "re");
+    FILE *file = fopen(path, "re");
 
     ck_assert_ptr_nonnull(file);
     do
-        ck_assert_msg(fgets(line, sizeof(line), file), "fdinfo has no %s", key);
+        ck_assert_msg(fgets(line, sizeof(line), file), "%s has no %s", path, key);
     while (strncmp(line, key, length) != 0 || line[length] != ':');
     fclose(file);
 
     uint64_t value = strtoull(line + length + 1, &unit, 10);
 
-    return strstr(unit, "MiB") ? value << 20 : strstr(unit, "KiB") ? value << 10 : value;
+    return strstr(unit, "MiB") ? value << 20 : strpbrk(unit, "Kk") ? value << 10 : value;
+}
+
+uint64_t fdinfo_value(int fd, const char *key)
+{
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", fd);
+    return proc_value(path, key);
 }
 
 pid_t child_start(void (*function)(void *argument), void *argument)

@@ -102,7 +102,8 @@ int client_unbind(const struct client *client, uint64_t address, uint64_t size);
 int client_inject(const struct client *client, uint32_t kind, uint64_t after, uint64_t arg);
 /* Makes a queue, copies through device memory and checks the result. */
 void client_check_works(struct client *client);
-/* A number in the file's fdinfo, in bytes or nanoseconds. */
+/* The number on a "key: value" line, in bytes or nanoseconds. */
+uint64_t proc_value(const char *path, const char *key);
 uint64_t fdinfo_value(int fd, const char *key);
 
 int handle_close(int fd, uint32_t handle);
