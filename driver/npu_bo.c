@@ -340,7 +340,8 @@ static struct npu_bo *npu_bo_create_pinned(struct npu_device *ndev, struct drm_f
 		bo = ERR_PTR(-ENOMEM);
 	} else if (placement == DRM_NPU_PLACEMENT_HOST) {
 		shmem = drm_gem_shmem_create(&ndev->drm, size);
-		bo = IS_ERR(shmem) ? ERR_CAST(shmem) : to_npu_bo(&shmem->base);
+		/* tmpfs says ENOSPC for want of an inode, which here would mean device memory. */
+		bo = IS_ERR(shmem) ? ERR_PTR(-ENOMEM) : to_npu_bo(&shmem->base);
 	} else {
 		bo = npu_bo_create_private(ndev, size, placement);
 	}
@@ -363,7 +364,7 @@ static int npu_bo_fill_host(struct npu_bo *bo)
 	if (npu_huge_mnt && obj->size >= NPU_HUGE_SIZE) {
 		huge = shmem_file_setup_with_mnt(npu_huge_mnt, "npu", obj->size, VM_NORESERVE);
 		if (IS_ERR(huge))
-			return PTR_ERR(huge);
+			return -ENOMEM;
 
 		mapping_set_gfp_mask(huge->f_mapping, mapping_gfp_mask(obj->filp->f_mapping));
 		fput(obj->filp);
