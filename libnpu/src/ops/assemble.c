@@ -66,7 +66,7 @@ static unsigned int place_operand(npu_program *program, const struct npu_node *n
     if (node->origin <= NPU_FROM_TABLE)
         raise_to(is_input ? &program->input_count : &program->output_count, node->number);
     program->operands[program->operand_count] =
-        (struct npu_program_operand){node->origin, (int8_t)node->number, 0};
+        (struct npu_program_operand){node->origin, (int16_t)node->number, 0};
     return program->operand_count++;
 }
 

@@ -37,7 +37,7 @@ struct npu_node {
 
 struct npu_program_operand {
     uint8_t origin;
-    int8_t number;
+    int16_t number;
     uint32_t needs; /* an output: the operands that it depends on, other than through a reduction */
 };
 

@@ -147,7 +147,7 @@ static npu_status settle_rows(struct launch *launch, uint32_t wide)
     }
 
     for (unsigned int i = 0; i < program->operand_count; i++) {
-        int dim = (int)program->operands[i].number;
+        int dim = program->operands[i].number;
 
         if (npu_likely(program->operands[i].origin < NPU_FROM_INDEX))
             continue;

@@ -55,6 +55,12 @@ struct npu_plane {
 void npu_plane_copy(struct npu_plane to, struct npu_plane from, size_t lines, size_t length,
                     size_t element_size);
 
+/* From this size a destination will not stay in the cache, so it is not read into it first. */
+#define NPU_STREAMING_BYTES (16ULL << 20)
+
+/* Copies past the cache. The tile must end with _mm_sfence(). */
+void npu_copy_streaming(uint8_t *to, const uint8_t *from, size_t size);
+
 /* Stores count copies of an element. */
 void npu_repeat(void *to, const void *element, size_t count, size_t element_size);
 

@@ -4,6 +4,7 @@
 
 #include "common/patch.h"
 
+#define CACHE_LINE     64
 #define PREFETCH_LINES 16
 
 /* Each of these is instantiated for the four element sizes. */
@@ -86,7 +87,7 @@ SPECIALISED void transpose(struct npu_plane to, struct npu_plane from, int64_t l
         /* The host's prefetcher does not follow short lines that lie pages apart. */
         for (int64_t ahead = i + PREFETCH_LINES;
              follow_source && ahead < NPU_MIN(i + PREFETCH_LINES + side, outer); ahead++) {
-            for (int64_t byte = 0; byte < inner * from_inner; byte += 64)
+            for (int64_t byte = 0; byte < inner * from_inner; byte += CACHE_LINE)
                 __builtin_prefetch(from.data + ahead * from_outer + byte);
         }
         for (int64_t next_j = 0; next_j < inner; next_j += side) {
@@ -180,4 +181,18 @@ void npu_repeat(void *to, const void *element, size_t count, size_t element_size
         repeat(to, element, count, 8);
     else
         repeat(to, element, count, 1);
+}
+
+void npu_copy_streaming(uint8_t *to, const uint8_t *from, size_t size)
+{
+    size_t done = NPU_MIN(-(uintptr_t)to % CACHE_LINE, size);
+
+    memmove(to, from, done);
+    for (; done + CACHE_LINE <= size; done += CACHE_LINE) {
+#pragma GCC unroll 4
+        for (size_t i = 0; i < CACHE_LINE; i += 16)
+            _mm_stream_si128((__m128i *)(to + done + i),
+                             _mm_loadu_si128((const __m128i_u *)(from + done + i)));
+    }
+    memmove(to + done, from + done, size - done);
 }

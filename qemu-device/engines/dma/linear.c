@@ -2,15 +2,10 @@
 /* Copying and filling ranges of bytes. */
 #include <emmintrin.h>
 
-#include "common/extent.h"
+#include "common/patch.h"
 #include "dma/dma.h"
 
 #define TILE_BYTES (512ULL << 10)
-
-/* From this size the destination will not stay in the cache, so it is not read into it first. */
-#define STREAMING_BYTES (16ULL << 20)
-
-#define CACHE_LINE 64
 
 _Static_assert(sizeof(struct npu_packet_dma_copy) == sizeof(struct npu_packet_dma_fill),
                "a fill is read as a copy with a pattern for its source");
@@ -36,20 +31,6 @@ bool npu_dma_linear_prepare(struct npu_job *job)
     return add_range(job, &packet->to, packet->size, true) &&
            (packet->header.type == NPU_PACKET_DMA_FILL ||
             add_range(job, &packet->from, packet->size, false));
-}
-
-static void copy_streaming(uint8_t *to, const uint8_t *from, size_t size)
-{
-    size_t done = NPU_MIN(-(uintptr_t)to % CACHE_LINE, size);
-
-    memmove(to, from, done);
-    for (; done + CACHE_LINE <= size; done += CACHE_LINE) {
-#pragma GCC unroll 4
-        for (size_t i = 0; i < CACHE_LINE; i += 16)
-            _mm_stream_si128((__m128i *)(to + done + i),
-                             _mm_loadu_si128((const __m128i_u *)(from + done + i)));
-    }
-    memmove(to + done, from + done, size - done);
 }
 
 /* The pattern as it is seen from this many bytes in. */
@@ -85,7 +66,7 @@ void npu_dma_linear_run(struct npu_job *job, uint64_t tile)
     const struct npu_packet_dma_copy *packet = (const void *)job->packet;
     uint64_t offset = tile * TILE_BYTES, end = NPU_MIN(offset + TILE_BYTES, packet->size);
     bool streaming =
-        packet->size >= STREAMING_BYTES || packet->header.type == NPU_PACKET_DMA_STREAM;
+        packet->size >= NPU_STREAMING_BYTES || packet->header.type == NPU_PACKET_DMA_STREAM;
 
     while (offset < end) {
         uint64_t size, readable;
@@ -99,7 +80,7 @@ void npu_dma_linear_run(struct npu_job *job, uint64_t tile)
 
             size = NPU_MIN(size, readable);
             if (streaming)
-                copy_streaming(to, from, size);
+                npu_copy_streaming(to, from, size);
             else
                 memmove(to, from, size);
         }

@@ -5,6 +5,10 @@
 #include "common/patch.h"
 #include "vector/vector.h"
 
+/* An operand this large is not in a core's own cache. */
+#define UNCACHED_BYTES (1 << 20)
+#define AHEAD_BYTES    768
+
 /* What a section works on: a block, a value for each of its rows, or one value. */
 struct block {
     struct npu_vector_tile *tile;
@@ -46,8 +50,28 @@ static inline void *in_place(const struct block *block, unsigned int operand,
                              const struct npu_patch *patch)
 {
     const struct npu_span *span = &block->tile->job->spans[block->state->arrays[operand].span];
+    size_t bytes = patch->lines * patch->length * patch->element_size;
+    uint8_t *memory = npu_patch_is_dense(patch) ? npu_patch_pointer(span, patch) : NULL;
 
-    return npu_patch_is_dense(patch) ? npu_patch_pointer(span, patch) : NULL;
+    if (memory && span->data && span->size >= UNCACHED_BYTES &&
+        patch->offset + 2 * bytes <= span->size)
+        block->tile->ahead[operand % NPU_VECTOR_AHEAD] =
+            (struct npu_vector_ahead){memory + bytes, memory + 2 * bytes};
+    return memory;
+}
+
+/* Memory would sit idle while instructions work in the cache, so each asks for a little more. */
+static inline void fetch_ahead(struct npu_vector_tile *tile)
+{
+    for (struct npu_vector_ahead *at = tile->ahead; at < tile->ahead + NPU_VECTOR_AHEAD; at++) {
+        size_t bytes = NPU_MIN((size_t)(at->end - at->next), AHEAD_BYTES);
+
+        if (!bytes)
+            continue;
+        for (size_t i = 0; i < bytes; i += 64)
+            __builtin_prefetch(at->next + i, 0, 2);
+        at->next += bytes;
+    }
 }
 
 /* Whether a value's own buffer holds this already. If not, the caller fills it. */
@@ -138,9 +162,16 @@ static void store(const struct block *block, const struct npu_vector_instruction
 {
     const struct npu_array *array = &block->state->arrays[in->b];
     struct npu_patch patch = patch_of(block, in->b);
+    void *memory = NULL;
 
-    npu_patch_write_as(&block->tile->job->spans[array->span], &patch, array->type,
-                       source(block, in->a), in->type, staging(block));
+    if (block->state->streamed >> in->b & 1 && array->type == in->type)
+        memory = in_place(block, in->b, &patch);
+    if (memory)
+        npu_copy_streaming(memory, source(block, in->a),
+                           patch.lines * patch.length * patch.element_size);
+    else
+        npu_patch_write_as(&block->tile->job->spans[array->span], &patch, array->type,
+                           source(block, in->a), in->type, staging(block));
 }
 
 static bool lookup(const struct block *block, const struct npu_vector_instruction *in, void *out)
@@ -306,6 +337,8 @@ bool npu_vector_execute(struct npu_vector_tile *tile, unsigned int section, enum
             stored = memory ? state->direct_store : stored;
         }
         tile->values[value] = out;
+        if (state->busy)
+            fetch_ahead(tile);
 
         switch (in->opcode) {
         case NPU_VOP_LOAD:

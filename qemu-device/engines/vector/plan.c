@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Cuts a vector job into blocks and tiles. Nothing here depends on the threads or on memory. */
+#include "common/patch.h"
 #include "vector/vector.h"
 
 /* A few registers of this many f32 fit in the first-level cache. */
@@ -164,6 +165,23 @@ static void cut_reduction(struct npu_vector_job *state, unsigned int key)
     }
 }
 
+/* An output that is also read is in the cache by the time that it is written. */
+static uint32_t choose_streamed(const struct npu_job *job, const struct npu_vector_job *state)
+{
+    uint32_t streamed = 0;
+
+    for (unsigned int i = 0; i < state->grid.rows.operands; i++) {
+        bool wanted = state->operands[i]->role == NPU_VECTOR_OUTPUT && !state->busy &&
+                      state->elements * state->arrays[i].element_size >= NPU_STREAMING_BYTES;
+
+        for (unsigned int s = 0; wanted && s < job->span_count; s++)
+            wanted = job->spans[s].write ||
+                     job->spans[s].address != job->spans[state->arrays[i].span].address;
+        streamed |= wanted ? 1U << i : 0;
+    }
+    return streamed;
+}
+
 bool npu_vector_plan_blocks(struct npu_job *job, struct npu_vector_job *state)
 {
     const struct npu_packet_vector *packet = (const void *)job->packet;
@@ -208,6 +226,8 @@ bool npu_vector_plan_blocks(struct npu_job *job, struct npu_vector_job *state)
             state->cost += NPU_COST_UNIT;
     }
 
+    state->busy = state->passes > 1 || state->cost >= NPU_COST_UNIT;
+    state->streamed = choose_streamed(job, state);
     state->buffer_bytes = (rows->block * columns->block * 8 + 63) / 64 * 64 + BUFFER_SKEW;
     state->row_bytes = (rows->block * 8 + 63) / 64 * 64;
     return true;

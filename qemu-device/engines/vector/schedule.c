@@ -89,7 +89,8 @@ static void avoid_copies(struct npu_vector_job *state, unsigned int first, unsig
         if (state->code[store->a].opcode == NPU_VOP_LOAD) {
             state->values[store->a].own_copy = end - first > 1;
         } else if (store->a == last && state->values[last].scope == NPU_SCOPE_ELEMENT &&
-                   state->arrays[store->b].type == store->type) {
+                   state->arrays[store->b].type == store->type &&
+                   !(state->streamed >> store->b & 1)) {
             state->direct_step = first - 1;
             state->direct_store = state->steps[s].instruction;
         }

@@ -114,6 +114,7 @@ static void run_tile(struct npu_job *job, uint64_t index, void *scratch)
     tile.buffers = scratch;
     tile.row_values = tile.buffers + (state->count + 1) * state->buffer_bytes;
     tile.sums = tile.totals = tile.row_values + state->count * state->row_bytes;
+    memset(tile.ahead, 0, sizeof(tile.ahead));
     memset(tile.held, 0, state->count * sizeof(tile.held[0]));
 
     npu_fp_clear();
@@ -121,6 +122,8 @@ static void run_tile(struct npu_job *job, uint64_t index, void *scratch)
         run_one_pass(&tile, index);
     else
         run_all_passes(&tile, index);
+    if (state->streamed)
+        _mm_sfence();
     npu_job_raise(job, tile.flags | npu_fp_flags());
 }
 

@@ -87,6 +87,8 @@ struct npu_vector_job {
 
     /* Blocks. */
     bool vertical; /* in a register, the elements of a column are consecutive, not those of a row */
+    bool busy;     /* its blocks spend long enough in the cache to fetch the next ones meanwhile */
+    uint32_t streamed; /* a bit for each output that is written past the cache */
     size_t buffer_bytes;
     size_t row_bytes;
 
@@ -168,6 +170,13 @@ struct npu_vector_held {
     uint64_t shape; /* 0 if it holds nothing */
 };
 
+/* Memory that the next block will probably use. */
+struct npu_vector_ahead {
+    const uint8_t *next, *end;
+};
+
+#define NPU_VECTOR_AHEAD 4
+
 /* One tile being run. */
 struct npu_vector_tile {
     struct npu_job *job;
@@ -179,6 +188,7 @@ struct npu_vector_tile {
     uint8_t *totals;     /* and those of earlier passes */
     uint64_t row_block;
     struct npu_cursor row, column;
+    struct npu_vector_ahead ahead[NPU_VECTOR_AHEAD];
     const void *values[NPU_VECTOR_MAX_INSTRUCTIONS];
     struct npu_vector_held held[NPU_VECTOR_MAX_INSTRUCTIONS];
 };

@@ -262,3 +262,25 @@ TEST(sums_that_outgrow_the_workspace_go_in_waves)
     for (int64_t row = 0; row < rows; row++)
         ck_assert_double_eq(fixture_get(&out, row), fixture_get(&in, row) * length * sums);
 }
+
+TEST_LOOP(a_large_output_is_streamed_to_the_last_element, 2)
+{
+    const int64_t count = (2 << 20) + 13;
+    int64_t *in = fixture_alloc(count * sizeof(*in)),
+            *out = fixture_alloc((count + 1) * sizeof(*out));
+    struct fixture_array array = {ref_dense_layout(1, &count), NPU_HW_I64, NULL,
+                                  fixture_address(in)};
+    struct draft draft = {.ndim = 1, .shape = {count}};
+    int64_t wrong = 0;
+
+    fixture_memory = _i;
+    for (int64_t at = 0; at < count; at++)
+        in[at] = at + 1;
+    draft_load(&draft, &array, NPU_HW_I64);
+    array.address = fixture_address(out);
+    draft_store(&draft, &array, draft_emit(&draft, NPU_VOP_NEG, NPU_HW_I64, 0, 0, 0), NPU_HW_I64);
+    ck_assert_int_eq(draft_run(&draft).fault, NPU_FAULT_NONE);
+    for (int64_t at = 0; at < count; at++)
+        wrong += out[at] != -at - 1;
+    ck_assert(!wrong && !out[count]);
+}
