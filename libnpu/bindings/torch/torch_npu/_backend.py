@@ -6,6 +6,7 @@ import sys
 import torch
 
 from torch_npu import _formats, _sharing, distributed, npu
+from torch_npu.distributed import rpc
 
 
 def register() -> None:
@@ -21,3 +22,4 @@ def register() -> None:
     _formats.register()
     _sharing.register()
     distributed.register()
+    rpc.register()

@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: MIT
+// PyTorch's TensorPipe agent, able to carry npu tensors. The base class knows the real devices and
+// maps, so their checks, streams and futures are all PyTorch's own; only the wire sees CPU tensors.
+
+// PyTorch's headers hide what its own build enabled unless they are told.
+#define USE_DISTRIBUTED
+#define USE_RPC
+#define USE_TENSORPIPE
+
+#include <torch/csrc/distributed/rpc/request_callback_impl.h>
+#include <torch/csrc/distributed/rpc/tensorpipe_agent.h>
+
+#include "python/Bindings.h"
+#include "rpc/Staging.h"
+
+namespace torch_npu::rpc
+{
+namespace
+{
+
+using namespace torch::distributed::rpc;
+
+struct Callback final : RequestCallbackImpl {
+    c10::intrusive_ptr<JitFuture> processMessage(Message &request,
+                                                 std::vector<c10::Stream> streams) const override
+    {
+        restore(request, streams);
+        return RequestCallbackImpl::processMessage(request, std::move(streams));
+    }
+};
+
+class Agent final : public TensorPipeAgent
+{
+public:
+    using TensorPipeAgent::TensorPipeAgent;
+
+    c10::intrusive_ptr<JitFuture> send(const WorkerInfo &to, c10::intrusive_ptr<Message> message,
+                                       float timeout, const DeviceMap &map) override
+    {
+        const auto staged = TensorPipeAgent::send(to, std::move(message), timeout, map);
+        const auto restored = staged->createInstance(at::AnyClassType::get());
+
+        // A future runs its callbacks with streams of its own current, and waiters follow those.
+        staged->addCallback([restored](JitFuture &done) {
+            c10::intrusive_ptr<Message> response;
+
+            try {
+                response = done.value().toCustomClass<Message>();
+                restore(*response, {});
+            } catch (const std::exception &) {
+                restored->setError(std::current_exception());
+                return;
+            }
+            restored->markCompleted(response, response->getStorages());
+        });
+        return restored;
+    }
+
+private:
+    void pipeWrite(const std::shared_ptr<tensorpipe::Pipe> &pipe,
+                   const c10::intrusive_ptr<Message> &message, std::vector<c10::Device> &&targets,
+                   std::vector<c10::Stream> streams,
+                   std::function<void(const tensorpipe::Error &)> written) noexcept override
+    {
+        const auto staged = stage(message, targets, streams);
+
+        if (staged != message)
+            targets.clear();
+        TensorPipeAgent::pipeWrite(pipe, staged, std::move(targets), std::move(streams),
+                                   std::move(written));
+    }
+};
+
+std::shared_ptr<Agent> make_agent(const c10::intrusive_ptr<c10d::Store> &store, std::string name,
+                                  worker_id_t rank, std::optional<int> world_size,
+                                  TensorPipeRpcBackendOptions options,
+                                  std::unordered_map<std::string, DeviceMap> reverse_maps,
+                                  std::vector<c10::Device> devices)
+{
+    // The destructor joins threads that need the GIL.
+    return {new Agent(store, std::move(name), rank, world_size, std::move(options),
+                      std::move(reverse_maps), std::move(devices), std::make_unique<Callback>()),
+            torch::impl::destroy_without_gil<Agent>};
+}
+
+} // namespace
+} // namespace torch_npu::rpc
+
+TORCH_NPU_BINDINGS(module)
+{
+    using namespace torch_npu::rpc;
+
+    // That registers the base class.
+    py::module_::import("torch.distributed.rpc");
+    py::class_<Agent, TensorPipeAgent, std::shared_ptr<Agent>>(module, "TensorPipeAgent")
+        .def(py::init(&make_agent), py::arg("store"), py::arg("name"), py::arg("rank"),
+             py::arg("world_size"), py::arg("rpc_backend_options"), py::arg("reverse_device_maps"),
+             py::arg("devices"));
+}
