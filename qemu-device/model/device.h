@@ -140,8 +140,8 @@ struct npu_model {
 
     _Alignas(NPU_CACHE_LINE) uint64_t shared[NPU_SHARED_SIZE / 8];
 
-    /* The rest is the core thread's, but that the host reads busy_ns. */
-    _Atomic uint64_t busy_ns;
+    /* The rest is the core thread's, but that the host reads busy_clock. */
+    _Atomic int64_t busy_clock; /* the busy time; while an engine runs, less npu_now() */
     struct npu_cpu *cpu;
     void *scratch;
     struct npu_bus bus;
@@ -154,7 +154,6 @@ struct npu_model {
     unsigned int engines_busy;
     unsigned int next_to_help;
     uint64_t helped_at;
-    uint64_t busy_since;
     size_t workspace_bytes;
     struct npu_workspace spare_workspace;
 

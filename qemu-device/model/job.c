@@ -89,7 +89,8 @@ static void charge(struct npu_queue *queue, uint64_t ns)
 
     queue->context->engine_ns[queue->engine] += ns;
     if (!model->engines_busy)
-        atomic_store_explicit(&model->busy_ns, model->busy_ns + ns, memory_order_relaxed);
+        atomic_store_explicit(&model->busy_clock, model->busy_clock + (int64_t)ns,
+                              memory_order_relaxed);
 }
 
 static void task_notify(struct npu_task *task, bool stopped)
@@ -203,7 +204,7 @@ void npu_job_start(struct npu_queue *queue)
     queue->started_at = npu_now();
     model->engines[queue->engine] = queue;
     if (model->engines_busy++ == 0) {
-        model->busy_since = queue->started_at;
+        model->busy_clock -= (int64_t)queue->started_at;
         model->helped_at = queue->started_at;
     }
     take_workspace(queue);
@@ -222,10 +223,9 @@ static void leave_engine(struct npu_queue *queue)
     uint64_t now = npu_now();
 
     charge(queue, now - queue->started_at);
-    model->busy_ns += now - model->busy_since;
-    model->busy_since = now;
     model->engines[queue->engine] = NULL;
-    model->engines_busy--;
+    if (--model->engines_busy == 0)
+        model->busy_clock += (int64_t)now;
     queue->phase = NPU_PHASE_PREPARED;
 }
 

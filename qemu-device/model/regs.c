@@ -68,6 +68,14 @@ static _Atomic uint64_t *operand_register(struct npu_model *model, uint64_t offs
     }
 }
 
+static uint64_t busy_time(struct npu_model *model)
+{
+    int64_t clock = model->busy_clock;
+
+    /* A device has been busy for less time than its host has been up. */
+    return clock < 0 ? npu_now() + clock : (uint64_t)clock;
+}
+
 static bool read_register(struct npu_model *model, uint64_t offset, uint64_t *value)
 {
     _Atomic uint64_t *operand = operand_register(model, offset);
@@ -90,7 +98,7 @@ static bool read_register(struct npu_model *model, uint64_t offset, uint64_t *va
         *value = npu_now();
         return true;
     case NPU_REG_BUSY_TIME:
-        *value = model->busy_ns;
+        *value = busy_time(model);
         return true;
     case NPU_REG_STATE:
         *value = model->state;
