@@ -14,6 +14,7 @@
 /* Beyond these a job is only prepared, or only begun, to keep the fuzzer quick. */
 #define MAX_BYTES (2 << 20)
 #define MAX_TILES 12
+#define MAX_COST  100000
 
 static const struct npu_engine *const engines[NPU_ENGINE_COUNT] = {
     [NPU_ENGINE_DMA] = &npu_dma_engine,       [NPU_ENGINE_CUBE] = &npu_cube_engine,
@@ -92,7 +93,7 @@ static bool is_small(const struct npu_job *job)
             return false;
         total += span->size;
     }
-    return total <= MAX_BYTES && job->workspace_size <= 4 * MAX_BYTES;
+    return total <= MAX_BYTES && job->cost <= MAX_COST && job->workspace_size <= 4 * MAX_BYTES;
 }
 
 static void run_tiles(const struct npu_engine *engine, struct npu_job *job)
