@@ -150,8 +150,8 @@ void restore(Message &message, c10::ArrayRef<c10::Stream> streams)
     const std::string body(payload.end() - trailer.size, payload.end());
 
     payload.resize(payload.size() - trailer.size);
-    TORCH_CHECK(!trailer.is_error, "The sender of an RPC message could not read its npu tensors: ",
-                body);
+    TORCH_CHECK(!trailer.is_error,
+                "The sender of an RPC message could not read its npu tensors: ", body);
     TORCH_CHECK(body.size() == message.tensors().size(), "An RPC message has ",
                 message.tensors().size(), " tensors, but devices for ", body.size());
 
