@@ -13,7 +13,7 @@ from torch_npu import _version
 
 _version.check(torch.__version__)
 
-from torch_npu import _C, _backend, distributed, npu, utils
+from torch_npu import _C, _backend, contrib, distributed, npu, optim, utils
 from torch_npu._formats import (
     Format,
     empty_with_format,
@@ -32,6 +32,7 @@ __version__: str = _C.library_version()
 __all__ = [
     "Format",
     "aclnn",
+    "contrib",
     "distributed",
     "empty_with_format",
     "empty_with_swapped_memory",
@@ -42,6 +43,7 @@ __all__ = [
     "npu_dropout_gen_mask",
     "npu_format_cast",
     "npu_format_cast_",
+    "optim",
     "utils",
 ]
 
