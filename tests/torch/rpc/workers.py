@@ -110,8 +110,11 @@ def add_back_home(x, y):
 
 
 def return_after_fault():
-    torch.npu.inject_fault("memory-error", device=1)
-    return torch.ones(2, device="npu:1") + 1
+    torch.npu.set_device(1)
+    result = torch.empty(2, device="npu")
+    torch.npu.inject_fault("memory-error")
+    torch.npu._sleep(1_000_000_000)  # the fault is to strike while the result is being sent
+    return result.fill_(1)
 
 
 class Scale(torch.nn.Module):

@@ -7,6 +7,9 @@
 #define USE_RPC
 #define USE_TENSORPIPE
 
+#include <npu/device.h>
+#include <torch/csrc/distributed/autograd/context/container.h>
+#include <torch/csrc/distributed/autograd/rpc_messages/propagate_gradients_req.h>
 #include <torch/csrc/distributed/rpc/request_callback_impl.h>
 #include <torch/csrc/distributed/rpc/tensorpipe_agent.h>
 
@@ -20,14 +23,49 @@ namespace
 
 using namespace torch::distributed::rpc;
 
+namespace autograd = torch::distributed::autograd;
+
+// Distributed autograd takes a send node's stream for a CUDA one. The stream comes from the node's
+// input metadata, which has no other use: such a node is run with no inputs.
+void drop_npu_stream(autograd::PropagateGradientsReq &request)
+{
+    const auto &ids = request.getAutogradMetadata();
+    const auto node = autograd::DistAutogradContainer::getInstance()
+                          .retrieveContext(ids.autogradContextId)
+                          ->retrieveSendFunction(ids.autogradMessageId);
+
+    if (const auto stream = node->stream(); stream && stream->device().is_privateuseone())
+        node->clear_input_metadata();
+}
+
 struct Callback final : RequestCallbackImpl {
     c10::intrusive_ptr<JitFuture> processMessage(Message &request,
                                                  std::vector<c10::Stream> streams) const override
     {
-        restore(request, streams);
+        // Gradients arrive on the default streams: autograd assumes that of a node with no stream.
+        const bool gradients = request.type() == MessageType::BACKWARD_AUTOGRAD_REQ;
+
+        restore(request, gradients ? c10::ArrayRef<c10::Stream>() : streams);
         return RequestCallbackImpl::processMessage(request, std::move(streams));
     }
+
+    c10::intrusive_ptr<JitFuture>
+    processRpcWithErrors(RpcCommandBase &rpc, const MessageType &type,
+                         const std::vector<c10::Stream> &streams) const override
+    {
+        if (type == MessageType::BACKWARD_AUTOGRAD_REQ)
+            drop_npu_stream(static_cast<autograd::PropagateGradientsReq &>(rpc));
+        return RequestCallbackImpl::processRpcWithErrors(rpc, type, streams);
+    }
 };
+
+// A failure is sticky, so the next use of the device reports it.
+void drain(const std::vector<c10::Device> &devices)
+{
+    for (const c10::Device device : devices)
+        if (device.is_privateuseone())
+            npu_device_synchronize(device.index());
+}
 
 class Agent final : public TensorPipeAgent
 {
@@ -62,6 +100,10 @@ private:
                    std::vector<c10::Stream> streams,
                    std::function<void(const tensorpipe::Error &)> written) noexcept override
     {
+        // Whoever reads the gradients next follows their streams only on CUDA.
+        if (message->type() == MessageType::BACKWARD_AUTOGRAD_RESP)
+            drain(getDevices());
+
         const auto staged = stage(message, targets, streams);
 
         if (staged != message)
