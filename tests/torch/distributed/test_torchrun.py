@@ -38,7 +38,8 @@ def final_loss(done):
 
 @pytest.fixture(scope="module")
 def single_device_loss(tmp_path_factory):
-    script = f'RANK=0 LOCAL_RANK=0 WORLD_SIZE=1 MASTER_ADDR=10.77.0.1 MASTER_PORT=29500 {sys.executable} "$EXAMPLE"'
+    alone = "RANK=0 LOCAL_RANK=0 WORLD_SIZE=1 MASTER_ADDR=10.77.0.1 MASTER_PORT=29500"
+    script = f'{alone} {sys.executable} "$EXAMPLE"'
     return final_loss(run(script, tmp_path_factory.mktemp("single")))
 
 

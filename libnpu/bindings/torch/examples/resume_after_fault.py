@@ -3,8 +3,8 @@
 
     torchrun --nproc-per-node 2 --max-restarts 1 resume_after_fault.py --fault-at 15
 
-The last rank's device gets a memory error at step 15. Every rank raises, torchrun starts them again,
-and they resume from the checkpoint of step 10.
+The last rank's device gets a memory error at step 15. Every rank raises, torchrun starts them
+again, and they resume from the checkpoint of step 10.
 """
 
 import argparse
