@@ -34,9 +34,12 @@ ccl-sim-full.cmd := NPU_BACKEND=sim $(CCL_TESTS) '*.full_to_256_mib'
 ccl-asan.deps := $(B)/asan/tests/conformance-ccl
 ccl-asan.cmd := NPU_BACKEND=sim $(ccl-asan.deps) '-*.drm_*' '-*.full_*' '-*.five_hundred_*'
 ccl-guest.deps = $(CCL_TESTS) $(VM)
-ccl-guest.cmd := $(B)/bin/npu-vm --npus 2 -- $(CCL_TESTS) '-*.network_*' '-*.full_*'
+ccl-guest.cmd := $(B)/bin/npu-vm --npus 2 -- $(CCL_TESTS) '-*.network_*' '-*.full_*' \
+	'-*.five_hundred_*'
 ccl-guest-full.deps = $(CCL_TESTS) $(VM)
-ccl-guest-full.cmd := $(B)/bin/npu-vm --npus 4 --root -- $(CCL_TESTS) '*.network_*' \
-	'*.full_to_16_mib'
+# libfabric takes many seconds to start on the guest's CPU.
+ccl-guest-full.cmd := $(B)/bin/npu-vm --npus 4 --root --env CK_TIMEOUT_MULTIPLIER=5 -- \
+	$(CCL_TESTS) '*.network_*' '*.five_hundred_*' '*.full_to_16_mib'
+ccl-guest-full.timeout := 3600
 ccl-mpirun.deps := $(B)/examples/mpi_all_reduce
 ccl-mpirun.cmd := NPU_BACKEND=sim tests/conformance/ccl/mpirun.sh $(ccl-mpirun.deps)

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "job.h"
@@ -214,5 +215,7 @@ static void create_repeatedly(struct rank *rank)
 
 TEST_FULL(five_hundred_communicators_leave_nothing_behind, 1, 600)
 {
+    /* The kernel may fill out a huge page at any time, which would look like growth. */
+    ck_assert_int_eq(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0), 0);
     job_run(&(struct job){2, create_repeatedly, .unjoined = true});
 }
