@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Times a step of AdamW on the NPU, over 200 tensors of 10M parameters: torch_optim.py fused|plain."""
+"""Times AdamW on the NPU, over 10M parameters in 200 tensors: torch_optim.py fused|plain."""
 
 import json
 import statistics

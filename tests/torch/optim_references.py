@@ -3,11 +3,14 @@
 
 import math
 from types import SimpleNamespace
+from typing import ClassVar
 
 import torch
 
 
 class Reference(torch.optim.Optimizer):
+    START = 0  # of the square average
+
     def __init__(self, params, **options):
         super().__init__(params, self.DEFAULTS | options)
 
@@ -20,8 +23,6 @@ class Reference(torch.optim.Optimizer):
             s.t += 1
             p.copy_(self.next_value(SimpleNamespace(**group), s, p, p.grad, norm))
 
-    START = 0
-
 
 def average(s, g, b1, b2):
     s.m = b1 * s.m + (1 - b1) * g
@@ -29,7 +30,12 @@ def average(s, g, b1, b2):
 
 
 class BertAdam(Reference):
-    DEFAULTS = {"warmup": -1, "t_total": -1, "schedule": "warmup_linear", "max_grad_norm": -1}
+    DEFAULTS: ClassVar = {
+        "warmup": -1,
+        "t_total": -1,
+        "schedule": "warmup_linear",
+        "max_grad_norm": -1,
+    }
 
     def next_value(self, o, s, p, g, norm):
         if 0 < o.max_grad_norm < norm:
@@ -51,7 +57,12 @@ class BertAdam(Reference):
 
 
 class Lamb(Reference):
-    DEFAULTS = {"lr": 1e-3, "weight_decay": 0, "adam": False, "use_global_grad_norm": False}
+    DEFAULTS: ClassVar = {
+        "lr": 1e-3,
+        "weight_decay": 0,
+        "adam": False,
+        "use_global_grad_norm": False,
+    }
 
     def next_value(self, o, s, p, g, norm):
         average(s, g / max(1, norm) if o.use_global_grad_norm else g, 0.9, 0.999)
@@ -61,8 +72,14 @@ class Lamb(Reference):
 
 
 class AdamP(Reference):
-    DEFAULTS = {"lr": 1e-3, "weight_decay": 0, "delta": 0.1, "wd_ratio": 0.1, "nesterov": False}
-    projections = set()
+    DEFAULTS: ClassVar = {
+        "lr": 1e-3,
+        "weight_decay": 0,
+        "delta": 0.1,
+        "wd_ratio": 0.1,
+        "nesterov": False,
+    }
+    projections: ClassVar = set()
 
     def next_value(self, o, s, p, g, norm):
         average(s, g, 0.9, 0.999)
@@ -82,7 +99,7 @@ class AdamP(Reference):
 
 
 class RMSpropTF(Reference):
-    DEFAULTS = {
+    DEFAULTS: ClassVar = {
         "lr": 1e-2,
         "weight_decay": 0,
         "momentum": 0,

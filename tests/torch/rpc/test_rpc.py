@@ -1,16 +1,14 @@
 # SPDX-License-Identifier: MIT
-"""RPC with npu tensors. Each check_* runs on worker0; the checks of one session share two workers."""
+"""RPC with npu tensors. Each check_* runs on worker0; checks are batched on a pair of workers."""
 
 import functools
 
 import pytest
 import torch
 import torch.distributed.autograd as dist_autograd
-import torch_npu
 from torch.distributed import rpc
 from torch.distributed.nn.api.remote_module import RemoteModule
 from torch.distributed.optim import DistributedOptimizer
-from torch_npu.distributed.rpc.options import NPUTensorPipeRpcBackendOptions
 from workers import (
     CROSSED,
     Scale,
@@ -23,9 +21,12 @@ from workers import (
     ones_on,
     parameter_on,
     return_after_fault,
-    run_session,
+    run_checks,
     slow_double,
 )
+
+import torch_npu
+from torch_npu.distributed.rpc.options import NPUTensorPipeRpcBackendOptions
 
 
 def expect(tensor, device, values):
@@ -159,7 +160,7 @@ MAPPED = [
     check_distributed_autograd_and_optimizer,
     check_a_device_fault_reaches_the_caller,  # last: it stops a device
 ]
-SESSIONS = {
+SETUPS = {
     "npu": ("NPU_TENSORPIPE", functools.partial(crossed, NPUTensorPipeRpcBackendOptions), MAPPED),
     "plain": ("TENSORPIPE", functools.partial(crossed, rpc.TensorPipeRpcBackendOptions), MAPPED),
     "unmapped": ("TENSORPIPE", lambda _: rpc.TensorPipeRpcBackendOptions(), [check_no_device_map]),
@@ -168,20 +169,20 @@ SESSIONS = {
 
 
 @functools.cache
-def results(session):
-    return run_session(*SESSIONS[session])
+def results(setup):
+    return run_checks(*SETUPS[setup])
 
 
 @pytest.mark.parametrize(
-    ("session", "check"),
+    ("setup", "check"),
     [
-        pytest.param(session, check, marks=[pytest.mark.guest] * (session == "npu"))
-        for session, (_, _, checks) in SESSIONS.items()
+        pytest.param(setup, check, marks=[pytest.mark.guest] * (setup == "npu"))
+        for setup, (_, _, checks) in SETUPS.items()
         for check in checks
     ],
 )
-def test_rpc(session, check):
-    failure = results(session)[check]
+def test_rpc(setup, check):
+    failure = results(setup)[check]
     assert failure is None, failure
 
 

@@ -23,6 +23,8 @@ os.environ.update(
 )
 ON_DEVICE = {"host": False, "device": True}[sys.argv[1]]
 
+# The environment must be set before PyTorch and the binding load.
+# ruff: noqa: E402
 import torch
 
 if ON_DEVICE:

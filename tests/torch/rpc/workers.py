@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: MIT
 """Starts a peer for a test, and holds the functions that the tests call on it.
 
-The peer is a fork, which is much cheaper than a second import of PyTorch in a guest. So each
-session, with its tests, runs in a fork too, from a process that has never opened a device.
+The peer is a fork, which is much cheaper than a second import of PyTorch in a guest. So the
+worker that runs the checks is a fork too, from a process that has never opened a device.
 """
 
 import contextlib
@@ -44,7 +44,7 @@ def _drive(checks, results, *arguments):
                 results.send(traceback.format_exc())
 
 
-def run_session(backend, make_options, checks):
+def run_checks(backend, make_options, checks):
     """Runs the checks on worker0 of two. Returns for each its traceback, or None if it passed."""
     receiver, sender = FORK.Pipe(duplex=False)
     with tempfile.TemporaryDirectory() as folder:

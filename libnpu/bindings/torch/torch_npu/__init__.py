@@ -13,7 +13,7 @@ from torch_npu import _version
 
 _version.check(torch.__version__)
 
-from torch_npu import _C, _backend, contrib, distributed, npu, optim, utils
+from torch_npu import _C, _backend, contrib, distributed, npu, optim, profiler, utils
 from torch_npu._formats import (
     Format,
     empty_with_format,
@@ -44,6 +44,7 @@ __all__ = [
     "npu_format_cast",
     "npu_format_cast_",
     "optim",
+    "profiler",
     "utils",
 ]
 

@@ -23,8 +23,10 @@ from torch_npu.npu._state import (
 from torch_npu.npu._utils import _get_device_index
 from torch_npu.npu.devices import *
 from torch_npu.npu.devices import _exchange_device
+from torch_npu.npu.dumping import *
 from torch_npu.npu.graphs import *
 from torch_npu.npu.memory import *
+from torch_npu.npu.profiling import *
 from torch_npu.npu.random import *
 from torch_npu.npu.settings import *
 from torch_npu.npu.streams import *

@@ -201,7 +201,7 @@ class NpuFusedOptimizerBase(torch.optim.Optimizer):
 
     @torch.no_grad()
     def zero_grad(self, set_to_none: bool = False) -> None:
-        """Zeroes the flat buffers. With `set_to_none`, the next step has to copy each gradient in."""
+        """Zeroes the flat buffers. With `set_to_none`, the next step copies each gradient in."""
         if set_to_none:
             super().zero_grad(set_to_none=True)
             return

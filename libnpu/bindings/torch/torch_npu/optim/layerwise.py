@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Lamb and AdamP, which need sums over each parameter, or each row of one, within the flat buffer."""
+"""Lamb and AdamP, which need sums over each parameter or row within the flat buffer."""
 
 import math
 from collections.abc import Callable
@@ -50,7 +50,7 @@ class _Segments:
 
 
 class NpuFusedLamb(NpuFusedOptimizerBase):
-    """Adam without bias correction, scaled by each parameter's norm (at most 10) over its update's."""
+    """Adam without bias correction, scaled by each parameter's norm over its update's."""
 
     def __init__(
         self,
