@@ -56,7 +56,7 @@ def test_stock_profiler_shows_device_time_and_memory(tmp_path):
     with torch.profiler.profile(
         activities=[kinds.CPU, kinds.PrivateUse1], profile_memory=True
     ) as p:
-        with torch.npu.nvtx.range(AWKWARD):
+        with torch.npu.nvtx.range('=SUM(A1), "x"'):  # Kineto exports only names in ASCII
             y = x @ x
     (mm,) = (event for event in p.key_averages() if event.key == "aten::mm")
     assert mm.self_device_time_total > 50
