@@ -91,10 +91,11 @@ def test_the_timeline(tmp_path):
         return inner["tid"] == outer["tid"] and outer["ts"] - 50 <= inner["ts"] <= end + 50
 
     task = next(e for e in events if "neg" in e.get("args", {}).get("Operator", ""))
-    number = task["args"]["correlation"]
+    number, outer = task["args"]["correlation"], only(name="outer", ph="b")
+    outer["dur"] = only(name="outer", ph="e")["ts"] - outer["ts"]
     launch, operator = only(name="npu_launch", correlation=number), only(name="aten::neg")
     assert inside(only(ph="s", id=number), launch) and inside(only(ph="f", id=number), task)
-    assert inside(launch, operator) and inside(operator, only(name="outer"))
+    assert inside(launch, operator) and inside(operator, outer)
     # The time is the device's: the task ran after the sleep, however early it was launched.
     assert task["ts"] >= 50_000
     tracks = {(e["pid"], e["tid"]) for e in events if e.get("cat") == "kernel"}
@@ -212,7 +213,7 @@ def test_names_stay_text(tmp_path):
             work()
 
     output = record(tmp_path, run)
-    assert output.names("user_annotation") == [AWKWARD, AWKWARD]
+    assert output.names("user_annotation") + output.names("range") == [AWKWARD] * 3
     assert len(output.rows("operator_details", "'" + AWKWARD)) == 1
 
 

@@ -22,6 +22,17 @@ def task_details(profile: Profile, task: Record) -> dict[str, Any]:
     return details
 
 
+def _calls(profile: Profile) -> Iterator[Record]:
+    """The clocks differ slightly, and a reader drops a span that sticks out of another."""
+    operators = {op.id: op for op in profile.operators if op.id}
+    for call in profile.of_kind("call"):
+        if op := operators.get(call.operator):
+            start, end = (min(max(time, op.start), op.end) for time in (call.start, call.end))
+            yield call._replace(start=start, end=end)
+        else:
+            yield call
+
+
 def _events(profile: Profile, base: int) -> Iterator[Event]:
     host = os.getpid()
 
@@ -42,13 +53,15 @@ def _events(profile: Profile, base: int) -> Iterator[Event]:
     yield at("M", "process_name", base, host, 0, args={"name": "Python"})
     for op in profile.operators:
         yield span(op, op.category, host, op.thread, op.details | {"External id": op.id})
-    for record in profile.of_kind("range"):
-        yield span(record, "user_annotation", host, record.thread, {})
+    # Ranges need not nest with operators or with each other, so they are asynchronous events.
+    for number, record in enumerate(profile.of_kind("range")):
+        for phase, time in (("b", record.start), ("e", record.end)):
+            yield at(phase, record.name, time, host, record.thread, cat="range", id=number)
 
     tasks = profile.of_kind("task")
     launched = {task.correlation for task in tasks}
     arrow = {"cat": "async_npu", "bp": "e"}
-    for call in profile.of_kind("call"):
+    for call in _calls(profile):
         ids = {"correlation": call.correlation, "External id": call.operator}
         if call.correlation in launched:
             yield span(call._replace(name="npu_launch"), "npu_runtime", host, call.thread, ids)
