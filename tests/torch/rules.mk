@@ -4,7 +4,7 @@
 PYTEST = $(ENV_PYTHON) -m pytest
 
 SUITES += torch torch-guest
-torch.deps = $(PYTHON_ENV)
+torch.deps = $(PYTHON_ENV) $(NPU_BENCH)
 torch.cmd = NPU_BACKEND=sim $(PYTEST) tests/torch/test_*.py -m 'not full'
 
 # Importing PyTorch takes half a minute in a guest, so one process runs all the marked tests.
