@@ -7,8 +7,6 @@
  * unless it needs converting, or its lines would evict each other.
  */
 
-#define PREFETCH_LINES 4
-
 #define SHUFFLE __builtin_shufflevector
 
 /* Element j of line i goes to to[j * PANEL + i], for eight lines from element first on. */
@@ -38,71 +36,83 @@ INLINE void transpose(sum *to, const sum *const lines[8], unsigned int first)
     }
 }
 
-/* Packs an operand into panels that are the returned pitch apart. */
-static size_t pack_panels(struct tile *tile, sum *to, const struct view *view, unsigned int width)
+/* One spare row keeps panels out of each other's cache sets. */
+static inline size_t panel_pitch(const struct view *view, unsigned int width)
 {
-    const struct cube_table *own = view->own, *depth = view->other;
-    /* One spare row keeps the panels out of each other's cache sets. */
-    size_t pitch = (size_t)((depth->count + 7) / 8 * 8 + 1) * width;
-    struct layout layout = {__builtin_ctz(width / 8), pitch};
-
-    if (!view->operand.along_depth) {
-        for (unsigned int k = 0; k < depth->count; k++) {
-            prefetch_line(view, own, depth, k + PREFETCH_LINES);
-            load_line(to + (size_t)k * width, layout, view, own, depth, k);
-        }
-        return pitch;
-    }
-
-    for (unsigned int group = 0; group < whole_panels(own->count) / 8; group++) {
-        sum *panel = place(to, layout, group);
-        const sum *lines[8];
-
-        for (unsigned int i = 0; i < 8; i++) {
-            prefetch_line(view, depth, own, 8 * group + i + 8);
-            lines[i] = borrow_line(tile->lines[i], view, depth, own, 8 * group + i, 8);
-        }
-        for (unsigned int k = 0; k < depth->count; k += 8)
-            transpose(panel + (size_t)k * PANEL, lines, k);
-    }
-    return pitch;
+    return (size_t)((view->other->count + 7) / 8 * 8 + 1) * width;
 }
 
-/* Sets tile->rows, and returns the steps from a row's start to each depth. */
-static const int64_t *arrange_a(struct tile *tile)
+static void pack_b(struct tile *tile)
 {
-    const struct view *view = &tile->views[NPU_CUBE_A];
-    const struct cube_table *own = view->own, *depth = view->other;
-    int64_t step = 1;
+    const struct view *b = &tile->views[NPU_CUBE_B];
+    const struct cube_table *own = b->own, *depth = b->other;
+    struct layout layout = {8, panel_pitch(b, PANEL), PANEL};
+    bool in_place = is_plain(b) && depth->dense && depth->count % 8 == 0;
 
-    if (view->operand.along_depth && is_plain(view) && view->span->data) {
-        for (unsigned int i = 0; i < own->count; i++)
-            tile->rows[i] = (const sum *)view->span->data + (view->base + own->offset[i]);
-        return depth->offset;
+    if (!b->operand.along_depth) {
+        load_lines(tile->b, layout, b, own, depth, 0, depth->count);
+        return;
     }
+    for (unsigned int first = 0; first < whole_panels(own->count); first += 8) {
+        sum *panel = place(tile->b, layout, first / 8);
+        const sum *lines[8];
 
-    if (view->operand.along_depth) {
-        for (size_t i = 0; i < own->count; i++) {
-            prefetch_line(view, depth, own, i + PREFETCH_LINES);
-            load_line(&tile->a[i * ROW_PITCH], LAYOUT_PLAIN, view, depth, own, i);
-            tile->rows[i] = &tile->a[i * ROW_PITCH];
+        if (!in_place)
+            load_lines(tile->lines[0], PLAIN_LINES(LINE_PITCH), b, depth, own, first, 8);
+        for (unsigned int i = 0; i < 8; i++) {
+            lines[i] = tile->lines[i];
+            if (in_place) {
+                prefetch_line(b, depth, own, first + i + 8);
+                lines[i] = borrow_line(tile->lines[i], b, depth, own, first + i, 8);
+            }
         }
-    } else {
-        size_t pitch = pack_panels(tile, tile->a, view, 8);
-
-        for (unsigned int i = 0; i < own->count; i++)
-            tile->rows[i] = &tile->a[i / 8 * pitch + i % 8];
-        step = 8;
+        for (size_t k = 0; k < depth->count; k += 8)
+            transpose(panel + k * PANEL, lines, k);
     }
-    for (unsigned int k = 0; k < depth->count; k++)
-        tile->steps[k] = k * step;
-    return tile->steps;
+}
+
+/* The next block of b, which is fetched from memory a little at a time during this one. */
+struct lookahead {
+    struct view view;
+    unsigned int line, lines;
+    unsigned int credit, calls; /* a line is due after every calls / lines calls */
+};
+
+static void look_ahead(struct lookahead *ahead)
+{
+    const struct view *b = &ahead->view;
+
+    for (ahead->credit += ahead->lines; ahead->credit >= ahead->calls;
+         ahead->credit -= ahead->calls) {
+        if (b->operand.along_depth)
+            prefetch_line(b, b->other, b->own, ahead->line++);
+        else
+            prefetch_line(b, b->own, b->other, ahead->line++);
+    }
+}
+
+/* What is known of the steps along a row of a. Looking each one up costs a tenth of the speed. */
+enum spacing {
+    ANYWHERE,
+    IN_EIGHTS, /* eight neighbours at a time */
+    DENSE,
+    IN_PANELS, /* eight elements apart */
+};
+
+/* The step to depth first + i, where first is a multiple of eight and i is less. */
+INLINE int64_t step_at(enum spacing spacing, const int64_t *steps, size_t first, size_t i)
+{
+    if (spacing == DENSE || spacing == IN_PANELS)
+        return (int64_t)(first + i) * (spacing == DENSE ? 1 : 8);
+    return spacing == IN_EIGHTS ? steps[first] + (int64_t)i : steps[first + i];
 }
 
 /* A few rows of a, and what they are multiplied with and added to. */
 struct strip {
-    const sum *const *rows;
-    const int64_t *steps;
+    const sum *rows[CUBE_ROW_STEP];
+    const int64_t *steps;           /* from the start of a row to each depth */
+    uintptr_t ahead[CUBE_ROW_STEP]; /* the next strip's rows, to be prefetched */
+    const int64_t *ahead_steps;
     size_t depth;
     const sum *panels;
     size_t panel_pitch;
@@ -110,6 +120,8 @@ struct strip {
     size_t pitch;
     unsigned int columns;
     bool adding;
+    enum spacing spacing;
+    struct lookahead *next_b;
 };
 
 INLINE void multiply_step(wide sums[][2], unsigned int height, const sum *const *rows, int64_t step,
@@ -126,7 +138,7 @@ INLINE void multiply_step(wide sums[][2], unsigned int height, const sum *const 
     }
 }
 
-INLINE void multiply_strip_of(const struct strip *strip, unsigned int height)
+INLINE void multiply_strip_of(const struct strip *strip, unsigned int height, enum spacing spacing)
 {
     const sum *rows[CUBE_ROW_STEP];
 
@@ -137,23 +149,26 @@ INLINE void multiply_strip_of(const struct strip *strip, unsigned int height)
     for (unsigned int column = 0; column < strip->columns; column += WIDTH) {
         const sum *panel = strip->panels + column / PANEL * strip->panel_pitch + column % PANEL;
         /* Each panel's turn fetches one row of the next strip. */
-        const sum *next = strip->rows[height + column / WIDTH % CUBE_ROW_STEP];
-        const int64_t *step = strip->steps, *end = step + strip->depth / 4 * 4;
+        uintptr_t next = strip->ahead[column / WIDTH % CUBE_ROW_STEP];
+        const int64_t *steps = strip->steps, *next_steps = strip->ahead_steps;
+        size_t k = 0, depth = strip->depth, run = spacing == ANYWHERE ? 4 : 8;
         wide sums[CUBE_ROW_STEP][2];
+
+        look_ahead(strip->next_b);
 
         UNROLLED
         for (unsigned int i = 0; i < height; i++) {
             __builtin_prefetch(strip->sums + i * strip->pitch + column, 1);
             sums[i][0] = sums[i][1] = (wide){0};
         }
-        for (; step < end; step += 4, panel += 4 * PANEL) {
-            __builtin_prefetch(&next[step[0]], 0, 2);
+        for (; k < depth / run * run; k += run, panel += run * PANEL) {
+            __builtin_prefetch((const void *)(next + next_steps[k] * sizeof(sum)), 0, 2);
             UNROLLED
-            for (size_t k = 0; k < 4; k++)
-                multiply_step(sums, height, rows, step[k], panel + k * PANEL);
+            for (size_t i = 0; i < run; i++)
+                multiply_step(sums, height, rows, step_at(spacing, steps, k, i), panel + i * PANEL);
         }
-        for (; step < strip->steps + strip->depth; step++, panel += PANEL)
-            multiply_step(sums, height, rows, *step, panel);
+        for (; k < depth; k++, panel += PANEL)
+            multiply_step(sums, height, rows, steps[k], panel);
 
         UNROLLED
         for (unsigned int i = 0; i < height; i++) {
@@ -173,42 +188,107 @@ static __attribute__((noinline)) void multiply_strip(const struct strip *strip, 
 {
     switch (height) {
     case 1:
-        return multiply_strip_of(strip, 1);
+        return multiply_strip_of(strip, 1, ANYWHERE);
     case 2:
-        return multiply_strip_of(strip, 2);
+        return multiply_strip_of(strip, 2, ANYWHERE);
     case 3:
-        return multiply_strip_of(strip, 3);
+        return multiply_strip_of(strip, 3, ANYWHERE);
     case 4:
-        return multiply_strip_of(strip, 4);
+        return multiply_strip_of(strip, 4, ANYWHERE);
     case 5:
-        return multiply_strip_of(strip, 5);
+        return multiply_strip_of(strip, 5, ANYWHERE);
     default:
-        return multiply_strip_of(strip, CUBE_ROW_STEP);
+        break;
     }
+    if (SUM_IS_F32 && strip->spacing == DENSE)
+        multiply_strip_of(strip, CUBE_ROW_STEP, DENSE);
+    else if (SUM_IS_F32 && strip->spacing == IN_EIGHTS)
+        multiply_strip_of(strip, CUBE_ROW_STEP, IN_EIGHTS);
+    else if (SUM_IS_F32 && strip->spacing == IN_PANELS)
+        multiply_strip_of(strip, CUBE_ROW_STEP, IN_PANELS);
+    else
+        multiply_strip_of(strip, CUBE_ROW_STEP, ANYWHERE);
+}
+
+/* Points a strip at its rows: where they lie, in the panels of a, or in a fresh copy. */
+static void find_rows(struct tile *tile, struct strip *strip, unsigned int first,
+                      unsigned int height)
+{
+    const struct view *a = &tile->views[NPU_CUBE_A];
+    const struct cube_table *own = a->own, *depth = a->other;
+    bool native = a->operand.along_depth && a->operand.type == SUM_TYPE && a->span->data;
+    bool in_place = native && !a->round;
+
+    for (unsigned int i = 0; i < height && a->operand.windows; i++)
+        in_place &= is_inside(a, depth, own, first + i);
+    if (!in_place && a->operand.along_depth)
+        load_lines(tile->a, PLAIN_LINES(ROW_PITCH), a, depth, own, first, height);
+
+    for (size_t i = 0, row = first; i < height; i++, row++) {
+        if (in_place)
+            strip->rows[i] = (const sum *)((uintptr_t)a->span->data +
+                                           (a->base + own->offset[row]) * sizeof(sum));
+        else if (a->operand.along_depth)
+            strip->rows[i] = &tile->a[i * ROW_PITCH];
+        else
+            strip->rows[i] = &tile->a[row / 8 * panel_pitch(a, 8) + row % 8];
+    }
+    strip->steps = in_place ? depth->offset : tile->steps;
+    strip->spacing = a->operand.along_depth ? DENSE : IN_PANELS;
+    if (in_place && !depth->dense)
+        strip->spacing = depth->adjacent ? IN_EIGHTS : ANYWHERE;
+    if (in_place && depth->dense) {
+        for (unsigned int i = 0; i < height; i++)
+            strip->rows[i] += depth->low;
+        strip->steps = tile->steps;
+    }
+
+    for (unsigned int i = 0; i < CUBE_ROW_STEP; i++) {
+        unsigned int row = NPU_MIN(first + height + i, own->count - 1);
+
+        strip->ahead[i] =
+            native ? (uintptr_t)a->span->data + (a->base + own->offset[row]) * sizeof(sum)
+                   : (uintptr_t)strip->rows[0];
+    }
+    strip->ahead_steps = native ? depth->offset : tile->steps;
 }
 
 static void multiply_blocked(struct tile *tile)
 {
+    const struct view *a = &tile->views[NPU_CUBE_A];
     unsigned int rows = tile->task->rows;
+    struct lookahead next_b = {
+        .view = tile->views[NPU_CUBE_B],
+        .calls = NPU_DIVIDE_UP(rows, CUBE_ROW_STEP) * NPU_DIVIDE_UP(tile->task->columns, WIDTH),
+    };
     struct strip strip = {
+        .next_b = &next_b,
         .depth = tile->views[NPU_CUBE_B].other->count,
         .panels = tile->b,
+        .panel_pitch = panel_pitch(&tile->views[NPU_CUBE_B], PANEL),
         .pitch = tile->pitch,
         .columns = tile->task->columns,
         .adding = tile->adding,
     };
 
-    strip.steps = arrange_a(tile);
-    strip.panel_pitch = pack_panels(tile, tile->b, &tile->views[NPU_CUBE_B], PANEL);
-    for (unsigned int i = rows; i < rows + CUBE_ROW_STEP; i++)
-        tile->rows[i] = tile->rows[rows - 1];
+    if (!a->operand.along_depth) {
+        struct layout layout = {panel_pitch(a, 8), panel_pitch(a, PANEL), 8};
+
+        load_lines(tile->a, layout, a, a->own, a->other, 0, strip.depth);
+    }
+    for (int64_t k = 0, step = a->operand.along_depth ? 1 : 8; k < (int64_t)strip.depth; k++)
+        tile->steps[k] = k * step;
+    pack_b(tile);
+    next_b.view.base += tile->next_b;
+    if (tile->next_b && !next_b.view.operand.windows)
+        next_b.lines = next_b.view.operand.along_depth ? strip.columns : strip.depth;
 
     for (unsigned int row = 0, height; row < rows; row += height) {
         unsigned int left = rows - row;
 
         /* Fewer than four rows cannot hide the latency of a multiply-add, so share out the end. */
         height = left <= CUBE_ROW_STEP ? left : left < CUBE_ROW_STEP + 4 ? left - 4 : CUBE_ROW_STEP;
-        strip.rows = &tile->rows[row];
+        find_rows(tile, &strip, row, height);
         /* Sums that are finished at once can all use the same, cached, memory. */
         strip.sums = tile->sums + (tile->finishing && !tile->adding ? 0 : row * tile->pitch);
         multiply_strip(&strip, height);

@@ -241,8 +241,8 @@ static void cube_run(struct npu_job *job, uint64_t tile, void *scratch)
     uint64_t pass_end = cube_min(plan->depth_done + plan->pass_depth, plan->lane_depth);
     struct cube_task task = {
         .batch = unit / plan->column_units / plan->row_units * plan->unit_batches,
-        .row = unit / plan->column_units % plan->row_units * plan->unit_rows,
-        .column = unit % plan->column_units * plan->unit_columns,
+        .row = unit % plan->row_units * plan->unit_rows,
+        .column = unit / plan->row_units % plan->column_units * plan->unit_columns,
         .depth = lane_start + plan->depth_done,
         .depth_end = cube_min(lane_start + pass_end, plan->groups[NPU_CUBE_DEPTH].size),
         .sums = plan->slot_size ? (uint8_t *)job->workspace + slot * plan->slot_size : NULL,

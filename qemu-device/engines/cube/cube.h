@@ -67,7 +67,8 @@ struct cube_plan {
 
     /* A unit is a rectangle of the result, in one or more batches. */
     unsigned int unit_rows, unit_columns;
-    unsigned int pitch; /* elements between rows of a unit's sums */
+    unsigned int pitch;         /* elements between rows of a unit's sums */
+    unsigned int columns_ahead; /* units from one of a thread's tiles to its next, as a guess */
     uint64_t unit_batches;
     uint64_t row_units, column_units, units;
 
@@ -105,8 +106,10 @@ enum cube_pattern {
 struct cube_table {
     uint64_t first;
     unsigned int count;
-    bool dense; /* the offsets rise by one */
+    bool dense;    /* the offsets rise by one */
+    bool adjacent; /* they do within each whole group of eight */
     int64_t low, high;
+    int32_t lowest[NPU_CUBE_MAX_WINDOWS], highest[NPU_CUBE_MAX_WINDOWS]; /* coordinates */
     _Alignas(64) int64_t offset[CUBE_LINE];
     int32_t coordinate[NPU_CUBE_MAX_WINDOWS][CUBE_LINE];
     uint8_t pattern[CUBE_LINE / 8];

@@ -43,9 +43,10 @@ struct tile {
     size_t pitch;
     bool adding;    /* the current block is not the first */
     bool finishing; /* it is the last */
+    int64_t next_b; /* from this block of b to the one that is likely to follow; 0 for none */
 
-    const sum *rows[NPU_CUBE_MAX_TILE + 2 * CUBE_ROW_STEP]; /* of a, at depth 0 of the block */
-    int64_t steps[CUBE_BLOCK_DEPTH];                        /* from there to each depth */
+    const sum *rows[CUBE_THIN];      /* of a, in a thin product */
+    int64_t steps[CUBE_BLOCK_DEPTH]; /* from the start of a copied row of a to each depth */
     _Alignas(64) sum lines[8][LINE_PITCH];
     sum a[MOST_ROWS * ROW_PITCH];
     sum b[MOST_ROWS * ROW_PITCH];
@@ -57,7 +58,11 @@ _Static_assert(sizeof(struct tile) <= NPU_TILE_SCRATCH_SIZE, "a tile fits in scr
 /* Explicit, so that the compiler cannot round a loop's body and its tail differently. */
 INLINE wide muladd(wide a, wide b, wide c)
 {
-#if SUM_IS_REAL && defined(__AVX512F__)
+#if SUM_IS_F32 && defined(__FMA__) && !defined(__clang__)
+    /* Left to choose among the forms, GCC shuffles the sums from register to register. */
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "vm"(b));
+    return c;
+#elif SUM_IS_REAL && defined(__AVX512F__)
     return SUM_IS_F32 ? (wide)_mm512_fmadd_ps((__m512)a, (__m512)b, (__m512)c)
                       : (wide)_mm512_fmadd_pd((__m512d)a, (__m512d)b, (__m512d)c);
 #elif SUM_IS_REAL && defined(__FMA__) && NPU_SIMD_BYTES == 32
@@ -158,6 +163,7 @@ static void open_view(struct tile *tile, const struct npu_job *job, enum npu_cub
         .span = &job->spans[plan->operands[slot].span],
         .windows = tile->packet->windows,
         .operand = plan->operands[slot],
+        .size = npu_hw_type_size(plan->operands[slot].type),
         .round = slot <= NPU_CUBE_B && (tile->packet->flags & NPU_CUBE_HF32),
         .own = &tile->tables[slot][0],
         .other = &tile->tables[slot][1],
@@ -191,6 +197,24 @@ static void add_lanes(struct tile *tile, size_t slot_size)
     }
 }
 
+/* After a unit's last block comes the first of this thread's next unit. */
+static int64_t next_block_of_b(const struct cube_plan *plan, const struct cube_task *task,
+                               uint64_t depth)
+{
+    const struct cube_group *depths = &plan->groups[NPU_CUBE_DEPTH],
+                            *columns = &plan->groups[NPU_CUBE_COLUMN];
+    bool last = depth + plan->block_depth >= task->depth_end;
+    uint64_t column =
+        task->column + (last ? (uint64_t)plan->unit_columns * plan->columns_ahead : 0);
+
+    if (plan->method != CUBE_BLOCKED || column >= columns->size)
+        return 0;
+    return npu_cube_offset(depths, NPU_CUBE_B, last ? task->depth : depth + plan->block_depth) -
+           npu_cube_offset(depths, NPU_CUBE_B, depth) +
+           npu_cube_offset(columns, NPU_CUBE_B, column) -
+           npu_cube_offset(columns, NPU_CUBE_B, task->column);
+}
+
 static void multiply(struct tile *tile, const struct cube_plan *plan)
 {
     const struct cube_task *task = tile->task;
@@ -205,6 +229,7 @@ static void multiply(struct tile *tile, const struct cube_plan *plan)
         }
         tile->adding = task->resume || depth > task->depth;
         tile->finishing = task->finish && count == left;
+        tile->next_b = next_block_of_b(plan, task, depth);
         if (plan->method == CUBE_BLOCKED)
             multiply_blocked(tile);
         else

@@ -17,24 +17,26 @@ struct view {
     const struct npu_cube_window *windows;
     struct cube_operand operand;
     int64_t base;
+    int64_t size; /* of an element */
     bool round;
     struct cube_table *own;   /* a's rows, or the others' columns */
     struct cube_table *other; /* the depth, or the result's rows */
 };
 
-/* Where the groups of eight of a line go: 1 << shift side by side, and such runs pitch apart. */
+/* Distances in a copy: between the groups of eight in a panel, between panels, and between lines.
+ */
 struct layout {
-    unsigned int shift;
-    size_t pitch;
+    size_t group, panel, line;
 };
 
-#define LAYOUT_PLAIN ((struct layout){0, 8})
+#define PLAIN_LINES(pitch) ((struct layout){8, PANEL, pitch})
+#define PREFETCH_LINES     8
 
 /* A line's lowest element, or NULL if the line leaves the span or is not in one piece. */
 static inline uint8_t *line_memory(const struct view *view, const struct cube_table *along,
                                    int64_t base)
 {
-    int64_t size = npu_hw_type_size(view->operand.type);
+    int64_t size = view->size;
     int64_t low = base + along->low, high = base + along->high;
     uint64_t contiguous;
 
@@ -113,9 +115,9 @@ INLINE void round_to_hf32(sum8 *value)
 #endif
 }
 
-INLINE sum *place(sum *to, struct layout layout, unsigned int group)
+INLINE sum *place(sum *to, struct layout layout, size_t group)
 {
-    return to + (group >> layout.shift) * layout.pitch + (group & ((1U << layout.shift) - 1)) * 8;
+    return to + group / (PANEL / 8) * layout.panel + group % (PANEL / 8) * layout.group;
 }
 
 static inline unsigned int whole_panels(unsigned int count)
@@ -123,34 +125,79 @@ static inline unsigned int whole_panels(unsigned int count)
     return (count + PANEL - 1) / PANEL * PANEL;
 }
 
+/* Whether a line meets no padding. */
+INLINE bool is_inside(const struct view *view, const struct cube_table *along,
+                      const struct cube_table *across, unsigned int line)
+{
+    bool inside = true;
+
+    for (unsigned int w = 0; w < view->operand.windows; w++) {
+        int32_t at = view->windows[w].origin + across->coordinate[w][line];
+
+        inside &= (at + along->lowest[w] >= 0) &
+                  (at + along->highest[w] < (int32_t)view->windows[w].extent);
+    }
+    return inside;
+}
+
+/* Asks for a line that will be needed soon, unless its elements lie far apart. */
+INLINE void prefetch_line(const struct view *view, const struct cube_table *along,
+                          const struct cube_table *across, unsigned int line)
+{
+    int64_t bytes = (along->high - along->low) * view->size;
+
+    if (line >= across->count || !view->span->data || bytes > 2048)
+        return;
+
+    uintptr_t first =
+        (uintptr_t)view->span->data + (view->base + across->offset[line] + along->low) * view->size;
+
+    for (int64_t done = 0; done <= bytes; done += 64)
+        __builtin_prefetch((const void *)(first + done), 0, 2);
+}
+
+/* What a loop over a line is specialised for. */
+struct form {
+    unsigned int type;
+    unsigned int windows;
+    bool simple; /* every group is adjacent, and nothing is rounded */
+};
+
 /* Padding is fetched with the rest and then masked, which line_memory() has shown to be safe. */
-INLINE void copy_line(sum *to, struct layout layout, const struct view *view, unsigned int type,
-                      unsigned int windows, const uint8_t *memory, const struct cube_table *along,
+INLINE void copy_line(sum *to, struct layout layout, const struct view *view, struct form form,
+                      const uint8_t *memory, const struct cube_table *along,
                       const struct cube_table *across, unsigned int line)
 {
     uint32_t shift[NPU_CUBE_MAX_WINDOWS];
     int32_t limit[NPU_CUBE_MAX_WINDOWS];
-    unsigned int groups = whole_panels(along->count) / 8;
+    size_t groups = whole_panels(along->count) / 8;
     int64_t low = along->low;
-    bool round = view->round;
+    bool round = !form.simple && view->round;
 
     /* With the sign bit flipped, one signed comparison checks both ends. */
-    for (unsigned int w = 0; w < windows; w++) {
+    for (unsigned int w = 0; w < form.windows; w++) {
         shift[w] = (uint32_t)(view->windows[w].origin + across->coordinate[w][line]) + (1U << 31);
         limit[w] = (int32_t)(view->windows[w].extent + (1U << 31));
     }
-    for (unsigned int group = 0; group < groups; group++) {
-        sum8 value;
+    for (size_t first = 0; first < groups; first += PANEL / 8, to += layout.panel) {
+        UNROLLED
+        for (size_t i = 0; i < PANEL / 8; i++) {
+            size_t group = first + i;
+            sum8 value;
 
-        fetch(&value, type, memory, low, &along->offset[8 * group], along->pattern[group]);
-        for (unsigned int w = 0; w < windows; w++) {
-            uint8x32 at = (uint8x32) * (const int8x32 *)&along->coordinate[w][8 * group] + shift[w];
+            fetch(&value, form.type, memory, low, &along->offset[8 * group],
+                  form.simple ? CUBE_ADJACENT : along->pattern[group]);
+            for (unsigned int w = 0; w < form.windows; w++) {
+                uint8x32 at =
+                    (uint8x32)(*(const int8x32 *)&along->coordinate[w][8 * group]) + shift[w];
 
-            value = (sum8)((bits8)value & __builtin_convertvector((int8x32)at < limit[w], bits8));
+                value =
+                    (sum8)((bits8)value & __builtin_convertvector((int8x32)at < limit[w], bits8));
+            }
+            if (round)
+                round_to_hf32(&value);
+            *(sum8 *)(to + i * layout.group) = value;
         }
-        if (round)
-            round_to_hf32(&value);
-        *(sum8 *)place(to, layout, group) = value;
     }
 }
 
@@ -160,7 +207,7 @@ static void copy_line_slowly(sum *to, struct layout layout, const struct view *v
                              unsigned int line)
 {
     int64_t base = view->base + across->offset[line];
-    unsigned int size = npu_hw_type_size(view->operand.type);
+    size_t size = view->size;
 
     for (unsigned int group = 0; group < whole_panels(along->count) / 8; group++) {
         uint64_t given[8] = {0};
@@ -185,38 +232,58 @@ static void copy_line_slowly(sum *to, struct layout layout, const struct view *v
     }
 }
 
-INLINE void copy_line_of(sum *to, struct layout layout, const struct view *view, unsigned int type,
-                         const uint8_t *memory, const struct cube_table *along,
-                         const struct cube_table *across, unsigned int line)
+INLINE void copy_lines(sum *to, struct layout layout, const struct view *view, unsigned int type,
+                       bool simple, const struct cube_table *along, const struct cube_table *across,
+                       unsigned int first, unsigned int count)
 {
-    if (!view->operand.windows)
-        copy_line(to, layout, view, type, 0, memory, along, across, line);
-    else if (view->operand.windows == 1)
-        copy_line(to, layout, view, type, 1, memory, along, across, line);
-    else if (view->operand.windows == 2)
-        copy_line(to, layout, view, type, 2, memory, along, across, line);
-    else
-        copy_line(to, layout, view, type, 3, memory, along, across, line);
+    for (unsigned int line = first; line < first + count; line++, to += layout.line) {
+        const uint8_t *memory = line_memory(view, along, view->base + across->offset[line]);
+        unsigned int windows = is_inside(view, along, across, line) ? 0 : view->operand.windows;
+
+        /* Neighbouring windows overlap, and so are mostly in cache already. */
+        if (!view->operand.windows)
+            prefetch_line(view, along, across, line + PREFETCH_LINES);
+        if (!memory)
+            copy_line_slowly(to, layout, view, along, across, line);
+        else if (windows == 0)
+            copy_line(to, layout, view, (struct form){type, 0, simple}, memory, along, across,
+                      line);
+        else if (windows == 1)
+            copy_line(to, layout, view, (struct form){type, 1, simple}, memory, along, across,
+                      line);
+        else if (windows == 2)
+            copy_line(to, layout, view, (struct form){type, 2, simple}, memory, along, across,
+                      line);
+        else
+            copy_line(to, layout, view, (struct form){type, 3, simple}, memory, along, across,
+                      line);
+    }
 }
 
-/* Converts a line to sums, filling whole panels. */
-static void load_line(sum *to, struct layout layout, const struct view *view,
-                      const struct cube_table *along, const struct cube_table *across,
-                      unsigned int line)
+/* Converts lines to sums, filling whole panels. */
+static void load_lines(sum *to, struct layout layout, const struct view *shared,
+                       const struct cube_table *along, const struct cube_table *across,
+                       unsigned int first, unsigned int count)
 {
-    const uint8_t *memory = line_memory(view, along, view->base + across->offset[line]);
-    unsigned int type = view->operand.type;
+    /* The stores could change the original, for all that the compiler knows. */
+    const struct view view = *shared;
+    unsigned int type = view.operand.type;
 
-    if (memory && type == SUM_TYPE)
-        copy_line_of(to, layout, view, SUM_TYPE, memory, along, across, line);
-    else if (memory && SUM_IS_F32 && type == NPU_HW_BF16)
-        copy_line_of(to, layout, view, NPU_HW_BF16, memory, along, across, line);
-    else if (memory && SUM_IS_F32 && type == NPU_HW_F16)
-        copy_line_of(to, layout, view, NPU_HW_F16, memory, along, across, line);
-    else if (memory && !SUM_IS_REAL && type == NPU_HW_I8)
-        copy_line_of(to, layout, view, NPU_HW_I8, memory, along, across, line);
-    else
-        copy_line_slowly(to, layout, view, along, across, line);
+    if (SUM_IS_F32 && type == SUM_TYPE && along->adjacent && along->count % PANEL == 0 &&
+        !view.round) {
+        copy_lines(to, layout, &view, SUM_TYPE, true, along, across, first, count);
+    } else if (type == SUM_TYPE) {
+        copy_lines(to, layout, &view, SUM_TYPE, false, along, across, first, count);
+    } else if (SUM_IS_F32 && type == NPU_HW_BF16) {
+        copy_lines(to, layout, &view, NPU_HW_BF16, false, along, across, first, count);
+    } else if (SUM_IS_F32 && type == NPU_HW_F16) {
+        copy_lines(to, layout, &view, NPU_HW_F16, false, along, across, first, count);
+    } else if (SUM_TYPE == NPU_HW_I32 && type == NPU_HW_I8) {
+        copy_lines(to, layout, &view, NPU_HW_I8, false, along, across, first, count);
+    } else {
+        for (unsigned int i = 0; i < count; i++)
+            copy_line_slowly(to + i * layout.line, layout, shared, along, across, first + i);
+    }
 }
 
 /* Whether the kernels can use an operand's elements as they lie. */
@@ -238,25 +305,8 @@ static inline const sum *borrow_line(sum *spare, const struct view *view,
         if (memory)
             return (const sum *)memory;
     }
-    load_line(spare, LAYOUT_PLAIN, view, along, across, line);
+    load_lines(spare, PLAIN_LINES(0), view, along, across, line, 1);
     return spare;
-}
-
-/* Asks for a line that will be needed soon, unless its elements lie far apart. */
-static inline void prefetch_line(const struct view *view, const struct cube_table *along,
-                                 const struct cube_table *across, unsigned int line)
-{
-    int64_t size = npu_hw_type_size(view->operand.type);
-    int64_t bytes = (along->high - along->low) * size;
-
-    if (line >= across->count || !view->span->data || bytes > 4096)
-        return;
-
-    uintptr_t first =
-        (uintptr_t)view->span->data + (view->base + across->offset[line] + along->low) * size;
-
-    for (int64_t done = 0; done <= bytes; done += 64)
-        __builtin_prefetch((const void *)(first + done));
 }
 
 INLINE void scatter_line(uint8_t *memory, const struct cube_table *along, const uint8_t *from,
@@ -273,7 +323,7 @@ static void store_line(const struct view *view, unsigned int row, const sum *val
 {
     const struct cube_table *along = view->own;
     int64_t base = view->base + view->other->offset[row];
-    size_t size = npu_hw_type_size(view->operand.type);
+    size_t size = view->size;
     uint8_t *memory = line_memory(view, along, base);
     const uint8_t *from = (const uint8_t *)values;
 

@@ -4,8 +4,8 @@
 
 #include "cube/cube.h"
 
-#define TILE_WORK      (96 << 20) /* in f32 multiply-adds; about 2 ms */
-#define SMALL_WORK     (2 << 20)  /* not worth a tile of its own */
+#define TILE_WORK      (144 << 20) /* in f32 multiply-adds; about 3 ms */
+#define SMALL_WORK     (2 << 20)   /* not worth a tile of its own */
 #define WORK_PER_NS    40
 #define LOAD_WORK      24   /* fetching or storing one element */
 #define PRODUCT_WORK   4096 /* starting on one product of a batch */
@@ -136,12 +136,9 @@ static void choose_units(struct cube_plan *plan, const struct npu_packet_cube *p
     uint64_t columns = plan->groups[NPU_CUBE_COLUMN].size;
     uint64_t others = plan->groups[NPU_CUBE_BATCH].size * plan->lanes;
     uint64_t depth = cube_min(plan->lane_depth, 4096);
-    const struct cube_operand *a = &plan->operands[NPU_CUBE_A];
-    bool copies_a = !a->along_depth || a->windows || (packet->flags & NPU_CUBE_HF32) ||
-                    npu_hw_type_size(a->type) != cube_sum_size(plan->sum);
     /* Wide sums have to fit in the same scratch. */
     uint64_t most = (size_t)NPU_CUBE_MAX_TILE * 4 / cube_sum_size(plan->sum);
-    uint64_t high = most, wide = copies_a ? 256 : 128;
+    uint64_t high = most, wide = 256;
 
     if (plan->method != CUBE_BLOCKED)
         wide = CUBE_LINE;
@@ -175,6 +172,7 @@ static void choose_units(struct cube_plan *plan, const struct npu_packet_cube *p
         plan->unit_columns = cube_min(cube_min(packet->tile_columns, most), columns);
     plan->row_units = cube_divide_up(rows, plan->unit_rows);
     plan->column_units = cube_divide_up(columns, plan->unit_columns);
+    plan->columns_ahead = threads / plan->row_units;
     plan->pitch = cube_divide_up(plan->unit_columns, CUBE_COLUMN_STEP) * CUBE_COLUMN_STEP;
 }
 

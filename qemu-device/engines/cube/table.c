@@ -56,6 +56,21 @@ static void find_patterns(struct cube_table *table, unsigned int from, unsigned 
     }
 }
 
+static void finish_coordinates(struct cube_table *table, unsigned int window, unsigned int count,
+                               unsigned int padded)
+{
+    int32_t *coordinate = table->coordinate[window], lowest = INT32_MAX, highest = INT32_MIN;
+
+    for (unsigned int i = count; i < padded; i++)
+        coordinate[i] = coordinate[count - 1];
+    for (unsigned int i = 0; i < padded; i++) {
+        lowest = NPU_MIN(lowest, coordinate[i]);
+        highest = NPU_MAX(highest, coordinate[i]);
+    }
+    table->lowest[window] = lowest;
+    table->highest[window] = highest;
+}
+
 void npu_cube_tabulate(struct cube_table *table, const struct cube_group *group,
                        enum npu_cube_slot slot, unsigned int windows, uint64_t first,
                        unsigned int count)
@@ -99,14 +114,15 @@ void npu_cube_tabulate(struct cube_table *table, const struct cube_group *group,
 
     for (unsigned int i = count; i < padded; i++)
         table->offset[i] = table->offset[count - 1];
-    for (unsigned int w = 0; w < windows; w++) {
-        for (unsigned int i = count; i < padded; i++)
-            table->coordinate[w][i] = table->coordinate[w][count - 1];
-    }
+    for (unsigned int w = 0; w < windows; w++)
+        finish_coordinates(table, w, count, padded);
     if (even)
         memset(table->pattern, pattern_of(stride), count / 8);
     find_patterns(table, even ? count & -8 : 0, padded);
 
+    table->adjacent = true;
+    for (unsigned int i = 0; i < count / 8; i++)
+        table->adjacent &= table->pattern[i] == CUBE_ADJACENT;
     table->first = first;
     table->count = count;
     table->dense = even && (stride == 1 || count == 1);

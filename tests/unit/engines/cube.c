@@ -22,6 +22,7 @@ union packet {
 struct problem {
     union packet packet;
     struct fixture_array arrays[NPU_CUBE_SLOTS];
+    bool windows_first; /* in a dense b, as if it were channels-last */
 };
 
 static struct npu_packet_cube *begin(struct problem *problem, unsigned int in, unsigned int out)
@@ -77,15 +78,18 @@ static void allocate(struct problem *problem, bool dense, bool whole)
 
         if (slot == ADDEND && !(cube->flags & NPU_CUBE_HAS_ADDEND))
             continue;
-        for (int i = 0; i < cube->axis_count; i++) {
-            if (moves(&cube->axes[i], slot)) {
-                shape[ndim] = (int64_t)cube->axes[i].size;
-                strides[ndim++] = &cube->axes[i].stride[slot];
+        for (int turn = 0; turn < 2; turn++) {
+            for (int w = 0; slot == B && turn != problem->windows_first && w < cube->window_count;
+                 w++) {
+                shape[ndim] = cube->windows[w].extent;
+                strides[ndim++] = &cube->windows[w].stride;
             }
-        }
-        for (int w = 0; slot == B && w < cube->window_count; w++) {
-            shape[ndim] = cube->windows[w].extent;
-            strides[ndim++] = &cube->windows[w].stride;
+            for (int i = 0; turn == problem->windows_first && i < cube->axis_count; i++) {
+                if (moves(&cube->axes[i], slot)) {
+                    shape[ndim] = (int64_t)cube->axes[i].size;
+                    strides[ndim++] = &cube->axes[i].stride[slot];
+                }
+            }
         }
         *array = fixture_array(dense ? ref_dense_layout(ndim, shape)
                                      : ref_random_layout(ndim, shape, slot != OUT),
@@ -277,6 +281,34 @@ TEST_ENGINE(several_blocks_and_units)
     }
 }
 
+TEST_ENGINE(convolutions_in_both_layouts)
+{
+    struct problem problem;
+
+    for (int i = 0; i < 8; i++) {
+        bool channels_last = i & 1;
+        int stride = i & 2 ? 2 : 1;
+        struct npu_packet_cube *cube =
+            begin(&problem, i == 4 ? NPU_HW_F16 : NPU_HW_F32, NPU_HW_F32);
+
+        problem.windows_first = channels_last;
+        cube->flags = i == 5 ? NPU_CUBE_HF32 : 0;
+        if (!channels_last) {
+            add_axis(cube, NPU_CUBE_ROW, 13);
+            add_axis(cube, NPU_CUBE_DEPTH, 7);
+        }
+        add_window(cube, 4, stride, 3, 1, -1, 4 * stride);
+        add_window(cube, 16, stride, 3, 1, -1, 16 * stride);
+        if (channels_last) {
+            add_axis(cube, NPU_CUBE_ROW, 32);
+            add_axis(cube, NPU_CUBE_DEPTH, i == 7 ? 3 : 40);
+        }
+        allocate(&problem, true, true);
+        check(&problem, 0);
+        fixture_free_all();
+    }
+}
+
 TEST_ENGINE(deep_sums_take_lanes)
 {
     struct problem problem;
@@ -295,7 +327,7 @@ TEST(very_deep_sums_take_passes)
 
     add_axis(cube, NPU_CUBE_ROW, 256);
     add_axis(cube, NPU_CUBE_COLUMN, 200);
-    add_axis(cube, NPU_CUBE_DEPTH, 700);
+    add_axis(cube, NPU_CUBE_DEPTH, 900);
     cube->tile_rows = cube->tile_columns = 256;
     allocate(&problem, true, true);
     ck_assert_uint_gt(check(&problem, 0).phases, 1);
