@@ -13,7 +13,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-OLDEST_PYTORCH = "2.13"
+OLDEST_PYTORCH = "2.14"
 
 
 def write_if_changed(path: Path, text: str) -> None:

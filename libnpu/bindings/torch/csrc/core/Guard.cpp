@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 // How PyTorch's device-neutral code reaches devices, streams and events.
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <npu/graph.h>
 #include <torch_npu/csrc/core/npu/NPUCachingAllocator.h>
 #include <torch_npu/csrc/core/npu/NPUEvent.h>
 
@@ -94,6 +95,24 @@ class GuardImpl final : public c10::impl::DeviceGuardImplInterface
         return NPUStream(stream).is_capturing();
     }
 
+    // These two override nothing in PyTorch 2.14, but later releases call them.
+    uint64_t getStreamCaptureId(const c10::Stream &stream) const
+    {
+        uint64_t id = 0;
+
+        if (isStreamCapturing(stream))
+            NPU_CHECK(npu_graph_get_capture_id(NPUStream(stream), &id));
+        return id;
+    }
+
+    void waitStream(const c10::Stream &waiter, const c10::Stream &source) const
+    {
+        NPUEvent event;
+
+        event.record(NPUStream(source));
+        event.block(NPUStream(waiter));
+    }
+
     void recordDataPtrOnStream(const c10::DataPtr &pointer,
                                const c10::Stream &stream) const override
     {
@@ -104,7 +123,7 @@ class GuardImpl final : public c10::impl::DeviceGuardImplInterface
                 c10::EventFlag flag) const override
     {
         if (!*event)
-            *event = new NPUEvent(flag == c10::EventFlag::BACKEND_DEFAULT ? NPU_EVENT_TIMING : 0);
+            *event = new NPUEvent(flag == c10::EventFlag::PYTORCH_DEFAULT ? 0 : NPU_EVENT_TIMING);
         as_event(*event).record(NPUStream(stream));
     }
 

@@ -121,10 +121,15 @@ template <int axes>
 static void check_arguments(const Tensor &input, const Tensor &grid, int64_t interpolation)
 {
     at::native::check_grid_sampler_common(input, grid);
-    if (axes == 2)
-        at::native::check_grid_sampler_2d(input, grid);
-    else
-        at::native::check_grid_sampler_3d(input, grid, interpolation);
+    // ATen's own checks of these change their arguments between releases.
+    TORCH_CHECK(input.dim() == axes + 2 && grid.dim() == input.dim(), "grid_sampler(): expected ",
+                axes + 2,
+                "D input and grid with same number of dimensions, but got input with sizes ",
+                input.sizes(), " and grid with sizes ", grid.sizes());
+    TORCH_CHECK(axes == 2 ||
+                    interpolation !=
+                        static_cast<int64_t>(at::native::detail::GridSamplerInterpolation::Bicubic),
+                "grid_sampler(): bicubic interpolation only supports 4D input");
 }
 
 template <int axes>

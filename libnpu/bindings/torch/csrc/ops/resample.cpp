@@ -264,7 +264,12 @@ static at::DimVector padded_sizes(const Tensor &self, IntArrayRef amounts)
 
 static Tensor reflection_pad2d(const Tensor &self, IntArrayRef amounts)
 {
-    at::native::padding::check_valid_input<2>(self, amounts);
+    TORCH_CHECK(amounts.size() == 4, "padding size is expected to be 4, but got: ", amounts.size());
+    TORCH_CHECK((self.dim() == 3 || self.dim() == 4) && self.size(-3) && self.size(-2) &&
+                    self.size(-1),
+                "Expected 3D or 4D (batch mode) tensor with possibly 0 batch size and other "
+                "non-zero dimensions for input, but got: ",
+                self.sizes());
     TORCH_CHECK(
         std::max(amounts[0], amounts[1]) < self.size(-1) &&
             std::max(amounts[2], amounts[3]) < self.size(-2),

@@ -151,6 +151,9 @@ NPU_STUB(kaiser_window_stub, [](TensorIteratorBase &iter, int64_t length, double
     static Kernel kernel("kaiser_window", kFloats, [](Wide n, Wide middle, Wide beta) {
         return beta * sqrt(abs(1 - square(n / middle - 1)));
     });
+    // ATen calls this stub from a factory, with no kernel of ours round it to set the device.
+    const at_npu::native::OpScope scope("aten::kaiser_window", iter.device());
+
     kernel(iter, {(length - 1) / 2.0, beta});
     iter.output().i0_().div_(std::cyl_bessel_i(0.0, std::abs(beta)));
 });
