@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: MIT
 """Times whole models on a device: torch_models.py NAME DEVICE. With "cpu" it is the peer.
 
-The weights are random, which changes nothing about the work, so nothing is downloaded. A guest's CPU
-is too slow for a reference, so the host first saves the weights, the inputs and the expected result:
-torch_models.py NAME prepare.
+The weights are random, which changes nothing about the work, so nothing is downloaded. A guest's
+CPU is too slow for a reference, so the host first saves the weights, the inputs and the expected
+result: torch_models.py NAME prepare.
 """
 
 import json

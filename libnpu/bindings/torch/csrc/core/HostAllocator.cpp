@@ -9,8 +9,7 @@ namespace c10_npu
 namespace
 {
 
-struct PinnedCache final : at::CachingHostAllocatorImpl<NPUStream, NPUEvent>
-{
+struct PinnedCache final : at::CachingHostAllocatorImpl<NPUStream, NPUEvent> {
     void copy_data(void *to, const void *from, size_t size) const override
     {
         std::memcpy(to, from, size);

@@ -51,7 +51,7 @@ def translate_backend(value: Any) -> Any:
 
 
 def replace(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """Puts wrapper in a function's place. TorchScript goes on seeing the operator, if it was one."""
+    """Puts wrapper in a function's place. If that was an operator, TorchScript still sees it."""
     original = getattr(owner, name)
     functools.update_wrapper(wrapper, original)
     if inspect.ismodule(owner):
