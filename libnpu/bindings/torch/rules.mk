@@ -131,4 +131,4 @@ lint-ruff: $(PYTHON_BASE)
 
 lint-mypy: $(PYTHON_BASE)
 	$(Q)cd $(TORCH_DIR) && $(abspath $(ENV_PYTHON)) -m mypy --no-error-summary \
-		--cache-dir $(abspath $(TORCH_B))/mypy .
+		--cache-dir $(abspath $(TORCH_B))/mypy --explicit-package-bases .

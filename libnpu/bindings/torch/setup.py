@@ -49,6 +49,8 @@ class BuildWithMake(build_ext):
         jobs = os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0))
         # A make that started pip must not pass its own settings on.
         environment = os.environ | {"MAKEFLAGS": f"-j{jobs}"}
+        # A newer compiler's warnings must not stop an installation.
+        environment["CPPFLAGS"] = f"{environment.get('CPPFLAGS', '')} -Wno-error"
         command = ["make", "-C", str(tree), f"TORCH_PYTHON={sys.executable}", "torch-package"]
         subprocess.run(command, env=environment, check=True)
         shutil.rmtree(self.build_lib, ignore_errors=True)

@@ -14,6 +14,7 @@ from torch_npu import _version
 _version.check(torch.__version__)
 
 from torch_npu import _C, _backend, contrib, distributed, npu, optim, profiler, utils
+from torch_npu._attention import npu_fusion_attention
 from torch_npu._formats import (
     Format,
     empty_with_format,
@@ -43,6 +44,7 @@ __all__ = [
     "npu_dropout_gen_mask",
     "npu_format_cast",
     "npu_format_cast_",
+    "npu_fusion_attention",
     "optim",
     "profiler",
     "utils",
