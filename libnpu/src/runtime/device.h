@@ -19,8 +19,9 @@ struct npu_device {
     uint32_t bit; /* its bit in a set of devices */
     bool fenced;
     struct npu_kmd *kmd;
-    _Atomic uint32_t peers;  /* whose memory its operators may use */
-    _Atomic uint32_t awaits; /* whose streams its own have waited for */
+    _Atomic uint32_t peers;           /* whose memory its operators may use */
+    _Atomic uint32_t awaits;          /* whose streams its own have waited for */
+    _Atomic unsigned int spin_misses; /* waits in a row that polling did not see end */
 
     _Atomic npu_status failure;
     _Atomic unsigned int generation;

@@ -146,7 +146,8 @@ static npu_status arm(struct npu_device *device, npu_injection injection)
     npu_log(NPU_LOG_INFO, "injecting %s into device %d after %" PRIu64 " packets",
             kind_names[injection.kind], device->ordinal, injection.after);
 
-    npu_status status = npu_settings.ops->inject(device->kmd, &injection);
+    npu_status status =
+        npu_device_explain(device, npu_settings.ops->inject(device->kmd, &injection));
 
     if (status != NPU_OK)
         npu_set_error("cannot inject %s into device %d: %s", kind_names[injection.kind],

@@ -10,30 +10,37 @@
 #define NAP_NS (100 * NPU_MS)
 
 #define SPINS_PER_CLOCK 32
+#define FULL_SPIN_EVERY 8
 
 static bool has_reached(const struct npu_semaphore *semaphore, uint64_t value)
 {
     return __atomic_load_n(&semaphore->value, __ATOMIC_SEQ_CST) >= value;
 }
 
-/* The engines want every core, so this lasts only about as long as a sleep would cost. */
-static void spin(const struct npu_device *device, const struct npu_semaphore *semaphore,
-                 uint64_t value, uint64_t deadline)
+/*
+ * The engines want every core, so this lasts only about as long as a sleep would cost. When it
+ * keeps failing, the work is long or the device's thread needs this very core, and most spins are
+ * cut short.
+ */
+static void spin(struct npu_device *device, const struct npu_semaphore *semaphore, uint64_t value,
+                 uint64_t deadline)
 {
-    for (uint64_t until = 0;;) {
+    unsigned int misses = atomic_load_explicit(&device->spin_misses, memory_order_relaxed);
+    bool hopeful = misses < 2 || misses % FULL_SPIN_EVERY == 0;
+
+    for (uint64_t until = 0, now = 0; !until || now < until;) {
         for (int i = 0; i < SPINS_PER_CLOCK; i++) {
-            if (has_reached(semaphore, value))
-                return;
             npu_cpu_relax();
+            if (has_reached(semaphore, value)) {
+                atomic_store_explicit(&device->spin_misses, 0, memory_order_relaxed);
+                return;
+            }
         }
-
-        uint64_t now = npu_now();
-
+        now = npu_now();
         if (!until)
-            until = npu_min(deadline, now + device->kmd->spin_ns);
-        if (now >= until)
-            return;
+            until = npu_min(deadline, now + device->kmd->spin_ns / (hopeful ? 1 : 8));
     }
+    atomic_store_explicit(&device->spin_misses, misses + 1, memory_order_relaxed);
 }
 
 static npu_status nap(struct npu_device *device, struct npu_semaphore *semaphore, uint64_t value,
@@ -56,7 +63,7 @@ npu_status npu_await(struct npu_device *device, struct npu_semaphore *semaphore,
 {
     unsigned int generation = device->generation;
 
-    if (deadline)
+    if (deadline && !has_reached(semaphore, value))
         spin(device, semaphore, value, deadline);
     for (;;) {
         /* In this order: a reset moves the heads too, and must not pass for success. */

@@ -22,10 +22,11 @@ static npu_status inject(int device, const char *text, int pid)
 /* Fills one word after another, and returns how it ended. */
 static npu_status fill_words(npu_stream *stream, uint64_t *words, int count)
 {
-    for (int i = 0; i < count; i++)
-        if (npu_fill_async(stream, &words[i], 1, 8, 1) != NPU_OK)
-            break;
-    return npu_stream_synchronize(stream);
+    npu_status status = NPU_OK;
+
+    for (int i = 0; i < count && status == NPU_OK; i++)
+        status = npu_fill_async(stream, &words[i], 1, 8, 1);
+    return status == NPU_OK ? npu_stream_synchronize(stream) : status;
 }
 
 TEST(text_is_parsed)
@@ -127,7 +128,7 @@ TEST(lost_interrupts_only_delay)
     OK(npu_stream_synchronize(stream));
     queue_fault(stream);
     FAILS(NPU_ERROR_DEVICE_FAULT, "read-only", npu_stream_synchronize(stream));
-    OK(inject(0, "clear", 0));
+    OK(npu_device_reset(0));
     OK(inject(0, "clear", on_sim() ? 0 : NPU_INJECT_EVERYONE));
 }
 
@@ -165,6 +166,7 @@ TEST(a_device_that_is_gone_stays_gone)
         FAILS(NPU_ERROR_PERMISSION, "needs root", inject(1, "device-gone", 0));
         return;
     }
+    OK(fill_words(new_stream(0), words, 1));
     OK(inject(1, "device-gone,after=20", 0));
     FAILS(NPU_ERROR_DEVICE_GONE, "device 1 is gone", fill_words(stream, words, 100));
     FAILS(NPU_ERROR_DEVICE_GONE, "device 1", npu_device_reset(1));

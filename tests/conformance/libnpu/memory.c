@@ -58,6 +58,7 @@ TEST(running_out_of_memory_is_survived)
     check_device_works(0);
     while (count)
         OK(npu_memory_free(pieces[--count]));
+    OK(npu_pool_trim(0, 0));
     ck_assert_uint_ge(free_bytes(0) + MIB, before);
 }
 
