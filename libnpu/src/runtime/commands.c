@@ -5,10 +5,6 @@
 
 #include "runtime/graph.h"
 
-_Static_assert(NPU_FLOAT_INVALID == NPU_FP_INVALID && NPU_FLOAT_DIVIDE == NPU_FP_DIVIDE &&
-                   NPU_FLOAT_OVERFLOW == NPU_FP_OVERFLOW,
-               "the device's flags are handed on as they are");
-
 npu_status npu_stream_add_callback(npu_stream *stream, npu_host_fn function, void *user)
 {
     NPU_API_ENTER();
@@ -112,6 +108,13 @@ static npu_status launch_status(npu_stream *stream, const char *name, const void
     return npu_launch(stream, name, &packet, sizeof(packet), NULL);
 }
 
+static unsigned int float_flags(const struct npu_context_status *status)
+{
+    return (status->fp_flags & NPU_FP_INVALID ? NPU_FLOAT_INVALID : 0) |
+           (status->fp_flags & NPU_FP_DIVIDE ? NPU_FLOAT_DIVIDE : 0) |
+           (status->fp_flags & NPU_FP_OVERFLOW ? NPU_FLOAT_OVERFLOW : 0);
+}
+
 npu_status npu_stream_read_overflow(npu_stream *stream, bool clear, unsigned int *out_flags)
 {
     struct npu_slot *slot;
@@ -127,7 +130,7 @@ npu_status npu_stream_read_overflow(npu_stream *stream, bool clear, unsigned int
     if (status == NPU_OK)
         status = npu_point_wait(end, NPU_FOREVER);
     if (status == NPU_OK)
-        *out_flags = (unsigned int)((const struct npu_context_status *)slot->words)->fp_flags;
+        *out_flags = float_flags((const struct npu_context_status *)slot->words);
     npu_slot_give(slot, end);
     return status;
 }

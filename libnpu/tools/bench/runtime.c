@@ -95,7 +95,8 @@ BENCH(pool_alloc, "ns", "allocating and freeing 1 MiB in the pool")
     npu_pool_stats stats = NPU_POOL_STATS_INIT;
 
     MUST(npu_pool_get_stats(0, &stats));
-    if (stats.allocations[NPU_SIZE_ALL].removed < ALLOCATIONS || stats.allocations[NPU_SIZE_ALL].current)
+    if (stats.allocations[NPU_SIZE_ALL].removed < ALLOCATIONS ||
+        stats.allocations[NPU_SIZE_ALL].current)
         bench_fail("the pool did not see the allocations");
     return seconds / ALLOCATIONS * 1e9;
 }
