@@ -105,7 +105,7 @@ def _install_tensors() -> None:
     for storage in (torch.UntypedStorage, torch.TypedStorage):
         translate_argument(storage, "npu", position=1)
     for owner in (torch.Tensor, torch.nn.Module, torch.UntypedStorage, torch.TypedStorage):
-        owner.cuda = owner.npu  # type: ignore[union-attr]
+        owner.cuda = owner.npu  # type: ignore[union-attr,method-assign]
     torch.Tensor.is_cuda = torch.Tensor.is_npu  # type: ignore[attr-defined]
 
     for name, keyword in (("device", "type"), ("Generator", "device")):
@@ -127,15 +127,14 @@ def _install_autocast() -> None:
     set_enabled = torch.set_autocast_enabled
 
     def set_autocast_enabled(*args: Any) -> None:
-        device_type, enabled = args if len(args) == 2 else ("npu", *args)
-        set_enabled(translate_device(device_type), enabled)
+        set_enabled(translate_device(args[0]) if len(args) == 2 else "npu", args[-1])
 
     replace(torch, "set_autocast_enabled", set_autocast_enabled)
     replace(torch, "get_autocast_gpu_dtype", lambda: torch.get_autocast_dtype("npu"))
     replace(torch, "set_autocast_gpu_dtype", lambda dtype: torch.set_autocast_dtype("npu", dtype))
 
 
-def _restore_on_npu(storage: torch.UntypedStorage, location: str) -> Any:
+def _restore_on_npu(storage: Any, location: str) -> Any:
     translated = translate_device(location)
     if translated == location:
         return None

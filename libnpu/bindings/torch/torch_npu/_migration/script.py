@@ -67,8 +67,9 @@ def install() -> None:
             _translate(compiled)
         elif isinstance(compiled, torch.jit.ScriptModule):
             for module in compiled.modules():
-                for name in module._c._method_names():
-                    _translate(module._c._get_method(name))
+                native: Any = module._c
+                for name in native._method_names():
+                    _translate(native._get_method(name))
         return compiled
 
     replace(torch.jit, "script", script)

@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from torch_npu import _folders
+from torch_npu import _folders, npu
 from torch_npu.dump import FORMAT, INDEX, VERSION
 from torch_npu.dump.config import Config
 
@@ -80,7 +80,7 @@ class Recorder(TorchDispatchMode):
             or operator.is_view
             or operator._opname.startswith(_ALLOCATORS)
             or not any(device is not None and device.type == "npu" for device in devices)
-            or torch.npu.is_current_stream_capturing()
+            or npu.is_current_stream_capturing()
         ):
             return operator(*args, **kwargs)
 

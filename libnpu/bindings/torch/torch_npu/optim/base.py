@@ -187,7 +187,9 @@ class NpuFusedOptimizerBase(torch.optim.Optimizer):
         ]
         if not norms:
             return torch.zeros(())
-        return torch.linalg.vector_norm(torch.stack([n.to(norms[0]) for n in norms]), order)
+        stacked = torch.stack([n.to(norms[0]) for n in norms])
+        total: torch.Tensor = torch.linalg.vector_norm(stacked, order)
+        return total
 
     @torch.no_grad()
     def clip_grad_norm_fused_(self, max_norm: float, norm_type: float = 2) -> Tensor:

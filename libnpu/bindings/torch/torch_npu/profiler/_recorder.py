@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerAction
 
-from torch_npu import _C, _folders
+from torch_npu import _C, _folders, npu
 from torch_npu.profiler import _files
 from torch_npu.profiler._model import Operator, Profile, Record
 from torch_npu.profiler._options import ProfilerActivity, _ExperimentalConfig, profileConfig
@@ -23,7 +23,7 @@ _MODULE_PREFIX = "nn.Module: "
 
 
 def supported_activities() -> set[ProfilerActivity]:
-    return set(ProfilerActivity) if torch.npu.is_available() else {ProfilerActivity.CPU}
+    return set(ProfilerActivity) if npu.is_available() else {ProfilerActivity.CPU}
 
 
 def schedule(
@@ -106,13 +106,13 @@ class profile(torch.profiler.profile):
 
     def start_trace(self) -> None:
         self._records = None
-        self._fallbacks = collections.Counter(torch.npu.fallback_counts())
+        self._fallbacks = collections.Counter(npu.fallback_counts())
         super().start_trace()
 
     def stop_trace(self) -> None:
         super().stop_trace()
         self._records = _C.take_profile_records()
-        self._fallbacks = collections.Counter(torch.npu.fallback_counts()) - self._fallbacks
+        self._fallbacks = collections.Counter(npu.fallback_counts()) - self._fallbacks
 
     def add_metadata(self, key: str, value: str) -> None:
         self._user_metadata[key] = value
