@@ -36,15 +36,23 @@ static bool load_memory(struct npu_queue *queue, enum npu_io reg, uint64_t addre
     return true;
 }
 
-static uint64_t raise_to(uint64_t *word, uint64_t value)
+/*
+ * Adds to a semaphore or raises it, and returns its new value. Adding is a loop too, because GCC 12
+ * can compile __atomic_add_fetch() here so that it returns twice the old value.
+ */
+static uint64_t combine(enum npu_io reg, uint64_t *word, uint64_t operand)
 {
     uint64_t old = __atomic_load_n(word, __ATOMIC_SEQ_CST);
+    uint64_t value;
 
-    while (old < value)
-        if (__atomic_compare_exchange_n(word, &old, value, true, __ATOMIC_SEQ_CST,
-                                        __ATOMIC_SEQ_CST))
-            return value;
-    return old;
+    do {
+        if (reg == NPU_IO_SEMAPHORE_ADD)
+            value = old + operand;
+        else
+            value = old > operand ? old : operand;
+    } while (
+        !__atomic_compare_exchange_n(word, &old, value, true, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST));
+    return value;
 }
 
 static bool store_memory(struct npu_queue *queue, enum npu_io reg, uint64_t address, uint64_t value)
@@ -62,10 +70,8 @@ static bool store_memory(struct npu_queue *queue, enum npu_io reg, uint64_t addr
         return true;
     if (reg == NPU_IO_WORD32)
         __atomic_store_n((uint32_t *)at, value, __ATOMIC_SEQ_CST);
-    else if (reg == NPU_IO_SEMAPHORE_ADD)
-        value = __atomic_add_fetch((uint64_t *)at, value, __ATOMIC_SEQ_CST);
-    else if (reg == NPU_IO_SEMAPHORE_MAX)
-        value = raise_to(at, value);
+    else if (reg == NPU_IO_SEMAPHORE_ADD || reg == NPU_IO_SEMAPHORE_MAX)
+        value = combine(reg, at, value);
     else
         __atomic_store_n((uint64_t *)at, value, __ATOMIC_SEQ_CST);
     if (reg >= NPU_IO_SEMAPHORE)

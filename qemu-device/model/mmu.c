@@ -98,14 +98,16 @@ static struct npu_tlb_block *add_block(struct npu_mmu *mmu, uint64_t number, uin
     /* A huge page that an IOMMU has split is cached as small ones. */
     uintptr_t huge = pte & NPU_PTE_HUGE ? map_entry(mmu, pte, 0, NPU_HUGE_SIZE) : 0;
     size_t bytes = block_bytes(huge);
-    struct npu_tlb_block *block =
-        mmu->bus->tlb_bytes + bytes <= NPU_TLB_MAX_BYTES ? calloc(1, bytes) : NULL;
+    bool fits =
+        mmu->block_count < NPU_TLB_MAX_BLOCKS && mmu->bus->tlb_bytes + bytes <= NPU_TLB_MAX_BYTES;
+    struct npu_tlb_block *block = fits ? calloc(1, bytes) : NULL;
 
     if (!block) {
         unmap_entry(mmu, huge);
         return NULL;
     }
     mmu->bus->tlb_bytes += bytes;
+    mmu->block_count++;
     block->next = *bucket_of(mmu, number);
     block->number = number;
     block->huge = huge;
@@ -119,6 +121,7 @@ static void drop_block(struct npu_mmu *mmu, struct npu_tlb_block *block)
     for (unsigned int i = 0; !block->huge && i < NPU_PT_ENTRIES; i++)
         unmap_entry(mmu, block->pages[i]);
     mmu->bus->tlb_bytes -= block_bytes(block->huge);
+    mmu->block_count--;
     free(block);
 }
 

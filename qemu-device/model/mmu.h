@@ -10,8 +10,9 @@
 #define NPU_TLB_BUCKETS 1024
 
 /* Limits on what a guest's page tables can make the host allocate. */
-#define NPU_TLB_MAX_BYTES (256 << 20) /* for a whole device */
-#define NPU_SPAN_MAX_RUNS (1 << 22)   /* for a whole job */
+#define NPU_TLB_MAX_BYTES  (256 << 20) /* for a whole device */
+#define NPU_TLB_MAX_BLOCKS (1 << 17)   /* for an address space: 256 GiB in use */
+#define NPU_SPAN_MAX_RUNS  (1 << 22)   /* for a whole job */
 
 struct npu_fault {
     enum npu_fault_reason reason;
@@ -31,6 +32,7 @@ struct npu_mmu {
     uint64_t generation; /* rises when pointers handed out may have become stale */
     uint64_t hits;       /* these two count operands' pages */
     uint64_t misses;
+    size_t block_count;
     struct npu_tlb_block *buckets[NPU_TLB_BUCKETS];
 };
 
