@@ -20,5 +20,6 @@ endef
 torch_model_row = $(eval $(torch_model_row_text))
 
 $(call torch_model_row,sim,torch_gpt2_forward)
+$(call torch_model_row,sim,torch_gpt2_decode)
 $(call torch_model_row,sim,torch_resnet_train)
 $(call torch_model_row,guest,torch_gpt2_forward)

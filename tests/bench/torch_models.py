@@ -39,6 +39,24 @@ class Gpt2Forward:
         return run
 
 
+class Gpt2Decode(Gpt2Forward):
+    """distilgpt2 on 16 tokens, one at a time, after 112 that are in its cache."""
+
+    def runner(self, model, device):
+        tokens = self.inputs.to(device)
+        with torch.inference_mode():
+            cache = model(tokens[:, :112]).past_key_values
+
+        @torch.inference_mode()
+        def run():
+            for token in tokens[:, 112:].split(1, dim=1):
+                logits = model(token, past_key_values=cache).logits
+            cache.crop(-16)
+            return logits[0, -1]
+
+        return run
+
+
 class ResnetTrain:
     """A step of ResNet-18 on 16 images of 128 by 128."""
 
@@ -69,7 +87,11 @@ class ResnetTrain:
         return run
 
 
-WORKLOADS = {"torch_gpt2_forward": Gpt2Forward, "torch_resnet_train": ResnetTrain}
+WORKLOADS = {
+    "torch_gpt2_forward": Gpt2Forward,
+    "torch_gpt2_decode": Gpt2Decode,
+    "torch_resnet_train": ResnetTrain,
+}
 WARM_UP = 2
 SAMPLES = 7
 
