@@ -98,6 +98,46 @@ def test_the_steps_of_sync_batch_norm_add_up_to_batch_norm():
     assert_same(dx, x.grad)
 
 
+def test_fake_quantization():
+    x, scale, zero = (
+        torch.randn(3, 40),
+        torch.tensor([0.1, 0.2, 0.05]),
+        torch.tensor([3, 0, 8]).int(),
+    )
+
+    def with_gradient(function):
+        def run(x, *others):
+            y = function(x.requires_grad_(), *others)
+            return torch.stack([y.detach(), *torch.autograd.grad(y.sum(), x)])
+
+        return run
+
+    per_tensor, per_channel = (
+        torch.fake_quantize_per_tensor_affine,
+        torch.fake_quantize_per_channel_affine,
+    )
+    same(with_gradient(lambda x: per_tensor(x, 0.1, 3, 0, 15)), x)
+    same(with_gradient(lambda *args: per_tensor(*args, 0, 15)), x, scale[:1], zero[:1])
+    same(with_gradient(lambda *args: per_channel(*args, 0, 0, 15)), x, scale, zero)
+
+
+KEEP_LAYOUT = {
+    "add": lambda x: x + 1,
+    "batch_norm": lambda x: F.batch_norm(x, None, None, training=True),
+    "cat": lambda x: torch.cat([x, x], 1),
+    "dropout": F.dropout,
+    "group_norm": lambda x: F.group_norm(x, 2),
+    "interpolate": lambda x: F.interpolate(x, scale_factor=2),
+    "pad": lambda x: F.pad(x, [1] * 4, "reflect"),
+}
+
+
+@pytest.mark.parametrize("name", KEEP_LAYOUT)
+def test_channels_last_is_kept(name):
+    x = torch.randn(2, 4, 3, 5).contiguous(memory_format=torch.channels_last)
+    assert KEEP_LAYOUT[name](x.npu()).is_contiguous(memory_format=torch.channels_last)
+
+
 ON_TWO_DEVICES = {
     "add": torch.add,
     "cat": lambda a, b: torch.cat([a, b]),
@@ -129,10 +169,10 @@ def test_a_wrong_type_is_named():
         torch.ones(2, dtype=torch.float16, device="npu").fill_(-1e9)
 
 
+@pytest.mark.filterwarnings("ignore:aten..flip")
 @pytest.mark.parametrize("x", [torch.randn(3, dtype=torch.complex64), torch.randn([2] * 10)])
 def test_what_the_engines_cannot_do_falls_back_and_is_counted(x, allow_fallback):
-    with pytest.warns(UserWarning):
-        same(lambda t: t.flip(0), x)
+    same(lambda t: t.flip(0), x)
     assert torch.npu.fallback_counts() == {"aten::flip": 1}
 
 

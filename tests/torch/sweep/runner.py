@@ -56,8 +56,15 @@ def judge(entry, type_name, limit):
     }
 
 
+def _seed(seed):
+    """torch.manual_seed() takes milliseconds: it saves a stack trace for each absent back end."""
+    torch.npu.manual_seed(seed)
+    return torch.default_generator.manual_seed(seed)
+
+
 def _work(entries, jobs, limit, pipe):
     warnings.simplefilter("ignore")
+    torch.manual_seed = _seed
     torch.set_num_threads(1)
     torch.npu.aclnn.allow_hf32 = False
     for key, type_name in jobs:

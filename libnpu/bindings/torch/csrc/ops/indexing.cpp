@@ -314,6 +314,8 @@ static Tensor &masked_fill_tensor(Tensor &self, const Tensor &mask, const Tensor
     TORCH_CHECK(value.dim() == 0,
                 "masked_fill_ only supports a 0-dimensional value tensor, but got tensor with ",
                 value.dim(), " dimension(s).");
+    if (value.is_cpu())
+        return masked_fill_scalar(self, mask, value.item());
     return fill_where(self, mask,
                       self.is_alias_of(value) ? value.clone() : value.to(self.scalar_type()));
 }

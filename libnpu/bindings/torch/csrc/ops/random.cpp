@@ -156,7 +156,8 @@ static Tensor scale_kept(const Tensor &input, const Tensor &mask, double scale)
     static Kernel kernel("dropout", kFloats,
                          [](Value x, Value keep, Value scale) { return x * (keep * scale); });
     ScalarType type = at::result_type(input, scale);
-    Tensor out = empty(at::infer_size_dimvector(input.sizes(), mask.sizes()), type);
+    at::DimVector sizes = at::infer_size_dimvector(input.sizes(), mask.sizes());
+    Tensor out = empty_like(input.expand(sizes), type);
 
     kernel(type, {out}, {input, mask}, {scale});
     return out;
@@ -167,7 +168,7 @@ static Tensors2 dropout(const Tensor &input, double p, std::optional<bool> train
     TORCH_CHECK(p >= 0 && p <= 1, "dropout probability has to be between 0 and 1, but got ", p);
     if (!train.value_or(true))
         return {input.clone(), full(input.sizes(), true, at::kBool)};
-    Tensor mask = empty(input.sizes(), at::kBool);
+    Tensor mask = empty_like(input, at::kBool);
 
     draw(npu_random_bernoulli, mask, std::nullopt, 1 - p);
     return {scale_kept(input, mask, p == 1 ? 0 : 1 / (1 - p)), mask};

@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: MIT
-// Sorting, and what rests on it: order statistics, searching, distinct values and histograms.
+// Sorting, and what rests on it: order statistics, searching and distinct values.
 #include <ATen/native/BucketizationUtils.h>
 #include <ATen/native/ReduceOpsUtils.h>
 #include <ATen/native/Sorting.h>
 #include <ATen/native/TensorCompare.h>
 
-#include "ops/indexing.h"
 #include "ops/kernel.h"
 #include "structured/topk.h"
 
@@ -195,55 +194,6 @@ static Tensors3 unique_consecutive(const Tensor &self, bool inverse, bool counts
                              : distinct_values(self, false, inverse, counts);
 }
 
-static Tensor bincount(const Tensor &self, const OptionalTensor &weights, int64_t bins)
-{
-    TORCH_CHECK(bins >= 0, "minlength should be >= 0");
-    if (self.dim() == 1 && self.numel() == 0)
-        return full({bins}, 0, at::kLong);
-    TORCH_CHECK(self.dim() == 1 && at::isIntegralType(self.scalar_type(), false) &&
-                    self.min().item<int64_t>() >= 0,
-                "bincount only supports 1-d non-negative integral inputs.");
-    TORCH_CHECK(!given(weights) || weights->sizes() == self.sizes(),
-                "weights should be 1-d and have the same length as input");
-    int64_t greatest = self.max().item<int64_t>();
-    TORCH_CHECK(greatest < INT64_MAX, "maximum value of input overflowed");
-    Tensor amounts =
-        !given(weights)
-            ? full(self.sizes(), 1, at::kLong)
-            : weights->to(weights->scalar_type() == at::kFloat ? at::kFloat : at::kDouble);
-    return full({std::max(bins, greatest + 1)}, 0, amounts.scalar_type())
-        .put_(self.to(at::kLong), amounts, true);
-}
-
-static Tensor histc(const Tensor &self, int64_t bins, const Scalar &from, const Scalar &to)
-{
-    static Kernel kernel(
-        "histc", kFloats, [](Value x, Value low, Value high, Integer bins) -> Values {
-            Value counts = x >= low && x <= high;
-            return {min(cast((select(counts, x, low) - low) * real(bins) / (high - low), at::kLong),
-                        bins - 1),
-                    counts};
-        });
-    double low = from.toDouble(), high = to.toDouble();
-    TORCH_CHECK(bins > 0, "bins must be > 0, but got ", bins);
-    if (low == high && self.numel()) {
-        low = self.min().item<double>();
-        high = self.max().item<double>();
-    }
-    if (low == high) {
-        low--;
-        high++;
-    }
-    TORCH_CHECK(std::isfinite(low) && std::isfinite(high), "torch.histc: range of [", low, ", ",
-                high, "] is not finite");
-    TORCH_CHECK(low < high, "torch.histc: max must be larger than min");
-    Tensor places = empty(self.sizes(), at::kLong), amounts = empty_like(places);
-
-    kernel(self.is_floating_point() ? self.scalar_type() : at::kDouble, {places, amounts}, {self},
-           {low, high, bins});
-    return full({bins}, 0, at::kLong).put_(places, amounts, true).to(self.scalar_type());
-}
-
 NPU_OPERATORS(m)
 {
     m.add("kthvalue", kthvalue);
@@ -267,9 +217,6 @@ NPU_OPERATORS(m)
     m.add("unique_dim", unique_dim);
     m.add("unique_consecutive", unique_consecutive);
     m.add("unique_dim_consecutive", unique_dim_consecutive);
-    m.add("bincount", bincount);
-    m.add("histc", histc);
-    m.add_out("histc.out", "histc");
 }
 
 } // namespace torch_npu::ops

@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: MIT
+// Counting values into bins.
+#include <ATen/native/Histogram.h>
+#include <ATen/ops/searchsorted.h>
+
+#include "ops/kernel.h"
+
+namespace torch_npu::ops
+{
+
+static Tensor bincount(const Tensor &self, const OptionalTensor &weights, int64_t bins)
+{
+    TORCH_CHECK(bins >= 0, "minlength should be >= 0");
+    if (self.dim() == 1 && self.numel() == 0)
+        return full({bins}, 0, at::kLong);
+    TORCH_CHECK(self.dim() == 1 && at::isIntegralType(self.scalar_type(), false) &&
+                    self.min().item<int64_t>() >= 0,
+                "bincount only supports 1-d non-negative integral inputs.");
+    TORCH_CHECK(!given(weights) || weights->sizes() == self.sizes(),
+                "weights should be 1-d and have the same length as input");
+    int64_t greatest = self.max().item<int64_t>();
+    TORCH_CHECK(greatest < INT64_MAX, "maximum value of input overflowed");
+    Tensor amounts =
+        !given(weights)
+            ? full(self.sizes(), 1, at::kLong)
+            : weights->to(weights->scalar_type() == at::kFloat ? at::kFloat : at::kDouble);
+    return full({std::max(bins, greatest + 1)}, 0, amounts.scalar_type())
+        .put_(self.to(at::kLong), amounts, true);
+}
+
+static Tensor histc(const Tensor &self, int64_t bins, const Scalar &from, const Scalar &to)
+{
+    static Kernel kernel(
+        "histc", kFloats, [](Value x, Value low, Value high, Integer bins) -> Values {
+            Value counts = x >= low && x <= high;
+            return {min(cast((select(counts, x, low) - low) * real(bins) / (high - low), at::kLong),
+                        bins - 1),
+                    counts};
+        });
+    double low = from.toDouble(), high = to.toDouble();
+    TORCH_CHECK(bins > 0, "bins must be > 0, but got ", bins);
+    if (low == high && self.numel()) {
+        low = self.min().item<double>();
+        high = self.max().item<double>();
+    }
+    if (low == high) {
+        low--;
+        high++;
+    }
+    TORCH_CHECK(std::isfinite(low) && std::isfinite(high), "torch.histc: range of [", low, ", ",
+                high, "] is not finite");
+    TORCH_CHECK(low < high, "torch.histc: max must be larger than min");
+    Tensor places = empty(self.sizes(), at::kLong), amounts = empty_like(places);
+
+    kernel(self.is_floating_point() ? self.scalar_type() : at::kDouble, {places, amounts}, {self},
+           {low, high, bins});
+    return full({bins}, 0, at::kLong).put_(places, amounts, true).to(self.scalar_type());
+}
+
+// The last dimension of points has a coordinate for each set of edges. The last bin is closed.
+static void histogram(const Tensor &points, const OptionalTensor &weights, bool density,
+                      Tensor &out, const TensorList &edges)
+{
+    Tensor rows = points.reshape(
+        {c10::multiply_integers(points.sizes().slice(0, points.dim() - 1)), points.size(-1)});
+    Tensor amounts =
+        given(weights) ? weights->reshape(-1) : full({rows.size(0)}, 1, out.scalar_type());
+    Tensor places = full({rows.size(0)}, 0, at::kLong);
+
+    for (int64_t d = 0; d < std::ssize(edges); d++) {
+        Tensor x = rows.select(1, d), after = at::searchsorted(edges[d], x, false, true);
+        amounts = amounts.where(x.ge(edges[d][0]).logical_and_(x.le(edges[d][-1])), 0);
+        places = after.sub_(1).clamp_(0, out.size(d) - 1).add_(places, out.size(d));
+    }
+    out.zero_().put_(places, amounts, true);
+    if (!density)
+        return;
+    out.div_(out.sum());
+    for (int64_t d = 0; d < std::ssize(edges); d++)
+        out.movedim(d, -1).div_(edges[d].diff());
+}
+
+NPU_STUB(histogramdd_stub, histogram);
+NPU_STUB(histogramdd_linear_stub,
+         [](const Tensor &points, const OptionalTensor &weights, bool density, Tensor &out,
+            const TensorList &edges, bool) { histogram(points, weights, density, out, edges); });
+
+NPU_STUB(histogram_select_outer_bin_edges_stub,
+         [](const Tensor &points, int64_t count, std::vector<double> &least,
+            std::vector<double> &greatest) {
+             auto [low, high] = points.aminmax(0);
+             for (int64_t d = 0; d < count; d++) {
+                 least[d] = low[d].item<double>();
+                 greatest[d] = high[d].item<double>();
+             }
+         });
+
+NPU_OPERATORS(m)
+{
+    m.add("bincount", bincount);
+    m.add("histc", histc);
+    m.add_out("histc.out", "histc");
+}
+
+} // namespace torch_npu::ops
