@@ -50,7 +50,20 @@ def test_an_index_is_not_rounded_to_the_values_type():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize(
     "name",
-    "digamma entr erfcx erfinv expm1 i0e i1e log_ndtr logit ndtri sinc spherical_bessel_j0".split(),
+    [
+        "digamma",
+        "entr",
+        "erfcx",
+        "erfinv",
+        "expm1",
+        "i0e",
+        "i1e",
+        "log_ndtr",
+        "logit",
+        "ndtri",
+        "sinc",
+        "spherical_bessel_j0",
+    ],
 )
 def test_special_functions_over_their_range(name, dtype):
     x = torch.cat([torch.tensor(EXTREMES), torch.arange(-40, 40, 0.37), torch.rand(200)])
@@ -88,7 +101,10 @@ def test_the_steps_of_sync_batch_norm_add_up_to_batch_norm():
     expected.backward(grad)
 
     whole, whole_grad, counts = x.detach().npu(), grad.npu(), torch.tensor([10, 20]).int().npu()
-    stats = map(torch.stack, zip(*(torch.batch_norm_stats(p, 1e-5) for p in whole.split([2, 4]))))
+    stats = map(
+        torch.stack,
+        zip(*(torch.batch_norm_stats(p, 1e-5) for p in whole.split([2, 4])), strict=True),
+    )
     stats = torch.batch_norm_gather_stats_with_counts(whole, *stats, *running, 0.1, 1e-5, counts)
     sums = torch.batch_norm_backward_reduce(whole_grad, whole, *stats, weight, True, True, True)
     dx = torch.batch_norm_backward_elemt(whole_grad, whole, *stats, weight, *sums[:2], counts)
@@ -163,7 +179,7 @@ def test_an_operator_runs_on_its_tensors_device():
 
 
 def test_a_wrong_type_is_named():
-    with pytest.raises(NotImplementedError, match="gelu.*Long"):
+    with pytest.raises(NotImplementedError, match=r"gelu.*Long"):
         F.gelu(torch.ones(2, dtype=torch.int64, device="npu"))
     with pytest.raises(RuntimeError, match="without overflow"):
         torch.ones(2, dtype=torch.float16, device="npu").fill_(-1e9)

@@ -24,7 +24,7 @@ def refuses(info, sample, device):
     try:
         info(*place([sample.input, *sample.args]), **place(sample.kwargs))
         torch.npu.synchronize()
-    except Exception as error:  # noqa: BLE001
+    except Exception as error:
         assert "INTERNAL ASSERT" not in str(error) or device == "cpu"
         try:
             torch.npu.synchronize()

@@ -114,7 +114,9 @@ def _check_distribution(run, dtype, gaps):
 
 def _is_random(run, gaps):
     first, *others = _draws(run, "cpu", gaps, 16)
-    return any(not _equal(a, b, None) for other in others for a, b in zip(first, other))
+    return any(
+        not _equal(a, b, None) for other in others for a, b in zip(first, other, strict=True)
+    )
 
 
 def _describe(position, actual, expected, dtype):
@@ -122,7 +124,7 @@ def _describe(position, actual, expected, dtype):
         return f"result {position} is {actual}, not {expected}"
     wrong = _errors(actual, expected, dtype) > 1 if _inexact(expected) else actual != expected
     return (
-        f"result {position} {list(expected.shape)} has {int(wrong.sum())} wrong elements, the first "
+        f"result {position} {list(expected.shape)} has {int(wrong.sum())} wrong elements, first "
         f"{_real(actual)[wrong][0].item()} for {_real(expected)[wrong][0].item()}"
     )
 
@@ -135,7 +137,9 @@ def check(run, dtype, gaps):
         raise NoReference(str(error)) from error
     actual = results(run, Placement("npu", gaps=gaps))
     _check_metadata(actual, expected)
-    wrong = [i for i, pair in enumerate(zip(actual, expected)) if not _equal(*pair, dtype)]
+    wrong = [
+        i for i, pair in enumerate(zip(actual, expected, strict=True)) if not _equal(*pair, dtype)
+    ]
     if not wrong:
         return
     if _is_random(run, gaps):

@@ -44,7 +44,7 @@ def judge(entry, type_name, limit):
             compared += 1
         except compare.NoReference:
             continue
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:
             return {"status": "failed", "detail": f"{label}: {_first_line(error)}"}
     if not compared:
         return {"status": "absent"}
@@ -70,7 +70,7 @@ def _work(entries, jobs, limit, pipe):
     for key, type_name in jobs:
         try:
             verdict = judge(entries[key], type_name, limit)
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:
             verdict = {
                 "status": "failed",
                 "detail": f"making samples: {_first_line(error)}",

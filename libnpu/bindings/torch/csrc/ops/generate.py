@@ -31,32 +31,24 @@ BANNER = "// Written by generate.py.\n"
 
 
 def identifier(name: OperatorName) -> str:
-    return "wrap_" + name.unambiguous_name()
+    return f"wrap_{name.unambiguous_name()}"
 
 
 def call(context: list[Binding | Expr], wanted: list[Binding]) -> str:
     return ", ".join(e.expr for e in translate(context, wanted))
 
 
-def structured_body(
-    group: NativeFunctionsGroup, function: NativeFunction, base: str
-) -> list[str]:
+def structured_body(group: NativeFunctionsGroup, function: NativeFunction, base: str) -> list[str]:
     """Calls meta() and impl() for one of the functional, in-place and out= forms."""
-    context: list[Binding | Expr] = [
-        *DispatcherSignature(function.func, symint=False).arguments()
-    ]
+    context: list[Binding | Expr] = [*DispatcherSignature(function.func, symint=False).arguments()]
     kind = function.func.kind()
     given = (
-        ["self"]
-        if kind is SchemaKind.inplace
-        else [a.name for a in function.func.arguments.out]
+        ["self"] if kind is SchemaKind.inplace else [a.name for a in function.func.arguments.out]
     )
     lines = [f"Structured<{base}> op;"]
     if given:
         pointers = ", ".join(f"&{name}" for name in given)
-        lines.append(
-            f"op.outputs.use({{{pointers}}}, {str(kind is SchemaKind.inplace).lower()});"
-        )
+        lines.append(f"op.outputs.use({{{pointers}}}, {str(kind is SchemaKind.inplace).lower()});")
 
     arguments = call(context, structured.meta_arguments(group))
     if precomputed := group.out.precomputed:
@@ -85,14 +77,10 @@ def wrapper(function: NativeFunction, body: list[str], symint: bool = False) -> 
     signature = DispatcherSignature(function.func, symint=symint).defn(
         identifier(function.func.name)
     )
-    return (
-        f"static {signature}\n{{\n" + "".join(f"    {line}\n" for line in body) + "}\n"
-    )
+    return f"static {signature}\n{{\n" + "".join(f"    {line}\n" for line in body) + "}\n"
 
 
-def structured_wrappers(
-    group: NativeFunctionsGroup, base: str
-) -> dict[OperatorName, str]:
+def structured_wrappers(group: NativeFunctionsGroup, base: str) -> dict[OperatorName, str]:
     forms = [f for f in group.functions() if f.structured or f.structured_delegate]
     return {f.func.name: wrapper(f, structured_body(group, f, base)) for f in forms}
 
@@ -102,22 +90,15 @@ def plain_wrapper(function: NativeFunction, cpu: BackendIndex) -> str:
     if kernel is None:
         sys.exit(f"{function.func.name} has no kernel to share")
     symint = kernel.supports_symint()
-    context: list[Binding | Expr] = [
-        *DispatcherSignature(function.func, symint=symint).arguments()
-    ]
+    context: list[Binding | Expr] = [*DispatcherSignature(function.func, symint=symint).arguments()]
     arguments = call(context, NativeSignature(function.func, symint=symint).arguments())
-    return wrapper(
-        function, [f"return at::native::{kernel.kernel}({arguments});"], symint
-    )
+    return wrapper(function, [f"return at::native::{kernel.kernel}({arguments});"], symint)
 
 
-def source(
-    headers: list[str], declaration: str, wrappers: dict[OperatorName, str]
-) -> str:
+def source(headers: list[str], declaration: str, wrappers: dict[OperatorName, str]) -> str:
     return "\n".join(
         [
-            BANNER
-            + "".join(f"#include <ATen/ops/{h}.h>\n" for h in sorted(set(headers))),
+            BANNER + "".join(f"#include <ATen/ops/{h}.h>\n" for h in sorted(set(headers))),
             '#include "ops/structured.h"\n\nnamespace torch_npu::ops::structured\n{\n',
             declaration,
             *wrappers.values(),
@@ -131,10 +112,10 @@ def source(
 def own_header(group: NativeFunctionsGroup) -> str:
     name = meta.name(group)
     parameters = ", ".join(a.decl() for a in structured.impl_arguments(group))
-    declaration = f"struct {name} : at::meta::structured_{name} {{\n    void impl({parameters});\n}};\n"
-    return source(
-        [f"{group.root_name}_meta"], declaration, structured_wrappers(group, name)
+    declaration = (
+        f"struct {name} : at::meta::structured_{name} {{\n    void impl({parameters});\n}};\n"
     )
+    return source([f"{group.root_name}_meta"], declaration, structured_wrappers(group, name))
 
 
 def shared_source(
@@ -153,12 +134,8 @@ def shared_source(
                 base = f"at::native::structured_{kernel.kernel}"
                 wrappers |= structured_wrappers(groups[name], base)
             else:
-                wrappers[functions[name].func.name] = plain_wrapper(
-                    functions[name], cpu
-                )
-    return source(
-        [f"{functions[name].root_name}_native" for name in names], "", wrappers
-    )
+                wrappers[functions[name].func.name] = plain_wrapper(functions[name], cpu)
+    return source([f"{functions[name].root_name}_native" for name in names], "", wrappers)
 
 
 def write(path: Path, text: str) -> None:
@@ -170,9 +147,7 @@ def write(path: Path, text: str) -> None:
 def main() -> None:
     listing, folder = map(Path, sys.argv[1:])
     data = Path(torchgen.__file__).parent / "packaged/ATen/native"
-    parsed = parse_native_yaml(
-        str(data / "native_functions.yaml"), str(data / "tags.yaml")
-    )
+    parsed = parse_native_yaml(str(data / "native_functions.yaml"), str(data / "tags.yaml"))
     functions = {str(f.func.name): f for f in parsed.native_functions}
     groups = {
         str(g.functional.func.name): g
