@@ -11,6 +11,7 @@ import traceback
 
 import pytest
 import torch
+import torch._dynamo  # every optimizer imports it, and the ranks would each do so again
 import torch.distributed as dist
 
 TIME_LIMIT = 300
