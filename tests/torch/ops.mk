@@ -8,7 +8,7 @@ SUITES += torch-ops torch-sweep
 torch-ops.deps = $(PYTHON_ENV)
 torch-ops.cmd = NPU_BACKEND=sim $(PYTEST) tests/torch/ops
 torch-sweep.deps = $(PYTHON_ENV)
-torch-sweep.cmd = $(SWEEP) --slice 1200 --runs 16
+torch-sweep.cmd = $(SWEEP) --slice 400 --runs 12
 
 FULL_SUITES += torch-sweep-full
 torch-sweep-full.deps = $(PYTHON_ENV)

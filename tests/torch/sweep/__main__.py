@@ -82,8 +82,6 @@ def choose(options, known, results):
 
 def main():
     options = parse_arguments()
-    if options.table and (options.runs or options.slice):
-        sys.exit("--table needs every sample: leave out --runs and --slice")
     known = entries.load()
     results = load_results(options.results)
     n = collections.Counter()
@@ -99,9 +97,7 @@ def main():
     if options.results:
         save_results(options.results, results)
     if options.table:
-        if any(len(results.get(key, {})) != len(runner.DTYPES) for key in known):
-            sys.exit("--table needs results for every entry and type")
-        options.table.write_text(table.render(results))
+        options.table.write_text(table.render({key: results.get(key, {}) for key in known}))
     print(f"{n['device']} on the device alone, {n['fallback']} with the CPU fallback")
     print(f"{n['device'] + n['fallback']} passed, {n['failed']} failed, {n['skipped']} skipped")
     return 1 if n["failed"] else 0

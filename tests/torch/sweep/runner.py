@@ -34,7 +34,8 @@ def judge(entry, type_name, limit):
 
     torch.manual_seed(0)
     runs = list(entry.runs(dtype))
-    if limit and len(runs) > limit:
+    partial = bool(limit) and len(runs) > limit
+    if partial:
         runs = random.Random(entry.name).sample(runs, limit)
     before = torch.npu.fallback_counts()
     compared = 0
@@ -49,11 +50,8 @@ def judge(entry, type_name, limit):
     if not compared:
         return {"status": "absent"}
     fell = sorted(op for op, n in torch.npu.fallback_counts().items() if n != before.get(op))
-    return {
-        "status": "fallback" if fell else "device",
-        "detail": " ".join(fell),
-        "runs": compared,
-    }
+    status = "fallback" if fell else "device"
+    return {"status": status, "detail": " ".join(fell), "runs": compared, "partial": partial}
 
 
 def _seed(seed):

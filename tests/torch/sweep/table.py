@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Writes a whole sweep's results as the manual's coverage page."""
+"""Writes a sweep's results as the manual's coverage page."""
 
 import collections
 
@@ -18,7 +18,7 @@ MARKS = {
 HEAD = """\
 # PyTorch operator coverage
 
-`make torch-coverage` writes this page from a whole sweep of PyTorch {version}'s `op_db` and
+`make torch-coverage` writes this page from a sweep of PyTorch {version}'s `op_db` and
 `module_db`. [Operators in PyTorch](torch-operators.md) says how results are compared.
 
 | mark | meaning |
@@ -27,6 +27,8 @@ HEAD = """\
 | cpu | every sample matches, and the counted CPU fallback ran the operators in the note |
 | FAIL | a sample does not match |
 | skip | not run, for the reason in the note |
+| * | only a seeded choice of the samples was run, so the mark speaks for those alone |
+| ? | not run, and not counted |
 | (blank) | the CPU back end does not support the type, so there is nothing to compare with |
 """
 
@@ -52,22 +54,21 @@ def _summary(results, database):
         n = tally(results, database, type_name)
         if supported := n.total() - n["absent"]:
             share = f"{(n['device'] + n['fallback']) / supported:.1%}"
-            yield (
-                type_name,
-                supported,
-                n["device"],
-                n["fallback"],
-                n["failed"],
-                n["skipped"],
-                share,
-            )
+            counts = [n[status] for status in ("device", "fallback", "failed", "skipped")]
+            cells = [v.get(type_name, {}) for k, v in results.items() if k.startswith(database)]
+            partial = sum(cell.get("partial", False) for cell in cells)
+            yield type_name, supported, *counts, share, partial, cells.count({})
+
+
+def _mark(verdict):
+    return MARKS[verdict["status"]] + "*" * verdict.get("partial", False) if verdict else "?"
 
 
 def _entry(name, verdicts):
     notes = dict.fromkeys(v["detail"] for v in verdicts.values() if v.get("detail"))
     return (
         f"`{name}`",
-        *(MARKS[verdicts[t]["status"]] for t in DTYPES),
+        *(_mark(verdicts.get(t)) for t in DTYPES),
         "; ".join(notes),
     )
 
@@ -81,7 +82,7 @@ def render(results):
             for key, verdicts in sorted(results.items())
             if key.startswith(f"{database}:")
         ]
-        head = ["type", "supported by the CPU", "npu", "cpu", "FAIL", "skip", "pass"]
+        head = ["type", "supported by the CPU", "npu", "cpu", "FAIL", "skip", "pass", "*", "?"]
         parts += [
             f"## {database}: {len(rows)} entries",
             _table(head, _summary(results, database)),
