@@ -21,7 +21,7 @@
 #define MAX_SIDE 160
 
 /* A worker that gets nothing right for this long is stuck. */
-#define STUCK (120000 * MS)
+#define STUCK (4 * PATIENCE)
 
 /* Shared with the supervisor, and kept when the worker's process is replaced. */
 struct worker {
@@ -187,7 +187,7 @@ TEST_FULL(no_wrong_result_no_hang_no_leak, 1, 86400)
 
     /* The time limit, which depends on the setting. */
     signal(SIGALRM, SIG_DFL);
-    alarm(seconds + 300);
+    alarm(seconds + 300 * slowness());
     for (int i = 0; i < DEVICES; i++)
         before[i] = counters_read(i);
     for (int i = 0; i < WORKERS; i++) {

@@ -47,6 +47,14 @@ uint64_t setting(const char *name, uint64_t fallback)
     return value;
 }
 
+int64_t slowness(void)
+{
+    const char *text = getenv("CK_TIMEOUT_MULTIPLIER");
+    long factor = text ? strtol(text, NULL, 10) : 1;
+
+    return factor > 1 ? factor : 1;
+}
+
 /* SplitMix64. */
 uint64_t random_next(uint64_t *state)
 {

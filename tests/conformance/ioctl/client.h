@@ -22,7 +22,7 @@
 #define MS   1000000LL
 
 /* Long enough for anything that ends by itself, on a loaded machine. */
-#define PATIENCE (30000 * MS)
+#define PATIENCE (30000 * MS * slowness())
 
 #define FENCED DRM_NPU_MODE_FENCED
 #define DIRECT DRM_NPU_MODE_DIRECT
@@ -77,6 +77,8 @@ struct queue {
     uint32_t syncobj; /* has the last job's fence */
 };
 
+/* Check's CK_TIMEOUT_MULTIPLIER, which is raised for the debug kernel. */
+int64_t slowness(void);
 int64_t now(void);
 void nap(int64_t ns);
 /* A number from the environment. */

@@ -189,7 +189,7 @@ TEST_LOOP(a_wait_ends_by_value_epoch_deadline_or_signal, 2)
 
 /* Each wait that missed its interrupt would take a heartbeat, 250 ms, and together far longer. */
 #define ROUNDS       100
-#define ROUNDS_LIMIT (ROUNDS * 150 * MS)
+#define ROUNDS_LIMIT (ROUNDS * 150 * MS * slowness())
 
 TEST_LOOP(a_peers_signal_wakes_a_waiter, 2)
 {

@@ -454,7 +454,7 @@ TEST_FULL(random_calls_harm_nobody, 1, 86400)
 
     /* The time limit, which depends on the setting. */
     signal(SIGALRM, SIG_DFL);
-    alarm(seconds + 300);
+    alarm(seconds + 300 * slowness());
     printf("seed %lu\n", seed);
     fflush(stdout);
     /* Ranges that start in the scratch area end in it, or in the inaccessible part after it. */
