@@ -112,7 +112,18 @@ static bool mostly_prompt(struct queue *queue, const struct buffer *buffer,
     return prompt >= 7;
 }
 
-/* A loaded host holds up the device's threads at times, so this may take several tries. */
+/* Whether the host keeps a spinning CPU of the guest waiting for over a quarter of the time. */
+static bool host_is_overloaded(void)
+{
+    int64_t start = now();
+    int64_t lost = 0;
+
+    for (int64_t last = start, time; (time = now()) < start + 500 * MS; last = time)
+        lost += time - last > 2 * MS ? time - last : 0;
+    return lost > 125 * MS;
+}
+
+/* The host holds up the device's threads at times, so this may take several tries. */
 TEST_MODES(high_priority_preempts_within_10_ms)
 {
     struct client urgent = client_open(0, _i);
@@ -122,5 +133,11 @@ TEST_MODES(high_priority_preempts_within_10_ms)
     struct buffer times = buffer_create(&urgent, HOST, PAGE);
 
     hog(_i == FENCED ? &other : &urgent, 1, DRM_NPU_PRIORITY_NORMAL);
-    EVENTUALLY(mostly_prompt(&queue, &buffer, &times));
+    for (int64_t end = now() + 10000 * MS; now() < end;)
+        if (mostly_prompt(&queue, &buffer, &times))
+            return;
+
+    OK(NPU((_i == FENCED ? other : urgent).fd, CONTEXT_RESET, context_reset, 0));
+    ck_assert_msg(host_is_overloaded(), "the products took over 10 ms");
+    SKIP("the host is too busy to time 10 ms");
 }
