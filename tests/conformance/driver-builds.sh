@@ -28,7 +28,7 @@ expect_module() {
 # The package is unpacked, not installed, and its trees are private: the host is left alone.
 with_dkms() {
     local release version=${source##*-}
-    release=$(<"$headers/../release")
+    release=$(<"${headers%/*}/release")
     (cd "$work" && apt-get download dkms && dpkg-deb --extract dkms_*.deb dkms) || return
     mkdir "$work/tree"
     unshare --map-root-user "$work/dkms/usr/sbin/dkms" build "npu/$version" -k "$release" \
