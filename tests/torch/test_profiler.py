@@ -53,11 +53,10 @@ def record(parent, function=work, **options):
 def test_stock_profiler_shows_device_time_and_memory(tmp_path):
     x = torch.ones(256, 256, device="npu")
     kinds = torch.profiler.ProfilerActivity
-    with torch.profiler.profile(
-        activities=[kinds.CPU, kinds.PrivateUse1], profile_memory=True
-    ) as p:
-        with torch.npu.nvtx.range('=SUM(A1), "x"'):  # Kineto exports only names in ASCII
-            y = x @ x
+    profile = torch.profiler.profile(activities=[kinds.CPU, kinds.PrivateUse1], profile_memory=True)
+    # Kineto exports only names in ASCII.
+    with profile as p, torch.npu.nvtx.range('=SUM(A1), "x"'):
+        y = x @ x
     (mm,) = (event for event in p.key_averages() if event.key == "aten::mm")
     assert mm.self_device_time_total > 50
     assert mm.device_memory_usage == y.nbytes
@@ -282,7 +281,7 @@ def test_mistakes(tmp_path):
     refused(torch.npu.prof_stop, "prof_init")
 
     (tmp_path / "file").touch()
-    with pytest.raises(OSError, match="Cannot write profiles to .*file"):
+    with pytest.raises(OSError, match=r"Cannot write profiles to .*file"):
         profiler.tensorboard_trace_handler(tmp_path / "file" / "below")
     with pytest.raises(ValueError, match="active"):
         profiler.schedule(wait=0, active=0)
