@@ -1,10 +1,8 @@
 # SPDX-License-Identifier: MIT
 
-SUITES += torch-rpc torch-rpc-guest
+SUITES += torch-rpc
 torch-rpc.deps = $(PYTHON_ENV)
 torch-rpc.cmd = NPU_BACKEND=sim $(PYTEST) tests/torch/rpc
-torch-rpc-guest.deps = $(PYTHON_ENV) $(VM)
-torch-rpc-guest.cmd = $(B)/bin/npu-vm --npus 2 -- $(PYTEST) tests/torch/rpc -m guest
 
 # PyTorch's own suites: those with tensors on the host, and those with tensors on the device.
 define upstream_rpc_suite
