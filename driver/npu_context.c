@@ -225,12 +225,19 @@ static void npu_context_unload(struct npu_context *ctx)
 void npu_context_load_all(struct npu_device *ndev)
 {
 	struct npu_context *ctx;
+	int ret;
 
 	list_for_each_entry(ctx, &ndev->contexts, link) {
 		if (npu_context_error(ctx))
 			continue;
 
-		if (npu_context_load(ctx) || npu_queue_load_all(ctx)) {
+		ret = npu_context_load(ctx) ?: npu_queue_load_all(ctx);
+		if (ret == -EINVAL && ctx->loaded && !ctx->fenced) {
+			/* Its owner has unbound or spoilt a control block. */
+			if (npu_context_degrade(ctx, DRM_NPU_STATE_FAULTED, DRM_NPU_CAUSE_FAULT))
+				ctx->info.reason = NPU_FAULT_BAD_RING;
+			npu_context_unload(ctx);
+		} else if (ret) {
 			if (ndev->fw.running)
 				npu_recovery_reset(ndev, DRM_NPU_CAUSE_FIRMWARE_HANG);
 			return;

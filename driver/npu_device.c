@@ -98,7 +98,7 @@ void npu_device_block(struct npu_device *ndev, enum drm_npu_cause cause)
 {
 	scoped_guard(mutex, &ndev->hw_lock) {
 		npu_recovery_reset(ndev, cause);
-		WRITE_ONCE(ndev->blocked, true);
+		WRITE_ONCE(ndev->blocked, ndev->blocked | BIT(cause));
 	}
 
 	down_write(&ndev->io_sem);
@@ -106,11 +106,14 @@ void npu_device_block(struct npu_device *ndev, enum drm_npu_cause cause)
 	up_write(&ndev->io_sem);
 }
 
-void npu_device_unblock(struct npu_device *ndev)
+void npu_device_unblock(struct npu_device *ndev, enum drm_npu_cause cause)
 {
 	guard(mutex)(&ndev->hw_lock);
 
-	WRITE_ONCE(ndev->blocked, false);
+	WRITE_ONCE(ndev->blocked, ndev->blocked & ~BIT(cause));
+	if (ndev->blocked)
+		return;
+
 	wake_up_all(&ndev->unblocked);
 	npu_recovery_start(ndev);
 }

@@ -78,8 +78,8 @@ struct npu_device {
 	struct npu_fw fw;
 	/** @asleep: Power management wants the core halted. */
 	bool asleep;
-	/** @blocked: The PCI function is being reset, and its BARs do not decode. */
-	bool blocked;
+	/** @blocked: A bit for each reset in progress, during which no BAR decodes. */
+	unsigned long blocked;
 	/** @gone: The device will never work again. */
 	bool gone;
 	/** @contexts: Every struct npu_context. */
@@ -157,7 +157,7 @@ int npu_device_init(struct npu_device *ndev);
 void npu_device_fini(struct npu_device *ndev);
 void npu_device_lose(struct npu_device *ndev);
 void npu_device_block(struct npu_device *ndev, enum drm_npu_cause cause);
-void npu_device_unblock(struct npu_device *ndev);
+void npu_device_unblock(struct npu_device *ndev, enum drm_npu_cause cause);
 
 bool npu_io_begin(struct npu_device *ndev);
 void npu_io_end(struct npu_device *ndev);

@@ -200,13 +200,16 @@ static bool npu_fw_has_replied(struct npu_device *ndev)
 static bool npu_fw_await_reply(struct npu_device *ndev)
 {
 	unsigned int polls = npu_fw_polls();
+	/* Interrupts that bring no reply use up no polls, so there is a limit in time too. */
+	unsigned long limit = jiffies + msecs_to_jiffies(8 * polls * NPU_FW_POLL_MS);
 	bool replied;
 
 	if (!read_poll_timeout(npu_fw_has_replied, replied, replied, 0, NPU_FW_SPIN_US, false,
 			       ndev))
 		return true;
 
-	while (polls && npu_read(ndev, NPU_REG_STATE) == NPU_CORE_READY) {
+	while (polls && time_before(jiffies, limit) &&
+	       npu_read(ndev, NPU_REG_STATE) == NPU_CORE_READY) {
 		if (!wait_for_completion_timeout(&ndev->fw.replied,
 						 msecs_to_jiffies(NPU_FW_POLL_MS)))
 			polls--;

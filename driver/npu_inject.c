@@ -96,6 +96,9 @@ static int npu_inject(struct npu_device *ndev, struct npu_context *ctx,
 			       args->after, args->arg);
 		if (ctx)
 			npu_context_set_injecting(ctx, args->kind != DRM_NPU_INJECT_CLEAR);
+		else if (args->kind == DRM_NPU_INJECT_CLEAR)
+			list_for_each_entry(ctx, &ndev->contexts, link)
+				npu_context_set_injecting(ctx, false);
 	}
 
 	npu_hw_end(ndev);

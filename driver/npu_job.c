@@ -65,6 +65,8 @@ struct npu_ring {
 	u64 tail;
 	/* Fences of the jobs in the ring, oldest first. */
 	struct list_head fences;
+	/* When the oldest of them became so, in jiffies. */
+	unsigned long oldest_since;
 	/* In the device's busy_rings while there are any. */
 	struct list_head busy_link;
 };
@@ -101,6 +103,8 @@ static void npu_ring_release(struct kref *ref)
 
 static void npu_ring_retire(struct npu_ring *ring)
 {
+	/* drm_sched_fini() cancels this last, after the workers that it may queue. */
+	cancel_delayed_work_sync(&ring->sched.work_tdr);
 	drm_sched_entity_fini(&ring->entity);
 	drm_sched_fini(&ring->sched);
 	mutex_destroy(&ring->submit_lock);
@@ -162,6 +166,7 @@ static void npu_ring_signal(struct npu_ring *ring, u64 position, int error)
 		if (fence->base.seqno > position)
 			return;
 
+		ring->oldest_since = jiffies;
 		list_del(&fence->link);
 		npu_fence_signal(fence, error);
 		dma_fence_put(&fence->base);
@@ -187,6 +192,27 @@ void npu_job_progress(struct npu_device *ndev)
 
 	list_for_each_entry_safe(ring, next, &ndev->busy_rings, busy_link)
 		npu_ring_progress(ring);
+}
+
+static bool npu_ring_is_overdue(struct npu_ring *ring)
+{
+	lockdep_assert_held(&ring->ndev->job_lock);
+
+	return !list_empty(&ring->fences) &&
+	       time_after_eq(jiffies, ring->oldest_since + ring->sched.timeout);
+}
+
+/* The scheduler's own timer is not enough: it starts anew with each job that enters the ring. */
+void npu_job_expire(struct npu_device *ndev)
+{
+	struct npu_ring *ring;
+
+	guard(spinlock_irqsave)(&ndev->job_lock);
+
+	list_for_each_entry(ring, &ndev->busy_rings, busy_link) {
+		if (npu_ring_is_overdue(ring))
+			drm_sched_fault(&ring->sched);
+	}
 }
 
 /* For a ring whose work the hardware has stopped. */
@@ -237,14 +263,23 @@ static struct dma_fence *npu_job_run(struct drm_sched_job *sched_job)
 		ring->tail = fence->base.seqno;
 		npu_fence_signal(fence, ring->error);
 	} else {
-		if (list_empty(&ring->fences))
+		if (list_empty(&ring->fences)) {
+			ring->oldest_since = jiffies;
 			list_add_tail(&ring->busy_link, &ring->ndev->busy_rings);
+		}
 		dma_fence_get(&fence->base);
 		list_add_tail(&fence->link, &ring->fences);
 		npu_ring_write(ring, &job->packet);
 	}
 
 	return dma_fence_get(&fence->base);
+}
+
+static bool npu_job_is_overdue(struct npu_job *job)
+{
+	guard(spinlock_irqsave)(&job->ring->ndev->job_lock);
+
+	return !dma_fence_is_signaled(&job->fence->base) && npu_ring_is_overdue(job->ring);
 }
 
 static enum drm_gpu_sched_stat npu_job_timed_out(struct drm_sched_job *sched_job)
@@ -261,13 +296,13 @@ static enum drm_gpu_sched_stat npu_job_timed_out(struct drm_sched_job *sched_job
 		/* The job may be blameless, with an interrupt lost or the firmware dead. */
 		npu_recovery_poll(ndev);
 		npu_job_progress(ndev);
-		if (!dma_fence_is_signaled(&job->fence->base))
+		if (npu_job_is_overdue(job))
 			npu_queue_time_out(job->ring->queue, job->packet.address);
 	}
 	dma_fence_end_signalling(signalling);
 
 	/*
-	 * Its fence has signalled either way, so hand it back to be freed.
+	 * Hand it back, to be freed once its fence has signalled.
 	 * drm_sched_stop() would do that, but would fail the jobs behind it too.
 	 */
 	scoped_guard(spinlock, &sched->job_list_lock)

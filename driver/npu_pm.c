@@ -178,9 +178,14 @@ static void npu_pci_reset_prepare(struct pci_dev *pdev)
 	npu_device_block(pci_get_drvdata(pdev), DRM_NPU_CAUSE_REQUESTED);
 }
 
+static void npu_pci_reset_done(struct pci_dev *pdev)
+{
+	npu_device_unblock(pci_get_drvdata(pdev), DRM_NPU_CAUSE_REQUESTED);
+}
+
 static void npu_pci_resume(struct pci_dev *pdev)
 {
-	npu_device_unblock(pci_get_drvdata(pdev));
+	npu_device_unblock(pci_get_drvdata(pdev), DRM_NPU_CAUSE_BUS_ERROR);
 }
 
 static pci_ers_result_t npu_pci_give_up(struct npu_device *ndev)
@@ -218,5 +223,5 @@ const struct pci_error_handlers npu_error_handlers = {
 	.slot_reset = npu_pci_slot_reset,
 	.resume = npu_pci_resume,
 	.reset_prepare = npu_pci_reset_prepare,
-	.reset_done = npu_pci_resume,
+	.reset_done = npu_pci_reset_done,
 };

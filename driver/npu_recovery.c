@@ -147,6 +147,7 @@ static void npu_recovery_monitor(struct work_struct *work)
 	if (npu_fw_order(ndev, &ping)) {
 		/* A lost interrupt delays things by one heartbeat. */
 		npu_job_progress(ndev);
+		npu_job_expire(ndev);
 		npu_wait_wake();
 		queue_delayed_work(npu_wq, &ndev->monitor, msecs_to_jiffies(NPU_HEARTBEAT_MS));
 	}

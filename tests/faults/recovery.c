@@ -107,6 +107,20 @@ TEST_LOOP(a_job_that_times_out_costs_only_its_queue, 2)
     EXPECT(resets, device_usage(client.fd).resets);
 }
 
+TEST(later_jobs_do_not_put_off_a_time_out)
+{
+    struct client client = client_open(0, FENCED);
+    struct queue queue = queue_with_timeout(&client, "1000");
+    struct npu_packet_header nop = {.type = NPU_PACKET_NOP, .size = sizeof(nop)};
+    int jobs = 0;
+
+    queue_delay(&queue, NPU_DELAY_MAX);
+    for (; jobs < 50 && queue_push(&queue, &nop, sizeof(nop)) == 0; jobs++)
+        nap(300 * MS);
+    ck_assert_int_lt(jobs, 50);
+    EXPECT(DRM_NPU_CAUSE_JOB_TIMEOUT, client_info(&client).cause);
+}
+
 TEST_MODES(lost_interrupts_only_delay_things)
 {
     struct client client = client_open(0, _i);

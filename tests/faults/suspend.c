@@ -66,6 +66,21 @@ TEST_FULL(memory_and_work_in_flight_survive, 1, 180)
     EXPECT(0, device_usage(peer.fd).resets + device_usage(direct->client.fd).resets);
 }
 
+TEST_FULL(a_spoilt_control_block_costs_only_its_context, 1, 120)
+{
+    struct client guilty = client_open(0, DIRECT);
+    struct client bystander = client_open(0, DIRECT);
+    struct queue queue = queue_create(&guilty, DRM_NPU_PRIORITY_NORMAL);
+    uint32_t resets = device_usage(bystander.fd).resets;
+
+    queue.control->head.value = 4;
+    suspend();
+    client_check_works(&bystander);
+    EXPECT(DRM_NPU_STATE_FAULTED, client_info(&guilty).state);
+    EXPECT(NPU_FAULT_BAD_RING, client_info(&guilty).reason);
+    EXPECT(resets, device_usage(bystander.fd).resets);
+}
+
 TEST_FULL(from_runtime_suspend, 1, 120)
 {
     struct client client = client_open(0, FENCED);
