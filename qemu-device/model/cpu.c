@@ -3,6 +3,11 @@
 
 #include <string.h>
 
+/* GCC would otherwise merge the handlers' jumps into one. */
+#ifndef __clang__
+#pragma GCC optimize("no-gcse", "no-crossjumping")
+#endif
+
 /* Each row: name, mask and match of the encoding, and what it does with rs1 (a) and rs2 or imm (b).
  */
 #define R_MASK 0xfe00707f

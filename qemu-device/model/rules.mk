@@ -11,9 +11,6 @@ MODEL_LDFLAGS := -shared -Wl,-soname,$(notdir $(MODEL_LIB)) -Wl,-z,defs \
 	-Wl,--version-script=qemu-device/model/exports.map
 
 $(call objects,$(VARIANTS),$(MODEL_OWN_SOURCES)): PART_CFLAGS += $(MODEL_CFLAGS)
-# GCC would otherwise merge the interpreter's dispatch jumps into one.
-$(call objects,release,qemu-device/model/cpu.c): PART_CFLAGS += \
-	$(if $(findstring gcc,$(CC)),-fno-gcse -fno-crossjumping)
 
 $(MODEL_LIB): $$(call objects,release,$$(MODEL_SOURCES)) qemu-device/model/exports.map
 	$(call link,release,$(MODEL_LDFLAGS) $(MODEL_LIBS))

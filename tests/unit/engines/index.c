@@ -169,7 +169,9 @@ TEST_ENGINE(an_index_out_of_range_faults)
 
     for (int i = 0; i < 24; i++) {
         make_indexed(&test, i & 1, NPU_COMBINE_SET, NPU_HW_F32, 3, 4, i & 2);
-        fixture_set(&test.keys[bad[i / 4][0]], 4, bad[i / 4][1]);
+        const int *wrong = bad[i / 4];
+
+        fixture_set(&test.keys[wrong[0]], 4, wrong[1]);
 
         struct fixture_result result = fixture_run(&test.packet);
 
