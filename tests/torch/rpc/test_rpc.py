@@ -67,6 +67,7 @@ def check_every_kind_of_tensor():
     matrix = torch.arange(40.0).reshape(2, 20)
     sent = [matrix.to("npu:0", dtype) for dtype in (torch.bool, torch.bfloat16, torch.int8)]
     sent += [
+        matrix.pin_memory(),
         torch.empty(0, 3, device="npu:0"),
         torch.tensor(2.5, device="npu:1", requires_grad=True),
         torch_npu.npu_format_cast(matrix.npu(), torch_npu.Format.FRACTAL_NZ),

@@ -3,7 +3,6 @@
 
 #include <ATen/ops/empty.h>
 #include <c10/core/StreamGuard.h>
-#include <torch_npu/csrc/core/npu/NPUStream.h>
 
 #include <algorithm>
 #include <map>
@@ -55,10 +54,10 @@ public:
 
         if (!storage) {
             const auto bytes = at::TensorOptions(at::kByte);
-            const at::Tensor copy = at::empty({static_cast<int64_t>(source.nbytes())},
-                                              bytes.device(to).pinned_memory(to.is_cpu()));
+            const at::Tensor copy =
+                at::empty({static_cast<int64_t>(source.nbytes())}, bytes.device(to));
 
-            copy.copy_(at::empty({0}, bytes.device(source.device())).set_(source), true);
+            copy.copy_(at::empty({0}, bytes.device(source.device())).set_(source), !to.is_cpu());
             storage = copy.storage();
         }
 
@@ -81,6 +80,12 @@ bool is_npu(c10::Device device)
     return device.is_privateuseone();
 }
 
+// TensorPipe may read a tensor with process_vm_readv(), which the driver's pinned memory refuses.
+bool is_unreadable(const at::Tensor &tensor)
+{
+    return is_npu(tensor.device()) || (tensor.layout() == at::kStrided && tensor.is_pinned());
+}
+
 at::Tensor plain(const at::Tensor &tensor)
 {
     if (!at_npu::native::is_blocked(tensor))
@@ -99,11 +104,7 @@ std::vector<at::Tensor> to_host(std::vector<at::Tensor> tensors, c10::ArrayRef<c
     const auto sources = torch::distributed::rpc::cloneSparseTensors(tensors).vec();
 
     for (size_t i = 0; i < sources.size(); i++)
-        tensors[i] = is_npu(sources[i].device()) ? mover.move(sources[i], at::kCPU) : sources[i];
-    // A stream that PyTorch did not name is the thread's current one, as is each that it did.
-    for (const at::Tensor &source : sources)
-        if (is_npu(source.device()))
-            c10_npu::getCurrentNPUStream(source.device().index()).synchronize();
+        tensors[i] = is_unreadable(sources[i]) ? mover.move(sources[i], at::kCPU) : sources[i];
     return tensors;
 }
 
@@ -113,9 +114,8 @@ c10::intrusive_ptr<Message> stage(const c10::intrusive_ptr<Message> &message,
                                   c10::ArrayRef<c10::Device> targets,
                                   c10::ArrayRef<c10::Stream> streams)
 {
-    const auto on_npu = [](const at::Tensor &tensor) { return is_npu(tensor.device()); };
-
-    if (std::ranges::none_of(targets, is_npu) && std::ranges::none_of(message->tensors(), on_npu))
+    if (std::ranges::none_of(targets, is_npu) &&
+        std::ranges::none_of(message->tensors(), is_unreadable))
         return message;
 
     std::vector<char> payload = std::move(message->payload());
