@@ -16,6 +16,7 @@ install -D -m 644 -t "$to/npu_vm" "$from"/npu_vm/*.py
 install -D -m 644 -t "$to/rules.d" "$from"/rules.d/*
 install -D -m 644 -t "$to/kernel" "$from"/kernel/{vmlinuz,release}
 cp -RH --no-preserve=mode "$from/kernel/modules" "$to/kernel"
+rm -f "$to"/kernel/modules/{build,source}
 # Drivers for hardware that the guest cannot have are most of the size.
 rm -rf "$to"/kernel/modules/kernel/{sound,drivers/{net,media,scsi,infiniband,usb,iio,staging}}
 find "$to/kernel/modules/kernel/drivers/gpu/drm" -mindepth 1 -maxdepth 1 -type d ! -name scheduler \
