@@ -67,6 +67,8 @@ PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 #   SUITES, FULL_SUITES, BENCHES              names with NAME.deps and NAME.cmd; see tests/rules.mk
 #                                             and tests/bench/rules.mk
 PACKAGES := gcc libc6-dev pkg-config python3
+# make has a LINT of its own, "lint", which would make that target call itself.
+LINT :=
 PARTS := firmware qemu-device qemu-device/* driver libnpu libnpu/src/* libnpu/tools \
 	libnpu/examples libnpu/bindings/* tests/* tests
 include $(wildcard $(addsuffix /rules.mk,$(PARTS)))
