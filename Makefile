@@ -9,6 +9,8 @@ B := build
 .DELETE_ON_ERROR:
 .SECONDARY:
 .SECONDEXPANSION:
+# The first word of MAKEFLAGS holds the one-letter options, but only until we add to it.
+DRY_RUN := $(findstring n,$(firstword -$(MAKEFLAGS)))
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 
 ifeq ($(origin CC),default)

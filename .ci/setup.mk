@@ -13,7 +13,6 @@ bench.packages = $(python-env.packages) $(BENCH_PACKAGES)
 setup.packages = $(test-full.packages) $(lint.packages)
 
 WANTED_PACKAGES := $(sort $(foreach goal,$(or $(MAKECMDGOALS),all),$($(goal).packages)))
-DRY_RUN := $(findstring n,$(firstword -$(MAKEFLAGS)))
 
 ifeq ($(filter no,$(SETUP))$(DRY_RUN)$(MAKE_RESTARTS),)
 MISSING_PACKAGES := $(if $(WANTED_PACKAGES),$(shell .ci/packages.sh missing $(WANTED_PACKAGES)))

@@ -2,6 +2,7 @@
 """The runners behind `make test` and `make bench`, and the set-up's check, on made-up input."""
 
 import json
+import os
 
 from support import ROOT, TestCase, run
 
@@ -91,3 +92,24 @@ class SetUp(TestCase):
     def test_only_absent_packages_are_missing(self):
         result = run(ROOT / ".ci/packages.sh", "missing", "dpkg", "dpk", "awk", "no-such-package")
         self.assertEqual(self.succeeds(result).split(), ["dpk", "no-such-package"])
+
+    def installed_by(self, *arguments):
+        """What make asks apt-get for, on a system that has no package at all."""
+        folder = self.folder()
+        fakes = {"dpkg-query": "", "sudo": 'exec "$@"', "apt-get": f'echo "$@" >>{folder}/asked'}
+        for name, script in fakes.items():
+            (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+            (folder / name).chmod(0o755)
+        (folder / "asked").touch()
+        path = {"PATH": f"{folder}:{os.environ['PATH']}"}
+        self.succeeds(run("make", f"B={folder}/build", *arguments, cwd=ROOT, env=path))
+        return (folder / "asked").read_text().split()
+
+    def test_make_installs_what_is_missing(self):
+        for options in [], ["-j2"], ["-k", "V=1"], ["--no-print-directory"]:
+            with self.subTest(options):
+                self.assertIn("gcc-riscv64-unknown-elf", self.installed_by(*options, "setup"))
+
+    def test_make_can_be_told_to_install_nothing(self):
+        self.assertEqual(self.installed_by("-n", "setup"), [])
+        self.assertEqual(self.installed_by("SETUP=no", "setup"), [])
