@@ -11,7 +11,7 @@ import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-TIME_UNITS = {"ns", "us", "ms", "s"}
+COST_UNITS = {"ns", "us", "ms", "s", "bytes"}  # any other unit is a rate
 
 
 class MeasurementError(Exception):
@@ -64,7 +64,7 @@ def compare(name: str, labels: dict[str, str], rounds: int) -> Row:
     row = Row(name, units.pop(), statistics.median(samples[name]))
     for peer, label in labels.items():
         value = statistics.median(samples[peer])
-        ratio = value / row.ours if row.unit in TIME_UNITS else row.ours / value
+        ratio = value / row.ours if row.unit in COST_UNITS else row.ours / value
         if row.ratio is None or ratio < row.ratio:
             row.peer, row.peer_name, row.ratio = value, label or peer, ratio
     return row
