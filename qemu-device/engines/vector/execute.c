@@ -237,13 +237,16 @@ static void reduce(const struct block *block, unsigned int value)
     const struct npu_vector_instruction *in = &block->state->code[value];
     struct npu_vector_tile *tile = block->tile;
     uint8_t *sums = tile->sums + block->state->values[value].sum * block->state->row_bytes;
-    const struct npu_vector_instruction *reads = npu_step_reads(block->state, value);
-    unsigned int opcode = reads == in ? in->opcode : NPU_REDUCE_DOT, lane = npu_lane_of(in->type);
-    const void *a = source(block, reads->a), *b = reads == in ? a : tile->values[reads->b];
+    const struct npu_vector_reads *reads = &block->state->reads[value];
+    unsigned int opcode = reads->fusion ? NPU_REDUCE_DOT : in->opcode, lane = npu_lane_of(in->type);
+    const void *a = source(block, reads->values[0]);
+    const void *b = reads->fusion ? tile->values[reads->values[1]] : a;
 
     if (npu_is_muffled(in))
         tile->flags |= npu_fp_flags();
-    if (block->vertical)
+    if (reads->fusion == NPU_FUSED_SPREAD)
+        kernels->spread[lane](sums, a, b, block->rows, block->columns);
+    else if (block->vertical)
         kernels->across[opcode][lane](sums, a, b, block->columns, block->rows);
     else
         kernels->along[opcode][lane](sums, a, b, block->rows, block->columns);
@@ -291,6 +294,26 @@ static inline bool map_by_row(const struct block *block, const struct npu_vector
     else
         kernel(out, data[a], data[b], c, block->rows, block->columns);
     return true;
+}
+
+/* Where every row is the same, the first stands for all, and the rest stay out of the cache. */
+static struct npu_lines lines_of(const struct block *block, unsigned int value)
+{
+    const struct npu_vector_instruction *in = &block->state->code[value];
+    bool same = in->opcode == NPU_VOP_LOAD && !block->state->grid.rows.axis[0].strides[in->a];
+
+    return (struct npu_lines){source(block, value), same ? 0 : block->columns};
+}
+
+static void normalise(const struct block *block, unsigned int value, void *out)
+{
+    const uint8_t *reads = block->state->reads[value].values;
+    const void **data = block->tile->values;
+
+    NPU_SIMD_PICK(npu_row_kernels)
+        ->norm[npu_lane_of(block->state->code[value].type)](
+            out, data[reads[0]], data[reads[1]], data[reads[2]], lines_of(block, reads[3]),
+            lines_of(block, reads[4]), block->rows, block->columns);
 }
 
 static inline void map(const struct block *block, const struct npu_vector_instruction *in,
@@ -369,7 +392,10 @@ bool npu_vector_execute(struct npu_vector_tile *tile, unsigned int section, enum
                 tile->values[value] = finish_reduction(&block, value, out);
             break;
         default:
-            map(&block, in, out);
+            if (state->reads[value].fusion == NPU_FUSED_NORM)
+                normalise(&block, value, out);
+            else
+                map(&block, in, out);
         }
     }
     return true;

@@ -36,6 +36,17 @@ typedef void npu_by_row_fn(void *out, const void *a, const void *b, const void *
 /* Folds lines * length elements of a, or for a dot of a * b, into sums of npu_sum_type(). */
 typedef void npu_reduce_fn(void *sums, const void *a, const void *b, size_t lines, size_t length);
 
+/* A block's rows, pitch elements apart. */
+struct npu_lines {
+    const void *first;
+    size_t pitch;
+};
+
+/* (x - mean) * scale * weight + bias, with a mean and a scale for each row. */
+typedef void npu_norm_fn(void *out, const void *x, const void *means, const void *scales,
+                         struct npu_lines weights, struct npu_lines biases, size_t rows,
+                         size_t columns);
+
 /* In the tables of reductions, the sum of products has the place of this opcode. */
 #define NPU_REDUCE_DOT NPU_VOP_MULADD
 
@@ -48,6 +59,8 @@ struct npu_row_kernels {
     npu_by_row_fn *affine[NPU_LANE_COUNT]; /* a multiply-add whose c is also by row */
     npu_reduce_fn *along[NPU_VOP_REDUCE_MAX + 1][NPU_LANE_COUNT];  /* a sum for each line */
     npu_reduce_fn *across[NPU_VOP_REDUCE_MAX + 1][NPU_LANE_COUNT]; /* for each place in a line */
+    npu_reduce_fn *spread[NPU_LANE_COUNT]; /* along, of (a - b)^2, with one b for each line */
+    npu_norm_fn *norm[NPU_LANE_COUNT];
 };
 
 NPU_SIMD_DECLARE(const struct npu_map_kernels, npu_arithmetic_kernels);

@@ -1,10 +1,17 @@
 /* SPDX-License-Identifier: MIT */
-/* Cuts a vector job into blocks and tiles. Nothing here depends on the threads or on memory. */
+/*
+ * Cuts a vector job into blocks and tiles. Memory has no say here, and the threads have one only
+ * where the cut changes no sum.
+ */
 #include "common/patch.h"
 #include "vector/vector.h"
 
 /* A few registers of this many f32 fit in the first-level cache. */
 #define BLOCK_ELEMENTS 2048
+
+/* A fused norm keeps no temporaries there, and its many steps for a row cost less in long blocks.
+ */
+#define NORM_ELEMENTS 8192
 
 /* A block that is gathered and scattered needs long lines both ways. */
 #define TRANSPOSED_ELEMENTS 4096
@@ -20,8 +27,12 @@
 
 #define STEP_NS      6
 #define TILE_NS      40000
+#define LONG_TILE_NS 400000
 #define MAX_BLOCK_NS 200000
 #define MAX_TILE_NS  1000000
+
+/* Each thread gets this many tiles before they grow, so that all end at about the same time. */
+#define TILES_PER_THREAD 4
 
 /* With fewer blocks of rows than this, threads need segments to share. */
 #define FEW_ROW_BLOCKS 8
@@ -150,6 +161,8 @@ static void cut_reduction(struct npu_vector_job *state, unsigned int key)
         whole = block_limit(state, WHOLE_ROW_ELEMENTS);
     state->vertical = (down && down < across && height >= SHORT_LINE / 2) ||
                       (columns->axis[0].size < SHORT_LINE && height >= SHORT_LINE);
+    if (npu_vector_fuse(state) & 1U << NPU_FUSED_NORM && columns->axis[0].size <= whole)
+        block = block_limit(state, NORM_ELEMENTS);
 
     if (!state->vertical) {
         npu_axes_prefer_long(columns, SHORT_LINE);
@@ -215,6 +228,8 @@ bool npu_vector_plan_blocks(struct npu_job *job, struct npu_vector_job *state)
         cut_reduction(state, key);
         if (state->no_columns)
             columns->blocks = 0;
+    } else {
+        npu_vector_fuse(state);
     }
 
     /* An element that has no neighbour in memory costs a share of a cache miss. */
@@ -268,14 +283,18 @@ void npu_vector_plan_tiles(struct npu_job *job, struct npu_vector_job *state)
     if (job->cost <= TILE_NS)
         return;
 
+    /* A longer tile starts less often, and keeps the host's prefetchers on one stream. */
+    uint64_t tile_ns = job->cost / TILES_PER_THREAD / NPU_MAX(job->threads, 1);
+
+    tile_ns = NPU_MAX(NPU_MIN(tile_ns, LONG_TILE_NS), TILE_NS);
     if (columns->blocks <= 1 || rows_ns <= (share ? 2 * TILE_NS : MAX_TILE_NS)) {
-        state->row_blocks_per_tile = TILE_NS / rows_ns + 1;
+        state->row_blocks_per_tile = tile_ns / rows_ns + 1;
         job->tiles = NPU_DIVIDE_UP(rows->blocks, state->row_blocks_per_tile);
         return;
     }
 
     state->row_blocks_per_tile = 1;
-    state->blocks_per_segment = TILE_NS / pass_ns + 1;
+    state->blocks_per_segment = (state->reductions ? TILE_NS : tile_ns) / pass_ns + 1;
     state->segments = NPU_DIVIDE_UP(columns->blocks, state->blocks_per_segment);
     if (state->reductions)
         plan_phases(job, state);

@@ -40,9 +40,33 @@ typedef double f64;
 #define BY_ROW(op, expression)                                                                     \
     BY_ROW_OF(op##_f32, f32, expression) BY_ROW_OF(op##_f64, f64, expression)
 
+#define NORM(type)                                                                                 \
+    static void norm_##type(void *out, const void *in_x, const void *means, const void *scales,    \
+                            struct npu_lines weights, struct npu_lines biases, size_t rows,        \
+                            size_t columns)                                                        \
+    {                                                                                              \
+        for (size_t row = 0; row < rows; row++) {                                                  \
+            const type *x = (const type *)in_x + row * columns;                                    \
+            const type *weight = (const type *)weights.first + row * weights.pitch;                \
+            const type *bias = (const type *)biases.first + row * biases.pitch;                    \
+            type mean = ((const type *)means)[row], scale = ((const type *)scales)[row];           \
+            type *y = (type *)out + row * columns;                                                 \
+                                                                                                   \
+            NPU_INDEPENDENT_SHORT                                                                  \
+            for (size_t i = 0; i < columns; i++)                                                   \
+                y[i] = MAD((x[i] - mean) * scale, weight[i], bias[i]);                             \
+        }                                                                                          \
+    }
+
 /* Each reduction reads a term from two arrays, and combines two scalars or two vectors. */
 #define PLAIN(a, b, i)   ((void)(b), (a)[i])
 #define PRODUCT(a, b, i) ((a)[i] * (b)[i])
+
+/* Or from one array and the line's own value, which is then all that b holds. */
+#define DEVIATION(a, b, i)   ((void)(b), ((a)[i] - own) * ((a)[i] - own))
+#define DEVIATION_IS_BY_LINE 1
+#define PLAIN_IS_BY_LINE     0
+#define PRODUCT_IS_BY_LINE   0
 
 #define SUM(a, b)  ((a) + (b))
 #define PROD(a, b) ((a) * (b))
@@ -66,6 +90,7 @@ typedef double f64;
     {                                                                                              \
         typedef VECTOR_OF(type) vector;                                                            \
         const vector *a = (const vector *)line_a, *b = (const vector *)line_b;                     \
+        __attribute__((unused)) const type own = *line_b;                                          \
         type lanes[VECTOR_BYTES / sizeof(type)];                                                   \
         vector w = TERM(a, b, 0);                                                                  \
         size_t i = 1;                                                                              \
@@ -100,7 +125,8 @@ typedef double f64;
                                                                                                    \
         for (size_t row = 0; row < lines; row++) {                                                 \
             const type *a = (const type *)in_a + row * length;                                     \
-            const type *b = (const type *)in_b + row * length;                                     \
+            const type *b = (const type *)in_b + row * (TERM##_IS_BY_LINE ? 1 : length);           \
+            __attribute__((unused)) const type own = TERM##_IS_BY_LINE ? *b : 0;                   \
             sum_type sum = ((sum_type *)out)[row];                                                 \
                                                                                                    \
             if (length >= width) {                                                                 \
@@ -167,6 +193,10 @@ REDUCTION(max_i32, i32, i32, MAX)   REDUCTION(max_i64, i64, i64, MAX)
 REDUCTION(max_f32, f32, f32, MAX)   REDUCTION(max_f64, f64, f64, MAX)
 BOTH_WAYS(dot_f32, f32, f64, SUM, PRODUCT)
 BOTH_WAYS(dot_f64, f64, f64, SUM, PRODUCT)
+ALONG(spread_f32, f32, f64, SUM, DEVIATION)
+ALONG(spread_f64, f64, f64, SUM, DEVIATION)
+NORM(f32)
+NORM(f64)
 
 #define FLOATS(op) {NULL, NULL, op##_f32, op##_f64}
 #define ALL(op)    {op##_i32, op##_i64, op##_f32, op##_f64}
@@ -189,5 +219,7 @@ const struct npu_row_kernels NPU_SIMD_NAME(npu_row_kernels) = {
     .affine = FLOATS(affine),
     .along = REDUCTIONS(along),
     .across = REDUCTIONS(across),
+    .spread = FLOATS(spread),
+    .norm = FLOATS(norm),
 };
 /* clang-format on */

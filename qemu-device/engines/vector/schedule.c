@@ -36,9 +36,8 @@ static void assign_passes(struct schedule *schedule)
             passes &= -passes;
 
         schedule->passes[i] = passes;
-        in = npu_step_reads(state, i);
-        for (unsigned int s = 0, count = npu_vop_sources(in->opcode); s < count; s++)
-            schedule->passes[npu_sources_of(in)[s]] |= passes;
+        for (unsigned int s = 0; s < state->reads[i].count; s++)
+            schedule->passes[state->reads[i].values[s]] |= passes;
     }
 }
 
@@ -128,7 +127,7 @@ static void share_buffers(struct npu_vector_job *state, unsigned int count)
     memset(buffers, NPU_NO_INSTRUCTION, state->count);
     for (unsigned int s = count; s--;) {
         unsigned int value = state->steps[s].instruction;
-        const struct npu_vector_instruction *in = npu_step_reads(state, value);
+        const struct npu_vector_reads *reads = &state->reads[value];
         bool temporary = is_temporary(state, value), early;
 
         if (state->steps[s].buffer == NPU_NO_INSTRUCTION)
@@ -138,8 +137,8 @@ static void share_buffers(struct npu_vector_job *state, unsigned int count)
             state->steps[s].buffer = buffers[value];
         if (early)
             spare[spares++] = buffers[value];
-        for (unsigned int i = 0, sources = npu_vop_sources(in->opcode); i < sources; i++) {
-            unsigned int source = npu_sources_of(in)[i];
+        for (unsigned int i = 0; i < reads->count; i++) {
+            unsigned int source = reads->values[i];
 
             if (!is_temporary(state, source) || buffers[source] != NPU_NO_INSTRUCTION)
                 continue;

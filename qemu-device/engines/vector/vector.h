@@ -3,9 +3,9 @@
  * The vector engine: an interpreter whose registers each hold a block of elements.
  *
  * decode.c checks the packet. plan.c cuts the shape into blocks of rows and columns, and those into
- * tiles. schedule.c orders the instructions and shares out buffers. execute.c runs instructions on
- * a block, and vector.c runs tiles and phases. A short job on dense operands goes from decode.c
- * straight to short.c.
+ * tiles. fuse.c joins some instructions, and schedule.c orders them and shares out buffers.
+ * execute.c runs instructions on a block, and vector.c runs tiles and phases. A short job on dense
+ * operands goes from decode.c straight to short.c.
  *
  * Each value has a scope, which follows from the operands' strides, and is computed no more often
  * than that needs: once in a tile, once for a row, or for each element. It also has a level: how
@@ -54,6 +54,21 @@ struct npu_vector_value {
         uint8_t sum;   /* a reduction: its number among them */
         bool own_copy; /* a load: must not be left in memory, which a store may change */
     };
+};
+
+/* m and s are values of the row. */
+enum npu_fusion {
+    NPU_FUSED_NONE,
+    NPU_FUSED_DOT,    /* the sum of a * b */
+    NPU_FUSED_SPREAD, /* the sum of (x - m)^2 */
+    NPU_FUSED_NORM,   /* (x - m) * s * w + b */
+};
+
+/* The values that an instruction's step reads, in the order of its formula. */
+struct npu_vector_reads {
+    uint8_t fusion;
+    uint8_t count;
+    uint8_t values[5];
 };
 
 struct npu_vector_step {
@@ -111,6 +126,7 @@ struct npu_vector_job {
     const struct npu_vector_operand *operands[NPU_VECTOR_MAX_OPERANDS];
     struct npu_array arrays[NPU_VECTOR_MAX_OPERANDS];
     struct npu_vector_value values[NPU_VECTOR_MAX_INSTRUCTIONS];
+    struct npu_vector_reads reads[NPU_VECTOR_MAX_INSTRUCTIONS];
     struct npu_grid grid;
     struct npu_vector_step steps[NPU_VECTOR_MAX_INSTRUCTIONS * (NPU_VECTOR_MAX_PASSES + 1)];
 };
@@ -126,21 +142,6 @@ static inline const int64_t *npu_operand_strides(const struct npu_vector_operand
 static inline const uint8_t *npu_sources_of(const struct npu_vector_instruction *instruction)
 {
     return (const uint8_t *)instruction + offsetof(struct npu_vector_instruction, a);
-}
-
-/* The instruction whose sources a step reads: its own, or for a sum of products the product. */
-static inline const struct npu_vector_instruction *
-npu_step_reads(const struct npu_vector_job *state, unsigned int value)
-{
-    const struct npu_vector_instruction *in = &state->code[value], *product;
-
-    if (in->opcode != NPU_VOP_REDUCE_SUM || !npu_type_is_float(in->type))
-        return in;
-    product = &state->code[in->a];
-    return product->opcode == NPU_VOP_MUL && state->values[product->a].scope == NPU_SCOPE_ELEMENT &&
-                   state->values[product->b].scope == NPU_SCOPE_ELEMENT
-               ? product
-               : in;
 }
 
 static inline bool npu_is_muffled(const struct npu_vector_instruction *in)
@@ -195,14 +196,16 @@ struct npu_vector_tile {
 
 bool npu_vector_decode(struct npu_job *job, struct npu_vector_job *state);
 
-/* Sets up the grid and the values' scopes. Fails for a store that varies where its output cannot.
- */
+/* Sets up the grid, scopes and fusions. Fails for a store that varies where its output cannot. */
 bool npu_vector_plan_blocks(struct npu_job *job, struct npu_vector_job *state);
 void npu_vector_plan_tiles(struct npu_job *job, struct npu_vector_job *state);
 
 /* Takes the job, and returns true, if it is short. */
 bool npu_vector_plan_short(struct npu_job *job, struct npu_vector_job *state);
 void npu_vector_run_short(struct npu_job *job, const struct npu_vector_job *state, void *scratch);
+
+/* Needs the scopes, and whether blocks are vertical. Returns a bit for each fusion that it made. */
+unsigned int npu_vector_fuse(struct npu_vector_job *state);
 
 void npu_vector_schedule(struct npu_vector_job *state);
 
