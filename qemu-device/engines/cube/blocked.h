@@ -120,6 +120,8 @@ struct strip {
     size_t pitch;
     unsigned int columns;
     bool adding;
+    sum *results[CUBE_ROW_STEP]; /* if the first is set, they take alpha times the sums instead */
+    sum alpha;
     enum spacing spacing;
     struct lookahead *next_b;
 };
@@ -159,6 +161,8 @@ INLINE void multiply_strip_of(const struct strip *strip, unsigned int height, en
         UNROLLED
         for (unsigned int i = 0; i < height; i++) {
             __builtin_prefetch(strip->sums + i * strip->pitch + column, 1);
+            if (strip->results[0])
+                __builtin_prefetch(strip->results[i] + column + WIDTH - 1, 1);
             sums[i][0] = sums[i][1] = (wide){0};
         }
         for (; k < depth / run * run; k += run, panel += run * PANEL) {
@@ -177,6 +181,11 @@ INLINE void multiply_strip_of(const struct strip *strip, unsigned int height, en
             if (strip->adding) {
                 sums[i][0] += to[0];
                 sums[i][1] += to[1];
+            }
+            if (strip->results[0]) {
+                to = (wide *)(strip->results[i] + column);
+                sums[i][0] *= strip->alpha;
+                sums[i][1] *= strip->alpha;
             }
             to[0] = sums[i][0];
             to[1] = sums[i][1];
@@ -253,10 +262,21 @@ static void find_rows(struct tile *tile, struct strip *strip, unsigned int first
     strip->ahead_steps = native ? depth->offset : tile->steps;
 }
 
+/* Whether the kernel can store results itself: in whole vectors, and with nothing but a factor. */
+static bool has_plain_results(const struct tile *tile)
+{
+    const struct view *out = &tile->views[NPU_CUBE_OUT];
+
+    return tile->finishing && out->operand.type == SUM_TYPE && out->span->data && out->own->dense &&
+           out->own->count % WIDTH == 0 && !(tile->packet->flags & NPU_CUBE_HAS_ADDEND) &&
+           tile->packet->activation == NPU_CUBE_IDENTITY;
+}
+
 static void multiply_blocked(struct tile *tile)
 {
-    const struct view *a = &tile->views[NPU_CUBE_A];
+    const struct view *a = &tile->views[NPU_CUBE_A], *out = &tile->views[NPU_CUBE_OUT];
     unsigned int rows = tile->task->rows;
+    bool direct = has_plain_results(tile);
     struct lookahead next_b = {
         .view = tile->views[NPU_CUBE_B],
         .calls = NPU_DIVIDE_UP(rows, CUBE_ROW_STEP) * NPU_DIVIDE_UP(tile->task->columns, WIDTH),
@@ -269,6 +289,7 @@ static void multiply_blocked(struct tile *tile)
         .pitch = tile->pitch,
         .columns = tile->task->columns,
         .adding = tile->adding,
+        .alpha = alpha_of(tile->packet),
     };
 
     if (!a->operand.along_depth) {
@@ -291,8 +312,12 @@ static void multiply_blocked(struct tile *tile)
         find_rows(tile, &strip, row, height);
         /* Sums that are finished at once can all use the same, cached, memory. */
         strip.sums = tile->sums + (tile->finishing && !tile->adding ? 0 : row * tile->pitch);
+        for (unsigned int i = 0; direct && i < height; i++) {
+            strip.results[i] =
+                (sum *)out->span->data + (out->base + out->other->offset[row + i] + out->own->low);
+        }
         multiply_strip(&strip, height);
-        for (unsigned int i = 0; tile->finishing && i < height; i++)
+        for (unsigned int i = 0; tile->finishing && !direct && i < height; i++)
             finish_row(tile, row + i, strip.sums + i * tile->pitch);
     }
 }

@@ -119,13 +119,18 @@ static unsigned int activate(unsigned int activation, sum *restrict x, sum *rest
     return flags;
 }
 
+static inline sum alpha_of(const struct npu_packet_cube *packet)
+{
+    return SUM_IS_REAL ? (sum)packet->alpha.real : (sum)packet->alpha.integer;
+}
+
 /* Applies the epilogue to a row of sums, in place, and stores it. */
 static void finish_row(struct tile *tile, unsigned int row, sum *restrict values)
 {
     const struct npu_packet_cube *packet = tile->packet;
     const struct view *addend = &tile->views[NPU_CUBE_ADDEND];
     unsigned int count = tile->task->columns;
-    sum alpha = SUM_IS_REAL ? (sum)packet->alpha.real : (sum)packet->alpha.integer;
+    sum alpha = alpha_of(packet);
     sum beta = SUM_IS_REAL ? (sum)packet->beta.real : (sum)packet->beta.integer;
 
     if (alpha != 1) {

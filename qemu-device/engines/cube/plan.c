@@ -10,6 +10,7 @@
 #define LOAD_WORK      24   /* fetching or storing one element */
 #define PRODUCT_WORK   4096 /* starting on one product of a batch */
 #define ROUND_BYTES    (16 << 20)
+#define NARROW_UNIT    128 /* columns; with fewer, a strip ends before the next has been fetched */
 #define MAX_LANES      16
 #define MIN_LANE_DEPTH 2048
 
@@ -43,6 +44,11 @@ static double line_cost(const struct cube_group *group, enum npu_cube_slot slot)
     return stride == 1 ? 0.2 : 0.4;
 }
 
+static bool is_used_in_place(const struct cube_plan *plan, enum npu_cube_slot a, bool hf32)
+{
+    return plan->operands[a].along_depth && !plan->operands[a].windows && !hf32;
+}
+
 /* Rough cycles per multiply-add, beyond the arithmetic, if b is the operand packed into panels. */
 static double overhead(const struct cube_plan *plan, enum npu_cube_slot b, bool hf32)
 {
@@ -56,7 +62,7 @@ static double overhead(const struct cube_plan *plan, enum npu_cube_slot b, bool 
         plan->operands[b].along_depth ? line_cost(depth, b) + 0.25 : line_cost(columns, b);
     double spare = (double)(-columns->size % 16) / (double)columns->size;
 
-    if (left->along_depth && !left->windows && !hf32)
+    if (is_used_in_place(plan, a, hf32))
         pack_a = 0;
     return pack_b / (double)cube_min(rows->size, 384) +
            pack_a / (double)cube_min(columns->size, 256) +
@@ -140,6 +146,9 @@ static void choose_units(struct cube_plan *plan, const struct npu_packet_cube *p
     uint64_t most = (size_t)NPU_CUBE_MAX_TILE * 4 / cube_sum_size(plan->sum);
     uint64_t high = most, wide = 256;
 
+    /* Each unit packs its part of b anew, so units are tall unless a needs packing too. */
+    bool tall = is_used_in_place(plan, NPU_CUBE_A, packet->flags & NPU_CUBE_HF32);
+
     if (plan->method != CUBE_BLOCKED)
         wide = CUBE_LINE;
 
@@ -151,11 +160,12 @@ static void choose_units(struct cube_plan *plan, const struct npu_packet_cube *p
         uint64_t row_units = cube_divide_up(rows, plan->unit_rows);
         uint64_t column_units = cube_divide_up(columns, plan->unit_columns);
         uint64_t tiles = cube_min(row_units * column_units, 1 << 20) * cube_min(others, 1 << 20);
+        uint64_t aspect = tall && plan->unit_columns > NARROW_UNIT ? 4 : 1;
         bool uneven = tiles % threads && tiles < 6ULL * threads;
 
         if (work <= TILE_WORK && (!uneven || work < SMALL_WORK))
             break;
-        if (plan->unit_rows > plan->unit_columns && plan->unit_rows > 4 * CUBE_ROW_STEP)
+        if (plan->unit_rows > plan->unit_columns * aspect && plan->unit_rows > 4 * CUBE_ROW_STEP)
             high = cube_min(cube_divide_up(rows, (row_units + 1) * CUBE_ROW_STEP) * CUBE_ROW_STEP,
                             plan->unit_rows - CUBE_ROW_STEP);
         else if (plan->unit_columns > CUBE_COLUMN_STEP)
