@@ -28,10 +28,8 @@ enum {
     WIDTH,
     DIMS
 };
-enum {
-    CAUSAL = 1,
-    BOOL_MASK = 2
-}; /* variants of the row program */
+
+#define BOOL_MASK 1 /* a variant of the row program */
 
 static const npu_attention_options defaults = NPU_ATTENTION_OPTIONS_INIT;
 
@@ -63,21 +61,26 @@ static npu_value masked_score(npu_program *p, const struct npu_recipe *recipe)
         score = SELECT(npu_program_input(p, 1, NPU_BOOL), score, REAL(-INFINITY));
     else if (npu_recipe_has(recipe, 1))
         score = ADD(score, npu_recipe_input(p, recipe, 1));
-    if (recipe->variant & CAUSAL) {
-        npu_value query =
-            ADD(npu_program_coordinate(p, SEQUENCE), npu_program_scalar(p, 0, NPU_I64));
-
-        score = SELECT(BINARY(LE, npu_program_coordinate(p, WIDTH), query), score, REAL(-INFINITY));
-    }
     return score;
 }
+
+/* For the square of a block that the diagonal crosses. */
+static void build_causal(npu_program *p, const struct npu_recipe *recipe)
+{
+    npu_value seen =
+        BINARY(LE, npu_program_coordinate(p, WIDTH), npu_program_coordinate(p, SEQUENCE));
+
+    npu_program_output(p, 0, SELECT(seen, npu_recipe_input(p, recipe, 0), REAL(-INFINITY)));
+}
+
+static const struct npu_kernel causal_kernel = {build_causal, {"scores"}, {"scores"}};
 
 static npu_value replace(npu_program *p, npu_value value, double unwanted, double instead)
 {
     return SELECT(BINARY(EQ, value, REAL(unwanted)), REAL(instead), value);
 }
 
-/* A softmax under the masks, in which a row with nothing to see gives zeros. */
+/* A softmax under the mask, in which a row with nothing to see gives zeros. */
 static void build_weights(npu_program *p, const struct npu_recipe *recipe)
 {
     npu_value score = masked_score(p, recipe), top = replace(p, REDUCE(MAX, score), -INFINITY, 0);
@@ -133,25 +136,39 @@ static npu_status multiply(const struct attention *at, npu_tensor output, npu_te
     return multiply_matrices(at->stream, at->name, &output, &a, &b, &options);
 }
 
+/* The keys before the block's first query are seen by all of it. */
+static npu_status hide_later_keys(const struct attention *at, const struct block *block,
+                                  npu_tensor scores)
+{
+    int64_t first = block->first[SEQUENCE];
+
+    if (first + 1 >= block->shape[WIDTH])
+        return NPU_OK;
+    npu_narrow(&scores, WIDTH, first, block->shape[WIDTH] - first);
+    return npu_kernel_launch(
+        at->stream, &causal_kernel,
+        &(struct npu_kernel_call){
+            .name = at->name, .type = at->sum_type, .inputs = {&scores}, .outputs = {&scores}});
+}
+
 /* Leaves the block's weights in at->weights, and which of them survive dropout in at->kept. */
 static npu_status weigh(const struct attention *at, const struct block *block)
 {
     npu_tensor keys = for_keys(&at->key, block), weights = in_scratch(&at->weights, block);
     npu_tensor mask = for_scores(&at->mask, block), logsumexp = for_queries(&at->logsumexp, block);
-    npu_scalar first_query = npu_scalar_int(block->first[SEQUENCE]);
     struct npu_kernel_call call = {
         .name = at->name,
         .type = at->sum_type,
-        .variant = (at->options->causal ? CAUSAL : 0) |
-                   (mask.ndim && mask.dtype == NPU_BOOL ? BOOL_MASK : 0),
+        .variant = mask.ndim && mask.dtype == NPU_BOOL ? BOOL_MASK : 0,
         .row_dims = 1U << WIDTH,
         .inputs = {&weights, mask.ndim ? &mask : NULL},
         .outputs = {&weights, logsumexp.ndim ? &logsumexp : NULL},
-        .scalars = &first_query,
     };
 
     NPU_TRY(multiply(at, weights, for_queries(&at->query, block), transposed_matrices(&keys), true,
                      false));
+    if (at->options->causal)
+        NPU_TRY(hide_later_keys(at, block, weights));
     NPU_TRY(npu_kernel_launch(at->stream, &weights_kernel, &call));
     if (!at->kept.ndim)
         return NPU_OK;
