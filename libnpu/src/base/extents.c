@@ -60,8 +60,14 @@ void npu_extents_give(struct npu_extents *extents, uint64_t start, uint64_t size
     struct npu_extent hole = {start, start + size};
     size_t index = 0, merged = 0;
 
-    while (index < extents->count && extents->holes[index].end < start)
-        index++;
+    for (size_t end = extents->count; index < end;) {
+        size_t middle = (index + end) / 2;
+
+        if (extents->holes[middle].end < start)
+            index = middle + 1;
+        else
+            end = middle;
+    }
     if (index < extents->count && extents->holes[index].end == start)
         hole.start = extents->holes[index + merged++].start;
     if (index + merged < extents->count && extents->holes[index + merged].start == hole.end)

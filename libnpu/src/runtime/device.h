@@ -33,6 +33,9 @@ struct npu_device {
     npu_stream *_Atomic own_streams[NPU_OWN_STREAMS];
     _Atomic unsigned int stream_count;
     npu_stream *streams[NPU_MAX_STREAMS + NPU_OWN_STREAMS]; /* only ever appended to */
+    unsigned int user_streams;  /* those that count against the limit: all but own and spare ones */
+    npu_stream *ending_streams; /* destroyed, with work left */
+    npu_stream *first_spare, *last_spare; /* a queue, so that a stale handle long stays stale */
     struct npu_stream_control *spare_controls;
 };
 

@@ -43,25 +43,33 @@ bool npu_stream_is_captured(const npu_stream *stream)
     return stream->capture != NULL;
 }
 
-/* A destroyed stream that has finished. */
-static bool is_spent(npu_stream *stream)
-{
-    return !npu_stream_is_live(stream) && !stream->worker.pending &&
-           npu_point_reached(npu_stream_end(stream));
-}
-
-static void retire(npu_stream *stream)
+static void make_spare(struct npu_device *device, npu_stream *stream)
 {
     NPU_GUARD(&stream->lock);
     npu_ring_release(stream);
+    stream->next = NULL;
+    *(device->first_spare ? &device->last_spare->next : &device->first_spare) = stream;
+    device->last_spare = stream;
+    device->user_streams--;
+}
+
+/* The caller holds the device's streams_lock. */
+static void retire_finished(struct npu_device *device)
+{
+    for (npu_stream **link = &device->ending_streams, *stream; (stream = *link);) {
+        if (stream->worker.pending || !npu_point_reached(npu_stream_end(stream))) {
+            link = &stream->next;
+            continue;
+        }
+        *link = stream->next;
+        make_spare(device, stream);
+    }
 }
 
 void npu_streams_retire(struct npu_device *device)
 {
     NPU_GUARD(&device->streams_lock);
-    npu_for_each_stream (stream, device)
-        if (is_spent(stream))
-            retire(stream);
+    retire_finished(device);
 }
 
 static npu_status add_slot(struct npu_device *device, npu_stream **out_stream)
@@ -96,23 +104,21 @@ static npu_status add_slot(struct npu_device *device, npu_stream **out_stream)
 /* The caller holds the device's streams_lock. */
 static npu_status create(struct npu_device *device, int priority, bool own, npu_stream **out_stream)
 {
-    uint32_t limit = device->kmd->properties.max_streams, used = 0;
-    npu_stream *stream = NULL;
+    uint32_t limit = device->kmd->properties.max_streams;
+    npu_stream *stream;
 
-    npu_for_each_stream (candidate, device) {
-        if (!is_spent(candidate))
-            used += !candidate->own;
-        else if (!stream || candidate->id < stream->id) /* so that a stale handle stays stale */
-            stream = candidate;
-    }
-    if (!own && used >= limit)
+    retire_finished(device);
+    if (!own && device->user_streams >= limit)
         return npu_fail(NPU_ERROR_LIMIT,
                         "npu_stream_create: the limit is %" PRIu32 " streams on a device", limit);
-    if (!stream)
+    stream = device->first_spare;
+    if (stream)
+        device->first_spare = stream->next;
+    else
         NPU_TRY(add_slot(device, &stream));
+    device->user_streams += !own;
 
     NPU_GUARD(&stream->lock);
-    npu_ring_release(stream);
     stream->priority = priority;
     stream->own = own;
     stream->id = ++last_id;
@@ -164,7 +170,13 @@ npu_status npu_stream_destroy(npu_stream *stream)
     if (stream->capture)
         return npu_fail(NPU_ERROR_INVALID_STATE, "%s: stream is being captured", __func__);
     NPU_REQUIRE(npu_object_kill(&stream->object), "stream has been destroyed");
-    npu_streams_retire(stream->device);
+
+    struct npu_device *device = stream->device;
+
+    NPU_GUARD(&device->streams_lock);
+    stream->next = device->ending_streams;
+    device->ending_streams = stream;
+    retire_finished(device);
     return NPU_OK;
 }
 

@@ -43,6 +43,7 @@ struct npu_stream {
     int priority;
     bool own; /* the library's */
     _Atomic uint64_t id;
+    npu_stream *next; /* among the device's ending or spare streams */
 
     pthread_mutex_t lock;
     _Atomic uint64_t tail;       /* changes only under the lock */
