@@ -19,5 +19,5 @@ $(EXAMPLES): $(B)/examples/%: $(call objects,release,libnpu/examples/%.c) $$(LIB
 
 .PHONY: run
 run: ## boot a guest, and train a classifier on its NPU
-	@$(MAKE) $(PARALLEL) vm $(B)/examples/fashion_mnist
+	@$(MAKE) $(PARALLEL) vm $(TOOLS) $(B)/examples/fashion_mnist
 	$(B)/bin/npu-vm -- $(B)/examples/fashion_mnist

@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[3]
 EXAMPLE = ROOT / "libnpu/bindings/torch/examples/resume_after_fault.py"
 HOSTS = ROOT / "tests/two-hosts.sh"
-TORCHRUN = f"{sys.executable} -m torch.distributed.run --master-addr 10.77.0.1"
+TORCHRUN = f"{Path(sys.executable).with_name('torchrun')} --master-addr 10.77.0.1"
 
 
 def run(script, folder):
