@@ -4,7 +4,7 @@
  *
  * While a stream is captured, its work is stored and not run. Another stream of the device joins
  * the capture by waiting for an event recorded in it, and must be waited for in turn before the
- * end. A replay runs the work in the order of capture, with the same addresses. Waiting for a
+ * end. A replay runs the work in the order of capture. Waiting for a
  * captured stream from the host is an error, and spoils the capture.
  */
 #ifndef NPU_GRAPH_H
@@ -26,6 +26,29 @@ NPU_API npu_status npu_graph_get_capture_id(npu_stream *stream, uint64_t *out_id
 
 /* On any stream of the graph's device, a captured one included. */
 NPU_API npu_status npu_graph_launch(npu_graph *graph, npu_stream *stream);
+
+/* Memory that a graph's work uses, and that a launch may replace with other memory. */
+typedef struct npu_graph_buffer {
+    void *base;
+    size_t size;
+} npu_graph_buffer;
+
+#define NPU_GRAPH_MOVE_ALIGNMENT 16
+
+/*
+ * Names the buffers, which must not overlap. It can be called once, while no other thread uses the
+ * graph. A graph that waits for a value in memory, or writes one, gives NPU_ERROR_NOT_SUPPORTED.
+ */
+NPU_API npu_status npu_graph_set_movable(npu_graph *graph, const npu_graph_buffer *buffers,
+                                         size_t count);
+
+/*
+ * Replays with buffer i at bases[i], which lies a multiple of NPU_GRAPH_MOVE_ALIGNMENT bytes from
+ * where it was captured. Unless no buffer has moved, each of the graph's launches is submitted by
+ * itself. What they do must not depend on whether the buffers overlap now.
+ */
+NPU_API npu_status npu_graph_launch_moved(npu_graph *graph, npu_stream *stream, void *const *bases,
+                                          size_t count);
 
 /* Never waits. Replays that are queued still run. */
 NPU_API npu_status npu_graph_destroy(npu_graph *graph);

@@ -5,6 +5,7 @@
  * Its packets lie in pinned memory, followed by a script. The script has one chained CALL for each
  * stretch of engine packets, which the device then runs without its firmware, and a copy of each
  * launch that needs the firmware. A replay puts the script in the ring or, if it is long, calls it.
+ * A replay at other addresses puts a corrected copy of each launch in the ring.
  */
 #include "runtime/graph.h"
 
@@ -47,6 +48,8 @@ static void release(void *object)
     free(graph->packets);
     free(graph->hooks);
     free(graph->steps);
+    free(graph->buffers);
+    free(graph->relocations);
     pthread_mutex_destroy(&graph->lock);
     npu_object_recycle(&graph_class, &graph->object);
 }
@@ -187,6 +190,91 @@ npu_status npu_graph_launch(npu_graph *graph, npu_stream *stream)
     } else {
         for (size_t i = 0; i < graph->step_count; i++)
             NPU_TRY(run_step(graph, &graph->steps[i], stream));
+    }
+    return NPU_OK;
+}
+
+npu_status npu_graph_set_movable(npu_graph *graph, const npu_graph_buffer *buffers, size_t count)
+{
+    NPU_API_ENTER();
+    NPU_REQUIRE_OBJECT(graph, &graph_class);
+    NPU_REQUIRE(buffers || !count, "buffers is NULL");
+    NPU_REQUIRE(!graph->buffers, "graph has its movable buffers already");
+
+    graph->buffers = calloc(count ? count : 1, sizeof(*buffers));
+    if (!graph->buffers)
+        return npu_fail_no_memory();
+    for (graph->buffer_count = 0; graph->buffer_count < count; graph->buffer_count++)
+        graph->buffers[graph->buffer_count] = buffers[graph->buffer_count];
+
+    npu_status status = npu_graph_find_relocations(graph);
+
+    if (status != NPU_OK) {
+        free(graph->buffers);
+        graph->buffers = NULL;
+        graph->buffer_count = graph->relocation_count = 0;
+    }
+    return status;
+}
+
+/* Uses up the node's relocations, of which *next is the first. */
+static npu_status run_moved(const npu_graph *graph, const struct npu_node *node, npu_stream *stream,
+                            void *const *bases, size_t *next)
+{
+    void *space;
+
+    NPU_TRY(npu_launch_reserve(stream, node->name, node->size, &space));
+    memcpy(space, graph->packets + node->offset, node->size);
+    for (; *next < graph->relocation_count; ++*next) {
+        const struct npu_relocation *entry = &graph->relocations[*next];
+
+        if (entry->offset >= node->offset + node->size)
+            break;
+        ((uint64_t *)space)[(entry->offset - node->offset) / sizeof(uint64_t)] +=
+            (uintptr_t)bases[entry->buffer] - (uintptr_t)graph->buffers[entry->buffer].base;
+    }
+    return npu_launch_commit(stream, node->size, &node->cost);
+}
+
+npu_status npu_graph_launch_moved(npu_graph *graph, npu_stream *stream, void *const *bases,
+                                  size_t count)
+{
+    bool moved = false, ordinary;
+
+    NPU_API_ENTER();
+    NPU_REQUIRE_OBJECT(graph, &graph_class);
+    NPU_REQUIRE_STREAM(stream);
+    NPU_REQUIRE(graph->device == stream->device, "graph is on device %d, and stream on device %d",
+                graph->device->ordinal, stream->device->ordinal);
+    NPU_REQUIRE(count == graph->buffer_count, "count is %zu, and the graph has %zu movable buffers",
+                count, graph->buffer_count);
+    NPU_REQUIRE(bases || !count, "bases is NULL");
+    for (size_t i = 0; i < count; i++) {
+        uintptr_t distance = (uintptr_t)bases[i] - (uintptr_t)graph->buffers[i].base;
+
+        if (!distance || !graph->buffers[i].size)
+            continue;
+        NPU_REQUIRE(bases[i], "bases[%zu] is NULL", i);
+        NPU_REQUIRE(distance % NPU_GRAPH_MOVE_ALIGNMENT == 0,
+                    "bases[%zu] has not moved by a multiple of %d bytes", i,
+                    NPU_GRAPH_MOVE_ALIGNMENT);
+        NPU_TRY(npu_memory_resolve(graph->device, bases[i], graph->buffers[i].size, __func__,
+                                   "a buffer", &ordinary));
+        NPU_REQUIRE(!ordinary, "bases[%zu] is not memory that the device can address", i);
+        moved = true;
+    }
+    if (!moved)
+        return npu_graph_launch(graph, stream);
+
+    NPU_TRY(note_use(graph, stream));
+    for (size_t i = 0, next = 0; i < graph->node_count; i++) {
+        const struct npu_node *node = &graph->nodes[i];
+        const char *label = npu_trace_set_label(node->label);
+        npu_status status = node->function ? run_node(graph, node, stream)
+                                           : run_moved(graph, node, stream, bases, &next);
+
+        npu_trace_set_label(label);
+        NPU_TRY(status);
     }
     return NPU_OK;
 }

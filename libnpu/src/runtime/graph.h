@@ -45,6 +45,15 @@ struct npu_graph {
     struct npu_node *steps;
     size_t step_count;
 
+    /* For launches at other addresses. The relocations are in the order of the nodes. */
+    npu_graph_buffer *buffers;
+    size_t buffer_count;
+    struct npu_relocation {
+        size_t offset; /* of an address among the packets */
+        size_t buffer;
+    } * relocations;
+    size_t relocation_count;
+
     pthread_mutex_t lock; /* for the usage */
     struct npu_deferred deferred;
 };
@@ -63,6 +72,11 @@ npu_status npu_graph_create(struct npu_device *device, npu_pool *pool, npu_graph
 npu_status npu_graph_assemble(npu_graph *graph);
 /* The caller holds no lock. */
 void npu_graph_put(npu_graph *graph);
+
+/* relocation.c */
+
+/* Fills in the relocations, given the buffers. */
+npu_status npu_graph_find_relocations(npu_graph *graph);
 
 /* capture.c */
 

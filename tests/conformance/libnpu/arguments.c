@@ -143,6 +143,10 @@ TEST(null_is_refused)
     REFUSES("out_id", npu_graph_get_capture_id(stream, NULL));
     REFUSES("graph", npu_graph_launch(NULL, stream));
     REFUSES("stream", npu_graph_launch(graph, NULL));
+    REFUSES("graph", npu_graph_set_movable(NULL, NULL, 0));
+    REFUSES("buffers", npu_graph_set_movable(graph, NULL, 1));
+    REFUSES("graph", npu_graph_launch_moved(NULL, stream, NULL, 0));
+    REFUSES("stream", npu_graph_launch_moved(graph, NULL, NULL, 0));
     REFUSES("graph", npu_graph_destroy(NULL));
     REFUSES("graph", npu_graph_get_pool(NULL, &out.pool));
     REFUSES("out_pool", npu_graph_get_pool(graph, NULL));

@@ -246,3 +246,56 @@ TEST(mistakes_during_a_capture_are_reported)
     OK(npu_event_query(inside));
     ck_assert_uint_eq(read_word(word), 0);
 }
+
+TEST(a_replay_can_be_moved_to_other_memory)
+{
+    npu_stream *stream = new_stream(0);
+    int64_t *words = new_pinned_memory(128), *in = words, *out = words + 2, *fixed = words + 4;
+    const int64_t lookalike = (int64_t)(uintptr_t)in;
+
+    OK(npu_graph_begin_capture(stream, NULL));
+    compute(stream, NPU_OP_ADD, fixed, in + 1, lookalike);
+    OK(npu_copy_async(stream, out, fixed, 8));
+
+    npu_graph *graph = end_capture(stream);
+
+    OK(npu_graph_set_movable(graph, (npu_graph_buffer[]){{out, 8}, {NULL, 0}, {in, 16}}, 3));
+    words[1] = 1;
+    words[9] = 20;
+    OK(npu_graph_launch_moved(graph, stream, (void *[]){words + 6, NULL, words + 8}, 3));
+    OK(npu_stream_synchronize(stream));
+    ck_assert_int_eq(words[6], lookalike + 20);
+    ck_assert_int_eq(*fixed, lookalike + 20);
+    ck_assert_int_eq(*out, 0);
+
+    OK(npu_graph_launch_moved(graph, stream, (void *[]){out, NULL, in}, 3));
+    OK(npu_stream_synchronize(stream));
+    ck_assert_int_eq(*out, lookalike + 1);
+}
+
+TEST(a_move_that_cannot_work_is_refused)
+{
+    npu_stream *stream = new_stream(0);
+    char *memory = new_device_memory(0, 64);
+    _Alignas(NPU_GRAPH_MOVE_ALIGNMENT) char ordinary[32];
+    const npu_graph_buffer buffers[] = {{memory, 32}, {memory + 31, 1}};
+
+    OK(npu_graph_begin_capture(stream, NULL));
+    OK(npu_stream_write_value(stream, memory, 8, 1));
+    FAILS(NPU_ERROR_NOT_SUPPORTED, "npu_stream_write_value",
+          npu_graph_set_movable(end_capture(stream), buffers, 1));
+
+    OK(npu_graph_begin_capture(stream, NULL));
+    compute(stream, NPU_OP_ADD, memory, memory, 1);
+
+    npu_graph *graph = end_capture(stream);
+    const npu_status bad = NPU_ERROR_INVALID_ARGUMENT;
+
+    FAILS(bad, "overlap", npu_graph_set_movable(graph, buffers, 2));
+    OK(npu_graph_set_movable(graph, buffers, 1));
+    FAILS(bad, "already", npu_graph_set_movable(graph, buffers, 1));
+    FAILS(bad, "has 1 movable", npu_graph_launch_moved(graph, stream, NULL, 0));
+    FAILS(bad, "multiple of 16", npu_graph_launch_moved(graph, stream, (void *[]){memory + 8}, 1));
+    FAILS(bad, "past the end", npu_graph_launch_moved(graph, stream, (void *[]){memory + 48}, 1));
+    FAILS(bad, "can address", npu_graph_launch_moved(graph, stream, (void *[]){ordinary}, 1));
+}
