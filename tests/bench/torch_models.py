@@ -57,6 +57,37 @@ class Gpt2Decode(Gpt2Forward):
         return run
 
 
+class Gpt2TrainCompiled:
+    """An AdamW step of distilgpt2 on 2 by 128 tokens. The peer is eager.
+
+    There is no dropout, since the two devices would draw different numbers.
+    """
+
+    def __init__(self):
+        self.inputs = torch.randint(50257, (2, 128))
+
+    @staticmethod
+    def build():
+        config = transformers.GPT2Config(n_layer=6, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0)
+        model = transformers.GPT2LMHeadModel(config).train()
+        model.loss_type = "ForCausalLM"  # the default, but without a warning that breaks the graph
+        return model
+
+    def runner(self, model, device):
+        tokens = self.inputs.to(device)
+        optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+        forward = model if device == "cpu" else torch.compile(model, fullgraph=True)
+
+        def run():
+            optimizer.zero_grad()
+            loss = forward(tokens, labels=tokens, use_cache=False).loss
+            loss.backward()
+            optimizer.step()
+            return loss.detach()
+
+        return run
+
+
 class ResnetTrain:
     """A step of ResNet-18 on 16 images of 128 by 128."""
 
@@ -90,6 +121,7 @@ class ResnetTrain:
 WORKLOADS = {
     "torch_gpt2_forward": Gpt2Forward,
     "torch_gpt2_decode": Gpt2Decode,
+    "torch_gpt2_train_compiled": Gpt2TrainCompiled,
     "torch_resnet_train": ResnetTrain,
 }
 WARM_UP = 2

@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from torch_npu import _formats, _sharing, distributed, npu
+from torch_npu import _compile, _formats, _sharing, distributed, npu
 from torch_npu.distributed import rpc
 
 
@@ -19,6 +19,7 @@ def register() -> None:
         if name.startswith("torch_npu.npu."):
             sys.modules[name.replace("torch_npu", "torch", 1)] = module
 
+    _compile.register()
     _formats.register()
     _sharing.register()
     distributed.register()

@@ -6,6 +6,7 @@
 #include <npu/pool.h>
 
 #include "core/Internal.h"
+#include "core/Interposer.h"
 
 namespace c10_npu::NPUCachingAllocator
 {
@@ -111,11 +112,15 @@ c10::DeviceAllocator *get()
     return allocator;
 }
 
+thread_local constinit Interposer *interposer = nullptr;
+
 c10::DataPtr allocate(c10::DeviceIndex device, size_t size)
 {
     void *pointer = nullptr;
 
     device = resolve_device(device);
+    if (C10_UNLIKELY(interposer) && size)
+        return interposer->allocate(device, size);
     NPU_CHECK(npu_pool_alloc(nullptr, current_stream(device), size, &pointer));
     return {pointer, pointer, free_block, c10::Device(kNPU, device)};
 }

@@ -124,7 +124,8 @@ void NPUGraph::instantiate()
     check_captured("instantiate()");
 }
 
-void NPUGraph::replay()
+// Gives the stream, on which it has queued the replay's random state.
+npu_stream *NPUGraph::begin_replay()
 {
     check_captured("replay()");
     npu_stream *stream = current_stream(stream_->device_index());
@@ -139,7 +140,23 @@ void NPUGraph::replay()
         NPU_CHECK(npu_stream_write_value(stream, words + 1, sizeof(*words), offset));
         NPU_CHECK(npu_pool_record_stream(words, stream));
     }
-    NPU_CHECK(npu_graph_launch(graph_, stream));
+    return stream;
+}
+
+void NPUGraph::replay()
+{
+    NPU_CHECK(npu_graph_launch(graph_, begin_replay()));
+}
+
+void NPUGraph::set_movable(c10::ArrayRef<npu_graph_buffer> buffers)
+{
+    check_captured("set_movable()");
+    NPU_CHECK(npu_graph_set_movable(graph_, buffers.data(), buffers.size()));
+}
+
+void NPUGraph::replay_moved(c10::ArrayRef<void *> bases)
+{
+    NPU_CHECK(npu_graph_launch_moved(graph_, begin_replay(), bases.data(), bases.size()));
 }
 
 void NPUGraph::reset()

@@ -8,7 +8,7 @@ operator down, and cover one thread only.
 
 import functools
 
-from torch_npu._migration import arguments, cuda_module, distributed, script
+from torch_npu._migration import arguments, cuda_module, distributed, dynamo, script
 
 
 @functools.cache
@@ -17,4 +17,5 @@ def install() -> None:
     arguments.install()
     cuda_module.install()
     distributed.install()
+    dynamo.install()
     script.install()

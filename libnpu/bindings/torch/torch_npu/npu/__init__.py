@@ -21,8 +21,9 @@ from torch_npu.npu._state import (
     is_initialized,
 )
 from torch_npu.npu._utils import _get_device_index
+from torch_npu.npu.compiler import *
 from torch_npu.npu.devices import *
-from torch_npu.npu.devices import _exchange_device
+from torch_npu.npu.devices import _exchange_device, _maybe_exchange_device
 from torch_npu.npu.dumping import *
 from torch_npu.npu.graphs import *
 from torch_npu.npu.memory import *
@@ -34,7 +35,6 @@ from torch_npu.npu.streams import _sleep
 from torch_npu.npu.tensor_types import *
 
 OutOfMemoryError = torch.OutOfMemoryError
-_maybe_exchange_device = _exchange_device
 
 
 def __getattr__(name: str) -> Any:

@@ -54,3 +54,10 @@ def _resolve(device: Device) -> int:
 
 def _get_device(device: Device) -> torch.device:
     return torch.device("npu", _resolve(device))
+
+
+def _traced_device(device: Device) -> str:
+    """A device's full name, in code that Dynamo follows."""
+    device = translate_device(device)
+    index = device if device is None or isinstance(device, int) else torch.device(device).index
+    return f"npu:{torch.accelerator.current_device_index() if index is None else index}"

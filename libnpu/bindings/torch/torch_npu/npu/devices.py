@@ -6,9 +6,11 @@ import uuid
 import warnings
 from typing import Any
 
+import torch
+
 from torch_npu import _C
 from torch_npu.npu._state import _lazy_init
-from torch_npu.npu._utils import Device, _get_device_index, _resolve
+from torch_npu.npu._utils import Device, _get_device_index, _resolve, _traced_device
 
 __all__ = [
     "can_device_access_peer",
@@ -54,6 +56,11 @@ class _NPUDeviceProperties:
     major: int = _CAPABILITY[0]
     minor: int = _CAPABILITY[1]
 
+    @property
+    def gcnArchName(self) -> str:
+        """As on CUDA, the name. After the migration import, Inductor's cache asks for it."""
+        return self.name
+
 
 def device_count() -> int:
     """How many devices are visible. Opens none, so the process may still fork."""
@@ -72,6 +79,8 @@ def init() -> None:
 
 def current_device() -> int:
     """This thread's current device."""
+    if torch.compiler.is_dynamo_compiling():
+        return torch.accelerator.current_device_index()
     _lazy_init()
     return _C.current_device()
 
@@ -87,6 +96,11 @@ def _exchange_device(index: int) -> int:
     previous = current_device()
     _C.set_device(index)
     return previous
+
+
+def _maybe_exchange_device(index: int) -> int:
+    """A function of its own, since Dynamo tells the two apart."""
+    return _exchange_device(index)
 
 
 class device:
@@ -140,6 +154,8 @@ def can_device_access_peer(device: Device, peer_device: Device) -> bool:
 
 def synchronize(device: Device = None) -> None:
     """Waits for all of this process's work on the device."""
+    if torch.compiler.is_dynamo_compiling():
+        return torch.accelerator.synchronize(_traced_device(device))
     index = _resolve(device)
     if mode := get_sync_debug_mode():
         message = "called a synchronizing NPU operation"

@@ -180,6 +180,8 @@ class StreamContext:
 
 def stream(stream: torch.Stream | None) -> StreamContext:
     """A context in which the stream is the current one."""
+    if torch.compiler.is_dynamo_compiling() and stream is not None:
+        return stream  # type: ignore[return-value]
     return StreamContext(stream)
 
 

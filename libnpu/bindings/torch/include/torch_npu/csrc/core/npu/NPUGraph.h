@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ATen/core/GraphImplInterface.h>
+#include <npu/graph.h>
 #include <npu/ops/random.h>
 #include <torch_npu/csrc/aten/NPUGeneratorImpl.h>
 #include <torch_npu/csrc/core/npu/NPUStream.h>
@@ -28,6 +29,10 @@ public:
     void reset() override;
     c10::MempoolId_t pool() const override;
 
+    // Replays at other addresses; see npu/graph.h.
+    void set_movable(c10::ArrayRef<npu_graph_buffer> buffers);
+    void replay_moved(c10::ArrayRef<void *> bases);
+
     // A captured graph is ready to run and can be listed, so these two have nothing to prepare.
     void instantiate() override;
     void enable_debug_mode() override {}
@@ -50,6 +55,7 @@ private:
 
     void check_captured(const char *action) const;
     void leave_capture();
+    npu_stream *begin_replay();
 
     npu_graph *graph_ = nullptr;
     std::optional<NPUStream> stream_;

@@ -1,0 +1,192 @@
+# SPDX-License-Identifier: MIT
+"""Breaks operators up into the elementwise steps and reductions that programs can hold.
+
+Each follows its operator's kernel: half types are widened first and rounded once.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import get_decompositions
+from torch._prims_common import suggest_memory_format
+
+from torch_npu._compile import nodes
+from torch_npu._compile.nodes import aten
+from torch_npu._compile.values import math_type
+
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
+
+_MEAN, _NO_REDUCTION = 1, 0
+
+
+def _decomposes(*operators: Any) -> Callable[[Callable[..., Any]], None]:
+    """For floating-point npu tensors that have dimensions and elements."""
+
+    def register(function: Callable[..., Any]) -> None:
+        @functools.wraps(function)
+        def on_npu(first: Tensor, *args: Any, **kwargs: Any) -> Any:
+            if nodes.fits_engines(first) and first.is_floating_point() and first.dim():
+                return function(first, *args, **kwargs)
+            return NotImplemented
+
+        DECOMPOSITIONS.update(dict.fromkeys(operators, on_npu))
+
+    return register
+
+
+def _wide(x: Tensor) -> Tensor:
+    return x.to(math_type(x.dtype))
+
+
+def _result(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x.to(dtype).contiguous()
+
+
+@_decomposes(aten._softmax.default)
+def _softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    wide = _wide(x)
+    power = (wide - wide.amax(dim, keepdim=True)).exp()
+    result = power * power.sum(dim, keepdim=True).reciprocal()
+    return _result(result, result.dtype if half_to_float else x.dtype)
+
+
+@_decomposes(aten._log_softmax.default)
+def _log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    wide = _wide(x)
+    shifted = wide - wide.amax(dim, keepdim=True)
+    result = shifted - shifted.exp().sum(dim, keepdim=True).log()
+    return _result(result, result.dtype if half_to_float else x.dtype)
+
+
+@_decomposes(aten._softmax_backward_data.default)
+def _softmax_backward(grad: Tensor, y: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
+    grad, y = _wide(grad), _wide(y)
+    return _result(y * (grad - (grad * y).sum(dim, keepdim=True)), dtype)
+
+
+@_decomposes(aten._log_softmax_backward_data.default)
+def _log_softmax_backward(grad: Tensor, y: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
+    grad = _wide(grad)
+    return _result(grad - _wide(y).exp() * grad.sum(dim, keepdim=True), dtype)
+
+
+@_decomposes(aten.native_layer_norm.default)
+def _layer_norm(
+    x: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    dims, wide = list(range(-len(shape), 0)), _wide(x)
+    mean = wide.mean(dims, keepdim=True)
+    centred = wide - mean
+    rstd = ((centred * centred).mean(dims, keepdim=True) + eps).rsqrt()
+    y = centred * rstd
+    y = y if weight is None else y * weight
+    y = y if bias is None else y + bias
+    return _result(y, x.dtype), mean, rstd
+
+
+@_decomposes(aten.native_layer_norm_backward.default)
+def _layer_norm_backward(
+    grad: Tensor,
+    x: Tensor,
+    shape: Sequence[int],
+    mean: Tensor,
+    rstd: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    wanted: Sequence[bool],
+) -> Any:
+    if not wanted[0]:
+        return NotImplemented
+    # The parameters' gradients are sums down the columns, which the operator does in one pass.
+    weight_grad = bias_grad = None
+    if wanted[1] or wanted[2]:
+        _, weight_grad, bias_grad = aten.native_layer_norm_backward(
+            grad, x, shape, mean, rstd, weight, bias, [False, *wanted[1:]]
+        )
+    dims, normed = list(range(-len(shape), 0)), (_wide(x) - mean) * rstd
+    scaled = _wide(grad) if weight is None else _wide(grad) * weight
+    along = (scaled * normed).mean(dims, keepdim=True)
+    x_grad = (scaled - scaled.mean(dims, keepdim=True) - normed * along) * rstd
+    return _result(x_grad, x.dtype), weight_grad, bias_grad
+
+
+@_decomposes(aten.native_dropout.default)
+def _dropout(x: Tensor, p: float, train: bool | None) -> Any:
+    if train is False or not 0 < p < 1:
+        return NotImplemented
+    layout = suggest_memory_format(x)
+    like = torch.empty(x.shape, dtype=torch.bool, device=x.device, memory_format=layout)
+    keep = aten.bernoulli.p(like, 1 - p)
+    return aten.native_dropout_backward(x, keep, 1 / (1 - p)), keep
+
+
+def _nll_loss_backward(
+    grad: Tensor,
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignored: int,
+    total_weight: Tensor,
+) -> Any:
+    """The forward pass has checked the targets."""
+    if not nodes.fits_engines(x) or x.dim() != 2 or weight is not None:
+        return NotImplemented
+    target = target.unsqueeze(1)
+    share = -_wide(grad.unsqueeze(1) if reduction == _NO_REDUCTION else grad)
+    if reduction == _MEAN:
+        share = share / total_weight
+    chosen = torch.where(target == ignored, -1, target.long())
+    classes = torch.arange(x.shape[1], device=x.device)
+    return torch.where(classes == chosen, share, 0).to(x.dtype)
+
+
+DECOMPOSITIONS[aten.nll_loss_backward.default] = _nll_loss_backward
+
+
+def _one_by_one(name: str) -> Callable[..., Any]:
+    def each(*args: Any, **kwargs: Any) -> Any:
+        lists = [arg for arg in args if isinstance(arg, (list, tuple))]
+        results = []
+        for i in range(len(lists[0])):
+            own = [arg[i] if isinstance(arg, (list, tuple)) else arg for arg in args]
+            if name in ("addcmul", "addcdiv") and len(own) == 4:
+                # The factors may come as one tensor for the whole list.
+                if isinstance(own[3], Tensor):
+                    return NotImplemented
+                results.append(getattr(aten, name)(*own[:3], value=own[3]))
+            else:
+                results.append(getattr(aten if name == "copy" else torch, name)(*own, **kwargs))
+        return results
+
+    return each
+
+
+_FOREACH = """
+    abs add addcdiv addcmul clamp_max clamp_min copy div lerp mul neg pow reciprocal rsqrt sign sqrt
+    sub
+"""
+
+# An optimizer's step becomes one program for each parameter.
+for _name in _FOREACH.split():
+    _packet = getattr(aten, f"_foreach_{_name}")
+    for _overload in (getattr(_packet, name) for name in _packet.overloads()):
+        if not _overload._schema.is_mutable:
+            DECOMPOSITIONS[_overload] = _one_by_one(_name)
+for _name, _same in (("maximum", "clamp_min"), ("minimum", "clamp_max")):
+    DECOMPOSITIONS[getattr(aten, f"_foreach_{_name}").List] = _one_by_one(_same)
+
+# PyTorch's own formulas serve for these.
+for _operator, _function in get_decompositions(
+    [
+        aten._native_batch_norm_legit_no_training.default,
+        aten._safe_softmax.default,
+        aten.mse_loss.default,
+        aten.tril.default,
+        aten.triu.default,
+    ]
+).items():
+    _decomposes(_operator)(_function)

@@ -1,0 +1,145 @@
+# SPDX-License-Identifier: MIT
+"""Folds what follows a matrix product into its epilogue: a scale, an addend, an activation."""
+
+import dataclasses
+from typing import Any
+
+from torch.fx import Graph, Node
+
+from torch_npu import _C
+from torch_npu._compile import nodes
+from torch_npu._compile.nodes import aten, example, shape_of
+
+_PLAIN = (aten.mm.default, aten.bmm.default)
+_ADDING = (aten.addmm.default, aten.baddbmm.default)
+_ACTIVATIONS: dict[Any, str] = {
+    aten.relu.default: "RELU",
+    aten.gelu.default: "GELU",
+    aten.silu.default: "SILU",
+    aten.sigmoid.default: "SIGMOID",
+    aten.tanh.default: "TANH",
+}
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, (int, float))
+
+
+@dataclasses.dataclass
+class _Product:
+    node: Node
+    factors: tuple[Any, ...]
+    addend: Any = None
+    alpha: Any = 1
+    beta: Any = 1
+    activation: str = "NONE"
+
+    def _has_addend_type(self, node: Any) -> bool:
+        value, result = example(node), example(self.node)
+        return nodes.fits_engines(value) and (value.dtype, value.device) == (
+            result.dtype,
+            result.device,
+        )
+
+    def is_supported(self) -> bool:
+        return (
+            nodes.fits_engines(example(self.node))
+            and example(self.node).is_floating_point()
+            and all(map(self._has_addend_type, (*self.factors, self.addend or self.node)))
+            and _is_number(self.alpha)
+            and _is_number(self.beta)
+        )
+
+    def take(self, user: Node, value: Node) -> bool:
+        """Takes in the one user of value, which is the product so far in some shape, if it can."""
+        if not nodes.is_operator(user) or not self._has_addend_type(user):
+            return False
+        if shape_of(user) != shape_of(value) or not nodes.is_contiguous(user):
+            return False
+        given = nodes.arguments_of(user)
+        other: Any = given.get("other") if given.get("self") is value else given.get("self")
+
+        if user.target in _ACTIVATIONS:
+            suffix = "_TANH" if given.get("approximate") == "tanh" else ""
+            self.activation = _ACTIVATIONS[user.target] + suffix
+        elif user.target in (aten.mul.Tensor, aten.div.Tensor):
+            # The device does not read what it would multiply by 0.
+            if not _is_number(other) or not 0 < abs(other) < float("inf"):
+                return False
+            factor = other if user.target is aten.mul.Tensor else 1 / other
+            self.alpha, self.beta = self.alpha * factor, self.beta * factor
+        elif user.target is aten.add.Tensor and given["alpha"] == 1 and not self.addend:
+            if other is value or not self._can_add(other, value):
+                return False
+            self.addend, self.beta = other, 1
+        else:
+            return False
+        return True
+
+    def _can_add(self, addend: Any, value: Node) -> bool:
+        if not self._has_addend_type(addend):
+            return False
+        own, seen, given = shape_of(self.node), shape_of(value), shape_of(addend)
+        is_bias = len(given) <= 1 and seen[-1:] == own[-1:]
+        return seen == own or is_bias or (given == seen and nodes.is_contiguous(addend))
+
+
+def fused_matmul(a: Any, b: Any, addend: Any, reshapes: bool, *epilogue: Any) -> Any:
+    if reshapes:
+        addend = addend.reshape(*a.shape[:-1], b.shape[-1])
+    return _C.product(a, b, addend, *epilogue)
+
+
+def _start(node: Node) -> _Product | None:
+    if node.target in _PLAIN:
+        product = _Product(node, node.args)
+    elif node.target in _ADDING:
+        addend, a, b, beta, alpha = nodes.arguments_of(node).values()
+        product = _Product(node, (a, b), addend, alpha, beta)
+    else:
+        return None
+    return product if product.is_supported() and nodes.is_contiguous(node) else None
+
+
+def _fold(graph: Graph, product: _Product, epochs: dict[Node, int]) -> None:
+    chain, length, reshapes = [product.node], 0, False
+    while len(chain[-1].users) == 1 and product.activation == "NONE":
+        value, (user,) = chain[-1], chain[-1].users
+        if epochs[user] != epochs[product.node]:
+            break
+        if user.target not in nodes.RESHAPES:
+            had_addend = product.addend
+            if not product.take(user, value):
+                break
+            if product.addend is not had_addend:
+                reshapes = shape_of(product.addend) == shape_of(value) != shape_of(product.node)
+            length = len(chain) + 1
+        chain.append(user)
+    if not length:
+        return
+
+    chain = chain[:length]
+    epilogue = product.alpha, product.beta, product.activation
+    with graph.inserting_before(chain[-1]):
+        arguments = (*product.factors, product.addend, reshapes, *epilogue)
+        result = graph.call_function(fused_matmul, arguments)
+        result.meta["val"] = example(product.node)
+        epochs[result] = epochs[product.node]
+        for view in (node for node in chain if node.target in nodes.RESHAPES):
+            result = graph.call_function(aten.view.default, (result, view.args[1]))
+            result.meta["val"] = example(view)
+            epochs[result] = epochs[product.node]
+    chain[-1].replace_all_uses_with(result)
+    for node in reversed(chain):
+        graph.erase_node(node)
+
+
+def fold_epilogues(graph: Graph) -> None:
+    # A product moves down to the last node that it takes in, but never past a barrier.
+    epochs, epoch = {}, 0
+    for node in graph.nodes:
+        epoch += nodes.is_barrier(node)
+        epochs[node] = epoch
+    for node in list(graph.nodes):
+        if product := _start(node):
+            _fold(graph, product, epochs)
