@@ -13,6 +13,8 @@
 #include "npu_packet.h"
 
 #define NPU_PACKET_VECTOR NPU_PACKET_ENGINE_TYPE(NPU_ENGINE_VECTOR, 0)
+/* The same results. Its last operand is one piece of a large result, and may bypass the caches. */
+#define NPU_PACKET_VECTOR_STREAM NPU_PACKET_ENGINE_TYPE(NPU_ENGINE_VECTOR, 1)
 
 #define NPU_VECTOR_MAX_OPERANDS     24
 #define NPU_VECTOR_MAX_IMMEDIATES   80

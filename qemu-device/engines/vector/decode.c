@@ -82,7 +82,7 @@ const struct npu_opcode_info npu_vector_opcodes[NPU_VOP_COUNT] = {
 
 static bool decode_header(struct npu_job *job, const struct npu_packet_vector *packet)
 {
-    if (packet->header.type != NPU_PACKET_VECTOR)
+    if (packet->header.type != NPU_PACKET_VECTOR && packet->header.type != NPU_PACKET_VECTOR_STREAM)
         return npu_job_reject(job, &packet->header.type);
     if (packet->header.size < sizeof(*packet))
         return npu_job_reject(job, &packet->header.size);

@@ -127,13 +127,23 @@ static void run_tile(struct npu_job *job, uint64_t index, void *scratch)
     npu_job_raise(job, tile.flags | npu_fp_flags());
 }
 
+/* A packet that can be streamed has one dimension, so its tiles are the segments of one row. */
+static bool stream_tile(struct npu_job *job, uint64_t index, void *scratch)
+{
+    const struct npu_vector_job *state = (const struct npu_vector_job *)job->state;
+    uint64_t length = state->blocks_per_segment * state->grid.columns.block, first = index * length;
+
+    return NPU_SIMD_PICK(npu_vector_stream)(job, first, NPU_MIN(length, state->elements - first),
+                                            scratch);
+}
+
 static void vector_run(struct npu_job *job, uint64_t index, void *scratch)
 {
     const struct npu_vector_job *state = (const struct npu_vector_job *)job->state;
 
     if (state->is_short)
         npu_vector_run_short(job, state, scratch);
-    else
+    else if (job->packet->type != NPU_PACKET_VECTOR_STREAM || !stream_tile(job, index, scratch))
         run_tile(job, index, scratch);
 }
 

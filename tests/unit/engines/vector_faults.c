@@ -85,7 +85,7 @@ TEST(each_bad_field_is_named)
 
     memcpy(&good, draft_encode(&gather.draft).bytes, sizeof(good));
     fixture_run_ok(&good);
-    EXPECT_REJECT(fields.header.type++, fields.header.type);
+    EXPECT_REJECT(fields.header.type += 2, fields.header.type);
     EXPECT_REJECT(fields.header.size = 8, fields.header.size);
     EXPECT_REJECT(fields.instruction_count = 200, fields.header.size);
     EXPECT_REJECT(fields.ndim = 0, fields.ndim);

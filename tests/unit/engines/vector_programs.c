@@ -169,6 +169,7 @@ static struct fixture_result run_trial(int ndim, const int64_t *shape, unsigned 
     int outputs = (int)ref_between(1, 3);
     unsigned int values[3];
     struct fixture_result result;
+    union vector_packet packet;
 
     trial->draft = (struct draft){.ndim = ndim, .row_dims = row_dims};
     memcpy(trial->draft.shape, shape, ndim * sizeof(*shape));
@@ -193,7 +194,10 @@ static struct fixture_result run_trial(int ndim, const int64_t *shape, unsigned 
     for (int i = 0; i < outputs; i++)
         add_output(trial, i, values[i]);
 
-    result = draft_run(&trial->draft);
+    packet = draft_encode(&trial->draft);
+    if (length % 2)
+        packet.fields.header.type = NPU_PACKET_VECTOR_STREAM;
+    result = fixture_run(&packet);
     ck_assert_msg(!result.fault && !result.fp_flags, "fault %d at %d", result.fault,
                   (int)result.fault_address);
     for (int i = 0; i < outputs; i++)
