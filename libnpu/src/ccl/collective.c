@@ -84,8 +84,8 @@ static int early_divisor(const struct ccl_builder *builder)
 
 static void finish_average(struct ccl_builder *builder, uint8_t *data, size_t count)
 {
-    struct ccl_reduction division = {builder->dtype, builder->op, builder->comm->rank_count, 1,
-                                     {data},         data};
+    struct ccl_reduction division = {
+        builder->dtype, builder->op, builder->comm->rank_count, 1, {data}, data, NULL};
 
     if (builder->op == NPU_CCL_AVG && early_divisor(builder) == 1)
         ccl_emit_reduce(&builder->program, &division, count);

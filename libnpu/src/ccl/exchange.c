@@ -29,8 +29,8 @@ static void emit_chunk(struct ccl_builder *builder, struct ccl_pipe *pipe, struc
             ccl_emit_write(program, &pipe->sizes[slot], size);
         ccl_emit_post(program, &pipe->theirs[slot], flow->signature);
     } else {
-        struct ccl_reduction sum = {
-            builder->dtype, builder->op, 1, 2, {data, pipe->slots[slot]}, data};
+        struct ccl_reduction sum = {builder->dtype, builder->op, 1, 2, {data, pipe->slots[slot]},
+                                    data,           NULL};
 
         ccl_emit_expect(program, &pipe->mine[slot], flow->signature);
         if (flow->accumulate)

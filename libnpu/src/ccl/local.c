@@ -112,13 +112,13 @@ static void stage_for_peers(struct ccl_builder *builder, const uint8_t *all,
     }
 }
 
-/* Combines this rank's own data with what the peers staged at offset. */
-static void reduce_staged(struct ccl_builder *builder, void *to, const void *own, size_t offset,
-                          size_t size, int divisor)
+/* Combines this rank's own data with what the peers staged at offset. result may be NULL. */
+static void reduce_staged(struct ccl_builder *builder, void *to, void *result, const void *own,
+                          size_t offset, size_t size, int divisor)
 {
     npu_ccl_comm *comm = builder->comm;
-    struct ccl_reduction reduction = {builder->dtype,    builder->op, divisor,
-                                      comm->local_count, {0},         to};
+    struct ccl_reduction reduction = {
+        builder->dtype, builder->op, divisor, comm->local_count, {0}, to, result};
 
     for (int local = 0; local < comm->local_count; local++)
         reduction.inputs[local] = local == comm->local ? own : incoming(builder, local) + offset;
@@ -142,8 +142,8 @@ void ccl_local_reduce_scatter(struct ccl_builder *builder, const uint8_t *all, u
         stage_for_peers(builder, all, parts, cells, cell, round);
         ccl_local_barrier(builder);
         if (own.count)
-            reduce_staged(builder, mine + round * cell, all + own.offset, cells[self], own.count,
-                          divisor);
+            reduce_staged(builder, mine + round * cell, NULL, all + own.offset, cells[self],
+                          own.count, divisor);
     }
 }
 
@@ -171,21 +171,15 @@ void ccl_local_all_gather(struct ccl_builder *builder, const uint8_t *mine, uint
 
 /*
  * A reduce-scatter, with the all-gather one round behind it. A rank stages nothing for itself, so
- * its own cell is free to carry what it reduced in the round before. Of two ranks, each writes its
- * result over what the other staged instead: those lines have just come into its cache, and only
- * their owner reads them, before it stages there again.
+ * its own cell is free to carry what it reduced in the round before.
  */
 static void all_reduce_pipelined(struct ccl_builder *builder, const uint8_t *send, uint8_t *receive,
-                                 size_t count, int divisor)
+                                 const struct ccl_part *parts, int divisor)
 {
     npu_ccl_comm *comm = builder->comm;
-    struct ccl_part parts[NPU_CCL_MAX_LOCAL_RANKS] = {0};
     size_t cells[NPU_CCL_MAX_LOCAL_RANKS];
-    bool pair = comm->local_count == 2;
-    int self = comm->local;
-
-    ccl_divide(parts, comm->local_count, count, builder->element);
     size_t cell = place_cells(comm, parts, cells), rounds = count_rounds(builder, parts, cell);
+    int self = comm->local;
 
     for (size_t round = 0; round <= rounds; round++) {
         struct ccl_part own = piece(builder, parts[self], cell, round);
@@ -194,31 +188,62 @@ static void all_reduce_pipelined(struct ccl_builder *builder, const uint8_t *sen
         ccl_local_barrier(builder);
         for (int local = 0; round && local < comm->local_count; local++) {
             struct ccl_part bytes = piece(builder, parts[local], cell, round - 1);
-            const uint8_t *region = pair ? outgoing(builder) : incoming(builder, local);
 
             if (local != self)
-                ccl_emit_result(&builder->program, receive + bytes.offset, region + cells[local],
-                                bytes.count);
+                ccl_emit_result(&builder->program, receive + bytes.offset,
+                                incoming(builder, local) + cells[local], bytes.count);
         }
-        uint8_t *result = (pair ? incoming(builder, !self) : outgoing(builder)) + cells[self];
-
-        reduce_staged(builder, result, send + own.offset, cells[self], own.count, divisor);
-        ccl_emit_result(&builder->program, receive + own.offset, result, own.count);
+        reduce_staged(builder, outgoing(builder) + cells[self], receive + own.offset,
+                      send + own.offset, cells[self], own.count, divisor);
     }
+}
+
+/*
+ * The same for two ranks, with each cache line of staging changing cores just twice. A rank writes
+ * its result over what the other staged, and that one takes it out as it stages there again.
+ */
+static void all_reduce_pair(struct ccl_builder *builder, const uint8_t *send, uint8_t *receive,
+                            const struct ccl_part *parts, int divisor)
+{
+    size_t rounds = count_rounds(builder, parts, CELL_SIZE);
+    int self = builder->comm->local;
+    struct ccl_part returned = {0};
+
+    for (size_t round = 0; round <= rounds; round++) {
+        struct ccl_part own = piece(builder, parts[self], CELL_SIZE, round);
+        struct ccl_part staged = piece(builder, parts[!self], CELL_SIZE, round);
+
+        ccl_emit_relay(&builder->program, receive + returned.offset, returned.count,
+                       outgoing(builder), send + staged.offset, staged.count);
+        ccl_local_barrier(builder);
+        reduce_staged(builder, incoming(builder, !self), receive + own.offset, send + own.offset, 0,
+                      own.count, divisor);
+        if (round)
+            returned = piece(builder, parts[!self], CELL_SIZE, round - 1);
+    }
+    ccl_emit_result(&builder->program, receive + returned.offset, outgoing(builder),
+                    returned.count);
 }
 
 void ccl_local_all_reduce(struct ccl_builder *builder, const uint8_t *send, uint8_t *receive,
                           size_t count, int divisor)
 {
     size_t size = count * builder->element;
+    int ranks = builder->comm->local_count;
 
-    if (builder->comm->local_count > 1) {
-        if (size > ONE_SHOT_SIZE) {
-            all_reduce_pipelined(builder, send, receive, count, divisor);
-            return;
-        }
+    if (ranks > 1 && size > ONE_SHOT_SIZE) {
+        struct ccl_part parts[NPU_CCL_MAX_LOCAL_RANKS] = {0};
+
+        ccl_divide(parts, ranks, count, builder->element);
+        if (ranks == 2)
+            all_reduce_pair(builder, send, receive, parts, divisor);
+        else
+            all_reduce_pipelined(builder, send, receive, parts, divisor);
+        return;
+    }
+    if (ranks > 1) {
         ccl_emit_copy(&builder->program, outgoing(builder), send, size);
         ccl_local_barrier(builder);
     }
-    reduce_staged(builder, receive, send, 0, size, divisor);
+    reduce_staged(builder, receive, NULL, send, 0, size, divisor);
 }

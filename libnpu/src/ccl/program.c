@@ -94,55 +94,120 @@ static uint8_t vector_opcode(const struct ccl_reduction *reduction)
     return opcodes[reduction->op];
 }
 
-struct operand {
-    struct npu_vector_operand operand;
-    int64_t stride;
+/* A vector program over dense operands of one type. */
+struct formula {
+    npu_dtype dtype;
+    int operand_count;
+    int length;
+    bool has_immediate;
+    uint64_t immediate;
+    struct {
+        struct npu_vector_operand operand;
+        int64_t stride;
+    } operands[NPU_CCL_MAX_LOCAL_RANKS + 2];
+    struct npu_vector_instruction code[2 * NPU_CCL_MAX_LOCAL_RANKS + 3];
 };
+
+static void formula_init(struct formula *formula, npu_dtype dtype)
+{
+    formula->dtype = dtype;
+    formula->operand_count = formula->length = 0;
+    formula->has_immediate = false;
+}
+
+/* Returns the instruction's register. */
+static uint8_t add_instruction(struct formula *formula, uint8_t opcode, uint8_t a, uint8_t b)
+{
+    formula->code[formula->length] =
+        (struct npu_vector_instruction){opcode, npu_vector_register_type(formula->dtype), a, b, 0};
+    return formula->length++;
+}
+
+static uint8_t add_operand(struct formula *formula, const void *address, uint8_t role)
+{
+    formula->operands[formula->operand_count].operand =
+        (struct npu_vector_operand){(uintptr_t)address, formula->dtype, role, {0}};
+    formula->operands[formula->operand_count].stride = 1;
+    return formula->operand_count++;
+}
+
+static uint8_t add_load(struct formula *formula, const void *from)
+{
+    return add_instruction(formula, NPU_VOP_LOAD, add_operand(formula, from, NPU_VECTOR_INPUT), 0);
+}
+
+static void add_store(struct formula *formula, void *to, uint8_t value)
+{
+    add_instruction(formula, NPU_VOP_STORE, value, add_operand(formula, to, NPU_VECTOR_OUTPUT));
+}
+
+static void emit_formula(struct ccl_program *program, const struct formula *formula, uint8_t type,
+                         uint64_t count)
+{
+    size_t size =
+        npu_vector_packet_size(1, formula->operand_count, formula->has_immediate, formula->length);
+    struct npu_packet_vector *packet = append(program, size);
+    void *next = packet + 1;
+
+    ((uint64_t *)packet)[size / sizeof(uint64_t) - 1] = 0;
+    *packet = (struct npu_packet_vector){.header = {.type = type, .size = size},
+                                         .ndim = 1,
+                                         .operand_count = formula->operand_count,
+                                         .immediate_count = formula->has_immediate,
+                                         .instruction_count = formula->length};
+    next = mempcpy(next, &count, sizeof(count));
+    next = mempcpy(next, formula->operands, formula->operand_count * sizeof(*formula->operands));
+    if (formula->has_immediate)
+        next = mempcpy(next, &formula->immediate, sizeof(formula->immediate));
+    memcpy(next, formula->code, formula->length * sizeof(*formula->code));
+    program->bytes += count * formula->operand_count * npu_hw_type_size(formula->dtype);
+}
+
+void ccl_emit_relay(struct ccl_program *program, void *result, size_t result_size, void *cell,
+                    const void *from, size_t size)
+{
+    bool in_words = ((uintptr_t)result | (uintptr_t)from | size) % sizeof(uint64_t) == 0;
+    struct formula formula;
+
+    if (!program->streaming || !size || size != result_size || !in_words) {
+        ccl_emit_result(program, result, cell, result_size);
+        ccl_emit_copy(program, cell, from, size);
+        return;
+    }
+    formula_init(&formula, NPU_I64);
+    uint8_t old = add_load(&formula, cell), new = add_load(&formula, from);
+    uint8_t refilled = add_operand(&formula, cell, NPU_VECTOR_OUTPUT);
+
+    add_store(&formula, result, old);
+    add_instruction(&formula, NPU_VOP_STORE, new, refilled);
+    emit_formula(program, &formula, NPU_PACKET_VECTOR_STREAM, size / sizeof(uint64_t));
+}
 
 void ccl_emit_reduce(struct ccl_program *program, const struct ccl_reduction *reduction,
                      size_t count)
 {
-    int inputs = reduction->input_count;
-    int divides = reduction->divisor != 1;
-    int instructions = 2 * (inputs + divides);
-    uint8_t type = npu_vector_register_type(reduction->dtype), result = 0, next = 0;
+    bool streaming = reduction->result && program->streaming;
+    struct formula formula;
 
     if (!count)
         return;
-    size_t size = npu_vector_packet_size(1, inputs + 1, divides, instructions);
-    struct npu_packet_vector *packet = append(program, size);
-    uint64_t *shape = (uint64_t *)(packet + 1);
-    struct operand *operands = (struct operand *)(shape + 1);
-    uint64_t *immediates = (uint64_t *)(operands + inputs + 1);
-    struct npu_vector_instruction *code = (struct npu_vector_instruction *)(immediates + divides);
+    formula_init(&formula, reduction->dtype);
+    uint8_t value = add_load(&formula, reduction->inputs[0]);
 
-    ((uint64_t *)packet)[size / sizeof(uint64_t) - 1] = 0;
-    *packet = (struct npu_packet_vector){.header = {.type = NPU_PACKET_VECTOR, .size = size},
-                                         .ndim = 1,
-                                         .operand_count = inputs + 1,
-                                         .immediate_count = divides,
-                                         .instruction_count = instructions};
-    *shape = count;
-    for (int i = 0; i < inputs; i++) {
-        operands[i] = (struct operand){
-            {(uintptr_t)reduction->inputs[i], reduction->dtype, NPU_VECTOR_INPUT, {0}}, 1};
-        code[next++] = (struct npu_vector_instruction){NPU_VOP_LOAD, type, i, 0, 0};
-        if (i) {
-            code[next] = (struct npu_vector_instruction){vector_opcode(reduction), type, result,
-                                                         next - 1, 0};
-            result = next++;
-        }
+    for (int i = 1; i < reduction->input_count; i++)
+        value = add_instruction(&formula, vector_opcode(reduction), value,
+                                add_load(&formula, reduction->inputs[i]));
+    if (reduction->divisor != 1) {
+        formula.has_immediate = true;
+        formula.immediate = reduction->divisor;
+        value = add_instruction(&formula, NPU_VOP_DIV, value,
+                                add_instruction(&formula, NPU_VOP_IMMEDIATE, 0, NPU_HW_I64));
     }
-    if (divides) {
-        immediates[0] = reduction->divisor;
-        code[next++] = (struct npu_vector_instruction){NPU_VOP_IMMEDIATE, type, 0, NPU_HW_I64, 0};
-        code[next] = (struct npu_vector_instruction){NPU_VOP_DIV, type, result, next - 1, 0};
-        result = next++;
-    }
-    operands[inputs] = (struct operand){
-        {(uintptr_t)reduction->output, reduction->dtype, NPU_VECTOR_OUTPUT, {0}}, 1};
-    code[next] = (struct npu_vector_instruction){NPU_VOP_STORE, type, result, inputs, 0};
-    program->bytes += count * (inputs + 1) * npu_hw_type_size(reduction->dtype);
+    add_store(&formula, reduction->output, value);
+    if (reduction->result)
+        add_store(&formula, reduction->result, value);
+    emit_formula(program, &formula, streaming ? NPU_PACKET_VECTOR_STREAM : NPU_PACKET_VECTOR,
+                 count);
 }
 
 static void emit_word(struct ccl_program *program, uint8_t type, const uint64_t *word,

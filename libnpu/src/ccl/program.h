@@ -26,6 +26,7 @@ struct ccl_reduction {
     int input_count;
     const void *inputs[NPU_CCL_MAX_LOCAL_RANKS]; /* combined in this order */
     void *output;
+    void *result; /* in the caller's buffer, if that is to get the values too */
 };
 
 void ccl_program_init(struct ccl_program *program);
@@ -33,10 +34,13 @@ void ccl_program_init(struct ccl_program *program);
 npu_status ccl_program_launch(struct ccl_program *program, npu_ccl_comm *comm, npu_stream *stream,
                               struct ccl_order *order, const char *name);
 
-/* These three emit nothing where there is nothing to do. */
+/* These emit nothing where there is nothing to do. */
 void ccl_emit_copy(struct ccl_program *program, void *to, const void *from, size_t size);
 /* A copy into the caller's result. */
 void ccl_emit_result(struct ccl_program *program, void *to, const void *from, size_t size);
+/* Empties a cell into the caller's result, and fills it again. */
+void ccl_emit_relay(struct ccl_program *program, void *result, size_t result_size, void *cell,
+                    const void *from, size_t size);
 void ccl_emit_reduce(struct ccl_program *program, const struct ccl_reduction *reduction,
                      size_t count);
 

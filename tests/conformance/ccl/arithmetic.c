@@ -3,6 +3,7 @@
 #include <math.h>
 #include <npu/tensor.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "job.h"
 
@@ -65,24 +66,30 @@ static uint64_t encode(npu_dtype dtype, int64_t value)
     return dtype == NPU_F32 ? number.bits : number.bits >> 16;
 }
 
-static void check_operation(struct rank *rank, void *device, npu_dtype dtype, npu_ccl_op op)
+/* The buffer repeats COUNT elements until it has at least this many bytes. */
+static void check_operation(struct rank *rank, void *device, size_t bytes, npu_dtype dtype,
+                            npu_ccl_op op)
 {
-    size_t size = npu_dtype_size(dtype);
-    uint8_t host[COUNT * sizeof(uint64_t)];
+    size_t size = npu_dtype_size(dtype), period = COUNT * size, total = roundup(bytes, period);
+    uint8_t *host = malloc(total);
 
+    REQUIRE(host, "no memory");
     for (int i = 0; i < COUNT; i++)
         memcpy(host + i * size,
                &(uint64_t){encode(dtype, sample(dtype, op, rank->rank, i, rank->count))}, size);
-    OK(npu_copy_async(rank->stream, device, host, COUNT * size));
+    for (size_t done = period; done < total; done *= 2)
+        memcpy(host + done, host, MIN(done, total - done));
+    OK(npu_copy_async(rank->stream, device, host, total));
     npu_status status =
-        npu_ccl_all_reduce(rank->stream, rank->comm, device, device, COUNT, dtype, op);
+        npu_ccl_all_reduce(rank->stream, rank->comm, device, device, total / size, dtype, op);
 
     if ((op >= NPU_CCL_BAND && dtype > NPU_I64) || (op == NPU_CCL_AVG && dtype == NPU_BOOL)) {
         EXPECT(status, NPU_ERROR_INVALID_ARGUMENT, npu_dtype_name(dtype));
+        free(host);
         return;
     }
     OK(status);
-    OK(npu_copy_async(rank->stream, host, device, COUNT * size));
+    OK(npu_copy_async(rank->stream, host, device, total));
     OK(npu_ccl_synchronize(rank->stream, rank->comm));
     for (int i = 0; i < COUNT; i++) {
         int64_t wanted = sample(dtype, op, 0, i, rank->count);
@@ -95,6 +102,9 @@ static void check_operation(struct rank *rank, void *device, npu_dtype dtype, np
                 "operation %d on %s: element %d is not %lld", op, npu_dtype_name(dtype), i,
                 (long long)wanted);
     }
+    REQUIRE(memcmp(host, host + period, total - period) == 0,
+            "operation %d on %s: later elements differ from the first", op, npu_dtype_name(dtype));
+    free(host);
 }
 
 void check_arithmetic(struct rank *rank)
@@ -103,12 +113,29 @@ void check_arithmetic(struct rank *rank)
 
     for (int dtype = 0; dtype <= NPU_F64; dtype++)
         for (int op = 0; op <= NPU_CCL_BXOR; op++)
-            check_operation(rank, device, dtype, op);
+            check_operation(rank, device, 1, dtype, op);
 }
 
 TEST_LOOP(every_operation_on_every_type, 3)
 {
     job_run(&(struct job){(int[]){1, 3, 8}[_i], check_arithmetic});
+}
+
+static void large_arithmetic(struct rank *rank)
+{
+    const size_t bytes = 8UL << 20;
+    char *device = (char *)device_pattern(rank, 0, bytes / sizeof(uint32_t) + 4UL * COUNT);
+
+    /* The operations in turn, on buffers that are aligned only to their type. */
+    check_operation(rank, device, bytes, NPU_F32, NPU_CCL_SUM);
+    for (int dtype = 0; dtype <= NPU_F64; dtype++)
+        check_operation(rank, device + npu_dtype_size(dtype), bytes, dtype,
+                        (dtype + rank->count) % NPU_CCL_BAND);
+}
+
+TEST_LOOP(every_type_in_a_result_that_bypasses_the_cache, 2)
+{
+    job_run(&(struct job){2 + _i, large_arithmetic});
 }
 
 static float inexact(int rank, size_t index)
