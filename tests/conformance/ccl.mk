@@ -9,6 +9,8 @@ TEST_PACKAGES += iproute2 libopenmpi-dev openmpi-bin
 # Jobs leave most of their fields to default.
 $(call objects,$(VARIANTS),$(CCL_TEST_SOURCES)): \
 	PART_CFLAGS += -Itests -Ilibnpu/include -Wno-missing-field-initializers
+# The long suites spend their time in its loops, which need the vectoriser.
+$(call objects,release,tests/conformance/ccl/checks.c): PART_CFLAGS += -O3
 
 # $(call ccl_tests_in,VARIANT,FOLDER)
 define ccl_tests_in

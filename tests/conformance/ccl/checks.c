@@ -1,13 +1,17 @@
 // SPDX-License-Identifier: MIT
 /* Each collective against a model of where its elements come from. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
 #include "job.h"
 
 #define SUM       (-1)
+#define NOBODY    (-2) /* as a source: the stretch stays UNTOUCHED */
 #define GUARD     16
 #define UNTOUCHED 0xa5a5a5a5U
+/* The host makes and checks this many elements at a time, which stay in its cache. */
+#define CHUNK (1UL << 18)
 
 static const char *const names[COLLECTIVES] = {
     "all_reduce", "reduce",  "broadcast",    "all_gather",       "reduce_scatter", "all_to_all",
@@ -33,32 +37,38 @@ struct model {
     int stretch_count;
 };
 
-static uint32_t *download(const uint32_t *device, size_t count, npu_stream *stream)
+/* Writes the elements of a stretch that fall in the chunk, which starts at element first. */
+static void draw(uint32_t *chunk, size_t first, size_t count, const struct stretch *stretch,
+                 int ranks)
 {
-    uint32_t *host = malloc((count + 1) * sizeof(*host));
+    size_t start = MAX(stretch->at, first), end = MIN(stretch->at + stretch->count, first + count);
+    uint32_t value = 0, step = 0;
 
-    REQUIRE(host, "no memory");
-    if (!stream) {
-        npu_pointer_info info = NPU_POINTER_INFO_INIT;
-
-        /* A stream of its own, so that it waits for no collective that is still pending. */
-        OK(npu_memory_query(device, &info));
-        OK(npu_stream_get_default(info.device, &stream));
+    /* The patterns are linear in the index, and so is their sum. */
+    for (int rank = 0; rank < MAX_RANKS; rank++) {
+        if (stretch->source == SUM ? rank < ranks : rank == stretch->source) {
+            value += pattern(rank, stretch->from + start - stretch->at);
+            step += pattern(rank, 1) - pattern(rank, 0);
+        }
     }
-    OK(npu_copy_async(stream, host, device, count * sizeof(*host)));
-    OK(npu_stream_synchronize(stream));
-    return host;
+    if (stretch->source == NOBODY)
+        value = UNTOUCHED;
+    for (size_t i = start; i < end; i++, value += step)
+        chunk[i - first] = value;
 }
 
 static void upload_pattern(struct rank *rank, uint32_t *device, int owner, size_t count)
 {
-    uint32_t *host = malloc((count + 1) * sizeof(*host));
+    uint32_t *chunk = malloc(CHUNK * sizeof(*chunk));
 
-    REQUIRE(host, "no memory");
-    for (size_t i = 0; i < count; i++)
-        host[i] = pattern(owner, i);
-    OK(npu_copy_async(rank->stream, device, host, count * sizeof(*host)));
-    free(host);
+    REQUIRE(chunk, "no memory");
+    for (size_t first = 0; first < count; first += CHUNK) {
+        size_t now = MIN(CHUNK, count - first);
+
+        draw(chunk, first, now, &(struct stretch){0, count, owner, 0}, 0);
+        OK(npu_copy_async(rank->stream, device + first, chunk, now * sizeof(*chunk)));
+    }
+    free(chunk);
 }
 
 uint32_t *device_pattern(struct rank *rank, int owner, size_t count)
@@ -71,32 +81,41 @@ uint32_t *device_pattern(struct rank *rank, int owner, size_t count)
     return device;
 }
 
-/* Checks a stretch, and marks it as untouched. */
-static void check_stretch(uint32_t *host, const struct stretch *stretch, int ranks,
-                          const char *what)
+/* The first stretch is the whole buffer, and each of the others lies over those before it. */
+static void require_stretches(npu_stream *stream, const uint32_t *device,
+                              const struct stretch *stretches, int stretch_count, int ranks,
+                              const char *what)
 {
-    uint32_t wanted = 0, step = 0;
+    uint32_t *found = malloc(2 * CHUNK * sizeof(*found)), *wanted = found + CHUNK;
+    size_t count = stretches[0].count;
 
-    /* The patterns are linear in the index, and so is their sum. */
-    for (int rank = 0; rank < MAX_RANKS; rank++) {
-        if (stretch->source == SUM ? rank < ranks : rank == stretch->source) {
-            wanted += pattern(rank, stretch->from);
-            step += pattern(rank, 1) - pattern(rank, 0);
-        }
+    REQUIRE(found, "no memory");
+    for (size_t first = 0; first < count; first += CHUNK) {
+        size_t now = MIN(CHUNK, count - first), i = 0;
+
+        OK(npu_copy_async(stream, found, device + first, now * sizeof(*found)));
+        for (int s = 0; s < stretch_count; s++)
+            draw(wanted, first, now, &stretches[s], ranks);
+        OK(npu_stream_synchronize(stream));
+        if (memcmp(found, wanted, now * sizeof(*found)) == 0)
+            continue;
+        while (found[i] == wanted[i])
+            i++;
+        rank_fail(__FILE__, __LINE__, "%s: element %zu of %zu is %#x, not %#x", what, first + i,
+                  count, found[i], wanted[i]);
     }
-    for (size_t i = stretch->at; i < stretch->at + stretch->count; i++, wanted += step) {
-        REQUIRE(host[i] == wanted, "%s of %zu: element %zu is %#x, not %#x", what, stretch->count,
-                i, host[i], wanted);
-        host[i] = UNTOUCHED;
-    }
+    free(found);
 }
 
 static void require_stretch(const uint32_t *device, struct stretch stretch, int ranks)
 {
-    uint32_t *host = download(device, stretch.count, NULL);
+    npu_pointer_info info = NPU_POINTER_INFO_INIT;
+    npu_stream *stream;
 
-    check_stretch(host, &stretch, ranks, "a buffer");
-    free(host);
+    /* A stream of its own, so that it waits for no collective that is still pending. */
+    OK(npu_memory_query(device, &info));
+    OK(npu_stream_get_default(info.device, &stream));
+    require_stretches(stream, device, &stretch, 1, ranks, "a buffer");
 }
 
 void require_pattern(const uint32_t *device, int owner, size_t count)
@@ -257,18 +276,17 @@ void check_collective(struct rank *rank, enum collective collective, size_t tota
     OK(call(rank, collective, &m, memory + GUARD + m.send_at, memory + GUARD + m.receive_at));
     OK(npu_ccl_synchronize(rank->stream, rank->comm));
 
-    uint32_t *host = download(memory, size, rank->stream);
+    struct stretch all[MAX_RANKS + 2] = {{0, size, NOBODY, 0},
+                                         {GUARD + m.send_at, m.send_size, rank->rank, 0}};
+    char what[100];
 
-    for (int i = 0; i < m.stretch_count; i++)
-        check_stretch(host + GUARD + m.receive_at, &m.stretches[i], rank->count, names[collective]);
-    if (!in_place)
-        check_stretch(host + GUARD, &(struct stretch){m.send_at, m.send_size, rank->rank, 0}, 0,
-                      "the send buffer");
-    for (size_t i = 0; i < size; i++)
-        REQUIRE(host[i] == UNTOUCHED || (in_place && i - GUARD - m.send_at < m.send_size &&
-                                         host[i] == pattern(rank->rank, i - GUARD - m.send_at)),
-                "%s of %zu wrote element %zu, outside its result", names[collective], total, i);
-    free(host);
+    for (int i = 0; i < m.stretch_count; i++) {
+        all[2 + i] = m.stretches[i];
+        all[2 + i].at += GUARD + m.receive_at;
+    }
+    sprintf(what, "%s of %zu, from element %zu to element %zu", names[collective], total,
+            GUARD + m.send_at, GUARD + m.receive_at);
+    require_stretches(rank->stream, memory, all, 2 + m.stretch_count, rank->count, what);
     OK(npu_pool_free(memory));
 }
 
