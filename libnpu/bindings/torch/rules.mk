@@ -24,8 +24,9 @@ TORCH_PYTHON_READY := $(if $(filter $(ENV_PYTHON),$(TORCH_PYTHON)),$(PYTHON_BASE
 .PHONY: python-env torch-package
 python-env: $(PYTHON_ENV) ## make build/python/bin/python, with PyTorch and the binding
 ifneq ($(call from_command_line,PYTHON),)
-	$(Q)$(PYTHON) -m pip install -q 'setuptools>=77' pyyaml
-	$(Q)$(PYTHON) -m pip install -q --no-build-isolation --no-deps --force-reinstall ./$(TORCH_DIR)
+	$(Q)$(PYTHON) -m pip install -q 'setuptools>=77' pyyaml numpy
+	$(Q)WERROR='$(WERROR)' $(PYTHON) -m pip install -q --no-build-isolation --no-deps \
+		--force-reinstall ./$(TORCH_DIR)
 endif
 
 # PYTHON or TORCH_VERSION counts only on the command line: others export these names for their own ends.
@@ -61,7 +62,7 @@ TORCH_LIB_SOURCES := $(filter-out $(TORCH_MODULE_SOURCES),$(wildcard $(TORCH_DIR
 # without the precompiled header: GCC 12 crashes on one that was made at another level.
 TORCH_OPTIMIZE := -O1
 TORCH_CXXFLAGS = -std=c++20 -pthread -fPIC -fvisibility=hidden -fvisibility-inlines-hidden -DNDEBUG \
-	-Wall -Wextra -Werror -Wno-unused-parameter -DAT_PER_OPERATOR_HEADERS @$(TORCH_B)/cxxflags \
+	-Wall -Wextra $(WERROR) -Wno-unused-parameter -DAT_PER_OPERATOR_HEADERS @$(TORCH_B)/cxxflags \
 	-Ilibnpu/include -I$(TORCH_DIR)/include -I$(TORCH_DIR)/csrc $(TORCH_OPTIMIZE) $(CXXFLAGS)
 TORCH_HOT := $(patsubst %,$(TORCH_DIR)/csrc/%.cpp,core/Device core/Stream core/Allocator aten/Empty)
 $(call torch_objects,$(TORCH_HOT)): private TORCH_OPTIMIZE := -O2

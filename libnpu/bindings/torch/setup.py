@@ -6,9 +6,11 @@ libnpu, the device model and the firmware travel inside it. Use `pip --no-build-
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 from importlib import metadata
 from pathlib import Path
 
@@ -16,6 +18,24 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parents[3]
+
+# What the build needs, and the Debian package of each.
+PROGRAMS = {
+    "make": "make",
+    os.environ.get("CC", "gcc"): "gcc",
+    os.environ.get("CXX", "g++"): "g++",
+    "pkg-config": "pkg-config",
+    os.environ.get("RISCV", "riscv64-unknown-elf-") + "gcc": "gcc-riscv64-unknown-elf",
+}
+HEADERS = {
+    str(Path(sysconfig.get_path("include"), "Python.h")): "python3-dev",
+    "jansson.h": "libjansson-dev",
+    "libdrm/drm.h": "libdrm-dev",
+    "libudev.h": "libudev-dev",
+    "rdma/fabric.h": "libfabric-dev",
+    "sleef.h": "libsleef-dev",
+    "zlib.h": "zlib1g-dev",
+}
 
 
 def read_version() -> str:
@@ -26,12 +46,39 @@ def read_version() -> str:
     return found[1]
 
 
+def read_torch_version() -> str:
+    try:
+        return metadata.version("torch")
+    except metadata.PackageNotFoundError:
+        sys.exit("libnpu-torch is built for the PyTorch that is installed: install one first")
+
+
+def has_header(name: str) -> bool:
+    compiler = shlex.split(f"{os.environ.get('CC', 'gcc')} {os.environ.get('CPPFLAGS', '')}")
+    probe = f'#if !__has_include("{name}")\n#error\n#endif\n'.encode()
+    command = [*compiler, "-E", "-"]
+    return subprocess.run(command, input=probe, capture_output=True, check=False).returncode == 0
+
+
+def check_system() -> None:
+    missing = {
+        name: package for name, package in PROGRAMS.items() if not shutil.which(name.split()[0])
+    }
+    if "gcc" not in missing.values():
+        missing |= {name: package for name, package in HEADERS.items() if not has_header(name)}
+    if missing:
+        sys.exit(
+            f"libnpu-torch cannot be built without {', '.join(missing)}. "
+            f"On Debian: apt-get install {' '.join(missing.values())}"
+        )
+
+
 def make_tree() -> Path:
     """The sources again, as links, with a build folder that only this PyTorch uses.
 
     Every relative path is as in the checkout, so ccache finds the objects of its builds.
     """
-    name = f"{sys.implementation.cache_tag}-torch-{metadata.version('torch')}"
+    name = f"{sys.implementation.cache_tag}-torch-{read_torch_version()}"
     tree = ROOT / "build" / "wheel" / name
     tree.mkdir(parents=True, exist_ok=True)
     for entry in ROOT.iterdir():
@@ -45,12 +92,13 @@ def make_tree() -> Path:
 
 class BuildWithMake(build_ext):
     def run(self) -> None:
+        check_system()
         tree = make_tree()
         jobs = os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0))
         # A make that started pip must not pass its own settings on.
         environment = os.environ | {"MAKEFLAGS": f"-j{jobs}"}
         # A newer compiler's warnings must not stop an installation.
-        environment["CPPFLAGS"] = f"{environment.get('CPPFLAGS', '')} -Wno-error"
+        environment.setdefault("WERROR", "")
         command = ["make", "-C", str(tree), f"TORCH_PYTHON={sys.executable}", "torch-package"]
         subprocess.run(command, env=environment, check=True)
         shutil.rmtree(self.build_lib, ignore_errors=True)
@@ -63,6 +111,7 @@ class BuildWithMake(build_ext):
 
 setup(
     version=read_version(),
+    install_requires=[f"torch=={read_torch_version().split('+')[0]}", "numpy"],
     packages=[],
     ext_modules=[Extension("torch_npu._C", sources=[])],
     cmdclass={"build_ext": BuildWithMake},

@@ -1,9 +1,33 @@
 # SPDX-License-Identifier: MIT
-"""Refuses to load native code that was built for another PyTorch, which would crash."""
+"""Says why the native code cannot be loaded: a library is missing, or PyTorch is another one."""
 
+import ctypes
 import sysconfig
 
 from torch_npu import _built_for
+
+# What libnpu and the device model need beside the C library, and the Debian package of each.
+_LIBRARIES = {
+    "libdrm.so.2": "libdrm2",
+    "libjansson.so.4": "libjansson4",
+    "libsleef.so.3": "libsleef3",
+    "libudev.so.1": "libudev1",
+    "libz.so.1": "zlib1g",
+}
+
+
+def _check_libraries() -> None:
+    errors = {}
+    for name, package in _LIBRARIES.items():
+        try:
+            ctypes.CDLL(name)
+        except OSError as error:
+            errors[package] = str(error)
+    if errors:
+        raise ImportError(
+            f"libnpu-torch cannot load a system library ({'; '.join(errors.values())}). "
+            f"On Debian: apt-get install {' '.join(errors)}"
+        )
 
 
 def check(torch_version: str) -> None:
@@ -18,3 +42,4 @@ def check(torch_version: str) -> None:
                 f"Install {name} {built_for}, or build libnpu-torch again with "
                 "`pip install --no-build-isolation --force-reinstall --no-deps`."
             )
+    _check_libraries()

@@ -1,0 +1,120 @@
+# SPDX-License-Identifier: MIT
+"""pip gives a package that needs nothing from the checkout."""
+
+import re
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+from support import ROOT, run
+
+PROJECT = "libnpu/bindings/torch"
+RELEASE = torch.__version__.split("+")[0]
+TOOLCHAIN = re.compile(r"ld-linux.*|lib(c|m|dl|pthread|gcc_s|stdc\+\+|c10|torch\w*|npu)\.so.*")
+PROGRAM = """
+import torch
+
+model, x = torch.nn.Linear(16, 4), torch.randn(8, 16)
+model(x).exp().sum().backward()
+expected = model.weight.grad.clone()
+model.zero_grad()
+model.to("npu")(x.to("npu")).exp().sum().backward()
+assert model.weight.grad.device.type == "npu"
+torch.testing.assert_close(model.weight.grad.cpu(), expected)
+
+import torch_npu
+
+print(torch_npu.__file__)
+print(open("/proc/self/maps").read())
+"""
+
+
+def make_environment(folder):
+    """A new one that sees this one's packages, but not the checkout's binding."""
+    run([sys.executable, "-m", "venv", "--without-pip", folder])
+    (site,) = folder.glob("lib/python*/site-packages")
+    shared = [path for path in sys.path if Path(path).name in ("site-packages", "dist-packages")]
+    (site / "shared.pth").write_text("".join(f"{path}\n" for path in shared))
+    return folder / "bin/python"
+
+
+def pip(python, *arguments, **options):
+    return run([python, "-m", "pip", *arguments, "--no-build-isolation", "--no-deps"], **options)
+
+
+def assert_works(python):
+    folder = python.parents[1]
+    package, maps = run([python, "-c", PROGRAM], cwd=folder).stdout.split("\n", 1)
+    assert Path(package).is_relative_to(folder)
+    ours = {Path(path) for path in re.findall(r"/\S*/lib(?:torch_)?npu\S*\.so\S*", maps)}
+    names = {path.name.split(".")[0] for path in ours if path.is_relative_to(folder)}
+    assert names == {"libnpu", "libnpu-model", "libtorch_npu"}
+    assert len(ours) == len(names)
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    pip(make_environment(folder / "builder"), "wheel", "-w", folder, ROOT / PROJECT)
+    (path,) = folder.glob("*.whl")
+    return path
+
+
+@pytest.fixture(scope="module")
+def installed(wheel, tmp_path_factory):
+    python = make_environment(tmp_path_factory.mktemp("installed"))
+    pip(python, "install", "--ignore-installed", wheel)
+    return python
+
+
+def test_a_wheel_works(installed):
+    assert_works(installed)
+
+
+def test_a_wheel_holds_the_firmware_and_asks_for_its_pytorch(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        assert "torch_npu/lib/firmware/npu/npu-fw.bin" in archive.namelist()
+        (name,) = (name for name in archive.namelist() if name.endswith("/METADATA"))
+        assert f"Requires-Dist: torch=={RELEASE}\n" in archive.read(name).decode()
+
+
+def test_a_git_url_works(tmp_path):
+    if not (ROOT / ".git").exists():
+        pytest.skip("not a git checkout")
+    python = make_environment(tmp_path)
+    pip(python, "install", "--ignore-installed", f"git+file://{ROOT}#subdirectory={PROJECT}")
+    assert_works(python)
+
+
+def test_another_pytorch_is_named(installed, tmp_path):
+    (tmp_path / "torch.py").write_text('__version__ = "2.99.0+cpu"')
+    result = run([installed, "-c", "import torch_npu"], check=False, cwd=tmp_path)
+    assert f"built for PyTorch {RELEASE}, but this is PyTorch 2.99.0" in result.stderr
+
+
+def test_every_system_library_is_checked_at_import(installed):
+    (package,) = installed.parents[1].glob("lib/python*/site-packages/torch_npu")
+    sections = run(["readelf", "-d", package / "_C.so", *package.glob("lib/*.so*")]).stdout
+    needed = re.findall(r"Shared library: \[(.*)\]", sections)
+    checked = run([installed, "-c", "import torch_npu; print(*torch_npu._version._LIBRARIES)"])
+    assert {name for name in needed if not TOOLCHAIN.fullmatch(name)} == set(checked.stdout.split())
+
+
+def test_a_library_that_does_not_load_is_named(installed, tmp_path):
+    (tmp_path / "libjansson.so.4").touch()
+    command = [installed, "-c", "import torch_npu"]
+    result = run(command, check=False, cwd=tmp_path, LD_LIBRARY_PATH=str(tmp_path))
+    assert "libjansson.so.4" in result.stderr
+    assert "apt-get install libjansson4" in result.stderr
+
+
+def test_a_build_names_the_packages_that_it_lacks(tmp_path):
+    python = make_environment(tmp_path)
+    for program in ("gcc", "make"):
+        (python.parent / program).symlink_to(Path(shutil.which(program, path="/usr/bin")))
+    arguments = ("wheel", "-w", tmp_path, ROOT / PROJECT)
+    result = pip(python, *arguments, check=False, PATH=str(python.parent), CC="gcc")
+    assert "apt-get install g++ pkg-config gcc-riscv64-unknown-elf\n" in result.stderr
