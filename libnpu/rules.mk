@@ -2,14 +2,14 @@
 # A folder under src/ may add to LIBNPU_LIBS in its own rules.mk. A program depends on $(LIBNPU),
 # compiles with -Ilibnpu/include and links with $(LIBNPU_LINK).
 
-PACKAGES += libdrm-dev libudev-dev
+PACKAGES += libdrm-dev libjansson-dev libudev-dev
 
 LIBNPU := $(B)/lib/libnpu.so
 LIBNPU_SONAME := libnpu.so.0
 LIBNPU_FILE := libnpu.so.$(VERSION)
 LIBNPU_SOURCES := $(wildcard libnpu/src/*/*.c)
 LIBNPU_HEADERS := $(wildcard libnpu/include/npu/*.h libnpu/include/npu/*/*.h)
-LIBNPU_LIBS += -ldrm -ludev -ldl -lm
+LIBNPU_LIBS += -ldrm -ljansson -ludev -ldl -lm
 LIBNPU_LINK := -L$(B)/lib -lnpu -Wl,-rpath,'$$ORIGIN/../lib'
 # Its threads and open devices last as long as the process, so it must never be unloaded.
 LIBNPU_LDFLAGS := -shared -Wl,-soname,$(LIBNPU_SONAME),-z,defs,-z,nodelete,-Bsymbolic-functions \

@@ -2,14 +2,12 @@
 /* Rank tables: version 1 of HCCL's layout, and two optional keys of ours, "secret" and "port". */
 #include "rank_table.h"
 
-#include <ctype.h>
-#include <iconv.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/json.h"
 #include "runtime/runtime.h"
 
 #define MAX_FILE_SIZE   (1 << 20)
@@ -24,78 +22,37 @@ struct parser {
     char where[64];                   /* the object being read, as a prefix for its keys */
 };
 
-static json_t *member(json_t *object, const char *wanted)
-{
-    const char *key;
-    json_t *value;
-
-    json_object_foreach(object, key, value)
-    {
-        if (strcasecmp(key, wanted) == 0 && !json_is_null(value))
-            return value;
-    }
-    return NULL;
-}
-
-/* A number, bare or in a string. */
-static bool as_number(json_t *value, double *out_number)
-{
-    const char *text = json_string_value(value);
-    char *end;
-
-    if (!text) {
-        *out_number = json_number_value(value);
-        return json_is_number(value);
-    }
-    *out_number = strtol(text, &end, 10);
-    if (end == text)
-        return false;
-    if (*end == '.')
-        end += 1 + strspn(end + 1, "0");
-    while (isspace((unsigned char)*end))
-        end++;
-    return !*end;
-}
-
 /* Leaves *out_value alone if an optional key is absent. */
 static npu_status read_integer(struct parser *parser, json_t *object, const char *key,
                                bool required, int low, int high, int *out_value)
 {
-    json_t *value = member(object, key);
-    double number;
+    json_t *value = npu_json_member(object, key);
+    int64_t number;
 
-    if (!value)
-        return required ? invalid("%s%s is missing", parser->where, key) : NPU_OK;
-    if (!as_number(value, &number) || number < low || number > high || number != (int)number) {
-        char text[48] = "";
-
-        json_dumpb(value, text, sizeof(text) - 1, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
-        return invalid("%s%s must be a whole number from %d to %d, not %s", parser->where, key, low,
-                       high, *text ? text : "that");
-    }
+    if (!value && !required)
+        return NPU_OK;
+    NPU_TRY(npu_json_integer(value, parser->where, key, low, high, &number));
     *out_value = (int)number;
     return NPU_OK;
 }
 
 static npu_status read_header(json_t *top)
 {
-    json_t *version = member(top, "version");
+    json_t *version = npu_json_member(top, "version");
     const char *text = json_string_value(version);
-    const char *state = json_string_value(member(top, "status"));
+    json_t *state = npu_json_member(top, "status");
     double number = text ? (double)strtol(text, NULL, 10) : json_number_value(version);
 
-    if (!json_is_object(top))
-        return invalid("the top level must be an object");
     if (version && (number < 1 || number >= 2))
         return invalid("version %g is not supported; this libnpu reads 1.x", number);
-    if (state && strcasecmp(state, "completed") != 0)
-        return invalid("status is \"%.40s\", not \"completed\"", state);
+    if (json_is_string(state) && !npu_json_is_word(state, "completed"))
+        return invalid("status is \"%.40s\", not \"completed\"", json_string_value(state));
     return NPU_OK;
 }
 
 static npu_status read_server(struct parser *parser, json_t *server, int index)
 {
-    json_t *devices = member(server, "device"), *entry;
+    json_t *devices = npu_json_member(server, "device"), *entry;
     size_t i;
 
     if (!json_array_size(devices) || json_array_size(devices) > NPU_CCL_MAX_LOCAL_RANKS)
@@ -123,11 +80,11 @@ static npu_status read_address(struct parser *parser, json_t *top, json_t *serve
 {
     union ccl_address *address = &parser->table->root.endpoint.address;
     json_t *server = json_array_get(servers, parser->server_of[0]);
-    const char *text = json_string_value(member(server, "host_ip"));
+    const char *text = json_string_value(npu_json_member(server, "host_ip"));
     int port = DEFAULT_PORT;
 
     if (!text)
-        text = json_string_value(member(server, "server_id"));
+        text = json_string_value(npu_json_member(server, "server_id"));
     if (!text)
         return invalid("server_list[%d] has rank 0, so it needs an address in host_ip or server_id",
                        parser->server_of[0]);
@@ -142,7 +99,7 @@ static npu_status read_secret(json_t *top, bool networked, uint8_t *secret)
     const char *text = getenv("NPU_CCL_SECRET");
 
     if (!text || !*text)
-        text = json_string_value(member(top, "secret"));
+        text = json_string_value(npu_json_member(top, "secret"));
     /* Within a host, only this user's processes are let in anyway. */
     if (!text && !networked)
         return NPU_OK;
@@ -157,7 +114,7 @@ static npu_status read_secret(json_t *top, bool networked, uint8_t *secret)
 static npu_status read_table(json_t *top, struct ccl_rank_table *table)
 {
     struct parser parser = {.table = table};
-    json_t *servers = member(top, "server_list"), *server;
+    json_t *servers = npu_json_member(top, "server_list"), *server;
     int server_count = (int)json_array_size(servers), stated = server_count;
     size_t index;
 
@@ -177,48 +134,6 @@ static npu_status read_table(json_t *top, struct ccl_rank_table *table)
     return server_count > 1 ? read_address(&parser, top, servers) : NPU_OK;
 }
 
-/* Windows tools write UTF-16. Converts it in place; text has room for twice MAX_FILE_SIZE. */
-static npu_status from_utf16(char *text, size_t *size)
-{
-    char *from = memmove(text + MAX_FILE_SIZE, text, *size), *to = text;
-    size_t room = MAX_FILE_SIZE;
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-
-    if (converter == (iconv_t)-1)
-        return invalid("it is UTF-16; save it as UTF-8");
-    bool converted = iconv(converter, &from, size, &to, &room) != (size_t)-1;
-
-    iconv_close(converter);
-    *size = to - text;
-    return converted ? NPU_OK : invalid("it begins like UTF-16, but is not; save it as UTF-8");
-}
-
-static npu_status load(const char *path, char *text, json_t **out_top)
-{
-    FILE *file = fopen(path, "rbe");
-    json_error_t error;
-
-    if (!file)
-        return invalid("%m");
-    size_t size = fread(text, 1, MAX_FILE_SIZE + 1, file);
-    npu_status status = ferror(file) ? invalid("%m") : NPU_OK;
-
-    fclose(file);
-    NPU_TRY(status);
-    if (size > MAX_FILE_SIZE)
-        return npu_fail(NPU_ERROR_LIMIT, "it is larger than %d bytes", MAX_FILE_SIZE);
-    if (size >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0))
-        NPU_TRY(from_utf16(text, &size));
-    if (size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) {
-        text += 3;
-        size -= 3;
-    }
-    *out_top = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
-    if (!*out_top)
-        return invalid("line %d, column %d: %s", error.line, error.column, error.text);
-    return NPU_OK;
-}
-
 npu_status ccl_rank_table_read(const char *path, struct ccl_rank_table *out_table)
 {
     struct ccl_root *root = &out_table->root;
@@ -227,16 +142,13 @@ npu_status ccl_rank_table_read(const char *path, struct ccl_rank_table *out_tabl
 
     if (!path)
         return invalid("path is NULL");
-    char *text = malloc(2UL * MAX_FILE_SIZE);
-
-    if (!text)
-        return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "no memory for the rank table");
     memset(out_table, 0, sizeof(*out_table));
     ccl_root_init(root);
-    if (!ccl_error_catch(&error, load(path, text, &top)))
+    if (!ccl_error_catch(&error, npu_json_load(path, MAX_FILE_SIZE, &top)))
         ccl_error_catch(&error, read_table(top, out_table));
     json_decref(top);
-    free(text);
+    if (error.status == NPU_ERROR_SYSTEM)
+        error.status = NPU_ERROR_INVALID_ARGUMENT;
     if (error.status)
         return npu_fail(error.status, "rank table %s: %s", path, error.text);
 

@@ -1,5 +1,4 @@
 # SPDX-License-Identifier: MIT
 # libfabric is loaded at run time, and only by a job on several hosts.
 
-PACKAGES += libjansson-dev libfabric-dev
-LIBNPU_LIBS += -ljansson
+PACKAGES += libfabric-dev

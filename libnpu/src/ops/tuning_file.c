@@ -1,13 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /* Problems as JSON files, which are named by their kind and hash. */
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/json.h"
 #include "ops/tuning.h"
 
 #define FORMAT_VERSION 1
@@ -147,122 +146,126 @@ npu_status problem_write(const struct problem *problem, const npu_tiling *tiling
     return status;
 }
 
-/* Returns the list's length, or -1 unless it is up to most integers. */
-static int unpack_list(const json_t *list, int64_t *values, size_t most)
+static npu_status read_integer(json_t *object, const char *where, const char *key, int64_t *out)
 {
-    if (!json_is_array(list) || json_array_size(list) > most)
-        return -1;
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        if (!json_is_integer(json_array_get(list, i)))
-            return -1;
-        values[i] = json_integer_value(json_array_get(list, i));
-    }
-    return (int)json_array_size(list);
+    return npu_json_integer(npu_json_member(object, key), where, key, INT64_MIN, INT64_MAX, out);
 }
 
-static npu_status unpack_tensor(const char *file, json_t *object, npu_tensor *tensor)
+static npu_status read_list(json_t *object, const char *where, const char *key, int fewest,
+                            int most, int64_t *values, int *out_count)
 {
-    json_t *shape, *strides;
-    json_error_t error;
-    const char *dtype;
+    json_t *list = npu_json_member(object, key);
+    int count = (int)json_array_size(list);
+    char name[32];
 
-    if (json_unpack_ex(object, &error, 0, "{ss so so}", "dtype", &dtype, "shape", &shape, "strides",
-                       &strides))
-        return npu_invalid("%s: in a tensor: %s", file, error.text);
+    if (!json_is_array(list) || count < fewest || count > most)
+        return npu_invalid("%s%s must be a list of %s%d numbers", where, key,
+                           fewest < most ? "up to " : "", most);
+    for (int i = 0; i < count; i++) {
+        snprintf(name, sizeof(name), "%s[%d]", key, i);
+        NPU_TRY(npu_json_integer(json_array_get(list, i), where, name, INT64_MIN, INT64_MAX,
+                                 &values[i]));
+    }
+    *out_count = count;
+    return NPU_OK;
+}
+
+static npu_status read_flag(json_t *conv, const char *key, bool *out_flag)
+{
+    json_t *value = npu_json_member(conv, key);
+
+    *out_flag = json_is_true(value) || npu_json_is_word(value, "true");
+    if (!*out_flag && !json_is_false(value) && !npu_json_is_word(value, "false"))
+        return npu_invalid("conv.%s must be true or false", key);
+    return NPU_OK;
+}
+
+static npu_status unknown_word(const json_t *value, const char *where, const char *key)
+{
+    if (!json_is_string(value))
+        return npu_invalid("%s%s %s", where, key, value ? "must be a string" : "is missing");
+    return npu_invalid("%s%s '%.40s' is unknown", where, key, json_string_value(value));
+}
+
+static npu_status unpack_tensor(json_t *object, int index, npu_tensor *tensor)
+{
+    json_t *dtype = npu_json_member(object, "dtype");
+    char where[32];
+
+    snprintf(where, sizeof(where), "tensors[%d].", index);
     while ((int)tensor->dtype < NPU_DTYPE_COUNT &&
-           strcasecmp(dtype, npu_dtype_name(tensor->dtype)) != 0)
+           !npu_json_is_word(dtype, npu_dtype_name(tensor->dtype)))
         tensor->dtype++;
     if ((int)tensor->dtype == NPU_DTYPE_COUNT)
-        return npu_invalid("%s: the dtype '%s' is unknown", file, dtype);
-    tensor->ndim = unpack_list(shape, tensor->shape, NPU_MAX_DIMS);
-    if (tensor->ndim < 0 || unpack_list(strides, tensor->strides, NPU_MAX_DIMS) != tensor->ndim)
-        return npu_invalid("%s: a shape and its strides must be equally many integers, at most %d",
-                           file, NPU_MAX_DIMS);
-    return npu_check_layout(tensor, file, "a tensor");
+        return unknown_word(dtype, where, "dtype");
+    NPU_TRY(read_list(object, where, "shape", 0, NPU_MAX_DIMS, tensor->shape, &tensor->ndim));
+    NPU_TRY(read_list(object, where, "strides", tensor->ndim, tensor->ndim, tensor->strides,
+                      &tensor->ndim));
+    where[strlen(where) - 1] = '\0';
+    return npu_check_layout(tensor, where, "the tensor");
 }
 
-static npu_status unpack_conv(const char *file, json_t *object, struct problem *problem)
+static npu_status unpack_conv(json_t *object, struct problem *problem)
 {
     npu_conv_options *conv = &problem->conv;
-    int64_t *targets[] = {conv->stride, conv->padding, conv->dilation};
-    json_t *lists[3];
-    json_error_t error;
-    json_int_t groups;
-    int transposed, hf32;
+    int dims = spatial_dims(problem);
 
-    if (json_unpack_ex(object, &error, 0, "{so so so sI sb sb}", "stride", &lists[0], "padding",
-                       &lists[1], "dilation", &lists[2], "groups", &groups, "transposed",
-                       &transposed, "hf32", &hf32))
-        return npu_invalid("%s: in conv: %s", file, error.text);
-    for (int i = 0; i < 3; i++) {
-        if (unpack_list(lists[i], targets[i], 3) != spatial_dims(problem) ||
-            spatial_dims(problem) < 1)
-            return npu_invalid(
-                "%s: stride, padding and dilation need an integer for each spatial dimension",
-                file);
-    }
-    conv->groups = groups;
-    conv->transposed = transposed;
-    conv->hf32 = hf32;
+    if (!json_is_object(object))
+        return npu_invalid("a convolution needs its options in conv");
+    if (dims < 1 || dims > 3)
+        return npu_invalid("a convolution's tensors have 3 to 5 dimensions, not %d", dims + 2);
+    NPU_TRY(read_list(object, "conv.", "stride", dims, dims, conv->stride, &dims));
+    NPU_TRY(read_list(object, "conv.", "padding", dims, dims, conv->padding, &dims));
+    NPU_TRY(read_list(object, "conv.", "dilation", dims, dims, conv->dilation, &dims));
+    NPU_TRY(read_integer(object, "conv.", "groups", &conv->groups));
+    NPU_TRY(read_flag(object, "transposed", &conv->transposed));
+    return read_flag(object, "hf32", &conv->hf32);
+}
+
+static npu_status unpack_tiling(json_t *root, npu_tiling *out_tiling)
+{
+    int64_t sides[2] = {0, 0};
+    int count;
+
+    if (npu_json_member(root, "tiling"))
+        NPU_TRY(read_list(root, "", "tiling", 2, 2, sides, &count));
+    if (sides[0] < 0 || sides[0] > NPU_TILING_MAX || sides[1] < 0 || sides[1] > NPU_TILING_MAX)
+        return npu_invalid("tiling is %" PRId64 " by %" PRId64 ", not 0 to %d", sides[0], sides[1],
+                           NPU_TILING_MAX);
+    *out_tiling = (npu_tiling){(int)sides[0], (int)sides[1]};
     return NPU_OK;
 }
 
-static npu_status unpack_problem(const char *file, json_t *root, struct problem *problem,
-                                 npu_tiling *out_tiling)
+static npu_status unpack_problem(json_t *root, struct problem *problem, npu_tiling *out_tiling)
 {
-    json_t *tensors[3], *conv = NULL;
-    int version, rows = 0, columns = 0;
-    json_error_t error;
-    const char *kind;
+    json_t *kind = npu_json_member(root, "operator"), *tensors = npu_json_member(root, "tensors");
+    int64_t version;
 
-    if (!json_unpack(root, "{si}", "version", &version) && version != FORMAT_VERSION)
-        return npu_invalid("%s: version is %d, and this library reads %d", file, version,
+    NPU_TRY(read_integer(root, "", "version", &version));
+    if (version != FORMAT_VERSION)
+        return npu_invalid("version is %" PRId64 ", and this library reads %d", version,
                            FORMAT_VERSION);
-    if (json_unpack_ex(root, &error, 0, "{si ss s[ooo!] s?o s?[ii!]}", "version", &version,
-                       "operator", &kind, "tensors", &tensors[0], &tensors[1], &tensors[2], "conv",
-                       &conv, "tiling", &rows, &columns))
-        return npu_invalid("%s: %s", file, error.text);
-    if (rows < 0 || rows > NPU_TILING_MAX || columns < 0 || columns > NPU_TILING_MAX)
-        return npu_invalid("%s: tiling is %d by %d, not 0 to %d", file, rows, columns,
-                           NPU_TILING_MAX);
-
     *problem = (struct problem){.conv = NPU_CONV_OPTIONS_INIT};
-    while (problem->kind < PROBLEM_KINDS && strcasecmp(kind, kind_names[problem->kind]) != 0)
+    while (problem->kind < PROBLEM_KINDS && !npu_json_is_word(kind, kind_names[problem->kind]))
         problem->kind++;
     if (problem->kind == PROBLEM_KINDS)
-        return npu_invalid("%s: the operator '%s' is unknown", file, kind);
+        return unknown_word(kind, "", "operator");
+    if (json_array_size(tensors) != 3)
+        return npu_invalid("tensors must be a list of 3 tensors");
     for (int i = 0; i < 3; i++)
-        NPU_TRY(unpack_tensor(file, tensors[i], &problem->tensors[i]));
+        NPU_TRY(unpack_tensor(json_array_get(tensors, i), i, &problem->tensors[i]));
     if (problem->kind != PROBLEM_MATMUL)
-        NPU_TRY(unpack_conv(file, conv, problem));
-    *out_tiling = (npu_tiling){rows, columns};
-    return NPU_OK;
+        NPU_TRY(unpack_conv(npu_json_member(root, "conv"), problem));
+    return unpack_tiling(root, out_tiling);
 }
 
 npu_status problem_read(const char *file, struct problem *out_problem, npu_tiling *out_tiling)
 {
-    char text[MAX_FILE_SIZE + 1];
-    FILE *stream = fopen(file, "re");
-    json_error_t error;
+    json_t *root;
+    npu_status status = npu_json_load(file, MAX_FILE_SIZE, &root);
 
-    if (!stream)
-        return npu_fail_errno("cannot open '%s'", file);
-
-    size_t size = fread(text, 1, sizeof(text), stream);
-    npu_status status = ferror(stream) ? npu_fail_errno("cannot read '%s'", file) : NPU_OK;
-
-    fclose(stream);
-    NPU_TRY(status);
-    if (size > MAX_FILE_SIZE)
-        return npu_fail(NPU_ERROR_LIMIT, "%s: a problem's file has at most %d bytes", file,
-                        MAX_FILE_SIZE);
-
-    size_t mark = size >= 3 && !memcmp(text, "\xef\xbb\xbf", 3) ? 3 : 0;
-    json_t *root = json_loadb(text + mark, size - mark, 0, &error);
-
-    if (!root)
-        return npu_invalid("%s:%d: %s", file, error.line, error.text);
-    status = unpack_problem(file, root, out_problem, out_tiling);
+    if (!status)
+        status = unpack_problem(root, out_problem, out_tiling);
     json_decref(root);
-    return status;
+    return status ? npu_fail(status, "%s: %s", file, npu_last_error()) : NPU_OK;
 }

@@ -37,7 +37,7 @@ static const char *const good_tables[] = {
     "  {'device_id': '0', 'device_ip': '192.0.2.1', 'rank_id': '1'},\r\n"
     "  {'device_id': '1', 'device_ip': '192.0.2.2', 'rank_id': '0'}]}]\r\n}\r\n",
     DEVICES(ENTRY(1, 0) "," ENTRY(0, 1)),
-    "{'Version': 1.2, 'STATUS': 'Completed', 'Server_List': [{'Device': [{'DEVICE_ID': ' 01 ', "
+    "{'Version': 1.2, 'STATUS': ' Completed ', 'Server_List': [{'Device': [{'DEVICE_ID': ' 01 ', "
     "'Rank_Id': 0.0}, " ENTRY(0, '1.0') "]}]}",
 };
 

@@ -116,13 +116,15 @@ TEST(problems_are_recorded_tuned_and_planned)
 TEST(bad_files_are_named)
 {
     static const char *const cases[][2] = {
-        {"", "problem.json:1"},
+        {"", "problem.json: line 1"},
         {"[]", "object"},
         {"{\"version\": 2}", "version is 2"},
         {"{\"version\": 1}", "operator"},
         {PROBLEM("fft", MATRIX("[2, 2]")), "'fft' is unknown"},
         {PROBLEM("conv", MATRIX("[2, 2]")), "in conv"},
-        {PROBLEM("matmul", MATRIX("[2]")), "equally many"},
+        {PROBLEM("matmul", MATRIX("[2]")), "strides must be a list of 1 numbers"},
+        {PROBLEM("matmul", MATRIX("[2, \"N/A\"]")), "shape[1] must be a whole number, not \"N/A\""},
+        {PROBLEM("matmul", MATRIX("[2.5, 2]")), "shape[0] must be a whole number, not 2.5"},
         {PROBLEM("matmul", MATRIX("[2, -2]")), "negative"},
         {PROBLEM("matmul", MATRIX("[3, 2]")), "b has 3 rows"},
     };
@@ -134,7 +136,8 @@ TEST(bad_files_are_named)
         INVALID(cases[i][1],
                 npu_tuning_tune(stream, write_file("problem.json", cases[i][0]), &result));
     OK(npu_tuning_tune(
-        stream, write_file("problem.json", "\xef\xbb\xbf" PROBLEM("MatMul", MATRIX("[2, 2]"))),
+        stream,
+        write_file("problem.json", "\xef\xbb\xbf" PROBLEM(" MatMul ", MATRIX("[2.0, \"2\"]"))),
         &result));
     FAILS(NPU_ERROR_SYSTEM, "absent.json",
           npu_tuning_tune(stream, in_folder("absent.json"), &result));

@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: MIT
+#include "base/json.h"
+
+#include <iconv.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BLANKS " \t\r\n"
+
+#define invalid(...) npu_fail(NPU_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
+
+/* Windows tools write UTF-16. Converts it in place; text has room for three times its size. */
+static npu_status from_utf16(char *text, size_t *size)
+{
+    size_t room = 2 * *size;
+    char *from = memmove(text + room, text, *size), *to = text;
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+
+    if (converter == (iconv_t)-1)
+        return invalid("it is UTF-16; save it as UTF-8");
+    bool converted = iconv(converter, &from, size, &to, &room) != (size_t)-1;
+
+    iconv_close(converter);
+    *size = to - text;
+    return converted ? NPU_OK : invalid("it begins like UTF-16, but is not; save it as UTF-8");
+}
+
+static npu_status load(const char *path, char *text, size_t max_size, json_t **out_top)
+{
+    FILE *file = fopen(path, "rbe");
+    json_error_t error;
+
+    if (!file)
+        return npu_fail_errno("cannot open it");
+    size_t size = fread(text, 1, max_size + 1, file);
+    npu_status status = ferror(file) ? npu_fail_errno("cannot read it") : NPU_OK;
+
+    fclose(file);
+    NPU_TRY(status);
+    if (size > max_size)
+        return npu_fail(NPU_ERROR_LIMIT, "it is larger than %zu bytes", max_size);
+    if (size >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0))
+        NPU_TRY(from_utf16(text, &size));
+    if (size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) {
+        text += 3;
+        size -= 3;
+    }
+    *out_top = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
+    if (!*out_top)
+        return invalid("line %d, column %d: %s", error.line, error.column, error.text);
+    return json_is_object(*out_top) ? NPU_OK : invalid("the top level must be an object");
+}
+
+npu_status npu_json_load(const char *path, size_t max_size, json_t **out_top)
+{
+    char *text = malloc(3 * max_size);
+
+    *out_top = NULL;
+    if (!text)
+        return npu_fail_no_memory();
+    npu_status status = load(path, text, max_size, out_top);
+
+    free(text);
+    return status;
+}
+
+json_t *npu_json_member(json_t *object, const char *key)
+{
+    const char *found;
+    json_t *value;
+
+    json_object_foreach(object, found, value)
+    {
+        if (strcasecmp(found, key) == 0 && !json_is_null(value))
+            return value;
+    }
+    return NULL;
+}
+
+bool npu_json_is_word(const json_t *value, const char *word)
+{
+    const char *text = json_string_value(value);
+    size_t length = strlen(word);
+
+    if (!text)
+        return false;
+    text += strspn(text, BLANKS);
+    return strncasecmp(text, word, length) == 0 && !text[length + strspn(text + length, BLANKS)];
+}
+
+static bool as_integer(const json_t *value, int64_t *out_number)
+{
+    const char *text = json_string_value(value);
+    double real = json_real_value(value);
+    char *end;
+
+    if (!text) {
+        if (!json_is_number(value) || fabs(real) > 0x1p53 || real != trunc(real))
+            return false;
+        *out_number = json_is_real(value) ? (int64_t)real : json_integer_value(value);
+        return true;
+    }
+    errno = 0;
+    *out_number = strtoll(text, &end, 10);
+    if (end == text || errno)
+        return false;
+    if (*end == '.')
+        end += 1 + strspn(end + 1, "0");
+    return !end[strspn(end, BLANKS)];
+}
+
+npu_status npu_json_integer(const json_t *value, const char *prefix, const char *name, int64_t low,
+                            int64_t high, int64_t *out_number)
+{
+    char text[48] = "", range[64] = "";
+
+    if (!value)
+        return invalid("%s%s is missing", prefix, name);
+    if (as_integer(value, out_number) && *out_number >= low && *out_number <= high)
+        return NPU_OK;
+    json_dumpb(value, text, sizeof(text) - 1, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+    if (low != INT64_MIN || high != INT64_MAX)
+        sprintf(range, " from %" PRId64 " to %" PRId64, low, high);
+    return invalid("%s%s must be a whole number%s, not %s", prefix, name, range,
+                   *text ? text : "that");
+}
