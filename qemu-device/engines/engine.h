@@ -56,6 +56,7 @@ struct npu_job {
     /* Set by the engine; all 0 on entry to prepare(). */
     uint64_t tiles;        /* in the current phase */
     uint64_t cost;         /* rough ns on one core, all phases; a cheap job runs inline */
+    bool unshared;         /* other threads would gain little: inline up to a long tile's cost */
     size_t workspace_size; /* shared by the tiles; at most NPU_JOB_MAX_WORKSPACE */
     unsigned int span_count;
     atomic_uint fp_flags; /* see npu_job_raise() */

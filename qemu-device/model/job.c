@@ -6,6 +6,8 @@
 
 /* Below this, sharing a command with the workers costs more than it saves. */
 #define INLINE_NS 15000
+/* A command that wants no workers may keep the core for as long as one tile would. */
+#define UNSHARED_NS 400000
 /* How long a chain of small commands runs before the firmware gets the core back. */
 #define CHAIN_NS 50000
 /* For all of a device's commands that have been started. */
@@ -154,7 +156,7 @@ static enum npu_job_state dispatch_one(struct npu_queue *queue)
         npu_job_fault(job, NPU_FAULT_MEMORY_ERROR, job->span_count ? job->spans[0].address : 0);
         return finish(queue);
     }
-    if (job->cost < INLINE_NS && !queue->harm.hang) {
+    if (job->cost < (job->unshared ? UNSHARED_NS : INLINE_NS) && !queue->harm.hang) {
         if (take_workspace(queue))
             run_inline(engines[id], job, queue->model->scratch);
         return finish(queue);

@@ -7,6 +7,7 @@ static bool vector_prepare(struct npu_job *job)
     struct npu_vector_job *state = (struct npu_vector_job *)job->state;
 
     state->phased = false;
+    job->unshared = job->packet->type == NPU_PACKET_VECTOR_STREAM;
     if (!npu_vector_decode(job, state))
         return false;
     if (state->no_rows || npu_vector_plan_short(job, state))
