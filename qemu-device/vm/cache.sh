@@ -82,9 +82,12 @@ debian_update() (
     cd "$state" || exit
     # shellcheck disable=SC2016 # apt expands these
     apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE) $(COMPONENT)' |
-        { grep -E " ($codename|(old)*stable)(-updates|-security)? main$" || true; } | sort -u |
-        sed "s|.*|deb [signed-by=$keyring] &\ndeb-src [signed-by=$keyring] &|" >sources.list
-    [[ -s sources.list ]] || die "apt has no source for Debian $codename main"
+        { grep -E " ($codename|(old)*stable)(-updates|-security)? main$" || true; } | sort -u >sources
+    [[ -s sources ]] || die "apt has no source for Debian $codename main"
+    # Debian 12 has 6.12 only among its security updates, which debootstrap does not configure.
+    grep -q -- '-security main$' sources ||
+        sed -i -E "p; s|/? [^ ]+ main\$|-security $codename-security main|" sources
+    sort -u sources | sed "s|.*|deb [signed-by=$keyring] &\ndeb-src [signed-by=$keyring] &|" >sources.list
     # A third party's repository of the same name fails here, and is not needed.
     debian apt-get update >log 2>&1 || true
     debian apt-cache showsrc qemu 2>/dev/null | grep '^Package:' >/dev/null ||

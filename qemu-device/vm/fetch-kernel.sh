@@ -9,7 +9,8 @@
 # dependency PACKAGE PATTERN
 dependency() {
     debian apt-cache depends "$1" | sed -n "s/^ *Depends: \($2\)$/\1/p" | grep . ||
-        die "Debian $codename has no package $1 for a 6.12 kernel"
+        die "Debian $codename has no package $1 for a 6.12 kernel." \
+            "Add $codename-security to apt's sources, and remove $cache/apt-$codename."
 }
 
 fetch() {
