@@ -111,7 +111,10 @@ def test_a_transformer_layer_trains_with_eagers_dropout():
 def test_a_convolutional_block_trains_and_updates_its_statistics():
     block = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2))
     block.npu().to(memory_format=torch.channels_last)
-    check(block, randn(2, 3, 8, 8).to(memory_format=torch.channels_last))
+    images = randn(2, 3, 8, 8).to(memory_format=torch.channels_last)
+    check(block, images)
+    check(block.eval(), images)
+    assert_counts(graphs=4, replays=8)
 
 
 def test_autocast():
@@ -256,6 +259,11 @@ def test_kept_outputs_and_pending_backward_passes_survive_later_calls():
     torch.testing.assert_close(kept, expected)
     torch.testing.assert_close(*grads)
     assert_counts(replays=12)
+
+    result = compiled(x)
+    x.detach().zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
 
 
 def test_temporaries_share_memory():

@@ -5,7 +5,6 @@ Dynamo would add only time here, so the graphs come straight from AOTAutograd.
 """
 
 import functools
-import traceback
 
 import pytest
 import torch
@@ -29,13 +28,28 @@ def compile_directly(function):
 
 
 def outcome(function, tensors):
+    """The values, and then the tensors: while those live, the next call has other addresses."""
     torch.manual_seed(0)
     own = [each.detach().clone().requires_grad_(each.requires_grad) for each in tensors]
     results = [each for each in _pytree.tree_leaves(function(*own)) if torch.is_tensor(each)]
     outputs, inputs = ([each for each in group if each.requires_grad] for group in (results, own))
     slopes = [torch.rand(each.shape, device=each.device).to(each.dtype) for each in outputs]
     grads = torch.autograd.grad(outputs, inputs, slopes, allow_unused=True) if outputs else ()
-    return own, results, grads
+    return (
+        _pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, (own, results, grads)),
+        own,
+        results,
+    )
+
+
+def can_be_traced(function, tensors):
+    from functorch.compile import aot_function, nop
+
+    try:
+        outcome(aot_function(function, nop), tensors)
+    except Exception:
+        return False
+    return True
 
 
 def compare(info, sample):
@@ -57,13 +71,12 @@ def compare(info, sample):
     compiled = compile_directly(function)
     try:
         kept = [outcome(compiled, tensors) for _ in range(3)]
-    except Exception as error:
-        frames = (frame.filename for frame in traceback.extract_tb(error.__traceback__))
-        if any("torch_npu/_compile" in name or "<npu graph" in name for name in frames):
+    except Exception:
+        if can_be_traced(function, tensors):
             raise
         return False
     for actual in kept:
-        torch.testing.assert_close(actual, expected, equal_nan=True)
+        torch.testing.assert_close(actual[0], expected[0], equal_nan=True)
     return True
 
 
@@ -82,11 +95,13 @@ def is_fusible(info):
     [(torch.float32, 900), (torch.bfloat16, 300), (torch.int8, 200), (torch.bool, 150)],
     ids=str,
 )
-def test_compiled_operators_equal_eager_ones(dtype, least):
-    from torch.testing._internal.common_methods_invocations import op_db
+def test_compiled_operators_equal_eager_ones(dtype, least, monkeypatch):
+    from torch.testing._internal import common_methods_invocations as samples_of
 
+    # It seeds the generator inside the function, which a graph does not repeat.
+    monkeypatch.setattr(samples_of, "wrapper_set_seed", lambda op, *a, **k: op(*a, **k))
     compared, failures = 0, []
-    for info in op_db:
+    for info in samples_of.op_db:
         if info.name.startswith(UNREPEATABLE) or dtype not in info.supported_dtypes("cpu"):
             continue
         if dtype != torch.float32 and not is_fusible(info):

@@ -28,7 +28,8 @@ struct Result {
     enum Source {
         kConstant,
         kEarlierResult,
-        kInput,
+        kInput, // the very tensor, whose version autograd may be watching
+        kViewOfInput,
         kBuffer,
         kEmpty
     };
@@ -39,6 +40,31 @@ struct Result {
     caffe2::TypeMeta type = {};
     at::DimVector sizes = {}, strides = {};
     int64_t offset = 0; // in bytes, from the buffer's start or the input's first element
+};
+
+// Recognises a call's inputs afterwards, without keeping their memory.
+class Identities
+{
+public:
+    explicit Identities(const Values &inputs)
+    {
+        for (size_t i = 0; i < inputs.size(); i++) {
+            if (!inputs[i].isTensor())
+                continue;
+            pins_.emplace_back(inputs[i].toTensor().getIntrusivePtr());
+            positions_.emplace(inputs[i].unsafeToTensorImpl(), i);
+        }
+    }
+
+    std::optional<size_t> find(const at::Tensor &tensor) const
+    {
+        const auto found = positions_.find(tensor.unsafeGetTensorImpl());
+        return found == positions_.end() ? std::nullopt : std::optional(found->second);
+    }
+
+private:
+    std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> pins_;
+    c10::FastMap<const c10::TensorImpl *, size_t> positions_;
 };
 
 bool is_plain(const at::Tensor &tensor)
@@ -194,7 +220,8 @@ std::vector<npu_graph_buffer> Replayer::Call::with(const MemoryPlan &memory,
 }
 
 struct Replayer::Plan {
-    bool describe(const Values &values, const Call &call, const Storages &blocks);
+    bool describe(const Values &values, const Call &call, const Identities &inputs,
+                  const Storages &blocks);
     Values make_results(const Values &inputs, std::vector<c10::DataPtr> buffers) const;
 
     std::vector<int64_t> signature;
@@ -204,7 +231,8 @@ struct Replayer::Plan {
 };
 
 // False if a result is none that a replay could give.
-bool Replayer::Plan::describe(const Values &values, const Call &call, const Storages &blocks)
+bool Replayer::Plan::describe(const Values &values, const Call &call, const Identities &inputs,
+                              const Storages &blocks)
 {
     c10::FastMap<const c10::TensorImpl *, size_t> earlier;
 
@@ -225,6 +253,9 @@ bool Replayer::Plan::describe(const Values &values, const Call &call, const Stor
         if (!is_new) {
             result.source = Result::kEarlierResult;
             result.index = first->second;
+        } else if (const std::optional<size_t> input = inputs.find(tensor)) {
+            result.source = Result::kInput;
+            result.index = *input;
         } else if (const auto block = blocks.find(storage_of(tensor)); block != blocks.end()) {
             result.source = Result::kBuffer;
             result.index = memory.blocks[block->second].buffer;
@@ -232,7 +263,7 @@ bool Replayer::Plan::describe(const Values &values, const Call &call, const Stor
             result.source = Result::kEmpty;
         } else if (const auto span = call.span_of.find(storage_of(tensor));
                    span != call.span_of.end()) {
-            result.source = Result::kInput;
+            result.source = Result::kViewOfInput;
             result.index = call.spans[span->second].input;
             result.offset -= call.spans[span->second].input_offset;
         } else {
@@ -256,22 +287,32 @@ Values Replayer::Plan::make_results(const Values &inputs, std::vector<c10::DataP
     for (size_t i = 0; i + 1 < buffers.size(); i++)
         storages.push_back(make_storage(memory.buffers[i], std::move(buffers[i])));
     for (const Result &result : results) {
-        if (result.source == Result::kConstant || result.source == Result::kEarlierResult) {
-            values.push_back(result.source == Result::kConstant ? result.constant
-                                                                : values[result.index]);
-            continue;
-        }
-        c10::Storage storage =
-            result.source == Result::kBuffer ? storages[result.index]
-            : result.source == Result::kInput
-                ? inputs[result.index].toTensor().storage()
-                : make_storage(0, c10_npu::NPUCachingAllocator::allocate(device.index(), 0));
+        c10::Storage storage;
         int64_t offset = result.offset;
+
+        switch (result.source) {
+        case Result::kConstant:
+            values.push_back(result.constant);
+            continue;
+        case Result::kEarlierResult:
+            values.push_back(values[result.index]);
+            continue;
+        case Result::kInput:
+            values.push_back(inputs[result.index]);
+            continue;
+        case Result::kViewOfInput:
+            storage = inputs[result.index].toTensor().storage();
+            offset += byte_offset(inputs[result.index].toTensor());
+            break;
+        case Result::kBuffer:
+            storage = storages[result.index];
+            break;
+        case Result::kEmpty:
+            storage = make_storage(0, c10_npu::NPUCachingAllocator::allocate(device.index(), 0));
+        }
         at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
             std::move(storage), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), result.type);
 
-        if (result.source == Result::kInput)
-            offset += byte_offset(inputs[result.index].toTensor());
         tensor.unsafeGetTensorImpl()->set_sizes_and_strides(result.sizes, result.strides,
                                                             offset / tensor.element_size());
         values.emplace_back(std::move(tensor));
@@ -332,6 +373,7 @@ Values Replayer::run(const Function &function, Values inputs)
 Values Replayer::watch(const Call &call, const Function &function, Values inputs)
 {
     const auto tenancy = std::make_shared<Tenancy>();
+    const Identities identities(inputs);
     const auto fallbacks = at_npu::native::fallback_counts();
     auto [results, blocks] = run_in(*tenancy, function, std::move(inputs));
     Plan plan{call.signature, tenancy->take_record(), {}, {}};
@@ -340,7 +382,7 @@ Values Replayer::watch(const Call &call, const Function &function, Values inputs
     // An operator that has kept a tensor for its later calls will not do so again.
     const bool only_results_live = plan.memory.buffers.size() == blocks.size() + 1;
     if (!only_results_live || fallbacks != at_npu::native::fallback_counts() ||
-        !plan.describe(results, call, blocks)) {
+        !plan.describe(results, call, identities, blocks)) {
         failures_++;
         return std::move(results);
     }

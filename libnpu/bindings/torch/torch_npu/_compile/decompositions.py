@@ -113,6 +113,24 @@ def _layer_norm_backward(
     return _result(x_grad, x.dtype), weight_grad, bias_grad
 
 
+@_decomposes(aten._native_batch_norm_legit_no_training.default)
+def _batch_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    momentum: float,
+    eps: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    shape = [-1] + [1] * (x.dim() - 2)
+    mean, rstd = _wide(mean).clone(), (_wide(variance) + eps).rsqrt()
+    scale = rstd if weight is None else rstd * weight
+    y = (_wide(x) - mean.view(shape)) * scale.view(shape)
+    y = y if bias is None else y + bias.view(shape)
+    return y.to(x.dtype), mean, rstd
+
+
 @_decomposes(aten.native_dropout.default)
 def _dropout(x: Tensor, p: float, train: bool | None) -> Any:
     if train is False or not 0 < p < 1:
@@ -182,7 +200,6 @@ for _name, _same in (("maximum", "clamp_min"), ("minimum", "clamp_max")):
 # PyTorch's own formulas serve for these.
 for _operator, _function in get_decompositions(
     [
-        aten._native_batch_norm_legit_no_training.default,
         aten._safe_softmax.default,
         aten.mse_loss.default,
         aten.tril.default,
