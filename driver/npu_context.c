@@ -140,8 +140,11 @@ void npu_context_forget_all(struct npu_device *ndev)
 {
 	struct npu_context *ctx;
 
-	list_for_each_entry(ctx, &ndev->contexts, link)
+	list_for_each_entry(ctx, &ndev->contexts, link) {
 		ctx->loaded = false;
+		/* The hardware has dropped its faults with it. */
+		npu_context_set_injecting(ctx, false);
+	}
 }
 
 void npu_context_stop_all(struct npu_device *ndev, enum drm_npu_state state,

@@ -81,6 +81,16 @@ TEST_FULL(a_spoilt_control_block_costs_only_its_context, 1, 120)
     EXPECT(resets, device_usage(bystander.fd).resets);
 }
 
+TEST_FULL(it_disarms_a_contexts_faults, 1, 120)
+{
+    struct client client = client_open(0, FENCED);
+
+    OK(client_inject(&client, DRM_NPU_INJECT_MEMORY_ERROR, 0, 0));
+    suspend();
+    client_check_works(&client);
+    EVENTUALLY(device_is_asleep(0));
+}
+
 TEST_FULL(from_runtime_suspend, 1, 120)
 {
     struct client client = client_open(0, FENCED);
