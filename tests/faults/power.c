@@ -65,6 +65,20 @@ TEST_MODES(work_keeps_the_device_awake)
     set_autosuspend("2000");
 }
 
+TEST(an_armed_fault_keeps_the_device_awake_until_anyone_clears_it)
+{
+    struct client client = client_open(0, FENCED);
+
+    OK(client_inject(&client, DRM_NPU_INJECT_MEMORY_ERROR, 0, 0));
+    set_autosuspend("0");
+    nap(200 * MS);
+    ck_assert(!device_is_asleep(0));
+    OK(write_text(debugfs(0, "inject"), "clear"));
+    EVENTUALLY(device_is_asleep(0));
+    set_autosuspend("2000");
+    client_check_works(&client);
+}
+
 TEST(a_peer_uses_a_sleeping_devices_memory)
 {
     struct client sleeper = client_open(0, FENCED);

@@ -121,6 +121,31 @@ TEST(later_jobs_do_not_put_off_a_time_out)
     EXPECT(DRM_NPU_CAUSE_JOB_TIMEOUT, client_info(&client).cause);
 }
 
+/* On the debug kernel, a time-out handler that outlives its ring is a report. */
+TEST(a_queue_is_destroyed_as_its_job_times_out)
+{
+    struct counters before = counters_read(0);
+    struct client client = client_open(0, FENCED);
+    uint32_t resets = device_usage(client.fd).resets;
+
+    for (int round = 0; round < 40; round++) {
+        struct queue queue = queue_with_timeout(&client, "8");
+
+        queue_delay(&queue, NPU_DELAY_MAX);
+        int fence = syncobj_to_sync_file(client.fd, queue.syncobj);
+
+        nap(round * MS / 2);
+        queue_destroy(&queue);
+        int result = sync_file_result(fence);
+
+        ck_assert_msg(result == ECANCELED || result == ETIMEDOUT, "the job gave %d", result);
+        OK(close(fence));
+    }
+    EXPECT(resets, device_usage(client.fd).resets);
+    client_close(&client);
+    counters_expect(0, &before);
+}
+
 TEST_MODES(lost_interrupts_only_delay_things)
 {
     struct client client = client_open(0, _i);
@@ -241,6 +266,30 @@ TEST(a_function_reset_under_a_busy_mapping)
         OK(write_text(sysfs(0, "reset"), "1"));
     child_kill(child);
     pattern_check(buffer.words, PAGE, 1);
+}
+
+/*
+ * A heartbeat that waits for dead firmware holds the error's handler up, and the function reset
+ * queues behind that. Resets that overlap count as one, which shows that a round was in time.
+ */
+TEST(a_function_reset_during_recovery_from_a_bus_error)
+{
+    struct client client = client_open(0, DIRECT);
+    struct buffer buffer = buffer_create(&client, DEVICE, PAGE);
+    uint32_t resets;
+
+    pattern_write(buffer.words, PAGE, 1);
+    do {
+        resets = device_usage(client.fd).resets;
+        OK(write_text(debugfs(0, "inject"), "firmware-lockup"));
+        nap(300 * MS);
+        OK(run("npu-vm-ctl", "aer", "0", "fatal", NULL));
+        nap(300 * MS);
+        OK(write_text(sysfs(0, "reset"), "1"));
+        OK(NPU(client.fd, CONTEXT_RESET, context_reset, 0));
+        pattern_check(buffer.words, PAGE, 1);
+        client_check_works(&client);
+    } while (device_usage(client.fd).resets != resets + 2);
 }
 
 TEST(injection_text_is_checked)

@@ -125,8 +125,11 @@ class Guest(TestCase):
         self.assertNotEqual(self.sh.run("ls /sys/kernel/debug")[0], 0)
 
     def test_udev_rule_opens_the_devices_to_the_user(self):
-        self.assertEqual(self.sh("stat -c %G /dev/accel/*").split(), ["render"] * 8)
+        self.assertEqual(self.sh("stat -c %U:%G:%a /dev/accel/*").split(), ["root:render:660"] * 8)
         self.sh("for node in /dev/accel/*; do : <>$node; done")
+
+    def test_udev_rule_tags_the_devices_for_the_user_at_the_seat(self):
+        self.assertIn("TAGS=:uaccess:", self.sh("udevadm info /dev/accel/accel7"))
 
     def test_environment(self):
         text = self.sh('echo "$NPU_BACKEND|$NPU_X|$SET|$NAMED|$SECRET"')
