@@ -141,8 +141,8 @@ void npu_device_unplug(struct npu_model *model)
 void npu_device_boot(struct npu_model *model)
 {
     npu_device_reset(model);
-    for (uint64_t offset = 0; offset < NPU_SHARED_SIZE; offset += 8)
-        npu_shared_write(model, offset, 8, 0);
+    for (size_t i = 0; i < NPU_SHARED_SIZE / sizeof(model->shared[0]); i++)
+        __atomic_store_n(&model->shared[i], 0, __ATOMIC_RELAXED);
     model->state = NPU_CORE_BOOTING;
     pthread_mutex_lock(&model->lock);
     model->running = true;

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* The register BAR, doorbells and mailbox requests, as a hostile driver might use them. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "fuzz.h"
+#include "npu_image.h"
 #include "rig.h"
 
 enum action {
@@ -66,10 +70,35 @@ static void act(struct rig *rig, struct rig_queue *queue, struct input *input)
     }
 }
 
+/* Making a device costs more than most inputs, so one serves until an input unplugs it. */
+static struct rig *boot(void)
+{
+    static struct rig *rig;
+    size_t size;
+
+    if (rig && rig_read(rig, NPU_REG_ID) == UINT64_MAX) {
+        rig_destroy(rig);
+        rig = NULL;
+    }
+    if (!rig)
+        rig = rig_create_device(1);
+
+    const uint8_t *firmware = rig_firmware(&size);
+
+    rig_inject(rig, NPU_HW_INJECT_CLEAR, 0, 0, 0);
+    memset(rig->memory + NPU_IMAGE_MAX_SIZE, 0, rig->used - NPU_IMAGE_MAX_SIZE);
+    memset(rig->roots, 0, sizeof(rig->roots));
+    rig->used = NPU_IMAGE_MAX_SIZE;
+    if (rig_load(rig, firmware, size) != NPU_CORE_READY)
+        abort();
+    rig_context(rig, 0);
+    return rig;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct input input = {data, size};
-    struct rig *rig = rig_boot(1);
+    struct rig *rig = boot();
 
     rig_context(rig, 1);
 
@@ -84,6 +113,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     rig_kick(&queue);
     for (int i = 0; i < 64 && input.size; i++)
         act(rig, &queue, &input);
-    rig_destroy(rig);
+    npu_model_api.reset(rig->model);
+    if (rig->mappings)
+        abort();
     return 0;
 }
