@@ -21,7 +21,6 @@ ioctl-iommu.deps = $(ioctl.deps)
 ioctl-iommu.cmd = $(B)/bin/npu-vm --npus 2 --iommu -- $(B)/tests/ioctl
 ioctl-debug.deps = $(DEBUG_VM) $(B)/tests/ioctl
 ioctl-debug.cmd = $(DEBUG_GUEST) --npus 2 -- $(B)/tests/ioctl
-DEBUG_GUEST := $(B)/bin/npu-vm --debug-kernel --leak-check --env CK_TIMEOUT_MULTIPLIER=5
 
 FULL_SUITES += driver-builds
 driver-builds.deps = $(KERNEL)

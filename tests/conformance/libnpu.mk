@@ -40,6 +40,15 @@ libnpu-root-direct.cmd = $(call libnpu_as_root,direct)
 libnpu-root-fenced.deps = $(LIBNPU_TEST) $(VM)
 libnpu-root-fenced.cmd = $(call libnpu_as_root,fenced)
 
+# $(call libnpu_debug_suite,NAME,MODE,NPU-VM'S OPTIONS,PATTERNS): the above on the debug kernel.
+define libnpu_debug_suite
+FULL_SUITES += $(1)
+$(1).deps = $(LIBNPU_TEST) $$(DEBUG_VM)
+$(1).cmd = NPU_SUBMIT=$(2) $$(DEBUG_GUEST) --npus 2 $(3) -- $(LIBNPU_TEST) $$(call libnpu_tests,$(4))
+endef
+$(foreach mode,direct fenced,$(eval $(call libnpu_debug_suite,libnpu-$(mode)-debug,$(mode)))\
+	$(eval $(call libnpu_debug_suite,libnpu-root-$(mode)-debug,$(mode),--root,inject.*)))
+
 # The library and the model under sanitizers. ThreadSanitizer predates the address space layout of
 # recent kernels, so that is not randomised.
 SUITES += libnpu-tsan

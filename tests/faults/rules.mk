@@ -21,14 +21,13 @@ $(B)/tests/soak: $(call fault_objects,tests/faults/soak.c) $(LIBNPU)
 	$(call link,release,$(LIBNPU_LINK) $(IOCTL_LIBS))
 
 # $(call root_suite,NAME,PROGRAM,NPU-VM'S OPTIONS) and debug_suite, for the debug kernel.
-# KASAN shadows the whole mapping of device memory at each probe, so there it is kept small.
 define root_suite
 $(1).deps = $$(VM) $(B)/tests/$(2)
 $(1).cmd = $(B)/bin/npu-vm --npus 2 --root $(3) -- $(B)/tests/$(2)
 endef
 define debug_suite
 $(1).deps = $$(DEBUG_VM) $(B)/tests/$(2)
-$(1).cmd = $$(DEBUG_GUEST) --npus 2 --npu-memory 256M --root $(3) -- $(B)/tests/$(2)
+$(1).cmd = $$(DEBUG_GUEST) --npus 2 --root $(3) -- $(B)/tests/$(2)
 endef
 
 SUITES += faults faults-suspend soak-short

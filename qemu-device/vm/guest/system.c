@@ -184,6 +184,16 @@ void system_load_driver(void)
         finish(start("/bin/udevadm", "settle"), "wait for udev");
 }
 
+/* Workers may still be freeing what the command's processes left. */
+static void unload_driver(void)
+{
+    for (int tries = 0; syscall(SYS_delete_module, "npu", O_NONBLOCK) && errno != ENOENT; tries++) {
+        if (errno != EWOULDBLOCK || tries == 30)
+            die("unload the driver");
+        sleep(1);
+    }
+}
+
 void system_report_leaks(void)
 {
     char text[4096];
@@ -191,8 +201,7 @@ void system_report_leaks(void)
     bool leaked = false;
 
     /* What the driver still points at is a leak only once it is gone. */
-    if (syscall(SYS_delete_module, "npu", O_NONBLOCK) && errno != ENOENT)
-        die("unload the driver");
+    unload_driver();
     /* kmemleak ignores objects younger than 5 s, and those that changed since the last scan. */
     write_file(KMEMLEAK, "scan");
     sleep(6);
@@ -200,7 +209,9 @@ void system_report_leaks(void)
 
     int fd = open(KMEMLEAK, O_RDONLY | O_CLOEXEC);
 
-    while (fd >= 0 && (size = read(fd, text, sizeof(text))) > 0) {
+    if (fd < 0)
+        die("open %s", KMEMLEAK);
+    while ((size = read(fd, text, sizeof(text))) > 0) {
         channel_send(FRAME_STDERR, text, size);
         leaked = true;
     }

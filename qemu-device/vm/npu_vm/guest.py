@@ -49,7 +49,14 @@ class Guest:
         """The end of it, unless the user has already seen it."""
         return "" if self._options.verbose else "".join(self._log)
 
+    def panic(self) -> str | None:
+        """The kernel's first word on why it panicked, if it did."""
+        if not any("Kernel panic" in line for line in self._log):
+            return None
+        return next(line.strip() for line in self._log if "Oops:" in line or "Kernel panic" in line)
+
     def run(self, accel: str, initramfs: bytes, listener: socket.socket) -> int:
+        self._log.clear()
         qemu = Qemu(self._options, self._layout, accel, initramfs)
         console = _start_thread(self._read_console, qemu.console)
         # A KVM that does not work can leave QEMU hanging.
@@ -101,7 +108,7 @@ class Guest:
             return f"QEMU was killed by {signal.Signals(-status).name}"
         if status > 0:
             return f"QEMU failed with status {status}"
-        if any("Kernel panic" in line for line in self._log):
+        if self.panic():
             return "the guest's kernel panicked"
         return "the guest stopped before the command ended"
 

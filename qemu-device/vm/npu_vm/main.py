@@ -57,7 +57,15 @@ def _run(options: argparse.Namespace, layout: Layout, guest: Guest, on_terminal:
                 return guest.run("kvm", image, listener)
             except BootError:
                 _say("the guest did not start under KVM; using TCG")
-        return guest.run(options.accel or "tcg", image, listener)
+        accel = options.accel or "tcg"
+        try:
+            return guest.run(accel, image, listener)
+        except BootError:
+            # A rare boot under multi-threaded TCG panics. Neither driver nor command has run yet.
+            if not guest.panic():
+                raise
+            _say(f"booting again after: {guest.panic()}")
+        return guest.run(accel, image, listener)
 
 
 def main(prefix: Path) -> int:
