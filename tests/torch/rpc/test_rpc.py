@@ -85,6 +85,16 @@ def check_streams_are_followed_on_both_sides():
     expect(future.then(lambda done: done.value() + 1).wait(), "npu:0", [7, 7])
 
 
+def check_a_call_does_not_wait_for_its_arguments():
+    x = torch.zeros(2, device="npu:0")
+    torch.npu._sleep(1_000_000_000)
+    future = rpc.rpc_async("worker1", identity, args=(x.add_(3),))
+    reference = rpc.remote("worker1", identity, args=(x,))
+    assert not torch.npu.current_stream(0).query()
+    expect(reference.to_here(), "npu:0", [3, 3])
+    expect(future.wait(), "npu:0", [3, 3])
+
+
 def check_remote_references():
     rref = rpc.remote("worker1", slow_double, args=(torch.ones(2, device="npu:0"),))
     assert isinstance(rref, rpc.PyRRef)
@@ -155,6 +165,7 @@ MAPPED = [
     check_a_small_view_travels_alone,
     check_every_kind_of_tensor,
     check_streams_are_followed_on_both_sides,
+    check_a_call_does_not_wait_for_its_arguments,
     check_remote_references,
     check_async_execution,
     check_remote_module,

@@ -50,6 +50,7 @@ def tests():
     else:
         bases = rpc_utils.GENERIC_TESTS + rpc_utils.TENSORPIPE_TESTS
     for name, case in rpc_utils.generate_tests("", Fixture, bases, __name__).items():
+        globals()[name] = case  # some tests send their own methods, which pickle finds by name
         for method in unittest.defaultTestLoader.getTestCaseNames(case):
             yield f"{name}.{method}", case(method)
 

@@ -7,6 +7,7 @@
 #define USE_RPC
 #define USE_TENSORPIPE
 
+#include <c10/core/thread_pool.h>
 #include <npu/device.h>
 #include <torch/csrc/distributed/autograd/context/container.h>
 #include <torch/csrc/distributed/autograd/rpc_messages/propagate_gradients_req.h>
@@ -72,6 +73,20 @@ class Agent final : public TensorPipeAgent
 public:
     using TensorPipeAgent::TensorPipeAgent;
 
+    ~Agent() override { shutdown(); }
+
+    void shutdownImpl() override
+    {
+        std::unique_lock lock(senders_mutex_);
+        const auto senders = std::exchange(senders_, {});
+
+        stopping_ = true;
+        lock.unlock();
+        for (const auto &[pipe, sender] : senders)
+            sender->waitWorkComplete();
+        TensorPipeAgent::shutdownImpl();
+    }
+
     c10::intrusive_ptr<JitFuture> send(const WorkerInfo &to, c10::intrusive_ptr<Message> message,
                                        float timeout, const DeviceMap &map) override
     {
@@ -95,22 +110,52 @@ public:
     }
 
 private:
-    void pipeWrite(const std::shared_ptr<tensorpipe::Pipe> &pipe,
-                   const c10::intrusive_ptr<Message> &message, std::vector<c10::Device> &&targets,
-                   std::vector<c10::Stream> streams,
+    using Pipe = std::shared_ptr<tensorpipe::Pipe>;
+
+    void pipeWrite(const Pipe &pipe, const c10::intrusive_ptr<Message> &message,
+                   std::vector<c10::Device> &&targets, std::vector<c10::Stream> streams,
                    std::function<void(const tensorpipe::Error &)> written) noexcept override
     {
         // Whoever reads the gradients next follows their streams only on CUDA.
         if (message->type() == MessageType::BACKWARD_AUTOGRAD_RESP)
             drain(getDevices());
 
-        const auto staged = stage(message, targets, streams);
+        std::function<void()> write = [this, pipe, message, targets = std::move(targets),
+                                       streams = std::move(streams),
+                                       written = std::move(written)]() mutable {
+            const auto staged = stage(message, targets, streams);
 
-        if (staged != message)
-            targets.clear();
-        TensorPipeAgent::pipeWrite(pipe, staged, std::move(targets), std::move(streams),
-                                   std::move(written));
+            if (staged != message)
+                targets.clear();
+            TensorPipeAgent::pipeWrite(pipe, staged, std::move(targets), std::move(streams),
+                                       std::move(written));
+        };
+
+        if (!message->isRequest() || !defer(pipe, *message, write))
+            write();
     }
+
+    // Staging waits for the device, and the caller must not. So a pipe's first request with npu
+    // tensors starts a thread, which writes all later requests too, to keep them in order.
+    bool defer(const Pipe &pipe, const Message &request, std::function<void()> &write)
+    {
+        const std::lock_guard lock(senders_mutex_);
+        const bool waits = std::ranges::any_of(request.tensors(), &at::Tensor::is_privateuseone);
+
+        if (stopping_ || !(waits || senders_.contains(pipe)))
+            return false;
+
+        std::unique_ptr<c10::ThreadPool> &sender = senders_[pipe];
+
+        if (!sender)
+            sender = std::make_unique<c10::ThreadPool>(1);
+        sender->run(std::move(write));
+        return true;
+    }
+
+    std::mutex senders_mutex_;
+    std::map<Pipe, std::unique_ptr<c10::ThreadPool>> senders_;
+    bool stopping_ = false;
 };
 
 std::shared_ptr<Agent> make_agent(const c10::intrusive_ptr<c10d::Store> &store, std::string name,
