@@ -4,8 +4,11 @@
  *
  * b is packed into panels that stay in the level 2 cache. A few rows of a at a time stay in level 1
  * and meet each panel in turn. Their elements are broadcast one by one, so a is used where it lies
- * unless it needs converting, or its lines would evict each other.
+ * unless it needs converting, or meets enough panels to repay a copy. Copied rows share a pointer,
+ * and do not evict each other as rows a power of two apart do.
  */
+
+#define COPY_COLUMNS 192
 
 #define SHUFFLE __builtin_shufflevector
 
@@ -36,13 +39,12 @@ INLINE void transpose(sum *to, const sum *const lines[8], unsigned int first)
     }
 }
 
-/* One spare row keeps panels out of each other's cache sets. */
 static inline size_t panel_pitch(const struct view *view, unsigned int width)
 {
-    return (size_t)((view->other->count + 7) / 8 * 8 + 1) * width;
+    return cube_panel_rows(view->other->count) * width;
 }
 
-static void pack_b(struct tile *tile)
+static void pack_b(struct tile *tile, sum *panels)
 {
     const struct view *b = &tile->views[NPU_CUBE_B];
     const struct cube_table *own = b->own, *depth = b->other;
@@ -50,11 +52,11 @@ static void pack_b(struct tile *tile)
     bool in_place = is_plain(b) && depth->dense && depth->count % 8 == 0;
 
     if (!b->operand.along_depth) {
-        load_lines(tile->b, layout, b, own, depth, 0, depth->count);
+        load_lines(panels, layout, b, own, depth, 0, depth->count);
         return;
     }
     for (unsigned int first = 0; first < whole_panels(own->count); first += 8) {
-        sum *panel = place(tile->b, layout, first / 8);
+        sum *panel = place(panels, layout, first / 8);
         const sum *lines[8];
 
         if (!in_place)
@@ -95,15 +97,15 @@ static void look_ahead(struct lookahead *ahead)
 enum spacing {
     ANYWHERE,
     IN_EIGHTS, /* eight neighbours at a time */
-    DENSE,
+    COPIED,    /* all neighbours, and the rows are ROW_PITCH apart */
     IN_PANELS, /* eight elements apart */
 };
 
 /* The step to depth first + i, where first is a multiple of eight and i is less. */
 INLINE int64_t step_at(enum spacing spacing, const int64_t *steps, size_t first, size_t i)
 {
-    if (spacing == DENSE || spacing == IN_PANELS)
-        return (int64_t)(first + i) * (spacing == DENSE ? 1 : 8);
+    if (spacing == COPIED || spacing == IN_PANELS)
+        return (int64_t)(first + i) * (spacing == COPIED ? 1 : 8);
     return spacing == IN_EIGHTS ? steps[first] + (int64_t)i : steps[first + i];
 }
 
@@ -146,7 +148,7 @@ INLINE void multiply_strip_of(const struct strip *strip, unsigned int height, en
 
     UNROLLED
     for (unsigned int i = 0; i < height; i++)
-        rows[i] = strip->rows[i];
+        rows[i] = spacing == COPIED ? strip->rows[0] + i * ROW_PITCH : strip->rows[i];
 
     for (unsigned int column = 0; column < strip->columns; column += WIDTH) {
         const sum *panel = strip->panels + column / PANEL * strip->panel_pitch + column % PANEL;
@@ -209,8 +211,8 @@ static __attribute__((noinline)) void multiply_strip(const struct strip *strip, 
     default:
         break;
     }
-    if (SUM_IS_F32 && strip->spacing == DENSE)
-        multiply_strip_of(strip, CUBE_ROW_STEP, DENSE);
+    if (SUM_IS_F32 && strip->spacing == COPIED)
+        multiply_strip_of(strip, CUBE_ROW_STEP, COPIED);
     else if (SUM_IS_F32 && strip->spacing == IN_EIGHTS)
         multiply_strip_of(strip, CUBE_ROW_STEP, IN_EIGHTS);
     else if (SUM_IS_F32 && strip->spacing == IN_PANELS)
@@ -226,7 +228,7 @@ static void find_rows(struct tile *tile, struct strip *strip, unsigned int first
     const struct view *a = &tile->views[NPU_CUBE_A];
     const struct cube_table *own = a->own, *depth = a->other;
     bool native = a->operand.along_depth && a->operand.type == SUM_TYPE && a->span->data;
-    bool in_place = native && !a->round;
+    bool in_place = native && !a->round && !(depth->dense && strip->columns >= COPY_COLUMNS);
 
     for (unsigned int i = 0; i < height && a->operand.windows; i++)
         in_place &= is_inside(a, depth, own, first + i);
@@ -243,14 +245,9 @@ static void find_rows(struct tile *tile, struct strip *strip, unsigned int first
             strip->rows[i] = &tile->a[row / 8 * panel_pitch(a, 8) + row % 8];
     }
     strip->steps = in_place ? depth->offset : tile->steps;
-    strip->spacing = a->operand.along_depth ? DENSE : IN_PANELS;
-    if (in_place && !depth->dense)
+    strip->spacing = a->operand.along_depth ? COPIED : IN_PANELS;
+    if (in_place)
         strip->spacing = depth->adjacent ? IN_EIGHTS : ANYWHERE;
-    if (in_place && depth->dense) {
-        for (unsigned int i = 0; i < height; i++)
-            strip->rows[i] += depth->low;
-        strip->steps = tile->steps;
-    }
 
     for (unsigned int i = 0; i < CUBE_ROW_STEP; i++) {
         unsigned int row = NPU_MIN(first + height + i, own->count - 1);
@@ -284,7 +281,7 @@ static void multiply_blocked(struct tile *tile)
     struct strip strip = {
         .next_b = &next_b,
         .depth = tile->views[NPU_CUBE_B].other->count,
-        .panels = tile->b,
+        .panels = tile->packed ? tile->packed : tile->b,
         .panel_pitch = panel_pitch(&tile->views[NPU_CUBE_B], PANEL),
         .pitch = tile->pitch,
         .columns = tile->task->columns,
@@ -299,7 +296,8 @@ static void multiply_blocked(struct tile *tile)
     }
     for (int64_t k = 0, step = a->operand.along_depth ? 1 : 8; k < (int64_t)strip.depth; k++)
         tile->steps[k] = k * step;
-    pack_b(tile);
+    if (!tile->packed)
+        pack_b(tile, tile->b);
     next_b.view.base += tile->next_b;
     if (tile->next_b && !next_b.view.operand.windows)
         next_b.lines = next_b.view.operand.along_depth ? strip.columns : strip.depth;

@@ -193,6 +193,18 @@ static uint64_t round_size(const struct cube_plan *plan)
     return cube_min(plan->units - plan->first_unit, plan->round_units);
 }
 
+static uint64_t block_count(const struct cube_plan *plan)
+{
+    return plan->lane_depth / plan->block_depth;
+}
+
+static uint64_t phase_tiles(const struct cube_plan *plan)
+{
+    if (plan->packing)
+        return round_size(plan) / plan->row_units * block_count(plan);
+    return round_size(plan) * (plan->depth_done == plan->lane_depth ? 1 : plan->lanes);
+}
+
 static bool cube_prepare(struct npu_job *job)
 {
     const struct npu_packet_cube *packet = (const void *)job->packet;
@@ -213,7 +225,8 @@ static bool cube_prepare(struct npu_job *job)
     npu_cube_plan(job, plan);
     plan->first_unit = 0;
     plan->depth_done = 0;
-    job->tiles = round_size(plan) * plan->lanes;
+    plan->packing = plan->packed_size;
+    job->tiles = phase_tiles(plan);
     return true;
 }
 
@@ -231,7 +244,32 @@ static cube_kernel *kernel_for(enum cube_sum sum)
     }
 }
 
-static void cube_run(struct npu_job *job, uint64_t tile, void *scratch)
+/* A block of b, for one of this round's columns of units. */
+static void *packed_block(const struct npu_job *job, uint64_t column, uint64_t block)
+{
+    const struct cube_plan *plan = (const void *)job->state;
+
+    if (!plan->packed_size)
+        return NULL;
+    return (uint8_t *)job->workspace + (column * block_count(plan) + block) * plan->packed_size;
+}
+
+static struct cube_task packing_task(const struct npu_job *job, uint64_t tile)
+{
+    const struct cube_plan *plan = (const void *)job->state;
+    uint64_t columns = round_size(plan) / plan->row_units;
+    uint64_t column = tile % columns, block = tile / columns;
+
+    return (struct cube_task){
+        .batch_end = 1,
+        .column = (plan->first_unit / plan->row_units + column) * plan->unit_columns,
+        .depth = block * plan->block_depth,
+        .depth_end = cube_min((block + 1) * plan->block_depth, plan->groups[NPU_CUBE_DEPTH].size),
+        .packed = packed_block(job, column, block),
+    };
+}
+
+static struct cube_task unit_task(const struct npu_job *job, uint64_t tile)
 {
     const struct cube_plan *plan = (const void *)job->state;
     bool adding_lanes = plan->depth_done == plan->lane_depth;
@@ -246,6 +284,7 @@ static void cube_run(struct npu_job *job, uint64_t tile, void *scratch)
         .depth = lane_start + plan->depth_done,
         .depth_end = cube_min(lane_start + pass_end, plan->groups[NPU_CUBE_DEPTH].size),
         .sums = plan->slot_size ? (uint8_t *)job->workspace + slot * plan->slot_size : NULL,
+        .packed = packed_block(job, slot / plan->row_units, 0),
         .resume = plan->depth_done > 0,
         .finish = adding_lanes || (plan->lanes == 1 && pass_end == plan->lane_depth),
         .lanes = adding_lanes ? plan->lanes : 0,
@@ -253,6 +292,14 @@ static void cube_run(struct npu_job *job, uint64_t tile, void *scratch)
 
     task.batch_end = cube_min(task.batch + plan->unit_batches, plan->groups[NPU_CUBE_BATCH].size);
     task.rows = cube_min(plan->groups[NPU_CUBE_ROW].size - task.row, plan->unit_rows);
+    return task;
+}
+
+static void cube_run(struct npu_job *job, uint64_t tile, void *scratch)
+{
+    const struct cube_plan *plan = (const void *)job->state;
+    struct cube_task task = plan->packing ? packing_task(job, tile) : unit_task(job, tile);
+
     task.columns = cube_min(plan->groups[NPU_CUBE_COLUMN].size - task.column, plan->unit_columns);
     npu_fp_clear();
     kernel_for(plan->sum)(job, &task, scratch);
@@ -264,12 +311,14 @@ static bool cube_advance(struct npu_job *job)
     struct cube_plan *plan = (void *)job->state;
     bool added_lanes = plan->depth_done == plan->lane_depth;
 
-    plan->depth_done = cube_min(plan->depth_done + plan->pass_depth, plan->lane_depth);
+    if (!plan->packing)
+        plan->depth_done = cube_min(plan->depth_done + plan->pass_depth, plan->lane_depth);
+    plan->packing = plan->packed_size && !plan->packing;
     if (added_lanes || (plan->lanes == 1 && plan->depth_done == plan->lane_depth)) {
         plan->first_unit += round_size(plan);
         plan->depth_done = 0;
     }
-    job->tiles = round_size(plan) * (plan->depth_done == plan->lane_depth ? 1 : plan->lanes);
+    job->tiles = phase_tiles(plan);
     return job->tiles > 0;
 }
 

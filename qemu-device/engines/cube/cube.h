@@ -78,6 +78,11 @@ struct cube_plan {
     uint64_t round_units;
     uint64_t first_unit;
     uint64_t depth_done; /* in each lane; lane_depth once only adding up the lanes is left */
+
+    /* Or a round starts with a phase that packs its columns of b there, for all its rows to share.
+     */
+    size_t packed_size; /* one block of one unit's columns; 0 if each unit packs its own */
+    bool packing;
 };
 
 /* One tile's work. */
@@ -85,11 +90,12 @@ struct cube_task {
     uint64_t batch, batch_end;
     uint64_t depth, depth_end;
     uint64_t row, column;
-    unsigned int rows, columns;
-    void *sums;         /* in the workspace, or NULL for scratch */
-    bool resume;        /* sums holds earlier blocks */
-    bool finish;        /* apply the epilogue and store the result */
-    unsigned int lanes; /* slots from sums on to add up first; 0 to multiply instead */
+    unsigned int rows, columns; /* with no rows, the task only fills packed */
+    void *sums;                 /* in the workspace, or NULL for scratch */
+    void *packed;               /* b's blocks from depth on, in the workspace; or NULL */
+    bool resume;                /* sums holds earlier blocks */
+    bool finish;                /* apply the epilogue and store the result */
+    unsigned int lanes;         /* slots from sums on to add up first; 0 to multiply instead */
 };
 
 /* How eight neighbouring entries of a table lie in memory. */
@@ -128,6 +134,12 @@ static inline uint64_t cube_divide_up(uint64_t a, uint64_t b)
 static inline size_t cube_sum_size(enum cube_sum kind)
 {
     return kind == CUBE_SUM_F64 || kind == CUBE_SUM_I64 ? 8 : 4;
+}
+
+/* The rows of a packed panel. A spare one keeps panels out of each other's cache sets. */
+static inline size_t cube_panel_rows(unsigned int depth)
+{
+    return (size_t)(depth + 7) / 8 * 8 + 1;
 }
 
 /* Sizes the units and phases of a validated plan, and sets the job's cost and workspace. */

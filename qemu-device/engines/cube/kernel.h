@@ -43,6 +43,7 @@ struct tile {
     size_t pitch;
     bool adding;    /* the current block is not the first */
     bool finishing; /* it is the last */
+    sum *packed;    /* its panels of b, if the units share them */
     int64_t next_b; /* from this block of b to the one that is likely to follow; 0 for none */
 
     const sum *rows[CUBE_THIN];      /* of a, in a thin product */
@@ -181,7 +182,7 @@ static void open_view(struct tile *tile, const struct npu_job *job, enum npu_cub
         npu_cube_tabulate(view->own, &plan->groups[NPU_CUBE_COLUMN], slot, windows, task->column,
                           task->columns);
     }
-    if (slot != NPU_CUBE_B) {
+    if (slot != NPU_CUBE_B && task->rows) {
         npu_cube_tabulate(slot == NPU_CUBE_A ? view->own : view->other, &plan->groups[NPU_CUBE_ROW],
                           slot, windows, task->row, task->rows);
     }
@@ -212,7 +213,7 @@ static int64_t next_block_of_b(const struct cube_plan *plan, const struct cube_t
     uint64_t column =
         task->column + (last ? (uint64_t)plan->unit_columns * plan->columns_ahead : 0);
 
-    if (plan->method != CUBE_BLOCKED || column >= columns->size)
+    if (plan->method != CUBE_BLOCKED || task->packed || column >= columns->size)
         return 0;
     return npu_cube_offset(depths, NPU_CUBE_B, last ? task->depth : depth + plan->block_depth) -
            npu_cube_offset(depths, NPU_CUBE_B, depth) +
@@ -224,6 +225,7 @@ static void multiply(struct tile *tile, const struct cube_plan *plan)
 {
     const struct cube_task *task = tile->task;
 
+    tile->packed = task->packed;
     for (uint64_t depth = task->depth; depth < task->depth_end; depth += plan->block_depth) {
         uint64_t left = task->depth_end - depth;
         unsigned int count = left < plan->block_depth ? left : plan->block_depth;
@@ -235,10 +237,14 @@ static void multiply(struct tile *tile, const struct cube_plan *plan)
         tile->adding = task->resume || depth > task->depth;
         tile->finishing = task->finish && count == left;
         tile->next_b = next_block_of_b(plan, task, depth);
-        if (plan->method == CUBE_BLOCKED)
+        if (!task->rows)
+            pack_b(tile, tile->packed);
+        else if (plan->method == CUBE_BLOCKED)
             multiply_blocked(tile);
         else
             multiply_thin(tile, plan->method);
+        if (tile->packed)
+            tile->packed += plan->packed_size / sizeof(sum);
     }
 }
 

@@ -11,6 +11,8 @@
 #define PRODUCT_WORK   4096 /* starting on one product of a batch */
 #define ROUND_BYTES    (16 << 20)
 #define NARROW_UNIT    128 /* columns; with fewer, a strip ends before the next has been fetched */
+#define SHARED_ROWS    768 /* from here on, packing b just once pays for a phase of its own */
+#define SHARED_BYTES   (8 << 20)
 #define MAX_LANES      16
 #define MIN_LANE_DEPTH 2048
 
@@ -135,6 +137,15 @@ static uint64_t step_work(const struct cube_plan *plan, uint64_t rows, uint64_t 
     return rows * (columns + 15) * weights[plan->sum] + (rows + columns) * LOAD_WORK;
 }
 
+static bool shares_b(const struct cube_plan *plan)
+{
+    uint64_t rows = plan->groups[NPU_CUBE_ROW].size, depth = plan->groups[NPU_CUBE_DEPTH].size;
+    double results = (double)rows * (double)plan->groups[NPU_CUBE_COLUMN].size;
+
+    return plan->method == CUBE_BLOCKED && plan->groups[NPU_CUBE_BATCH].size == 1 &&
+           plan->lanes == 1 && rows >= SHARED_ROWS && results * (double)depth >= 4.0 * TILE_WORK;
+}
+
 static void choose_units(struct cube_plan *plan, const struct npu_packet_cube *packet,
                          unsigned int threads)
 {
@@ -146,8 +157,9 @@ static void choose_units(struct cube_plan *plan, const struct npu_packet_cube *p
     uint64_t most = (size_t)NPU_CUBE_MAX_TILE * 4 / cube_sum_size(plan->sum);
     uint64_t high = most, wide = 256;
 
-    /* Each unit packs its part of b anew, so units are tall unless a needs packing too. */
-    bool tall = is_used_in_place(plan, NPU_CUBE_A, packet->flags & NPU_CUBE_HF32);
+    /* Units that pack their part of b anew are tall, unless a needs packing too. */
+    bool tall =
+        !shares_b(plan) && is_used_in_place(plan, NPU_CUBE_A, packet->flags & NPU_CUBE_HF32);
 
     if (plan->method != CUBE_BLOCKED)
         wide = CUBE_LINE;
@@ -186,6 +198,23 @@ static void choose_units(struct cube_plan *plan, const struct npu_packet_cube *p
     plan->pitch = cube_divide_up(plan->unit_columns, CUBE_COLUMN_STEP) * CUBE_COLUMN_STEP;
 }
 
+/* A round is as many whole columns of units as have room for their part of b. */
+static void plan_shared_b(struct npu_job *job, struct cube_plan *plan)
+{
+    size_t block =
+        (size_t)plan->pitch * cube_panel_rows(plan->block_depth) * cube_sum_size(plan->sum);
+    size_t column = block * (plan->lane_depth / plan->block_depth);
+
+    if (column > SHARED_BYTES)
+        return;
+
+    uint64_t columns = piece_size(plan->column_units, SHARED_BYTES / column, 1);
+
+    plan->packed_size = block;
+    plan->round_units = columns * plan->row_units;
+    job->workspace_size = columns * column;
+}
+
 void npu_cube_plan(struct npu_job *job, struct cube_plan *plan)
 {
     const struct npu_packet_cube *packet = (const void *)job->packet;
@@ -208,13 +237,15 @@ void npu_cube_plan(struct npu_job *job, struct cube_plan *plan)
     plan->units =
         cube_divide_up(batches, plan->unit_batches) * plan->row_units * plan->column_units;
 
-    plan->slot_size = 0;
+    plan->slot_size = plan->packed_size = 0;
     plan->round_units = plan->units;
     if (!one_phase) {
         plan->slot_size = (size_t)plan->unit_rows * plan->pitch * cube_sum_size(plan->sum);
         plan->round_units =
             cube_min(cube_divide_up(ROUND_BYTES, plan->slot_size * plan->lanes), plan->units);
         job->workspace_size = plan->round_units * plan->lanes * plan->slot_size;
+    } else if (shares_b(plan)) {
+        plan_shared_b(job, plan);
     }
 
     double work = (double)step * (double)plan->groups[NPU_CUBE_DEPTH].size + (double)epilogue;

@@ -266,7 +266,7 @@ TEST_ENGINE(random_contractions)
 TEST_ENGINE(several_blocks_and_units)
 {
     static const int64_t shapes[][3] = {
-        {70, 600, 150}, {520, 9, 40}, {1, 2100, 70}, {3, 300, 2100}};
+        {70, 600, 200}, {520, 9, 40}, {1, 2100, 70}, {3, 300, 2100}};
     static const uint8_t types[] = {NPU_HW_F32, NPU_HW_F64, NPU_HW_BF16, NPU_HW_I32};
     struct problem problem;
 
@@ -331,6 +331,36 @@ TEST(very_deep_sums_take_passes)
     cube->tile_rows = cube->tile_columns = 256;
     allocate(&problem, true, true);
     ck_assert_uint_gt(check(&problem, 0).phases, 1);
+}
+
+/* The reference is the same product as a batch of two halves, whose units pack b themselves. */
+TEST_LOOP(tall_products_share_their_panels, 2)
+{
+    bool two_rounds = _i;
+    struct problem problem;
+    struct npu_packet_cube *cube = two_rounds
+                                       ? begin_matmul(&problem, NPU_HW_F64, 770, 1301, 777, false)
+                                       : begin_matmul(&problem, NPU_HW_F32, 1202, 601, 901, true);
+
+    fixture_memory = two_rounds ? FIXTURE_CONTIGUOUS : FIXTURE_FRAGMENTED;
+    allocate(&problem, true, false);
+
+    struct fixture_array shared = fixture_clone(&problem.arrays[OUT]);
+    struct fixture_result result;
+
+    cube->address[OUT] = shared.address;
+    result = fixture_run(cube);
+    ck_assert_int_eq(result.fault, NPU_FAULT_NONE);
+    ck_assert_uint_eq(result.phases, two_rounds ? 4 : 2);
+
+    struct npu_cube_axis *rows = &cube->axes[0], *halves = add_axis(cube, NPU_CUBE_BATCH, 2);
+
+    rows->size /= 2;
+    for (int slot = 0; slot < NPU_CUBE_SLOTS; slot++)
+        halves->stride[slot] = rows->stride[slot] * (int64_t)rows->size;
+    cube->address[OUT] = problem.arrays[OUT].address;
+    ck_assert_uint_eq(fixture_run(cube).phases, 1);
+    fixture_expect_close(&shared, &problem.arrays[OUT], 0, "out");
 }
 
 TEST_ENGINE(activations)
