@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 # The ATen operators' suites: tests of their own, and PyTorch's samples against the CPU.
 
-SWEEP = NPU_BACKEND=sim NPU_FALLBACK=warn PYTHONPATH=tests/torch $(ENV_PYTHON) -m sweep
+SWEEP = NPU_BACKEND=sim PYTHONPATH=tests/torch $(ENV_PYTHON) -m sweep
 SWEEP_RESULTS := $(B)/tests/sweep.json
 
 SUITES += torch-ops torch-sweep

@@ -6,6 +6,7 @@ import math
 from unittest import mock
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from .placement import Placement, flatten
 
@@ -112,6 +113,24 @@ def _check_distribution(run, dtype, gaps):
         raise Mismatch(f"the distributions are {distance:.2f} apart")
 
 
+class _SeedWatch(TorchDispatchMode):
+    seen = False
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.seen |= torch.Tag.nondeterministic_seeded in getattr(func, "tags", ())
+        return func(*args, **kwargs or {})
+
+
+def _may_draw(run, dtype):
+    """Asked in float64, because some of the CPU's kernels take seconds in the half types."""
+    try:
+        with _SeedWatch() as watch:
+            run(Placement("cpu", widen=dtype if dtype.is_floating_point else None))
+    except Exception:
+        return True
+    return watch.seen
+
+
 def _is_random(run, gaps):
     first, *others = _draws(run, "cpu", gaps, 16)
     return any(
@@ -142,7 +161,7 @@ def check(run, dtype, gaps):
     ]
     if not wrong:
         return
-    if _is_random(run, gaps):
+    if _may_draw(run, dtype) and _is_random(run, gaps):
         _check_distribution(run, dtype, gaps)
         return
     exact = []

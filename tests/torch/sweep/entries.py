@@ -54,6 +54,8 @@ class Operator:
 
     def _functional(self, sample, place):
         args, kwargs = self._arguments(sample, place)
+        if self.name in exceptions.CHOSEN_BY_DEVICE and place.device == "cpu":
+            kwargs["options"] = exceptions.device_choice(kwargs["options"], args[0].dtype)
         reference = exceptions.STABLE_REFERENCES.get(self.name, self.info)
         output = (reference if place.device == "cpu" else self.info)(*args, **kwargs)
         given = _tensors(args) or "device" in kwargs

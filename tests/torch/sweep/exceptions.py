@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: MIT
 """The entries that are not compared in the ordinary way, each with the reason."""
 
+import dataclasses
+
 from .placement import gradients
 
 # Not run, and never counted as passed. A key is a name, or "name/type".
@@ -47,6 +49,15 @@ STABLE_REFERENCES = {
         dim=dim, descending=descending, stable=True
     ),
 }
+
+# Left to choose, PyTorch sums these in float32 on the CPU, and in the input's type on devices other
+# than CUDA. The CPU is given the device's choice, so that both run the same algorithm.
+CHOSEN_BY_DEVICE = {"nn.functional.linear_cross_entropy.chunked_none"}
+
+
+def device_choice(options, dtype):
+    return dataclasses.replace(options, acc_policy="compact", acc_dtype=options.acc_dtype or dtype)
+
 
 # These may return the index of any of several equal elements. The value is where dim comes among
 # the arguments.

@@ -2,7 +2,9 @@
 """Checks entries in a child process, which is replaced after a crash, a hang or a device fault."""
 
 import multiprocessing
+import os
 import random
+import time
 import warnings
 
 import torch
@@ -23,6 +25,17 @@ def _first_line(error):
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:240]}"
 
 
+def _check(run, dtype, gaps):
+    """Allows the fallback only once NPU_FALLBACK=error has refused an operator."""
+    try:
+        compare.check(run, dtype, gaps)
+    except RuntimeError as error:
+        if "NPU_FALLBACK=error" not in str(error):
+            raise
+        os.environ["NPU_FALLBACK"] = "warn"
+        compare.check(run, dtype, gaps)
+
+
 def judge(entry, type_name, limit):
     """The status is device, fallback, failed, skipped, or absent where the CPU cannot run it."""
     dtype = DTYPES[type_name]
@@ -37,21 +50,27 @@ def judge(entry, type_name, limit):
     partial = bool(limit) and len(runs) > limit
     if partial:
         runs = random.Random(entry.name).sample(runs, limit)
+    os.environ["NPU_FALLBACK"] = "error"
     before = torch.npu.fallback_counts()
     compared = 0
     for label, run, gaps in runs:
         try:
-            compare.check(run, dtype, gaps)
+            _check(run, dtype, gaps)
             compared += 1
         except compare.NoReference:
             continue
         except Exception as error:
             return {"status": "failed", "detail": f"{label}: {_first_line(error)}"}
     if not compared:
-        return {"status": "absent"}
+        return {"status": "absent", "refused": len(runs)}
     fell = sorted(op for op, n in torch.npu.fallback_counts().items() if n != before.get(op))
-    status = "fallback" if fell else "device"
-    return {"status": status, "detail": " ".join(fell), "runs": compared, "partial": partial}
+    return {
+        "status": "device" if os.environ["NPU_FALLBACK"] == "error" else "fallback",
+        "detail": " ".join(fell),
+        "runs": compared,
+        "refused": len(runs) - compared,
+        "partial": partial,
+    }
 
 
 def _seed(seed):
@@ -66,6 +85,7 @@ def _work(entries, jobs, limit, pipe):
     torch.set_num_threads(1)
     torch.npu.aclnn.allow_hf32 = False
     for key, type_name in jobs:
+        start = time.process_time()
         try:
             verdict = judge(entries[key], type_name, limit)
         except Exception as error:
@@ -73,7 +93,7 @@ def _work(entries, jobs, limit, pipe):
                 "status": "failed",
                 "detail": f"making samples: {_first_line(error)}",
             }
-        pipe.send(verdict)
+        pipe.send({**verdict, "seconds": round(time.process_time() - start, 2)})
         if verdict["status"] == "failed":
             try:
                 torch.npu.synchronize()

@@ -23,9 +23,10 @@ static std::pair<Value, Value> pad(Padding padding, Value x, Value size, Value c
         return {x, slope};
     if (padding == Padding::Reflection) {
         Value low = select(corners, 0.0, -0.5), span = max(size - corners, 1);
-        Value phase = (x - low) % (2 * span);
-        slope = select(phase < span, 1.0, -1.0);
-        x = low + span - abs(phase - span);
+        // This folding is exact. A rounding could move x into the next cell, where the slope differs.
+        Value phase = abs(x - low) % (2 * span);
+        slope = select((phase < span) == (x >= low), 1.0, -1.0);
+        x = low + min(phase, 2 * span - phase);
     }
     return {apply(NPU_OP_FMIN, apply(NPU_OP_FMAX, x, 0), size - 1),
             select(x > 0 && x < size - 1, slope, 0)};
