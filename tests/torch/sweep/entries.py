@@ -120,11 +120,12 @@ class Module:
                 if self.name not in exceptions.CPU_NEEDS_DENSE:
                     yield f"{label}, not contiguous", run, True
 
-    @staticmethod
-    def _run(original, given, place):
+    def _run(self, original, given, place):
         if any(map(torch.nn.parameter.is_lazy, original.state_dict(keep_vars=True).values())):
             original(*given.args, **given.kwargs)
         module = copy.deepcopy(original).to(place.device, torch.float64 if place.widen else None)
+        if self.name in exceptions.CHOSEN_BY_DEVICE and place.device == "cpu":
+            module.options = exceptions.device_choice(module.options, module.linear.weight.dtype)
         output = module(*place(given.args), **place(given.kwargs))
         leaves = place.leaves + [p for p in module.parameters() if p.requires_grad]
         return output, gradients(output, leaves), list(module.buffers())

@@ -52,10 +52,12 @@ STABLE_REFERENCES = {
 
 # Left to choose, PyTorch sums these in float32 on the CPU, and in the input's type on devices other
 # than CUDA. The CPU is given the device's choice, so that both run the same algorithm.
-CHOSEN_BY_DEVICE = {"nn.functional.linear_cross_entropy.chunked_none"}
+CHOSEN_BY_DEVICE = {"nn.functional.linear_cross_entropy.chunked_none", "nn.LinearCrossEntropyLoss"}
 
 
 def device_choice(options, dtype):
+    if options is None or options.acc_policy != "auto":
+        return options
     return dataclasses.replace(options, acc_policy="compact", acc_dtype=options.acc_dtype or dtype)
 
 
