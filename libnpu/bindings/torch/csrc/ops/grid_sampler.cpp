@@ -23,7 +23,7 @@ static std::pair<Value, Value> pad(Padding padding, Value x, Value size, Value c
         return {x, slope};
     if (padding == Padding::Reflection) {
         Value low = select(corners, 0.0, -0.5), span = max(size - corners, 1);
-        // This folding is exact. A rounding could move x into the next cell, where the slope differs.
+        // This folding is exact. A rounding could move x to the next cell, whose slope differs.
         Value phase = abs(x - low) % (2 * span);
         slope = select((phase < span) == (x >= low), 1.0, -1.0);
         x = low + min(phase, 2 * span - phase);
