@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Decodes the driver's devcoredump. The file may come from anywhere, so nothing in it is trusted.
- */
+/* Decodes the driver's devcoredump. The file may come from anywhere, so none of it is trusted. */
 #include <drm/npu_coredump.h>
 #include <err.h>
 #include <glob.h>
@@ -63,6 +62,7 @@ static const char *const exceptions[] = {
     [0] = "misaligned fetch", [1] = "fetch fault",     [2] = "illegal instruction",
     [3] = "breakpoint",       [4] = "misaligned load", [5] = "load fault",
     [6] = "misaligned store", [7] = "store fault",     [11] = "environment call",
+    [19] = "hardware error",
 };
 
 static const char *const firmware_packets[] = {

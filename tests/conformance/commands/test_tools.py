@@ -154,6 +154,7 @@ class Guest(TestCase):
         decoded = self.sh("npu-smi dump")
         self.assertRegex(decoded, r"device: +0000:02:00.0")
         self.assertRegex(decoded, r"cause: +firmware crash")
+        self.assertRegex(decoded, r"CRASH_CAUSE +0x0+13 +hardware error")
 
     def test_an_ordinary_user_cannot_crash_the_device(self):
         command = "setpriv --reuid 1000 --regid render --clear-groups npu-smi inject firmware-crash"
