@@ -14,7 +14,7 @@ import torch_npu
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("prompt", nargs="?", default="The best way to learn about computers is")
+    parser.add_argument("prompt", nargs="?", default="In the early days of computing,")
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name or a folder")
     parser.add_argument("--tokens", type=int, default=30, help="how many to add")
     parser.add_argument("--sample", action="store_true", help="draw tokens at random")
