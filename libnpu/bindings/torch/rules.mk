@@ -21,6 +21,10 @@ PYTHON_ENV := $(B)/python/binding.stamp
 TORCH_PYTHON := $(ENV_PYTHON)
 TORCH_PYTHON_READY := $(if $(filter $(ENV_PYTHON),$(TORCH_PYTHON)),$(PYTHON_BASE))
 
+# PYTHON or TORCH_VERSION counts only on the command line: others export these names for their own ends.
+from_command_line = $(if $(filter command,$(origin $(1))),$($(1)))
+TORCH_CHOICE := $(or $(call from_command_line,PYTHON),$(call from_command_line,TORCH_VERSION))
+
 .PHONY: python-env torch-package
 python-env: $(PYTHON_ENV) ## make build/python/bin/python, with PyTorch and the binding
 ifneq ($(call from_command_line,PYTHON),)
@@ -28,10 +32,6 @@ ifneq ($(call from_command_line,PYTHON),)
 	$(Q)WERROR='$(WERROR)' $(PYTHON) -m pip install -q --no-build-isolation --no-deps \
 		--force-reinstall ./$(TORCH_DIR)
 endif
-
-# PYTHON or TORCH_VERSION counts only on the command line: others export these names for their own ends.
-from_command_line = $(if $(filter command,$(origin $(1))),$($(1)))
-TORCH_CHOICE := $(or $(call from_command_line,PYTHON),$(call from_command_line,TORCH_VERSION))
 
 # The last choice. It is rewritten only when it changes, or when the cache has been deleted.
 $(TORCH_B)/choice: FORCE

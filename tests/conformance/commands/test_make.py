@@ -113,3 +113,10 @@ class SetUp(TestCase):
     def test_make_can_be_told_to_install_nothing(self):
         self.assertEqual(self.installed_by("-n", "setup"), [])
         self.assertEqual(self.installed_by("SETUP=no", "setup"), [])
+
+    def test_only_a_python_on_the_command_line_gets_the_binding(self):
+        python = "/nowhere/python"
+        command = ["make", "-n", f"B={self.folder()}", "python-env"]
+        named = self.succeeds(run(*command, f"PYTHON={python}", cwd=ROOT))
+        self.assertIn(f"{python} -m pip install -q --no-build-isolation", named)
+        self.assertNotIn(python, self.succeeds(run(*command, cwd=ROOT, env={"PYTHON": python})))
