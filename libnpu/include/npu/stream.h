@@ -15,7 +15,7 @@
 /* Cheap: the stream takes its hardware queue on first use. */
 NPU_API npu_status npu_stream_create(int device, int priority, npu_stream **out_stream);
 
-/* Returns at once. Pending work and callbacks finish first, and then it is cleaned up. */
+/* Returns at once. It counts against the limit until its work and callbacks have finished. */
 NPU_API npu_status npu_stream_destroy(npu_stream *stream);
 
 /* An ordinary stream that the library keeps, one for each device. */

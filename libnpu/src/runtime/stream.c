@@ -110,7 +110,8 @@ static npu_status create(struct npu_device *device, int priority, bool own, npu_
     retire_finished(device);
     if (!own && device->user_streams >= limit)
         return npu_fail(NPU_ERROR_LIMIT,
-                        "npu_stream_create: the limit is %" PRIu32 " streams on a device", limit);
+                        "npu_stream_create: the limit is %" PRIu32 " streams on a device%s", limit,
+                        device->ending_streams ? ", with destroyed ones that still have work" : "");
     stream = device->first_spare;
     if (stream)
         device->first_spare = stream->next;

@@ -156,6 +156,14 @@ TEST_FULL(a_thousand_streams_work_and_the_limit_is_clean, 1, 180)
     open_gate(gate);
     OK(npu_event_synchronize(event));
     ck_assert_uint_eq(words[0], 99);
+
+    gate = close_gate(streams[1]);
+    OK(npu_stream_destroy(streams[1]));
+    FAILS(NPU_ERROR_LIMIT, "still have work", npu_stream_create(0, 0, &extra));
+    open_gate(gate);
+
+    /* An event can complete just before the packet that records it has retired. */
+    OK(npu_stream_synchronize(streams[0]));
     OK(npu_stream_destroy(streams[0]));
     check_device_works(0);
 }
