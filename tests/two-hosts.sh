@@ -14,7 +14,7 @@ shift
 unshare --net --uts sh -c 'hostname second && exec sleep 3600' >/dev/null 2>&1 &
 export SECOND_HOST=$!
 trap 'kill "$SECOND_HOST"' EXIT
-until [ "$(nsenter --target "$SECOND_HOST" --uts hostname)" = second ]; do
+until [ "$(nsenter --target "$SECOND_HOST" --uts hostname 2>/dev/null)" = second ]; do
     kill -0 "$SECOND_HOST"
     sleep 0.05
 done
