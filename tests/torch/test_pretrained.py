@@ -37,7 +37,8 @@ def test_distilgpt2_generates_the_same_text_in_a_guest(transformers):
     expected = greedy_text(transformers, "cpu")
     example = ROOT / "libnpu/bindings/torch/examples/generate.py"
     command = [sys.executable, example, "--tokens", 30, PROMPT]
-    result = run([ROOT / "build/bin/npu-vm", "--env", "NPU_FALLBACK=error", "--", *command])
+    command = [ROOT / "build/bin/npu-vm", "--", *command]
+    result = run(command, NPU_BACKEND="drm", NPU_FALLBACK="error")
     assert expected.strip() in result.stdout and "drm" in result.stdout + result.stderr
 
 
