@@ -204,7 +204,8 @@ def test_a_compiled_optimizer_step_is_a_program_for_each_parameter():
         step()
         reference.step()
     torch.testing.assert_close(ours, theirs)
-    assert_counts(programs=2)
+    # PyTorch 2.16 moves the step counters to the device, where each takes a program of its own.
+    assert_counts(programs=2 + sum(state["step"].is_npu for state in optimizer.state.values()))
 
 
 def test_outputs_alias_what_they_do_in_eager():

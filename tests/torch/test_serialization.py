@@ -43,7 +43,7 @@ def test_pickle():
 
 def test_the_older_file_format(tmp_path):
     torch.save(torch.arange(5).npu(), tmp_path / "old.pt", _use_new_zipfile_serialization=False)
-    assert_same(torch.load(tmp_path / "old.pt"), torch.arange(5))
+    assert_same(torch.load(tmp_path / "old.pt", weights_only=False), torch.arange(5))
 
 
 def test_a_checkpoint_opens_without_the_package(tmp_path):
