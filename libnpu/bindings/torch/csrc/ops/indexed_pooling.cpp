@@ -34,9 +34,11 @@ static Tensor unpool2d(const Tensor &self, const Tensor &indices, IntArrayRef pl
     return unpool(self, indices, plane, 2);
 }
 
-static Tensor unpool3d(const Tensor &self, const Tensor &indices, IntArrayRef plane, IntArrayRef,
-                       IntArrayRef)
+static Tensor unpool3d(const Tensor &self, const Tensor &indices, IntArrayRef plane,
+                       IntArrayRef stride, IntArrayRef)
 {
+    TORCH_CHECK(std::ranges::all_of(stride, [](int64_t step) { return step > 0; }),
+                "strides should be greater than zero, but got stride: ", stride);
     return unpool(self, indices, plane, 3);
 }
 
