@@ -22,7 +22,10 @@ def rank_main(rank: int, store: str, backend: str, workload: str) -> None:
     size, calls = WORKLOADS[workload]
     device = torch.device(f"npu:{rank}" if backend == "hccl" else "cpu")
     torch.set_num_threads(max(1, len(os.sched_getaffinity(0)) // RANKS))
-    dist.init_process_group(backend, f"file://{store}", rank=rank, world_size=RANKS)
+    bound = device if backend == "hccl" else None
+    dist.init_process_group(
+        backend, f"file://{store}", rank=rank, world_size=RANKS, device_id=bound
+    )
     pattern = torch.arange(size // 4).remainder(251).float()
     source = (pattern * (rank + 1)).to(device)
     tensors = [torch.empty_like(source) for _ in range(calls)]
