@@ -10,9 +10,15 @@ SKIPS = {
     "to_sparse": "sparse tensors are not supported on npu",
     "sparse.mm.reduce": "sparse tensors are not supported on npu",
     "sparse.sampled_addmm": "sparse tensors are not supported on npu",
-    # In these two, a gradient misses the bound in one sample, where large terms cancel.
-    "nn.RNN/f16": "misses the bound: off the CPU, PyTorch adds up each time step's gradient in f16",
-    "nn.TransformerDecoderLayer/bf16": "misses the bound, as the CPU does against float64",
+}
+
+# In each of these samples, rounding takes one element of a gradient past the bound. The entry's
+# other samples must still match, and it counts as skipped.
+MISSED_SAMPLES = {
+    # Off the CPU, PyTorch adds up each time step's gradient in float16.
+    "nn.RNN/f16": "training sample 7",
+    # The CPU is as far from float64 in this sample's other results.
+    "nn.TransformerDecoderLayer/bf16": "training sample 14",
 }
 
 # These promise a shape, strides and a type, and no values.

@@ -46,7 +46,8 @@ def judge(entry, type_name, limit):
         return {"status": "skipped", "detail": reason}
 
     torch.manual_seed(0)
-    runs = list(entry.runs(dtype))
+    missed = exceptions.MISSED_SAMPLES.get(f"{entry.name}/{type_name}")
+    runs = [run for run in entry.runs(dtype) if run[0].partition(",")[0] != missed]
     partial = bool(limit) and len(runs) > limit
     if partial:
         runs = random.Random(entry.name).sample(runs, limit)
@@ -63,6 +64,8 @@ def judge(entry, type_name, limit):
             return {"status": "failed", "detail": f"{label}: {_first_line(error)}"}
     if not compared:
         return {"status": "absent", "refused": len(runs)}
+    if missed:
+        return {"status": "skipped", "detail": f"rounding takes {missed} past the bound"}
     fell = sorted(op for op, n in torch.npu.fallback_counts().items() if n != before.get(op))
     return {
         "status": "device" if os.environ["NPU_FALLBACK"] == "error" else "fallback",

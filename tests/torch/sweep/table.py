@@ -26,7 +26,7 @@ HEAD = """\
 | npu | every sample matches the CPU, with no fallback |
 | cpu | every sample matches, and the counted CPU fallback ran the operators in the note |
 | FAIL | a sample does not match |
-| skip | not run, for the reason in the note |
+| skip | not run, or run without one sample, for the reason in the note |
 | * | only a seeded choice of the samples was run, so the mark speaks for those alone |
 | ? | not run, and not counted |
 | (blank) | the CPU back end does not support the type, so there is nothing to compare with |
