@@ -6,6 +6,7 @@
 #include <strings.h>
 
 enum npu_simd_level npu_simd_level;
+bool npu_simd_bf16;
 
 const char *npu_simd_name(enum npu_simd_level level)
 {
@@ -40,6 +41,7 @@ __attribute__((constructor)) static void choose_level(void)
     const char *wanted = getenv("NPU_SIMD");
 
     npu_simd_level = host_level();
+    npu_simd_bf16 = __builtin_cpu_supports("avx512bf16");
     if (!wanted || !*wanted)
         return;
     for (enum npu_simd_level level = 0; level < NPU_SIMD_COUNT; level++) {

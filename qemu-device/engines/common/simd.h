@@ -21,6 +21,9 @@ enum npu_simd_level {
 /* The best that the host runs, unless the environment's NPU_SIMD names a lower one. */
 extern enum npu_simd_level npu_simd_level;
 
+/* Whether the host has AVX-512 BF16, which the AVX-512 variant then uses. */
+extern bool npu_simd_bf16;
+
 /* Changes the level, while no job exists. Returns false if the host cannot run it. */
 bool npu_simd_select(enum npu_simd_level level);
 

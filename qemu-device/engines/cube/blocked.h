@@ -44,23 +44,52 @@ static inline size_t panel_pitch(const struct view *view, unsigned int width)
     return cube_panel_rows(view->other->count) * width;
 }
 
-static void pack_b(struct tile *tile, sum *panels)
+static inline bool is_paired(const struct tile *tile)
+{
+    return HAS_PAIRS && tile->paired;
+}
+
+/* The kernel's steps through this block. */
+static inline unsigned int step_count(const struct tile *tile)
+{
+    unsigned int depth = tile->views[NPU_CUBE_B].other->count;
+
+    return is_paired(tile) ? NPU_DIVIDE_UP(depth, 2) : depth;
+}
+
+/* Copies some lines of a or b, in the direction that it is best read in. */
+static void load_factor(struct tile *tile, enum npu_cube_slot slot, sum *to, struct layout layout,
+                        unsigned int first, unsigned int count)
+{
+    struct view *view = &tile->views[slot];
+
+    if (is_paired(tile))
+        load_pairs(to, layout, view, first, count, slot == NPU_CUBE_B);
+    else if (view->operand.along_depth)
+        load_lines(to, layout, view, view->other, view->own, first, count);
+    else
+        load_lines(to, layout, view, view->own, view->other, first, count);
+}
+
+/* Packed pairs keep their range in the first panel's spare row. */
+static inline struct range *range_of_panels(const struct view *b, sum *panels)
+{
+    return (struct range *)(panels + panel_pitch(b, PANEL) - PANEL);
+}
+
+static void transpose_b(struct tile *tile, sum *panels, struct layout layout)
 {
     const struct view *b = &tile->views[NPU_CUBE_B];
     const struct cube_table *own = b->own, *depth = b->other;
-    struct layout layout = {8, panel_pitch(b, PANEL), PANEL};
+    size_t steps = step_count(tile);
     bool in_place = is_plain(b) && depth->dense && depth->count % 8 == 0;
 
-    if (!b->operand.along_depth) {
-        load_lines(panels, layout, b, own, depth, 0, depth->count);
-        return;
-    }
     for (unsigned int first = 0; first < whole_panels(own->count); first += 8) {
         sum *panel = place(panels, layout, first / 8);
         const sum *lines[8];
 
         if (!in_place)
-            load_lines(tile->lines[0], PLAIN_LINES(LINE_PITCH), b, depth, own, first, 8);
+            load_factor(tile, NPU_CUBE_B, tile->lines[0], PLAIN_LINES(LINE_PITCH), first, 8);
         for (unsigned int i = 0; i < 8; i++) {
             lines[i] = tile->lines[i];
             if (in_place) {
@@ -68,9 +97,23 @@ static void pack_b(struct tile *tile, sum *panels)
                 lines[i] = borrow_line(tile->lines[i], b, depth, own, first + i, 8);
             }
         }
-        for (size_t k = 0; k < depth->count; k += 8)
+        for (size_t k = 0; k < steps; k += 8)
             transpose(panel + k * PANEL, lines, k);
     }
+}
+
+static void pack_b(struct tile *tile, sum *panels)
+{
+    struct view *b = &tile->views[NPU_CUBE_B];
+    struct layout layout = {8, panel_pitch(b, PANEL), PANEL};
+
+    b->range = EMPTY_RANGE;
+    if (b->operand.along_depth)
+        transpose_b(tile, panels, layout);
+    else
+        load_factor(tile, NPU_CUBE_B, panels, layout, 0, b->other->count);
+    if (is_paired(tile))
+        *range_of_panels(b, panels) = b->range;
 }
 
 /* The next block of b, which is fetched from memory a little at a time during this one. */
@@ -116,7 +159,7 @@ struct strip {
     uintptr_t ahead[CUBE_ROW_STEP]; /* the next strip's rows, to be prefetched */
     const int64_t *ahead_steps;
     size_t depth;
-    const sum *panels;
+    sum *panels;
     size_t panel_pitch;
     sum *sums;
     size_t pitch;
@@ -125,11 +168,12 @@ struct strip {
     sum *results[CUBE_ROW_STEP]; /* if the first is set, they take alpha times the sums instead */
     sum alpha;
     enum spacing spacing;
+    enum product product;
     struct lookahead *next_b;
 };
 
 INLINE void multiply_step(wide sums[][2], unsigned int height, const sum *const *rows, int64_t step,
-                          const sum *panel)
+                          const sum *panel, enum product product)
 {
     wide left = *(const wide *)panel, right = *(const wide *)(panel + LANES);
 
@@ -137,12 +181,18 @@ INLINE void multiply_step(wide sums[][2], unsigned int height, const sum *const 
     for (unsigned int i = 0; i < height; i++) {
         wide a = broadcast(rows[i][step]);
 
-        sums[i][0] = muladd(a, left, sums[i][0]);
-        sums[i][1] = muladd(a, right, sums[i][1]);
+        if (product == SINGLES) {
+            sums[i][0] = muladd(a, left, sums[i][0]);
+            sums[i][1] = muladd(a, right, sums[i][1]);
+        } else {
+            sums[i][0] = muladd_pairs(a, left, sums[i][0], product);
+            sums[i][1] = muladd_pairs(a, right, sums[i][1], product);
+        }
     }
 }
 
-INLINE void multiply_strip_of(const struct strip *strip, unsigned int height, enum spacing spacing)
+INLINE void multiply_strip_of(const struct strip *strip, unsigned int height, enum spacing spacing,
+                              enum product product)
 {
     const sum *rows[CUBE_ROW_STEP];
 
@@ -171,10 +221,11 @@ INLINE void multiply_strip_of(const struct strip *strip, unsigned int height, en
             __builtin_prefetch((const void *)(next + next_steps[k] * sizeof(sum)), 0, 2);
             UNROLLED
             for (size_t i = 0; i < run; i++)
-                multiply_step(sums, height, rows, step_at(spacing, steps, k, i), panel + i * PANEL);
+                multiply_step(sums, height, rows, step_at(spacing, steps, k, i), panel + i * PANEL,
+                              product);
         }
         for (; k < depth; k++, panel += PANEL)
-            multiply_step(sums, height, rows, steps[k], panel);
+            multiply_step(sums, height, rows, steps[k], panel, product);
 
         UNROLLED
         for (unsigned int i = 0; i < height; i++) {
@@ -195,45 +246,60 @@ INLINE void multiply_strip_of(const struct strip *strip, unsigned int height, en
     }
 }
 
-static __attribute__((noinline)) void multiply_strip(const struct strip *strip, unsigned int height)
+INLINE void multiply_strip_as(const struct strip *strip, unsigned int height, enum product product)
 {
     switch (height) {
     case 1:
-        return multiply_strip_of(strip, 1, ANYWHERE);
+        return multiply_strip_of(strip, 1, ANYWHERE, product);
     case 2:
-        return multiply_strip_of(strip, 2, ANYWHERE);
+        return multiply_strip_of(strip, 2, ANYWHERE, product);
     case 3:
-        return multiply_strip_of(strip, 3, ANYWHERE);
+        return multiply_strip_of(strip, 3, ANYWHERE, product);
     case 4:
-        return multiply_strip_of(strip, 4, ANYWHERE);
+        return multiply_strip_of(strip, 4, ANYWHERE, product);
     case 5:
-        return multiply_strip_of(strip, 5, ANYWHERE);
+        return multiply_strip_of(strip, 5, ANYWHERE, product);
     default:
         break;
     }
     if (SUM_IS_F32 && strip->spacing == COPIED)
-        multiply_strip_of(strip, CUBE_ROW_STEP, COPIED);
-    else if (SUM_IS_F32 && strip->spacing == IN_EIGHTS)
-        multiply_strip_of(strip, CUBE_ROW_STEP, IN_EIGHTS);
+        multiply_strip_of(strip, CUBE_ROW_STEP, COPIED, product);
+    else if (SUM_IS_F32 && product == SINGLES && strip->spacing == IN_EIGHTS)
+        multiply_strip_of(strip, CUBE_ROW_STEP, IN_EIGHTS, product);
     else if (SUM_IS_F32 && strip->spacing == IN_PANELS)
-        multiply_strip_of(strip, CUBE_ROW_STEP, IN_PANELS);
+        multiply_strip_of(strip, CUBE_ROW_STEP, IN_PANELS, product);
     else
-        multiply_strip_of(strip, CUBE_ROW_STEP, ANYWHERE);
+        multiply_strip_of(strip, CUBE_ROW_STEP, ANYWHERE, product);
+}
+
+static __attribute__((noinline)) void multiply_strip(const struct strip *strip, unsigned int height)
+{
+    if (HAS_PAIRS && strip->product == PAIRS)
+        multiply_strip_as(strip, height, PAIRS);
+    else if (HAS_PAIRS && strip->product == SPLIT_PAIRS)
+        multiply_strip_as(strip, height, SPLIT_PAIRS);
+    else
+        multiply_strip_as(strip, height, SINGLES);
 }
 
 /* Points a strip at its rows: where they lie, in the panels of a, or in a fresh copy. */
 static void find_rows(struct tile *tile, struct strip *strip, unsigned int first,
                       unsigned int height)
 {
-    const struct view *a = &tile->views[NPU_CUBE_A];
+    struct view *a = &tile->views[NPU_CUBE_A];
     const struct cube_table *own = a->own, *depth = a->other;
     bool native = a->operand.along_depth && a->operand.type == SUM_TYPE && a->span->data;
     bool in_place = native && !a->round && !(depth->dense && strip->columns >= COPY_COLUMNS);
 
     for (unsigned int i = 0; i < height && a->operand.windows; i++)
         in_place &= is_inside(a, depth, own, first + i);
-    if (!in_place && a->operand.along_depth)
-        load_lines(tile->a, PLAIN_LINES(ROW_PITCH), a, depth, own, first, height);
+    if (!in_place && a->operand.along_depth) {
+        a->range = EMPTY_RANGE;
+        load_factor(tile, NPU_CUBE_A, tile->a, PLAIN_LINES(ROW_PITCH), first, height);
+    }
+    if (is_paired(tile))
+        strip->product =
+            product_for(a->range, *range_of_panels(&tile->views[NPU_CUBE_B], strip->panels));
 
     for (size_t i = 0, row = first; i < height; i++, row++) {
         if (in_place)
@@ -271,7 +337,7 @@ static bool has_plain_results(const struct tile *tile)
 
 static void multiply_blocked(struct tile *tile)
 {
-    const struct view *a = &tile->views[NPU_CUBE_A], *out = &tile->views[NPU_CUBE_OUT];
+    struct view *a = &tile->views[NPU_CUBE_A], *out = &tile->views[NPU_CUBE_OUT];
     unsigned int rows = tile->task->rows;
     bool direct = has_plain_results(tile);
     struct lookahead next_b = {
@@ -280,7 +346,7 @@ static void multiply_blocked(struct tile *tile)
     };
     struct strip strip = {
         .next_b = &next_b,
-        .depth = tile->views[NPU_CUBE_B].other->count,
+        .depth = step_count(tile),
         .panels = tile->packed ? tile->packed : tile->b,
         .panel_pitch = panel_pitch(&tile->views[NPU_CUBE_B], PANEL),
         .pitch = tile->pitch,
@@ -292,7 +358,8 @@ static void multiply_blocked(struct tile *tile)
     if (!a->operand.along_depth) {
         struct layout layout = {panel_pitch(a, 8), panel_pitch(a, PANEL), 8};
 
-        load_lines(tile->a, layout, a, a->own, a->other, 0, strip.depth);
+        a->range = EMPTY_RANGE;
+        load_factor(tile, NPU_CUBE_A, tile->a, layout, 0, a->other->count);
     }
     for (int64_t k = 0, step = a->operand.along_depth ? 1 : 8; k < (int64_t)strip.depth; k++)
         tile->steps[k] = k * step;
@@ -300,7 +367,7 @@ static void multiply_blocked(struct tile *tile)
         pack_b(tile, tile->b);
     next_b.view.base += tile->next_b;
     if (tile->next_b && !next_b.view.operand.windows)
-        next_b.lines = next_b.view.operand.along_depth ? strip.columns : strip.depth;
+        next_b.lines = next_b.view.operand.along_depth ? strip.columns : a->other->count;
 
     for (unsigned int row = 0, height; row < rows; row += height) {
         unsigned int left = rows - row;

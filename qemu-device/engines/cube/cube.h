@@ -59,6 +59,7 @@ struct cube_plan {
     struct cube_operand operands[NPU_CUBE_SLOTS];
     enum cube_sum sum;
     enum cube_method method;
+    bool paired; /* see pairs.h */
 
     /* The summation order. */
     unsigned int block_depth;

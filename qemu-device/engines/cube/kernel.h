@@ -41,6 +41,7 @@ struct tile {
     const struct cube_task *task;
     sum *sums;
     size_t pitch;
+    bool paired;
     bool adding;    /* the current block is not the first */
     bool finishing; /* it is the last */
     sum *packed;    /* its panels of b, if the units share them */
@@ -155,6 +156,8 @@ static void finish_rows(struct tile *tile)
         finish_row(tile, row, tile->sums + row * tile->pitch);
 }
 
+#include "cube/pairs.h"
+
 #include "cube/blocked.h"
 #include "cube/thin.h"
 
@@ -258,6 +261,7 @@ void NPU_SIMD_NAME(KERNEL_NAME)(struct npu_job *job, const struct cube_task *tas
     tile->task = task;
     tile->sums = task->sums ? task->sums : tile->own_sums;
     tile->pitch = plan->pitch;
+    tile->paired = plan->paired;
     for (int slot = 0; slot < NPU_CUBE_SLOTS; slot++)
         open_view(tile, job, slot);
 

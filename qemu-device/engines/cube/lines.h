@@ -11,6 +11,13 @@ typedef uint32_t uint8x32 __attribute__((vector_size(32)));
 typedef uint16_t half8 __attribute__((vector_size(16), aligned(1), may_alias));
 typedef int8_t byte8 __attribute__((vector_size(8), aligned(1), may_alias));
 
+/* Of bfloat16 magnitudes, as bits: one less than the least that is not zero, and the greatest. */
+struct range {
+    uint16_t below, top;
+};
+
+#define EMPTY_RANGE ((struct range){UINT16_MAX, 0})
+
 /* One batch of an operand, and the tables of its two groups. */
 struct view {
     const struct npu_span *span;
@@ -19,6 +26,7 @@ struct view {
     int64_t base;
     int64_t size; /* of an element */
     bool round;
+    struct range range;       /* of what is packed in pairs */
     struct cube_table *own;   /* a's rows, or the others' columns */
     struct cube_table *other; /* the depth, or the result's rows */
 };

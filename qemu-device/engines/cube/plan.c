@@ -12,6 +12,7 @@
 #define ROUND_BYTES    (16 << 20)
 #define NARROW_UNIT    128 /* columns; with fewer, a strip ends before the next has been fetched */
 #define SHARED_ROWS    768 /* from here on, packing b just once pays for a phase of its own */
+#define SHARING_UNIT   96  /* rows; their sums and a block of b fit in a level 2 cache */
 #define SHARED_BYTES   (8 << 20)
 #define MAX_LANES      16
 #define MIN_LANE_DEPTH 2048
@@ -91,6 +92,13 @@ static void exchange_operands(struct cube_plan *plan)
     }
 }
 
+static bool has_pairs(const struct cube_plan *plan)
+{
+    return npu_simd_level == NPU_SIMD_AVX512 && npu_simd_bf16 && plan->sum == CUBE_SUM_F32 &&
+           plan->operands[NPU_CUBE_A].type == NPU_HW_BF16 &&
+           plan->operands[NPU_CUBE_B].type == NPU_HW_BF16;
+}
+
 static void choose_method(struct cube_plan *plan, bool hf32)
 {
     uint64_t rows = plan->groups[NPU_CUBE_ROW].size;
@@ -108,6 +116,7 @@ static void choose_method(struct cube_plan *plan, bool hf32)
         plan->method = CUBE_BLOCKED;
     else
         plan->method = plan->operands[NPU_CUBE_B].along_depth ? CUBE_DOT : CUBE_AXPY;
+    plan->paired = !thin && !hf32 && has_pairs(plan);
 }
 
 /* A deep sum with few results has work for several threads only if the depth is divided. */
@@ -133,8 +142,9 @@ static void choose_order(struct cube_plan *plan)
 static uint64_t step_work(const struct cube_plan *plan, uint64_t rows, uint64_t columns)
 {
     static const uint8_t weights[CUBE_SUMS] = {1, 2, 3, 12};
+    uint64_t work = rows * (columns + 15) * weights[plan->sum] + (rows + columns) * LOAD_WORK;
 
-    return rows * (columns + 15) * weights[plan->sum] + (rows + columns) * LOAD_WORK;
+    return plan->paired ? work / 2 : work;
 }
 
 static bool shares_b(const struct cube_plan *plan)
@@ -155,7 +165,7 @@ static void choose_units(struct cube_plan *plan, const struct npu_packet_cube *p
     uint64_t depth = cube_min(plan->lane_depth, 4096);
     /* Wide sums have to fit in the same scratch. */
     uint64_t most = (size_t)NPU_CUBE_MAX_TILE * 4 / cube_sum_size(plan->sum);
-    uint64_t high = most, wide = 256;
+    uint64_t high = shares_b(plan) ? SHARING_UNIT : most, wide = plan->paired ? 512 : 256;
 
     /* Units that pack their part of b anew are tall, unless a needs packing too. */
     bool tall =

@@ -400,6 +400,90 @@ TEST_ENGINE(results_do_not_depend_on_tiling_threads_or_memory)
     }
 }
 
+static void bf16_problem(struct problem *problem, int kind)
+{
+    struct npu_packet_cube *cube = begin(problem, NPU_HW_BF16, NPU_HW_F32);
+
+    if (kind == 0) {
+        begin_matmul(problem, NPU_HW_F32, 1202, 601, 901, ref_between(0, 1));
+    } else if (kind % 3) {
+        begin_matmul(problem, NPU_HW_F32, ref_between(5, 40), ref_between(1, 600),
+                     ref_between(5, kind % 8 ? 70 : 600), ref_between(0, 1));
+    } else {
+        problem->windows_first = ref_between(0, 1);
+        add_axis(cube, NPU_CUBE_ROW, ref_between(5, 40));
+        add_window(cube, 4, 1, 3, 1, -1, 4);
+        add_window(cube, 17, (int)ref_between(1, 2), 3, 1, -1, 17);
+        add_axis(cube, NPU_CUBE_DEPTH, ref_between(1, 40));
+    }
+    cube->type[A] = cube->type[B] = NPU_HW_BF16;
+    allocate(problem, kind == 0 || ref_between(0, 2), kind % 2);
+}
+
+/* The same values as f32, in the same layout. */
+static void widen(struct problem *problem, int slot)
+{
+    const struct fixture_array *narrow = &problem->arrays[slot];
+    struct fixture_array wide = fixture_array(narrow->layout, NPU_HW_F32, 0, 0);
+
+    for (int64_t i = 0; i < narrow->layout.length; i++)
+        ref_store(wide.buffer, NPU_HW_F32, i, ref_load(narrow->buffer, narrow->type, i));
+    problem->packet.cube.type[slot] = NPU_HW_F32;
+    problem->packet.cube.address[slot] = wide.address;
+}
+
+static bool has_same_zeros(const struct fixture_array *one, const struct fixture_array *other)
+{
+    for (int64_t i = 0; i < one->layout.length; i++) {
+        double x = ref_load(one->buffer, one->type, i), y = ref_load(other->buffer, other->type, i);
+
+        if (x == 0 && !signbit(x) != !signbit(y))
+            return false;
+    }
+    return true;
+}
+
+/* The host's bfloat16 instructions, if it has any, would flush subnormals and raise no flag. */
+TEST_ENGINE(bf16_factors_give_the_bits_and_flags_of_f32)
+{
+    static const double scales[][2] = {
+        {1, 1},
+        {0x1p-130, 0x1p100},
+        {0x1p100, 0x1p-130},
+        {0x1p-66, 0x1p-66},
+        {0x1p-60, 0x1p-60},
+        {0x1p-99, 0x1p-99},
+        {0x1p62, 0x1p62},
+    };
+    static const double odd_ones[] = {-0.0, INFINITY, NAN, 0x1p-133, 0x1p127};
+    struct problem problem;
+
+    /* Round 0 is large enough to share its panels. */
+    for (int round = npu_simd_level != NPU_SIMD_AVX512; round < 70; round++) {
+        bf16_problem(&problem, round);
+        for (int slot = A; slot <= B; slot++) {
+            const struct fixture_array *array = &problem.arrays[slot];
+            double scale = scales[round % 7][slot];
+
+            for (int64_t i = 0; i < array->layout.length; i++)
+                ref_store(array->buffer, array->type, i,
+                          scale * ref_load(array->buffer, array->type, i));
+        }
+        if (round >= 35)
+            fixture_set(&problem.arrays[round % 2], ref_between(0, 4), odd_ones[round % 5]);
+
+        unsigned int flags = fixture_run_ok(&problem.packet);
+        struct fixture_array first = fixture_clone(&problem.arrays[OUT]);
+
+        widen(&problem, A);
+        widen(&problem, B);
+        ck_assert_uint_eq(flags, fixture_run_ok(&problem.packet));
+        fixture_expect_close(&first, &problem.arrays[OUT], 0, "out");
+        ck_assert(has_same_zeros(&first, &problem.arrays[OUT]));
+        fixture_free_all();
+    }
+}
+
 TEST_ENGINE(hf32_rounds_both_factors_to_even)
 {
     static const double cases[][2] = {
