@@ -8,6 +8,7 @@
 #include <sleef.h>
 #include <string.h>
 
+#include "common/extent.h"
 #include "common/fp.h"
 #include "vector/kernels.h"
 
@@ -198,6 +199,28 @@ static inline float exp_of(float x)
     return mad(p, first, first) * power_of_two(n - (n >> 1));
 }
 
+#define ORDINARY_LIMIT 86 /* up to this magnitude, an argument's exponential is a normal number */
+#define ORDINARY_PIECE 256
+
+/* For those, this gives the same bits in half the instructions. */
+static inline float ordinary_exp_of(float x)
+{
+    uint32_t n;
+    union word result = {reduce_exp(x, &n) + 1};
+
+    result.bits += n << 23;
+    return result.real;
+}
+
+static inline bool are_ordinary(const float *x, size_t count)
+{
+    uint32_t most = 0;
+
+    for (size_t i = 0; i < count; i++)
+        most = NPU_MAX(most, (union word){fabsf(x[i])}.bits);
+    return most <= (union word){ORDINARY_LIMIT}.bits;
+}
+
 static inline float tanh_of(float x)
 {
     float twice = 2 * fabsf(x);
@@ -230,8 +253,8 @@ static inline float erf_of(float x)
     return copysignf(size >= 1 ? far : near, x);
 }
 
-#define INLINED(name, overflows)                                                                   \
-    NPU_MAP_KERNEL(name##_f32)                                                                     \
+#define INLINED(kernel, function, overflows)                                                       \
+    NPU_MAP_KERNEL(kernel)                                                                         \
     {                                                                                              \
         unsigned int overflow = 0;                                                                 \
                                                                                                    \
@@ -240,17 +263,32 @@ static inline float erf_of(float x)
             float x = ((const float *)in_a)[i];                                                    \
                                                                                                    \
             overflow |= (overflows) ? ~0U : 0;                                                     \
-            ((float *)out)[i] = name##_of(x);                                                      \
+            ((float *)out)[i] = function(x);                                                       \
         }                                                                                          \
         return overflow & NPU_FP_OVERFLOW;                                                         \
     }
 
-/* clang-format off */
-INLINED(exp, (x > 0x1.62e42ep6F) & (x < INFINITY))
-INLINED(tanh, false)
-INLINED(sigmoid, false)
-INLINED(erf, false)
+INLINED(any_exp_f32, exp_of, (x > 0x1.62e42ep6F) & (x < INFINITY))
+INLINED(ordinary_exp_f32, ordinary_exp_of, false)
+INLINED(tanh_f32, tanh_of, false)
+INLINED(sigmoid_f32, sigmoid_of, false)
+INLINED(erf_f32, erf_of, false)
 
+NPU_MAP_KERNEL(exp_f32)
+{
+    unsigned int flags = 0;
+
+    for (size_t i = 0; i < count; i += ORDINARY_PIECE) {
+        size_t piece = NPU_MIN(count - i, ORDINARY_PIECE);
+        const float *x = (const float *)in_a + i;
+        npu_map_fn *kernel = are_ordinary(x, piece) ? ordinary_exp_f32 : any_exp_f32;
+
+        flags |= kernel((float *)out + i, x, NULL, NULL, piece);
+    }
+    return flags;
+}
+
+/* clang-format off */
 #define FLOATS(op) {NULL, NULL, op##_f32, op##_f64}
 
 const struct npu_map_kernels NPU_SIMD_NAME(npu_function_kernels) = {{

@@ -103,6 +103,27 @@ TEST_ENGINE(functions_are_accurate_from_tiny_to_huge_arguments)
     }
 }
 
+/* A run of moderate arguments takes a shorter way. */
+TEST_ENGINE(an_exponential_does_not_depend_on_its_neighbours)
+{
+    static const double limits[] = {1, 86, 87.5, 89};
+    const int64_t count = 3003;
+
+    for (size_t i = 0; i < sizeof(limits) / sizeof(limits[0]); i++) {
+        struct fixture_array a = vector_of(count, NPU_HW_F32, -limits[i], limits[i]);
+        struct fixture_array alone = fixture_clone(&a), masked = fixture_clone(&a);
+
+        apply(NPU_VOP_EXP, &alone, &a, NULL);
+        for (int64_t at = 0; at < count; at += 11) {
+            fixture_set(&a, at, -INFINITY);
+            fixture_set(&alone, at, 0);
+        }
+        apply(NPU_VOP_EXP, &masked, &a, NULL);
+        for (int64_t at = 0; at < count; at++)
+            ck_assert(fixture_get(&alone, at) == fixture_get(&masked, at));
+    }
+}
+
 /* What IEEE 754 says that a result signals. */
 static unsigned int expected_flags(const struct function *function, unsigned int type, double a,
                                    double b)
