@@ -61,8 +61,11 @@ TORCH_LIB_SOURCES := $(filter-out $(TORCH_MODULE_SOURCES),$(wildcard $(TORCH_DIR
 # A file on the path of every launch sets TORCH_OPTIMIZE to -O2 for its object, and then does
 # without the precompiled header: GCC 12 crashes on one that was made at another level.
 TORCH_OPTIMIZE := -O1
+# GCC 14 takes the std::optional in PyTorch's device guards for uninitialised.
+TORCH_WARNINGS = -Wall -Wextra $(WERROR) -Wno-unused-parameter \
+	$(if $(findstring clang,$(CXX)),,-Wno-maybe-uninitialized)
 TORCH_CXXFLAGS = -std=c++20 -pthread -fPIC -fvisibility=hidden -fvisibility-inlines-hidden -DNDEBUG \
-	-Wall -Wextra $(WERROR) -Wno-unused-parameter -DAT_PER_OPERATOR_HEADERS @$(TORCH_B)/cxxflags \
+	$(TORCH_WARNINGS) -DAT_PER_OPERATOR_HEADERS @$(TORCH_B)/cxxflags \
 	-Ilibnpu/include -I$(TORCH_DIR)/include -I$(TORCH_DIR)/csrc $(TORCH_OPTIMIZE) $(CXXFLAGS)
 TORCH_HOT := $(patsubst %,$(TORCH_DIR)/csrc/%.cpp,core/Device core/Stream core/Allocator aten/Empty)
 $(call torch_objects,$(TORCH_HOT)): private TORCH_OPTIMIZE := -O2
