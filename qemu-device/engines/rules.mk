@@ -26,9 +26,10 @@ $$(call objects,$$(VARIANTS),$$(call simd_sources,$(1),$$(ENGINE_SIMD_FILES))): 
 endef
 $(foreach s,$(SIMD_VARIANTS),$(eval $(call simd_rule,$(s))))
 
-# Engines read one buffer as several types, and round exactly where the source says so.
+# Engines read one buffer as several types, and round exactly where the source says so. GCC 14
+# would compute fmod() on the x87, whose flags they do not read.
 $(call objects,$(VARIANTS),$(ENGINE_SOURCES)): PART_CFLAGS += -Iqemu-device/engines \
-	-fno-strict-aliasing -ffp-contract=off -fno-math-errno
+	-fno-strict-aliasing -ffp-contract=off -fno-math-errno -fno-builtin-fmod -fno-builtin-fmodf
 
 # Kernels are plain loops for the vectoriser, which the sanitisers' checks would defeat anyway.
 $(call objects,$(VARIANTS),$(ENGINE_SIMD_SOURCES)): PART_CFLAGS += -fno-trapping-math -g1 -Wno-psabi
