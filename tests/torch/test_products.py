@@ -52,7 +52,7 @@ def test_mismatched_factors_are_refused():
         a @ a.half()
     with pytest.raises(RuntimeError, match="same device"):
         a @ a.cpu()
-    with pytest.raises(RuntimeError, match="should be the same"):
+    with pytest.raises(RuntimeError, match=r"should be the same|same device"):
         F.conv2d(a[None, None], a[None, None].cpu())
 
 

@@ -328,6 +328,7 @@ class Scripted(torch.nn.Module):
         return y, label
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no torch.jit.script")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_torchscript():
     module = torch.jit.script(Scripted())

@@ -111,7 +111,6 @@ def _install_tensors() -> None:
     for name, keyword in (("device", "type"), ("Generator", "device")):
         real = getattr(torch, name)
         setattr(torch, name, _stand_in(real, keyword))
-    torch.jit._builtins._register_builtin(torch.device, "aten::device")
 
 
 def _install_autocast() -> None:
@@ -145,7 +144,6 @@ def _install_loading() -> None:
     # Just ahead of CUDA's own entry, which has priority 20.
     torch.serialization.register_package(19, lambda storage: None, _restore_on_npu)
     translate_parameters(torch, "load", map_location=translate_devices)
-    translate_parameters(torch.jit, "load", map_location=translate_device)
     translate_parameters(
         torch.utils.data.DataLoader, "__init__", pin_memory_device=translate_device
     )

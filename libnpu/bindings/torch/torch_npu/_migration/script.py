@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torch_npu._migration.names import RealDevice, replace, translate_device
+from torch_npu._migration.names import RealDevice, replace, translate_device, translate_parameters
 
 
 def _nodes(block: Any) -> Iterator[Any]:
@@ -56,6 +56,15 @@ def _translate(function: Any) -> None:
 
 
 def install() -> None:
+    torch.jit._builtins._register_builtin(torch.device, "aten::device")
+    # PyTorch 2.16 no longer offers these.
+    if hasattr(torch.jit, "load"):
+        translate_parameters(torch.jit, "load", map_location=translate_device)
+    if hasattr(torch.jit, "script"):
+        _install_script()
+
+
+def _install_script() -> None:
     original = torch.jit.script
 
     def script(
