@@ -26,3 +26,11 @@ def test_cuda_names_cause_no_graph_break():
     compiled = torch.compile(function, fullgraph=True, mode="reduce-overhead")
     check(function, torch.randn(3, 4, device="cuda"), weight, compiled=compiled)
     assert_counts(graphs=2)
+
+
+def test_triton_is_not_offered_the_device():
+    from torch._dynamo.device_interface import CudaInterface
+
+    torch.compile(torch.sin)
+    assert CudaInterface.is_available()
+    assert not CudaInterface.is_triton_capable()

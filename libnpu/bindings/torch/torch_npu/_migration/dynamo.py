@@ -55,12 +55,25 @@ def _answer_is_cuda() -> None:
     TensorVariable.method_attr_is_cuda = is_cuda  # type: ignore[method-assign]
 
 
+def _rule_out_triton() -> None:
+    """PyPI's PyTorch comes with Triton, which would seek CUDA's driver even for a CPU graph."""
+    from torch._dynamo.device_interface import CudaInterface
+    from torch.utils._triton import has_triton
+
+    def is_triton_capable(device: Any = None) -> bool:
+        return False
+
+    CudaInterface.is_triton_capable = staticmethod(is_triton_capable)  # type: ignore[method-assign]
+    has_triton.cache_clear()
+
+
 @functools.cache
 def _adapt() -> None:
     _know_both_device_classes()
     _follow_npu_functions()
     _fold_wrapped_queries()
     _answer_is_cuda()
+    _rule_out_triton()
 
 
 def _adapt_before(backend_class: Any) -> None:
