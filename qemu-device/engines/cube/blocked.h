@@ -9,6 +9,8 @@
  */
 
 #define COPY_COLUMNS 192
+#define PANEL_AHEAD  12 /* steps; a tall strip outruns the level 1 cache's own prefetcher */
+#define STRIP_ROWS   (SUM_IS_F32 && NPU_SIMD_BYTES == 64 ? CUBE_TALL_STEP : CUBE_ROW_STEP)
 
 #define SHUFFLE __builtin_shufflevector
 
@@ -154,9 +156,9 @@ INLINE int64_t step_at(enum spacing spacing, const int64_t *steps, size_t first,
 
 /* A few rows of a, and what they are multiplied with and added to. */
 struct strip {
-    const sum *rows[CUBE_ROW_STEP];
-    const int64_t *steps;           /* from the start of a row to each depth */
-    uintptr_t ahead[CUBE_ROW_STEP]; /* the next strip's rows, to be prefetched */
+    const sum *rows[STRIP_ROWS];
+    const int64_t *steps;        /* from the start of a row to each depth */
+    uintptr_t ahead[STRIP_ROWS]; /* the next strip's rows, to be prefetched */
     const int64_t *ahead_steps;
     size_t depth;
     sum *panels;
@@ -165,12 +167,18 @@ struct strip {
     size_t pitch;
     unsigned int columns;
     bool adding;
-    sum *results[CUBE_ROW_STEP]; /* if the first is set, they take alpha times the sums instead */
+    sum *results[STRIP_ROWS]; /* if the first is set, they take alpha times the sums instead */
     sum alpha;
     enum spacing spacing;
     enum product product;
     struct lookahead *next_b;
 };
+
+/* GCC would gather a loop's __builtin_prefetch() calls into one burst, which stalls it. */
+INLINE void prefetch_before(wide *value, const sum *address)
+{
+    __asm__("prefetcht0 %1" : "+v"(*value) : "m"(*address));
+}
 
 INLINE void multiply_step(wide sums[][2], unsigned int height, const sum *const *rows, int64_t step,
                           const sum *panel, enum product product)
@@ -181,6 +189,8 @@ INLINE void multiply_step(wide sums[][2], unsigned int height, const sum *const 
     for (unsigned int i = 0; i < height; i++) {
         wide a = broadcast(rows[i][step]);
 
+        if (height == CUBE_TALL_STEP && i % CUBE_ROW_STEP == 0)
+            prefetch_before(&sums[i][0], panel + PANEL_AHEAD * PANEL + i / CUBE_ROW_STEP * LANES);
         if (product == SINGLES) {
             sums[i][0] = muladd(a, left, sums[i][0]);
             sums[i][1] = muladd(a, right, sums[i][1]);
@@ -194,7 +204,7 @@ INLINE void multiply_step(wide sums[][2], unsigned int height, const sum *const 
 INLINE void multiply_strip_of(const struct strip *strip, unsigned int height, enum spacing spacing,
                               enum product product)
 {
-    const sum *rows[CUBE_ROW_STEP];
+    const sum *rows[STRIP_ROWS];
 
     UNROLLED
     for (unsigned int i = 0; i < height; i++)
@@ -203,10 +213,10 @@ INLINE void multiply_strip_of(const struct strip *strip, unsigned int height, en
     for (unsigned int column = 0; column < strip->columns; column += WIDTH) {
         const sum *panel = strip->panels + column / PANEL * strip->panel_pitch + column % PANEL;
         /* Each panel's turn fetches one row of the next strip. */
-        uintptr_t next = strip->ahead[column / WIDTH % CUBE_ROW_STEP];
+        uintptr_t next = strip->ahead[column / WIDTH % STRIP_ROWS];
         const int64_t *steps = strip->steps, *next_steps = strip->ahead_steps;
         size_t k = 0, depth = strip->depth, run = spacing == ANYWHERE ? 4 : 8;
-        wide sums[CUBE_ROW_STEP][2];
+        wide sums[STRIP_ROWS][2];
 
         look_ahead(strip->next_b);
 
@@ -218,7 +228,8 @@ INLINE void multiply_strip_of(const struct strip *strip, unsigned int height, en
             sums[i][0] = sums[i][1] = (wide){0};
         }
         for (; k < depth / run * run; k += run, panel += run * PANEL) {
-            __builtin_prefetch((const void *)(next + next_steps[k] * sizeof(sum)), 0, 2);
+            if (spacing != IN_PANELS)
+                __builtin_prefetch((const void *)(next + next_steps[k] * sizeof(sum)), 0, 2);
             UNROLLED
             for (size_t i = 0; i < run; i++)
                 multiply_step(sums, height, rows, step_at(spacing, steps, k, i), panel + i * PANEL,
@@ -262,14 +273,16 @@ INLINE void multiply_strip_as(const struct strip *strip, unsigned int height, en
     default:
         break;
     }
+    if (STRIP_ROWS == CUBE_TALL_STEP && height == CUBE_ROW_STEP)
+        return multiply_strip_of(strip, CUBE_ROW_STEP, ANYWHERE, product);
     if (SUM_IS_F32 && strip->spacing == COPIED)
-        multiply_strip_of(strip, CUBE_ROW_STEP, COPIED, product);
+        multiply_strip_of(strip, STRIP_ROWS, COPIED, product);
     else if (SUM_IS_F32 && product == SINGLES && strip->spacing == IN_EIGHTS)
-        multiply_strip_of(strip, CUBE_ROW_STEP, IN_EIGHTS, product);
+        multiply_strip_of(strip, STRIP_ROWS, IN_EIGHTS, product);
     else if (SUM_IS_F32 && strip->spacing == IN_PANELS)
-        multiply_strip_of(strip, CUBE_ROW_STEP, IN_PANELS, product);
+        multiply_strip_of(strip, STRIP_ROWS, IN_PANELS, product);
     else
-        multiply_strip_of(strip, CUBE_ROW_STEP, ANYWHERE, product);
+        multiply_strip_of(strip, STRIP_ROWS, ANYWHERE, product);
 }
 
 static __attribute__((noinline)) void multiply_strip(const struct strip *strip, unsigned int height)
@@ -315,7 +328,7 @@ static void find_rows(struct tile *tile, struct strip *strip, unsigned int first
     if (in_place)
         strip->spacing = depth->adjacent ? IN_EIGHTS : ANYWHERE;
 
-    for (unsigned int i = 0; i < CUBE_ROW_STEP; i++) {
+    for (unsigned int i = 0; i < STRIP_ROWS; i++) {
         unsigned int row = NPU_MIN(first + height + i, own->count - 1);
 
         strip->ahead[i] =
@@ -335,6 +348,14 @@ static bool has_plain_results(const struct tile *tile)
            tile->packet->activation == NPU_CUBE_IDENTITY;
 }
 
+/* Fewer than four rows cannot hide the latency of a multiply-add, so the end is shared out. */
+static unsigned int strip_height(unsigned int left)
+{
+    if (left == STRIP_ROWS || left >= STRIP_ROWS + 4)
+        return STRIP_ROWS;
+    return left <= CUBE_ROW_STEP ? left : NPU_MIN(left - 4, CUBE_ROW_STEP);
+}
+
 static void multiply_blocked(struct tile *tile)
 {
     struct view *a = &tile->views[NPU_CUBE_A], *out = &tile->views[NPU_CUBE_OUT];
@@ -342,7 +363,7 @@ static void multiply_blocked(struct tile *tile)
     bool direct = has_plain_results(tile);
     struct lookahead next_b = {
         .view = tile->views[NPU_CUBE_B],
-        .calls = NPU_DIVIDE_UP(rows, CUBE_ROW_STEP) * NPU_DIVIDE_UP(tile->task->columns, WIDTH),
+        .calls = NPU_DIVIDE_UP(rows, STRIP_ROWS) * NPU_DIVIDE_UP(tile->task->columns, WIDTH),
     };
     struct strip strip = {
         .next_b = &next_b,
@@ -370,10 +391,7 @@ static void multiply_blocked(struct tile *tile)
         next_b.lines = next_b.view.operand.along_depth ? strip.columns : a->other->count;
 
     for (unsigned int row = 0, height; row < rows; row += height) {
-        unsigned int left = rows - row;
-
-        /* Fewer than four rows cannot hide the latency of a multiply-add, so share out the end. */
-        height = left <= CUBE_ROW_STEP ? left : left < CUBE_ROW_STEP + 4 ? left - 4 : CUBE_ROW_STEP;
+        height = strip_height(rows - row);
         find_rows(tile, &strip, row, height);
         /* Sums that are finished at once can all use the same, cached, memory. */
         strip.sums = tile->sums + (tile->finishing && !tile->adding ? 0 : row * tile->pitch);

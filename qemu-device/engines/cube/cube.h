@@ -21,6 +21,7 @@
 #define CUBE_LINE        2048 /* the most positions in a table */
 #define CUBE_THIN        4    /* up to this many rows, packing b costs more than it saves */
 #define CUBE_ROW_STEP    6    /* rows that the kernel holds in registers */
+#define CUBE_TALL_STEP   12   /* the same in f32 with AVX-512, which has twice the registers */
 #define CUBE_COLUMN_STEP 32   /* a multiple of every variant's panel width */
 
 enum cube_sum {

@@ -17,7 +17,7 @@
 #define UNROLLED
 #else
 #define INLINE   static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 12")
 #endif
 
 #define LANES ((unsigned int)(NPU_SIMD_BYTES / sizeof(sum)))

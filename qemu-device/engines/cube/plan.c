@@ -156,6 +156,13 @@ static bool shares_b(const struct cube_plan *plan)
            plan->lanes == 1 && rows >= SHARED_ROWS && results * (double)depth >= 4.0 * TILE_WORK;
 }
 
+static unsigned int strip_rows(const struct cube_plan *plan)
+{
+    bool tall = npu_simd_level == NPU_SIMD_AVX512 && plan->sum == CUBE_SUM_F32;
+
+    return tall ? CUBE_TALL_STEP : CUBE_ROW_STEP;
+}
+
 static void choose_units(struct cube_plan *plan, const struct npu_packet_cube *packet,
                          unsigned int threads)
 {
@@ -166,6 +173,7 @@ static void choose_units(struct cube_plan *plan, const struct npu_packet_cube *p
     /* Wide sums have to fit in the same scratch. */
     uint64_t most = (size_t)NPU_CUBE_MAX_TILE * 4 / cube_sum_size(plan->sum);
     uint64_t high = shares_b(plan) ? SHARING_UNIT : most, wide = plan->paired ? 512 : 256;
+    uint64_t row_step = strip_rows(plan);
 
     /* Units that pack their part of b anew are tall, unless a needs packing too. */
     bool tall =
@@ -175,7 +183,7 @@ static void choose_units(struct cube_plan *plan, const struct npu_packet_cube *p
         wide = CUBE_LINE;
 
     for (;;) {
-        plan->unit_rows = piece_size(rows, high, CUBE_ROW_STEP);
+        plan->unit_rows = piece_size(rows, high, row_step);
         plan->unit_columns = piece_size(columns, wide, CUBE_COLUMN_STEP);
 
         uint64_t work = step_work(plan, plan->unit_rows, plan->unit_columns) * depth;
@@ -188,8 +196,8 @@ static void choose_units(struct cube_plan *plan, const struct npu_packet_cube *p
         if (work <= TILE_WORK && (!uneven || work < SMALL_WORK))
             break;
         if (plan->unit_rows > plan->unit_columns * aspect && plan->unit_rows > 4 * CUBE_ROW_STEP)
-            high = cube_min(cube_divide_up(rows, (row_units + 1) * CUBE_ROW_STEP) * CUBE_ROW_STEP,
-                            plan->unit_rows - CUBE_ROW_STEP);
+            high = cube_min(cube_divide_up(rows, (row_units + 1) * row_step) * row_step,
+                            plan->unit_rows - row_step);
         else if (plan->unit_columns > CUBE_COLUMN_STEP)
             wide = cube_min(cube_divide_up(columns, (column_units + 1) * CUBE_COLUMN_STEP),
                             (plan->unit_columns - 1) / CUBE_COLUMN_STEP) *

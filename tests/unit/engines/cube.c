@@ -281,6 +281,22 @@ TEST_ENGINE(several_blocks_and_units)
     }
 }
 
+/* The kernel takes up to twelve rows at a time, and has a loop for each height that is left. */
+TEST_ENGINE(every_number_of_rows)
+{
+    struct problem problem;
+
+    for (int i = 0; i < 4 * 28; i++) {
+        struct npu_packet_cube *cube =
+            begin_matmul(&problem, i % 2 ? NPU_HW_F32 : NPU_HW_BF16, 64, 19, 64, i / 2 % 2);
+
+        cube->tile_rows = 1 + i / 4;
+        allocate(&problem, true, true);
+        check(&problem, 0);
+        fixture_free_all();
+    }
+}
+
 TEST_ENGINE(convolutions_in_both_layouts)
 {
     struct problem problem;
