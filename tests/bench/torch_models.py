@@ -44,13 +44,15 @@ class Gpt2Decode(Gpt2Forward):
 
     def runner(self, model, device):
         tokens = self.inputs.to(device)
+        # Passed by position, since the keyword differs between versions of transformers.
+        cache = transformers.DynamicCache()
         with torch.inference_mode():
-            cache = model(tokens[:, :112]).past_key_values
+            model(tokens[:, :112], cache)
 
         @torch.inference_mode()
         def run():
             for token in tokens[:, 112:].split(1, dim=1):
-                logits = model(token, past_key_values=cache).logits
+                logits = model(token, cache).logits
             cache.crop(-16)
             return logits[0, -1]
 
