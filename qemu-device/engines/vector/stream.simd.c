@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * STREAM packets of plain arithmetic on dense operands. These wait for memory and for other cores'
- * caches, so what counts is how many lines are on their way at once. The program runs on strips so
- * short that the reads and writes of all operands overlap, and in both halves of a tile in turn.
+ * Plain arithmetic on dense operands, the last of which is written past the cache. Such a program
+ * waits for memory and for other cores' caches, so what counts is how many lines are on their way
+ * at once. It runs on strips so short that the reads and writes of all operands overlap, and in
+ * both halves of a tile in turn.
  */
 #include <immintrin.h>
 

@@ -128,6 +128,14 @@ static void run_tile(struct npu_job *job, uint64_t index, void *scratch)
     npu_job_raise(job, tile.flags | npu_fp_flags());
 }
 
+static bool streams_last_operand(const struct npu_job *job, const struct npu_vector_job *state)
+{
+    const struct npu_packet_vector *packet = (const void *)job->packet;
+
+    return packet->header.type == NPU_PACKET_VECTOR_STREAM ||
+           state->streamed >> (packet->operand_count - 1) & 1;
+}
+
 /* A packet that can be streamed has one dimension, so its tiles are the segments of one row. */
 static bool stream_tile(struct npu_job *job, uint64_t index, void *scratch)
 {
@@ -144,7 +152,7 @@ static void vector_run(struct npu_job *job, uint64_t index, void *scratch)
 
     if (state->is_short)
         npu_vector_run_short(job, state, scratch);
-    else if (job->packet->type != NPU_PACKET_VECTOR_STREAM || !stream_tile(job, index, scratch))
+    else if (!streams_last_operand(job, state) || !stream_tile(job, index, scratch))
         run_tile(job, index, scratch);
 }
 

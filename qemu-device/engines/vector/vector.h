@@ -208,7 +208,7 @@ void npu_vector_run_short(struct npu_job *job, const struct npu_vector_job *stat
 /* Needs the scopes, and whether blocks are vertical. Returns a bit for each fusion that it made. */
 unsigned int npu_vector_fuse(struct npu_vector_job *state);
 
-/* Runs count elements of a STREAM packet. Returns false, having done nothing, if it cannot. */
+/* Runs count elements in strips. Returns false, having done nothing, if it cannot. */
 typedef bool npu_vector_stream_fn(struct npu_job *job, uint64_t first, uint64_t count,
                                   void *scratch);
 NPU_SIMD_DECLARE(npu_vector_stream_fn, npu_vector_stream);

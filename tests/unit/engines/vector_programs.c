@@ -267,17 +267,19 @@ TEST(sums_that_outgrow_the_workspace_go_in_waves)
         ck_assert_double_eq(fixture_get(&out, row), fixture_get(&in, row) * length * sums);
 }
 
-TEST_LOOP(a_large_output_is_streamed_to_the_last_element, 2)
+/* One dimension runs in strips, and two in blocks. */
+TEST_LOOP(a_large_output_is_streamed_to_the_last_element, 4)
 {
-    const int64_t count = (2 << 20) + 13;
+    const int64_t count = (2 << 20) + 13, shape[] = {count, 1};
+    const unsigned int ndim = 1 + _i / 2;
     int64_t *in = fixture_alloc(count * sizeof(*in)),
             *out = fixture_alloc((count + 1) * sizeof(*out));
-    struct fixture_array array = {ref_dense_layout(1, &count), NPU_HW_I64, NULL,
+    struct fixture_array array = {ref_dense_layout(ndim, shape), NPU_HW_I64, NULL,
                                   fixture_address(in)};
-    struct draft draft = {.ndim = 1, .shape = {count}};
+    struct draft draft = {.ndim = ndim, .shape = {count, 1}};
     int64_t wrong = 0;
 
-    fixture_memory = _i;
+    fixture_memory = _i % 2;
     for (int64_t at = 0; at < count; at++)
         in[at] = at + 1;
     draft_load(&draft, &array, NPU_HW_I64);
