@@ -5,6 +5,7 @@
  * The stream of 32-bit words is Philox 4x32-10 with the key seed: words 4n to 4n + 3 come from the
  * counter whose low half is n and whose high half is offset. Elements take words in row-major
  * order: two each for INTEGER and for f64 UNIFORM and NORMAL, eight for MASK, and otherwise one.
+ * The first element is number skip * NPU_RANDOM_SKIP_UNIT of the stream.
  */
 #ifndef NPU_PACKET_RANDOM_H
 #define NPU_PACKET_RANDOM_H
@@ -12,6 +13,8 @@
 #include "npu_packet.h"
 
 #define NPU_PACKET_RANDOM NPU_PACKET_ENGINE_TYPE(NPU_ENGINE_RANDOM, 0)
+
+#define NPU_RANDOM_SKIP_UNIT 256
 
 /* The comments say what the two parameters hold. */
 enum npu_random_distribution {
@@ -33,7 +36,8 @@ struct npu_packet_random {
     uint8_t distribution;
     uint8_t type; /* enum npu_hw_type */
     uint8_t ndim; /* 0 to NPU_HW_MAX_DIMS; the entries from there on are 0 */
-    uint8_t reserved[5];
+    uint8_t reserved[1];
+    uint32_t skip;
     uint64_t shape[NPU_HW_MAX_DIMS];
     int64_t strides[NPU_HW_MAX_DIMS]; /* in elements */
 };

@@ -23,9 +23,17 @@ static npu_status check_call(npu_stream *stream, const npu_tensor *output,
                            "the generator's device_state");
 }
 
-static npu_status queue(npu_stream *stream, const npu_tensor *output, npu_generator *generator,
-                        enum npu_random_distribution distribution, uint64_t first, uint64_t second,
-                        const char *name)
+_Static_assert(NPU_RANDOM_PART_STEP == NPU_RANDOM_SKIP_UNIT, "a part's start goes into the packet");
+
+/* What to draw. The parameters are the packet's. */
+struct draw {
+    enum npu_random_distribution distribution;
+    uint64_t parameters[2];
+    uint64_t first; /* the position of the output's first element */
+};
+
+static npu_status queue(npu_stream *stream, const npu_tensor *output,
+                        const npu_generator *generator, struct draw draw, const char *name)
 {
     struct npu_cost cost = {.bytes = npu_count(output) * npu_dtype_size(output->dtype)};
     struct npu_packet_random packet = {
@@ -34,20 +42,29 @@ static npu_status queue(npu_stream *stream, const npu_tensor *output, npu_genera
         .seed = generator->seed,
         .offset = generator->offset,
         .state = (uintptr_t)generator->device_state,
-        .parameters = {first, second},
-        .distribution = distribution,
+        .parameters = {draw.parameters[0], draw.parameters[1]},
+        .distribution = draw.distribution,
         .type = output->dtype,
         .ndim = output->ndim,
+        .skip = draw.first / NPU_RANDOM_SKIP_UNIT,
     };
 
+    if (draw.first % NPU_RANDOM_PART_STEP || draw.first >= NPU_MAX_ELEMENTS)
+        return npu_invalid("%s: first is %" PRIu64 ", not a multiple of %d below 2^40", name,
+                           draw.first, NPU_RANDOM_PART_STEP);
     for (int d = 0; d < output->ndim; d++) {
         packet.shape[d] = output->shape[d];
         packet.strides[d] = output->strides[d];
     }
-    if (cost.bytes)
-        NPU_TRY(npu_launch(stream, name, &packet, sizeof(packet), &cost));
-    generator->offset += NPU_RANDOM_STEP;
-    return NPU_OK;
+    return cost.bytes ? npu_launch(stream, name, &packet, sizeof(packet), &cost) : NPU_OK;
+}
+
+/* Moves the generator on if the call that used it has succeeded. */
+static npu_status advance(npu_generator *generator, npu_status status)
+{
+    if (status == NPU_OK)
+        generator->offset += NPU_RANDOM_STEP;
+    return status;
 }
 
 static uint64_t bits_of(double value)
@@ -55,38 +72,69 @@ static uint64_t bits_of(double value)
     return npu_scalar_float(value).value.i64;
 }
 
+static npu_status uniform(npu_stream *stream, const npu_tensor *output,
+                          const npu_generator *generator, uint64_t first, double low, double high,
+                          const char *name)
+{
+    struct draw draw = {NPU_RANDOM_UNIFORM, {bits_of(low), bits_of(high)}, first};
+
+    NPU_TRY(check_call(stream, output, generator, name, "output"));
+    NPU_TRY(npu_check_float(output, name, "output"));
+    if (!isfinite(low) || !isfinite(high) || low > high)
+        return npu_invalid("%s: low is %g and high is %g, which is no finite range", name, low,
+                           high);
+    return queue(stream, output, generator, draw, name);
+}
+
 npu_status npu_random_uniform(npu_stream *stream, const npu_tensor *output,
                               npu_generator *generator, double low, double high)
 {
-    NPU_TRY(check_call(stream, output, generator, __func__, "output"));
-    NPU_TRY(npu_check_float(output, __func__, "output"));
-    if (!isfinite(low) || !isfinite(high) || low > high)
-        return npu_invalid("%s: low is %g and high is %g, which is no finite range", __func__, low,
-                           high);
-    return queue(stream, output, generator, NPU_RANDOM_UNIFORM, bits_of(low), bits_of(high),
-                 __func__);
+    return advance(generator, uniform(stream, output, generator, 0, low, high, __func__));
+}
+
+npu_status npu_random_uniform_part(npu_stream *stream, const npu_tensor *output,
+                                   const npu_generator *generator, uint64_t first, double low,
+                                   double high)
+{
+    return uniform(stream, output, generator, first, low, high, __func__);
+}
+
+static npu_status normal(npu_stream *stream, const npu_tensor *output,
+                         const npu_generator *generator, uint64_t first, double mean, double stddev,
+                         const char *name)
+{
+    struct draw draw = {NPU_RANDOM_NORMAL, {bits_of(mean), bits_of(stddev)}, first};
+
+    NPU_TRY(check_call(stream, output, generator, name, "output"));
+    NPU_TRY(npu_check_float(output, name, "output"));
+    if (!(stddev >= 0))
+        return npu_invalid("%s: stddev is %g, not 0 or more", name, stddev);
+    return queue(stream, output, generator, draw, name);
 }
 
 npu_status npu_random_normal(npu_stream *stream, const npu_tensor *output, npu_generator *generator,
                              double mean, double stddev)
 {
-    NPU_TRY(check_call(stream, output, generator, __func__, "output"));
-    NPU_TRY(npu_check_float(output, __func__, "output"));
-    if (!(stddev >= 0))
-        return npu_invalid("%s: stddev is %g, not 0 or more", __func__, stddev);
-    return queue(stream, output, generator, NPU_RANDOM_NORMAL, bits_of(mean), bits_of(stddev),
-                 __func__);
+    return advance(generator, normal(stream, output, generator, 0, mean, stddev, __func__));
+}
+
+npu_status npu_random_normal_part(npu_stream *stream, const npu_tensor *output,
+                                  const npu_generator *generator, uint64_t first, double mean,
+                                  double stddev)
+{
+    return normal(stream, output, generator, first, mean, stddev, __func__);
 }
 
 npu_status npu_random_integer(npu_stream *stream, const npu_tensor *output,
                               npu_generator *generator, int64_t low, int64_t high)
 {
+    struct draw draw = {NPU_RANDOM_INTEGER, {low, (uint64_t)high - low + 1}, 0};
+
     NPU_TRY(check_call(stream, output, generator, __func__, "output"));
     if (low > high)
         return npu_invalid("%s: low is %" PRId64 ", above high, which is %" PRId64, __func__, low,
                            high);
-    return queue(stream, output, generator, NPU_RANDOM_INTEGER, low, (uint64_t)high - low + 1,
-                 __func__);
+    return advance(generator, queue(stream, output, generator, draw, __func__));
 }
 
 static npu_status check_probability(double probability, const char *name, const char *argument)
@@ -107,8 +155,10 @@ npu_status npu_random_bernoulli(npu_stream *stream, const npu_tensor *output,
 {
     NPU_TRY(check_call(stream, output, generator, __func__, "output"));
     NPU_TRY(check_probability(probability, __func__, "probability"));
-    return queue(stream, output, generator, NPU_RANDOM_BERNOULLI, threshold_for(probability), 0,
-                 __func__);
+
+    struct draw draw = {NPU_RANDOM_BERNOULLI, {threshold_for(probability)}, 0};
+
+    return advance(generator, queue(stream, output, generator, draw, __func__));
 }
 
 npu_status npu_dropout_mask(npu_stream *stream, const npu_tensor *mask, npu_generator *generator,
@@ -117,7 +167,10 @@ npu_status npu_dropout_mask(npu_stream *stream, const npu_tensor *mask, npu_gene
     NPU_TRY(check_call(stream, mask, generator, __func__, "mask"));
     NPU_TRY(npu_check_dtype(mask, NPU_U8, __func__, "mask"));
     NPU_TRY(check_probability(drop, __func__, "drop"));
-    return queue(stream, mask, generator, NPU_RANDOM_MASK, threshold_for(1 - drop), 0, __func__);
+
+    struct draw draw = {NPU_RANDOM_MASK, {threshold_for(1 - drop)}, 0};
+
+    return advance(generator, queue(stream, mask, generator, draw, __func__));
 }
 
 /* The variant is whether the mask holds bits. */

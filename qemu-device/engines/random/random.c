@@ -230,6 +230,7 @@ static void random_run(struct npu_job *job, uint64_t tile, void *scratch)
     const struct random *state = (const struct random *)job->state;
     uint64_t position = tile * (TILE_WORDS / state->words), added[2] = {0};
     uint64_t end = NPU_MIN(position + TILE_WORDS / state->words, state->count);
+    uint64_t skipped = (uint64_t)packet->skip * NPU_RANDOM_SKIP_UNIT;
     struct buffers *buffers = scratch;
 
     if (packet->state)
@@ -241,7 +242,7 @@ static void random_run(struct npu_job *job, uint64_t tile, void *scratch)
         count = NPU_MIN(end - position, BLOCK_WORDS / state->words);
         NPU_SIMD_PICK(npu_philox_kernels)
             ->generate(buffers->words, (count + count % 2) * state->words, packet->seed + added[0],
-                       packet->offset + added[1], position * state->words / 4);
+                       packet->offset + added[1], (skipped + position) * state->words / 4);
         npu_fp_clear();
         type = shape_words(job, buffers, count);
 

@@ -51,6 +51,29 @@ TEST(numbers_have_their_moments_and_ignore_strides)
     }
 }
 
+TEST(a_part_holds_the_numbers_of_the_whole_draw)
+{
+    npu_stream *stream = sample_stream();
+
+    for (int i = 0; i < 8; i++) {
+        npu_generator generator = {.seed = i, .offset = 8};
+        uint64_t first = (uint64_t)(i + 1) * NPU_RANDOM_PART_STEP;
+        struct sample *whole, *part;
+
+        sample_case(i);
+        whole = sample_output(NPU_F16 + i / 2, 3, shape);
+        part = sample_output(whole->tensor.dtype, 2, (int64_t[]){33, 21});
+        if (i % 2)
+            OK(npu_random_normal_part(stream, &part->tensor, &generator, first, 3, 2));
+        else
+            OK(npu_random_uniform_part(stream, &part->tensor, &generator, first, -2, 4));
+        draw(i % 2, whole, &generator);
+        sample_download(whole);
+        memcpy(part->values, whole->values + first, part->count * sizeof(double));
+        SAMPLE_CHECK(part, 0);
+    }
+}
+
 TEST(a_replayed_graph_follows_the_state_on_the_device)
 {
     uint64_t *state = new_pinned_memory(2 * sizeof(*state));
@@ -114,6 +137,8 @@ TEST(bad_draws_are_refused_and_leave_the_generator)
     INVALID("output is u8", npu_random_uniform(stream, byte, &generator, 0, 1));
     INVALID("low is 2", npu_random_uniform(stream, real, &generator, 2, 1));
     INVALID("high is inf", npu_random_uniform(stream, real, &generator, 0, INFINITY));
+    INVALID("first", npu_random_uniform_part(stream, real, &generator, 100, 0, 1));
+    INVALID("first", npu_random_normal_part(stream, real, &generator, UINT64_C(1) << 40, 0, 1));
     INVALID("stddev", npu_random_normal(stream, real, &generator, 0, -1));
     INVALID("low is 2", npu_random_integer(stream, real, &generator, 2, 1));
     INVALID("probability", npu_random_bernoulli(stream, real, &generator, NAN));

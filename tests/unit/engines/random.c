@@ -113,8 +113,10 @@ TEST_ENGINE(elements_follow_the_stream_in_row_major_order)
         struct npu_packet_random packet = packet_for(
             &out, distribution, parameters[distribution][0], parameters[distribution][1]);
 
+        packet.skip = i % 4 ? 0 : (uint32_t)ref_random();
         for (int64_t at = 0; at < out.layout.count; at++)
-            fixture_set(&expected, at, reference(&packet, at));
+            fixture_set(&expected, at,
+                        reference(&packet, (uint64_t)packet.skip * NPU_RANDOM_SKIP_UNIT + at));
         if (i % 3 == 0) {
             uint64_t *state = fixture_alloc(2 * sizeof(*state));
 

@@ -31,6 +31,21 @@ NPU_API npu_status npu_random_uniform(npu_stream *stream, const npu_tensor *outp
 NPU_API npu_status npu_random_normal(npu_stream *stream, const npu_tensor *output,
                                      npu_generator *generator, double mean, double stddev);
 
+#define NPU_RANDOM_PART_STEP 256
+
+/*
+ * Part of a draw that is too large to hold. The output gets the elements, from the row-major
+ * position first on, that the two functions above would write to a larger one. first is a multiple
+ * of NPU_RANDOM_PART_STEP below 2^40, or the call fails with NPU_ERROR_INVALID_ARGUMENT. The
+ * generator is not changed: add NPU_RANDOM_STEP to its offset after the last part.
+ */
+NPU_API npu_status npu_random_uniform_part(npu_stream *stream, const npu_tensor *output,
+                                           const npu_generator *generator, uint64_t first,
+                                           double low, double high);
+NPU_API npu_status npu_random_normal_part(npu_stream *stream, const npu_tensor *output,
+                                          const npu_generator *generator, uint64_t first,
+                                          double mean, double stddev);
+
 /* Integers from low to high, both included, converted to the output's type. */
 NPU_API npu_status npu_random_integer(npu_stream *stream, const npu_tensor *output,
                                       npu_generator *generator, int64_t low, int64_t high);
