@@ -277,7 +277,9 @@ static npu_status embedding_backward(npu_stream *stream, const char *name,
 {
     const npu_tensor *sums = grad_weight;
 
-    if (npu_dtype_size(grad_weight->dtype) < sizeof(float)) {
+    /* A scatter rounds once by itself, but these would round before or after it as well. */
+    if (npu_dtype_size(grad_weight->dtype) < sizeof(float) &&
+        (scale_by_frequency || rows->dtype != grad_weight->dtype)) {
         NPU_TRY(npu_tensor_scratch(stream, NPU_F32, 2, grad_weight->shape, &scratch->sums));
         sums = &scratch->sums;
     }

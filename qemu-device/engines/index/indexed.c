@@ -6,16 +6,27 @@
  * along every dimension that the table has a stride in. Boxes that differ along such a dimension
  * run side by side; the others run in row-major order, a phase each. So no atomics are needed, and
  * sums are repeatable.
+ *
+ * Sums and products of a half type are kept in f32. For each window of the table, such a scatter
+ * goes over the positions twice: once to combine them in the accumulator, and once to store.
  */
-#include "index/index.h"
+#include "index/accumulator.h"
 
 #define TILE_ELEMENTS     (16 << 10)
 #define TILE_ROW_ELEMENTS (128 << 10) /* where an index stands for a whole row */
+#define TILE_CLEARED      (1 << 20)
 
 enum {
     DENSE,
     TABLE,
     KEYS
+};
+
+enum pass {
+    PASS_DIRECT, /* the only one of a job that needs no accumulator */
+    PASS_CLEAR,
+    PASS_COMBINE,
+    PASS_STORE,
 };
 
 struct indexed {
@@ -25,6 +36,8 @@ struct indexed {
     uint64_t box[NPU_HW_MAX_DIMS];
     struct npu_index_shape parallel, serial; /* counts of boxes */
     uint64_t tiles, phase, phases;
+    enum pass pass;
+    int64_t window_first, window_size, table_size; /* in elements */
 };
 
 static bool check_keys(struct npu_job *job, const struct npu_packet_indexed *packet,
@@ -80,6 +93,26 @@ static void divide(struct npu_job *job, struct indexed *state, unsigned int key_
     }
 }
 
+static void plan_accumulator(struct npu_job *job, struct indexed *state, unsigned int how)
+{
+    const struct index_operand *table = &state->operands[TABLE];
+    bool can_meet = false;
+
+    for (unsigned int d = 0; d < state->shape.ndim; d++)
+        can_meet |= state->shape.size[d] > 1 && !table->stride[d];
+    if (!can_meet || !table->span->size || (how != NPU_COMBINE_ADD && how != NPU_COMBINE_MUL) ||
+        (table->type != NPU_HW_F16 && table->type != NPU_HW_BF16))
+        return;
+
+    state->pass = PASS_CLEAR;
+    state->table_size = (int64_t)(table->span->size / table->size);
+    state->window_first = 0;
+    state->window_size = (int64_t)index_min(state->table_size, ACCUMULATOR_WINDOW);
+    job->workspace_size = state->window_size * ACCUMULATOR_ELEMENT_SIZE;
+    job->tiles = index_divide_up(state->window_size, TILE_CLEARED);
+    job->cost = job->cost * 3 + state->table_size / 16;
+}
+
 static bool indexed_prepare(struct npu_job *job)
 {
     const struct npu_packet_indexed *packet = (const void *)job->packet;
@@ -108,6 +141,8 @@ static bool indexed_prepare(struct npu_job *job)
     npu_index_simplify(&state->shape, state->operands, KEYS + packet->key_count);
     divide(job, state, packet->key_count, scatter);
     job->tiles = state->tiles;
+    state->pass = PASS_DIRECT;
+    plan_accumulator(job, state, packet->combine);
     return true;
 }
 
@@ -194,6 +229,70 @@ static void move_row(const struct index_operand *to, int64_t to_offset,
     }
 }
 
+static struct accumulator accumulator_of(const struct npu_job *job)
+{
+    const struct indexed *state = (const void *)job->state;
+
+    return accumulator_in(job->workspace, &state->operands[TABLE], state->window_first,
+                          state->window_size);
+}
+
+/* first is the chunk's offset in the dense operand. */
+static void accumulate_chunk(const struct npu_job *job, const int64_t *offsets, int64_t first,
+                             size_t count)
+{
+    const struct npu_packet_indexed *packet = (const void *)job->packet;
+    const struct indexed *state = (const void *)job->state;
+    const struct index_operand *dense = &state->operands[DENSE];
+    struct accumulator window = accumulator_of(job);
+    unsigned int last = state->shape.ndim - 1;
+    bool adjacent = state->by_rows && window.table->stride[last] == 1;
+    uint16_t halves[INDEX_CHUNK];
+
+    if (state->pass == PASS_STORE) {
+        npu_accumulator_store(&window, offsets, count, adjacent);
+        return;
+    }
+    if (dense->stride[last] == 1) {
+        npu_span_read(dense->span, first * sizeof(*halves), halves, count * sizeof(*halves));
+    } else {
+        for (size_t i = 0; i < count; i++)
+            halves[i] = index_get(dense, first + (int64_t)i * dense->stride[last]);
+    }
+    npu_accumulator_combine(&window, packet->combine, offsets, halves, count, adjacent);
+}
+
+/* Grows the range of offsets from *low to *high by a dimension of count elements. */
+static void extend(int64_t *low, int64_t *high, uint64_t count, int64_t stride)
+{
+    *(stride < 0 ? low : high) += (int64_t)(count - 1) * stride;
+}
+
+static bool row_meets_window(const struct npu_job *job, int64_t offset, uint64_t count)
+{
+    const struct indexed *state = (const void *)job->state;
+    struct accumulator window = accumulator_of(job);
+    int64_t low = offset, high = offset;
+
+    extend(&low, &high, count, window.table->stride[state->shape.ndim - 1]);
+    return accumulator_meets(&window, low, high);
+}
+
+/* Whether any indices in range could lead from the box into the window. */
+static bool box_meets_window(const struct npu_job *job, const uint64_t *start, const uint64_t *end)
+{
+    const struct npu_packet_indexed *packet = (const void *)job->packet;
+    const struct indexed *state = (const void *)job->state;
+    struct accumulator window = accumulator_of(job);
+    int64_t low = index_offset(window.table, state->shape.ndim, start), high = low;
+
+    for (unsigned int d = 0; d < state->shape.ndim; d++)
+        extend(&low, &high, end[d] - start[d], window.table->stride[d]);
+    for (unsigned int k = 0; k < packet->key_count; k++)
+        extend(&low, &high, packet->keys[k].extent, packet->keys[k].stride);
+    return accumulator_meets(&window, low, high);
+}
+
 /* Runs count positions along the last dimension, from at. */
 static bool run_row(struct npu_job *job, uint64_t *at, uint64_t count)
 {
@@ -207,6 +306,8 @@ static bool run_row(struct npu_job *job, uint64_t *at, uint64_t count)
 
     if (state->by_rows && !follow_keys(job, at, 1, &table_at))
         return false;
+    if (state->by_rows && state->pass != PASS_DIRECT && !row_meets_window(job, table_at, count))
+        return true;
     if (state->by_rows && dense->stride[last] == 1 && table->stride[last] == 1 &&
         (how == NPU_COMBINE_SET || (how == NPU_COMBINE_ADD && table->type == NPU_HW_F32))) {
         if (scatter)
@@ -226,7 +327,9 @@ static bool run_row(struct npu_job *job, uint64_t *at, uint64_t count)
         at[last] = start + done;
         if (!state->by_rows && !follow_keys(job, at, chunk, offsets))
             return false;
-        if (scatter) {
+        if (state->pass != PASS_DIRECT) {
+            accumulate_chunk(job, offsets, first, chunk);
+        } else if (scatter) {
             npu_index_load(dense, first, dense->stride[last], chunk, bits);
             scatter_chunk(table, how, offsets, bits, chunk);
         } else {
@@ -246,12 +349,19 @@ static void indexed_run(struct npu_job *job, uint64_t tile, void *scratch)
     int last = (int)state->shape.ndim - 1;
 
     (void)scratch;
+    if (state->pass == PASS_CLEAR) {
+        memset(accumulator_of(job).held + tile * TILE_CLEARED, false,
+               index_min(state->window_size - tile * TILE_CLEARED, TILE_CLEARED));
+        return;
+    }
     npu_index_locate(&state->parallel, last + 1, tile, start);
     npu_index_locate(&state->serial, last + 1, state->phase, end);
     for (int d = 0; d <= last; d++) {
         at[d] = start[d] = (start[d] + end[d]) * state->box[d];
         end[d] = index_min(start[d] + state->box[d], state->shape.size[d]);
     }
+    if (state->pass != PASS_DIRECT && !box_meets_window(job, start, end))
+        return;
 
     for (int d = 0; d >= 0 && run_row(job, at, end[last] - start[last]);) {
         for (d = last - 1; d >= 0 && ++at[d] == end[d]; d--)
@@ -264,7 +374,15 @@ static bool indexed_advance(struct npu_job *job)
     struct indexed *state = (void *)job->state;
 
     job->tiles = state->tiles;
-    return ++state->phase < state->phases;
+    if (state->pass != PASS_CLEAR && ++state->phase < state->phases)
+        return true;
+    if (state->pass == PASS_DIRECT)
+        return false;
+    if (state->pass == PASS_STORE)
+        state->window_first += state->window_size;
+    state->phase = 0;
+    state->pass = state->pass == PASS_COMBINE ? PASS_STORE : PASS_COMBINE;
+    return state->window_first < state->table_size;
 }
 
 const struct npu_engine npu_index_indexed = {indexed_prepare, indexed_run, indexed_advance};

@@ -55,8 +55,11 @@ TEST(gather_and_scatter_equal_the_reference)
             double *a = &table->values[follow(indices, i, table, dim)],
                    b = source->values[follow(indices, i, source, -1)];
 
-            *a = ref_round(dtype, (double[]){b, *a + b, *a * b, fmin(*a, b), fmax(*a, b)}[op]);
+            *a = ref_round(dtype == NPU_F16 || dtype == NPU_BF16 ? NPU_F32 : dtype,
+                           (double[]){b, *a + b, *a * b, fmin(*a, b), fmax(*a, b)}[op]);
         }
+        for (int64_t i = 0; i < table->count; i++)
+            table->values[i] = ref_round(dtype, table->values[i]);
         SAMPLE_CHECK(output, 0);
         SAMPLE_CHECK(table, 0);
     }

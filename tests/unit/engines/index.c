@@ -115,18 +115,24 @@ static struct fixture_result check_indexed(const struct indexed_case *test)
     const struct fixture_array *result = scatter ? &test->table : &test->dense;
     struct fixture_array expected = fixture_clone(result);
     int64_t width = test->dense.layout.shape[1];
+    unsigned int type = test->table.type;
+    struct fixture_array running =
+        fixture_array(test->table.layout,
+                      npu_hw_type_size(type) == 2 && type != NPU_HW_I16 ? NPU_HW_F32 : type, 0, 0);
 
+    for (int64_t i = 0; i < running.layout.count; i++)
+        fixture_set(&running, i, fixture_get(&test->table, i));
     for (int64_t i = 0; i < test->dense.layout.count; i++) {
         int64_t row = (int64_t)fixture_get(&test->keys[0], i),
                 column = (int64_t)fixture_get(&test->keys[1], i);
         int64_t at = (row * 7 + (column + 7) % 7) * width + i % width;
 
-        if (scatter)
+        if (scatter) {
             fixture_set(
-                &expected, at,
-                combine(packet->combine, fixture_get(&expected, at), fixture_get(&test->dense, i)));
-        else
-            fixture_set(&expected, i, fixture_get(&test->table, at));
+                &running, at,
+                combine(packet->combine, fixture_get(&running, at), fixture_get(&test->dense, i)));
+        }
+        fixture_set(&expected, scatter ? at : i, fixture_get(&running, at));
     }
 
     struct fixture_result outcome = fixture_run(packet);
@@ -160,6 +166,21 @@ TEST_ENGINE(large_scatters_keep_their_order)
     ck_assert_uint_eq(check_indexed(&test).tiles, 4);
     make_indexed(&test, false, NPU_COMBINE_SET, NPU_HW_I16, 9000, 5, true);
     ck_assert_uint_eq(check_indexed(&test).phases, 1);
+}
+
+TEST_ENGINE(half_scatters_round_once)
+{
+    struct indexed_case test;
+
+    for (int round = 0; round < 4; round++) {
+        bool by_rows = round & 2;
+
+        make_indexed(&test, true, NPU_COMBINE_ADD, round & 1 ? NPU_HW_F16 : NPU_HW_BF16,
+                     by_rows ? 100 : 9000, by_rows ? 300 : 3, by_rows);
+        for (int64_t i = 0; i < test.dense.layout.count; i++)
+            fixture_set(&test.dense, i, (double)ref_between(1, 255) / 16);
+        check_indexed(&test);
+    }
 }
 
 TEST_ENGINE(an_index_out_of_range_faults)
