@@ -38,7 +38,7 @@ class BertAdam(Reference):
     }
 
     def next_value(self, o, s, p, g, norm):
-        if 0 < o.max_grad_norm < norm:
+        if o.max_grad_norm > 0 and not norm <= o.max_grad_norm:
             g = g * o.max_grad_norm / (norm + 1e-6)
         average(s, g, 0.9, 0.99)
         x = (s.t - 1) / o.t_total
@@ -65,7 +65,7 @@ class Lamb(Reference):
     }
 
     def next_value(self, o, s, p, g, norm):
-        average(s, g / max(1, norm) if o.use_global_grad_norm else g, 0.9, 0.999)
+        average(s, g / max(norm, 1) if o.use_global_grad_norm else g, 0.9, 0.999)
         step = s.m / (s.v.sqrt() + 1e-6) + o.weight_decay * p
         unscaled = o.adam or p.norm() == 0 or step.norm() == 0
         return p - o.lr * step * (1 if unscaled else min(p.norm(), 10) / step.norm())
@@ -84,11 +84,11 @@ class AdamP(Reference):
     def next_value(self, o, s, p, g, norm):
         average(s, g, 0.9, 0.999)
         step = 0.9 * s.m + 0.1 * g if o.nesterov else s.m
-        step = step / ((s.v / (1 - 0.999**s.t)).sqrt() + 1e-8)
+        step = step / (s.v.sqrt() / math.sqrt(1 - 0.999**s.t) + 1e-8)
         ratio = 1
         for rows in (len(p), 1) if p.dim() > 1 else ():
             w, d = p.reshape(rows, -1), step.reshape(rows, -1)
-            cosine = torch.cosine_similarity(w, g.reshape(rows, -1)).abs().max()
+            cosine = torch.cosine_similarity(w.double(), g.reshape(rows, -1).double()).abs().max()
             if cosine < o.delta / math.sqrt(w.size(1)):
                 unit = w / (w.norm(dim=1, keepdim=True) + 1e-8)
                 step = (d - unit * (unit * d).sum(1, keepdim=True)).reshape(p.shape)
@@ -115,6 +115,6 @@ class RMSpropTF(Reference):
         else:
             g = g + o.weight_decay * p
         average(s, g, 0.9, 0.9)
-        step = g / (s.v - o.centered * s.m**2 + 1e-10).sqrt()
+        step = g / (s.v - (s.m.double() ** 2 if o.centered else 0) + 1e-10).sqrt()
         s.buffer = o.momentum * s.buffer + step * (o.lr if o.lr_in_momentum else 1)
         return p - s.buffer * (1 if o.lr_in_momentum else o.lr)

@@ -143,14 +143,16 @@ static void adam(TensorList params, TensorList grads, TensorList means, TensorLi
     static Kernel kernel(
         "adam", kFloats,
         [](Value p, Value grad, Value m, Value v, Value peak, Value lr, Value rate, Value boost,
-           Value scale, Flag skip, Value direction, Value decay, Value rest1, Value rest2,
-           Value eps) {
+           Value scale, Flag skip, Value direction, Value decay, Value shift, Value beta2,
+           Value rest2, Value eps) {
             Value g = unscaled(grad, scale) * direction, base = p;
             if (variant() & kDecays && decoupled)
-                base = p - p * lr * decay;
+                base = p * (1 - lr * decay);
             else if (variant() & kDecays)
                 g = muladd(p, decay, g);
-            Value mean = muladd(g - m, rest1, m), variance = muladd(g * g - v, rest2, v);
+            // These follow the unfused steps, so that they overflow and cancel no sooner.
+            Value mean = muladd(g - m, shift, variant() & kSecondOption ? g : m);
+            Value variance = muladd(g * rest2, g, v * beta2);
             Value used = variant() & kOption ? max(peak, variance) : variance;
             Updates updates{
                 {p, base - rate * mean / muladd(sqrt(used), boost, eps)}, {m, mean}, {v, variance}};
@@ -162,12 +164,13 @@ static void adam(TensorList params, TensorList grads, TensorList means, TensorLi
               grad_scale, found_inf);
     TORCH_CHECK(steps.size() == params.size(), "expected a step count for each parameter");
     Tensor rate = empty({}, at::kDouble), boost = empty({}, at::kDouble);
+    bool from_grad = beta1 <= 0.5; // lerp() starts from its nearer end
 
     for (size_t i = 0; i < params.size(); i++) {
         const Tensor &peak = amsgrad ? peaks[i] : squares[i];
         corrections(at::kDouble, {rate, boost}, {Step::rate(steps[i]), Step::rate(lr)},
                     {beta1, beta2});
-        launch(kernel.variant(step.variant | amsgrad * kOption),
+        launch(kernel.variant(step.variant | amsgrad * kOption | from_grad * kSecondOption),
                {{true, params[i]},
                 {true, means[i]},
                 {true, squares[i]},
@@ -175,8 +178,24 @@ static void adam(TensorList params, TensorList grads, TensorList means, TensorLi
                 {step.variant & kScaled, grads[i]}},
                {params[i], grads[i], means[i], squares[i], peak, Step::rate(lr), rate, boost,
                 step.scale, step.skip},
-               {step.direction, decay, 1 - beta1, 1 - beta2, eps}, params[i].scalar_type());
+               {step.direction, decay, from_grad ? -beta1 : 1 - beta1, beta2, 1 - beta2, eps},
+               params[i].scalar_type());
     }
+}
+
+// The first step's gradient is not damped. torch.optim calls only one step the first, even if that
+// one is skipped, so a skipped first step marks its buffer with a zero that no other step stores.
+static constexpr double kUnwritten = -0.0;
+
+static Value is_unwritten(Value buffer)
+{
+    return buffer == 0 && copysign(1.0, buffer) < 0;
+}
+
+static Value written(Value velocity)
+{
+    return variant() & kScaled ? select(cast(velocity, element_type()) == 0, 0, velocity)
+                               : velocity;
 }
 
 template <typename Rate>
@@ -184,22 +203,22 @@ static void sgd(TensorList params, TensorList grads, TensorList buffers, double 
                 double momentum, Rate lr, double dampening, bool nesterov, bool maximize,
                 bool first, const OptionalTensor &grad_scale, const OptionalTensor &found_inf)
 {
-    static Kernel kernel("sgd", kFloats,
-                         [](Value p, Value grad, Value buffer, Value lr, Value scale, Flag skip,
-                            Value direction, Value decay, Value momentum, Value share, Flag first) {
-                             Value g = unscaled(grad, scale) * direction;
-                             if (variant() & kDecays)
-                                 g = muladd(p, decay, g);
-                             Value velocity = select(first, g, muladd(buffer, momentum, g * share));
-                             if (variant() & kOption)
-                                 g = variant() & kSecondOption ? muladd(velocity, momentum, g)
-                                                               : velocity;
-                             Updates updates{{p, p - lr * g}};
-                             // A skipped first step must not leave the new buffer unwritten.
-                             if (variant() & kOption)
-                                 updates.push_back({select(first, 0, buffer), velocity});
-                             return results(updates, grad, scale, skip);
-                         });
+    static Kernel kernel(
+        "sgd", kFloats,
+        [](Value p, Value grad, Value buffer, Value lr, Value scale, Flag skip, Value direction,
+           Value decay, Value momentum, Value share, Flag first) {
+            Value g = unscaled(grad, scale) * direction;
+            if (variant() & kDecays)
+                g = muladd(p, decay, g);
+            Value fresh = variant() & kScaled ? first || is_unwritten(buffer) : Value(first);
+            Value velocity = select(fresh, g, muladd(buffer, momentum, g * share));
+            if (variant() & kOption)
+                g = variant() & kSecondOption ? muladd(velocity, momentum, g) : velocity;
+            Updates updates{{p, p - lr * g}};
+            if (variant() & kOption)
+                updates.push_back({select(first, kUnwritten, buffer), written(velocity)});
+            return results(updates, grad, scale, skip);
+        });
     bool moving = momentum != 0;
     Step step({params, grads, moving ? buffers : grads}, decay, maximize, grad_scale, found_inf);
 
