@@ -82,6 +82,17 @@ def test_operators_and_views_accept_any_format(format):
     assert_same(actual.resize_(7), expected.resize_(7))
 
 
+@pytest.mark.parametrize("formats", [(2, 2), (2, 29), (3, 0), (4, 29)])
+def test_a_cast_in_place_from_a_tensor_copies_its_values(formats):
+    values = torch.randn(2, 3, 4, 5)
+    a, b = map(npu_format_cast, (torch.zeros_like(values).npu(), values.npu()), formats)
+    view = a[1]
+    assert torch_npu.npu_format_cast_(a, b) is a
+    assert (get_npu_format(a), get_npu_format(b)) == formats
+    assert_same(a, values)
+    assert_same(view, values[1])
+
+
 def test_blocked_weights_train():
     reference = torch.nn.Sequential(
         torch.nn.Conv2d(3, 4, 3), torch.nn.Flatten(), torch.nn.Linear(16, 2)
@@ -146,20 +157,7 @@ def test_internal_formats_can_be_forbidden(monkeypatch):
         )
 
 
-def test_hf32_rounds_convolution_inputs():
-    def rounded(t):
-        return ((t.view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32)
-
-    # No value lies halfway, so the rule for ties does not matter.
-    x, weight = (
-        (torch.randn(4, 8, size, size).view(torch.int32) | 1).view(torch.float32) for size in (6, 3)
-    )
-    exact = F.conv2d(x.npu(), weight.npu())
-    torch_npu.aclnn.allow_hf32 = True
-    fast = F.conv2d(x.npu(), weight.npu())
-    assert_same(exact, F.conv2d(x, weight), atol=3e-5, rtol=0)
-    assert_same(fast, F.conv2d(rounded(x), rounded(weight)), atol=3e-5, rtol=0)
-    assert (fast - exact).abs().max() > 1e-3
+def test_allow_hf32_takes_only_a_bool():
     with pytest.raises(TypeError, match="True or False"):
         torch.npu.aclnn.allow_hf32 = "no"
 

@@ -16,21 +16,23 @@ LAYOUTS = {
 }
 HIDDEN = {
     0: torch.eye(3, 5).bool(),
+    1: torch.eye(3, 5).flip(1).bool(),
     2: torch.ones(3, 5).triu(1).bool(),
     3: torch.ones(3, 5).triu(3).bool(),
 }
 
 
+@pytest.mark.parametrize("masked", [True, False])
 @pytest.mark.parametrize("mode", HIDDEN)
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_layouts_and_masks(layout, mode):
+def test_layouts_and_masks(layout, mode, masked):
     q, k, v = torch.randn(2, 4, 3, 8), torch.randn(2, 4, 5, 8), torch.randn(2, 4, 5, 8)
-    expected = (0.5 * q @ k.mT).masked_fill(HIDDEN[mode], -torch.inf).softmax(-1) @ v
+    expected = (0.5 * q @ k.mT).masked_fill(HIDDEN[mode] & masked, -torch.inf).softmax(-1) @ v
     actual = npu_fusion_attention(
         *(LAYOUTS[layout](each).npu() for each in (q, k, v)),
         4,
         layout,
-        atten_mask=HIDDEN[mode].npu(),
+        atten_mask=HIDDEN[mode].npu() if masked else None,
         scale=0.5,
         sparse_mode=mode,
         actual_seq_qlen=[3, 6],

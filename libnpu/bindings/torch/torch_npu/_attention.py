@@ -32,8 +32,9 @@ def npu_fusion_attention(
 ) -> tuple[torch.Tensor]:
     """Attention, as the only item of a tuple; Ascend's softmax statistics are not returned.
 
-    atten_mask hides where it is true. sparse_mode 2 and 3 are causal in its place, aligned to the
-    first and to the last position. "TND" packs sequences, which end where the actual_* lists say.
+    atten_mask hides where it is true. Under sparse_mode 2 and 3 it stands for a causal mask,
+    aligned to the first and to the last position. Without it, nothing is hidden in any mode.
+    "TND" packs sequences, which end where the actual_* lists say.
     """
     if pse is not None or padding_mask is not None or sparse_mode not in range(4):
         raise NotImplementedError("pse, padding_mask and sparse_mode > 3 are not supported on npu")
@@ -41,7 +42,7 @@ def npu_fusion_attention(
     def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         rows, columns = q.size(-2), k.size(-2)
         shift = columns - rows if sparse_mode == _CAUSAL_FROM_END else 0
-        causal = sparse_mode in (_CAUSAL_FROM_START, _CAUSAL_FROM_END)
+        causal = atten_mask is not None and sparse_mode in (_CAUSAL_FROM_START, _CAUSAL_FROM_END)
         visible = None
         if causal and shift:
             visible = q.new_ones(rows, columns, dtype=torch.bool).tril(shift)

@@ -41,7 +41,12 @@ def npu_format_cast(tensor: torch.Tensor, acl_format: int | torch.Tensor) -> tor
 
 
 def npu_format_cast_(tensor: torch.Tensor, acl_format: int | torch.Tensor) -> torch.Tensor:
-    """Gives the tensor new storage in a format. Existing views keep the old storage."""
+    """Gives the tensor new storage in a format. Existing views keep the old storage.
+
+    Given a tensor in place of a format, copies its values instead, and keeps storage and format.
+    """
+    if isinstance(acl_format, torch.Tensor):
+        return tensor.copy_(acl_format)
     tensor.data = npu_format_cast(tensor.detach(), acl_format)
     return tensor
 
