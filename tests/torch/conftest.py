@@ -10,8 +10,7 @@ os.environ.setdefault("NPU_FALLBACK", "error")
 
 
 @pytest.fixture(autouse=True)
-def _comparable_with_cpu():
-    torch.npu.aclnn.allow_hf32 = False
+def _seeded():
     torch.manual_seed(0)
 
 

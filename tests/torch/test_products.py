@@ -6,7 +6,7 @@ import json
 import pytest
 import torch
 import torch.nn.functional as F
-from support import ROOT, assert_same, no_synchronization, run
+from support import ROOT, assert_same, no_synchronization, run, run_python
 
 
 def assert_like_cpu(function, *inputs, **tolerances):
@@ -78,12 +78,31 @@ def test_layers_of_real_size_keep_their_layout(layout, kernel, stride, groups):
     assert assert_like_cpu(layer, x, w, w[:, 0, 0, 0]).is_contiguous(memory_format=layout)
 
 
-def test_hf32_equals_a_convolution_of_rounded_inputs():
-    x, w = torch.rand(2, 4, 8, 8) + 1, torch.rand(6, 4, 3, 3) + 1
-    torch.npu.aclnn.allow_hf32 = True
-    result = F.conv2d(x.npu(), w.npu())
-    assert_same(result, F.conv2d(x.half().float(), w.half().float()), atol=0, rtol=1e-6)
-    assert not torch.allclose(result.cpu(), F.conv2d(x, w), atol=0, rtol=1e-5)
+def test_permission_to_round_changes_no_result():
+    assert torch.npu.aclnn.allow_hf32
+    x, w = torch.rand(2, 4, 8, 8) + 1, torch.rand(4, 4, 3, 3) + 1
+    torch.set_float32_matmul_precision("medium")
+    try:
+        product = x.npu() @ x.npu()
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert_same(product, x @ x, atol=0, rtol=1e-6)
+    for convolve in (F.conv2d, F.conv_transpose2d):
+        assert_like_cpu(convolve, x, w, atol=3e-5, rtol=1e-6)
+
+
+def test_imitating_hf32_rounds_the_inputs_where_that_is_permitted():
+    source = """
+        import torch
+        x, w = torch.rand(2, 4, 8, 8) + 1, torch.rand(6, 4, 3, 3) + 1
+        exact, rounded = torch.conv2d(x, w), torch.conv2d(x.half().float(), w.half().float())
+        assert not torch.allclose(exact, rounded, atol=0, rtol=1e-5)
+        for allowed, expected in ((True, rounded), (False, exact)):
+            torch.npu.aclnn.allow_hf32 = allowed
+            actual = torch.conv2d(x.npu(), w.npu()).cpu()
+            torch.testing.assert_close(actual, expected, atol=0, rtol=1e-6)
+    """
+    run_python(source, NPU_IMITATE_HF32="1")
 
 
 @pytest.mark.parametrize("causal", [False, True])

@@ -224,7 +224,6 @@ void op_commands()
     check("BatchMatMul", with(x.view({2, 2, 4}), y.view({2, 2, 4})).Attr("adj_x1", true),
           x.view({2, 2, 4}).mT().bmm(y.view({2, 2, 4})));
     check("ConcatD", with(x, y, z).Attr("concat_dim", 1), at::cat({x, y, z}, 1));
-    options().allow_hf32 = false;
     check("Conv2D",
           with(x.view({1, 1, 4, 4}), y.view({4, 1, 2, 2}))
               .Attr("strides", std::vector<int64_t>{1, 1, 2, 1}),

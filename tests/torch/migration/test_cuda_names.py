@@ -361,7 +361,7 @@ def test_data_parallel():
 
 
 def test_forbidding_tf32_forbids_hf32():
-    for value in (True, False):
+    for value in (False, True):
         torch.backends.cudnn.allow_tf32 = value
         assert torch.npu.aclnn.allow_hf32 is value
 

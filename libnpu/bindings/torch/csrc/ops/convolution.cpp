@@ -1,12 +1,25 @@
 // SPDX-License-Identifier: MIT
 // Convolution. ATen has checked the shapes, and dealt with empty tensors, before it calls these.
 #include <ATen/native/ConvUtils.h>
+#include <c10/util/env.h>
 #include <torch_npu/csrc/core/npu/NPUFunctions.h>
 
 #include "ops/registry.h"
 
 namespace torch_npu::ops
 {
+
+// allow_hf32 only permits the rounding, which gains no speed here.
+static bool imitates_hf32()
+{
+    static const bool imitates = [] {
+        std::string value = c10::utils::get_env("NPU_IMITATE_HF32").value_or("");
+        TORCH_CHECK_VALUE(value.empty() || value == "0" || value == "1",
+                          "NPU_IMITATE_HF32 must be 0 or 1, not '", value, "'");
+        return value == "1";
+    }();
+    return imitates;
+}
 
 static npu_conv_options make_options(IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation,
                                      bool transposed, int64_t groups)
@@ -21,7 +34,7 @@ static npu_conv_options make_options(IntArrayRef stride, IntArrayRef padding, In
     std::ranges::copy(dilation, options.dilation);
     options.groups = groups;
     options.transposed = transposed;
-    options.hf32 = c10_npu::options().allow_hf32;
+    options.hf32 = imitates_hf32() && c10_npu::options().allow_hf32;
     return options;
 }
 

@@ -52,7 +52,7 @@ class _Aclnn:
 
     @property
     def allow_hf32(self) -> bool:
-        """While it is True, a float32 convolution rounds its inputs to a 10-bit mantissa."""
+        """Permits a float32 convolution to round its inputs. Only NPU_IMITATE_HF32=1 makes it."""
         return _C.allow_hf32()
 
     @allow_hf32.setter
