@@ -94,13 +94,14 @@ static double log_add_exp(double a, double b)
 static void scan_reals(const struct scan *state, unsigned int how, struct running *running,
                        uint64_t first, size_t count, uint64_t *bits, uint64_t *positions)
 {
+    bool sums = how == NPU_COMBINE_ADD || how == NPU_COMBINE_LOG_ADD_EXP;
     struct running now = *running;
 
     for (size_t i = 0; i < count; i++) {
         double x = index_to_real(state->in.type, bits[i]);
 
         if (first + i == 0)
-            now = (struct running){.real = x};
+            now = (struct running){.real = sums ? 0.0 + x : x}; /* a sum is never -0 */
         else if (how == NPU_COMBINE_ADD)
             now.real += x;
         else if (how == NPU_COMBINE_MUL)

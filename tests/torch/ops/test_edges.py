@@ -210,3 +210,27 @@ def test_nothing_waits_for_the_device():
         ]
         sum(r.sum() for r in results).backward()
     assert x.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("size", [2, 20])
+def test_a_factor_of_zero_hides_a_nan_where_the_cpu_does(size, dtype):
+    ones = torch.ones(size, size, dtype=dtype)
+    for c, a, zero in (
+        (ones, ones * torch.nan, {"alpha": 0}),
+        (ones * torch.nan, ones, {"beta": 0}),
+    ):
+        same(lambda c, a, zero=zero: c.addmm(a, a, **zero), c, a)
+        same(lambda c, a, zero=zero: c[0].addmv(a, a[0], **zero), c, a)
+        same(lambda c, a, zero=zero: c.addbmm(a, a, **zero), c, a[None])
+        same(lambda c, a, zero=zero: c.baddbmm(a, a, **zero), c, a[None])
+
+
+def test_margin_losses_pass_over_a_class_that_is_ruled_out():
+    x = torch.tensor([[0.5, -torch.inf, 0.25, torch.nan]])
+    same(F.multilabel_margin_loss, x, torch.tensor([[0, -1, 0, 0]]))
+    same(F.multi_margin_loss, x, torch.tensor([0]))
+
+
+def test_a_running_sum_starts_from_positive_zero():
+    same(lambda x: x.cumsum(0).signbit(), torch.tensor([-0.0, -0.0, -1.0]))

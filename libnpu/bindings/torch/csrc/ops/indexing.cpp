@@ -254,6 +254,7 @@ static Tensor index_select(const Tensor &self, int64_t dim, const Tensor &indice
 void structured::index_add::impl(const Tensor &self, int64_t dim, const Tensor &indices,
                                  const Tensor &source, const Scalar &alpha, const Tensor &out)
 {
+    check_fits(alpha, self.scalar_type());
     if (!out.is_same(self))
         out.copy_(self);
     put_slices(NPU_SCATTER_ADD, out, dim, indices,

@@ -172,7 +172,8 @@ static Tensor multi_margin(const OptionalTensor &grad, const Tensor &self, const
                             Value margin, Flag squared) {
                              Value is_target = row_index() == target,
                                    scale = weight / real(row_length());
-                             Value z = select(is_target, 0, max(margin - right + x, 0));
+                             Value gap = margin - right + x;
+                             Value z = select(!is_target && gap > 0, gap, 0);
                              Value slope = select(squared, 2 * z, z > 0) * scale * grad;
                              return variant() ? select(is_target, -sum(slope), slope)
                                               : sum(select(squared, z * z, z) * scale);
@@ -230,7 +231,8 @@ static Tensors2 multilabel_margin_loss(const Tensor &self, const Tensor &target,
 {
     static Kernel kernel("multilabel_margin_loss", kFloats,
                          [](Value a, Value a_count, Value b, Value b_count) {
-                             return sum((1 - a + b) * pair_weight(1 - a + b, a_count, b_count));
+                             Value weight = pair_weight(1 - a + b, a_count, b_count);
+                             return sum(select(weight == 0, 0, 1 - a + b) * weight);
                          });
     Tensor counts = label_counts(self, target), x = as_frames(self);
     Tensor out = empty({x.size(0), x.size(1), 1}, math_type(self.scalar_type()));

@@ -19,6 +19,16 @@ struct Epilogue {
     npu_activation activation = NPU_ACTIVATION_NONE;
 };
 
+// Whether an alpha of 0 hides the factors' infinities and NaNs. It does wherever the CPU calls
+// BLAS, which is not for the half types, nor for a batch of tiny matrices.
+static bool zero_alpha_hides_factors(const Tensor &a, const Tensor &b)
+{
+    constexpr int64_t kTinyProduct = 400;
+
+    return a.scalar_type() == math_type(a.scalar_type()) &&
+           (a.dim() == 2 || a.size(1) * a.size(2) * b.size(2) >= kTinyProduct);
+}
+
 static void multiply(const Tensor &out, const Tensor &a, const Tensor &b,
                      const Epilogue &epilogue = {})
 {
@@ -46,6 +56,8 @@ static void multiply(const Tensor &out, const Tensor &a, const Tensor &b,
         options.alpha = real ? epilogue.alpha.toDouble() : epilogue.alpha.toLong();
         options.beta = real ? epilogue.beta.toDouble() : epilogue.beta.toLong();
         options.activation = epilogue.activation;
+        if (options.alpha == 0 && zero_alpha_hides_factors(a, b))
+            left.shape[left.ndim - 1] = right.shape[right.ndim - 2] = 0;
     }
     check(npu_matmul(stream(), result, left, right, &options));
 }
