@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "base/json.h"
 
-#include <iconv.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -11,22 +10,6 @@
 #define BLANKS " \t\r\n"
 
 #define invalid(...) npu_fail(NPU_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
-
-/* Windows tools write UTF-16. Converts it in place; text has room for three times its size. */
-static npu_status from_utf16(char *text, size_t *size)
-{
-    size_t room = 2 * *size;
-    char *from = memmove(text + room, text, *size), *to = text;
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-
-    if (converter == (iconv_t)-1)
-        return invalid("it is UTF-16; save it as UTF-8");
-    bool converted = iconv(converter, &from, size, &to, &room) != (size_t)-1;
-
-    iconv_close(converter);
-    *size = to - text;
-    return converted ? NPU_OK : invalid("it begins like UTF-16, but is not; save it as UTF-8");
-}
 
 static npu_status load(const char *path, char *text, size_t max_size, json_t **out_top)
 {
@@ -42,21 +25,21 @@ static npu_status load(const char *path, char *text, size_t max_size, json_t **o
     NPU_TRY(status);
     if (size > max_size)
         return npu_fail(NPU_ERROR_LIMIT, "it is larger than %zu bytes", max_size);
-    if (size >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0))
-        NPU_TRY(from_utf16(text, &size));
     if (size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) {
         text += 3;
         size -= 3;
     }
     *out_top = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
     if (!*out_top)
-        return invalid("line %d, column %d: %s", error.line, error.column, error.text);
+        return invalid(
+            "line %d, column %d: %s (the file must be JSON in UTF-8, with or without a BOM)",
+            error.line, error.column, error.text);
     return json_is_object(*out_top) ? NPU_OK : invalid("the top level must be an object");
 }
 
 npu_status npu_json_load(const char *path, size_t max_size, json_t **out_top)
 {
-    char *text = malloc(3 * max_size);
+    char *text = malloc(max_size + 1);
 
     *out_top = NULL;
     if (!text)

@@ -7,7 +7,7 @@
 
 #include "base/support.h"
 
-/* Reads an object in UTF-8 or UTF-16. The caller drops *out_top, even after a failure. */
+/* Reads an object in UTF-8, with any BOM. The caller drops *out_top, even after a failure. */
 npu_status npu_json_load(const char *path, size_t max_size, json_t **out_top);
 
 /* The key may be in any case. NULL if it is absent or null, or if object is no object. */

@@ -11,20 +11,15 @@
 #define ENTRY(id, rank) "{'device_id': " #id ", 'rank_id': " #rank "}"
 
 /* Returns a path. Apostrophes become quotes. */
-static const char *write_table(const char *text, bool utf16)
+static const char *write_table(const char *text)
 {
     static char path[32];
     int fd = memfd_create("table", 0);
     FILE *file = fdopen(dup(fd), "w");
 
     REQUIRE(file, "cannot make a file: %m");
-    if (utf16)
-        fputs("\xff\xfe", file);
-    for (; *text; text++) {
+    for (; *text; text++)
         fputc(*text == '\'' ? '"' : *text, file);
-        if (utf16)
-            fputc(0, file);
-    }
     fclose(file);
     sprintf(path, "/proc/self/fd/%d", fd);
     return path;
@@ -41,11 +36,11 @@ static const char *const good_tables[] = {
     "'Rank_Id': 0.0}, " ENTRY(0, '1.0') "]}]}",
 };
 
-static void join_by_table(struct rank *rank, const char *text, bool utf16)
+static void join_by_table(struct rank *rank, const char *text)
 {
     npu_ccl_info info = NPU_CCL_INFO_INIT;
 
-    OK(npu_ccl_comm_create_from_table(write_table(text, utf16), rank->rank, NULL, &rank->comm));
+    OK(npu_ccl_comm_create_from_table(write_table(text), rank->rank, NULL, &rank->comm));
     OK(npu_ccl_comm_info(rank->comm, &info));
     REQUIRE(info.device == !rank->rank && info.rank_count == 2, "it is on device %d", info.device);
     rank->device = info.device;
@@ -67,8 +62,7 @@ static void choose_secret(void)
 static void join_by_each_table(struct rank *rank)
 {
     for (size_t i = 0; i < ARRAY_SIZE(good_tables); i++)
-        join_by_table(rank, good_tables[i], false);
-    join_by_table(rank, good_tables[1], true);
+        join_by_table(rank, good_tables[i]);
 }
 
 TEST(tables_are_read_however_they_were_saved)
@@ -79,12 +73,10 @@ TEST(tables_are_read_however_they_were_saved)
 
 static void join_two_servers(struct rank *rank)
 {
-    join_by_table(rank,
-                  "{'secret': 'not so random, for a test', 'port': '4321', 'server_list': ["
-                  "{'server_id': 'b', 'device': [" ENTRY(
-                      0, 1) "]},"
-                            "{'server_id': '10.77.0.1', 'device': [" ENTRY(1, 0) "]}]}",
-                  false);
+    join_by_table(rank, "{'secret': 'not so random, for a test', 'port': '4321', 'server_list': ["
+                        "{'server_id': 'b', 'device': [" ENTRY(
+                            0, 1) "]},"
+                                  "{'server_id': '10.77.0.1', 'device': [" ENTRY(1, 0) "]}]}");
     REQUIRE(network_bytes_sent() > 400, "nothing crossed the link");
 }
 
@@ -122,9 +114,9 @@ TEST(a_malformed_table_is_refused_with_the_place)
 
     unsetenv("NPU_CCL_SECRET");
     for (size_t i = 0; i < ARRAY_SIZE(bad_tables); i++)
-        EXPECT(npu_ccl_comm_create_from_table(write_table(bad_tables[i][0], false), 0, NULL, &comm),
+        EXPECT(npu_ccl_comm_create_from_table(write_table(bad_tables[i][0]), 0, NULL, &comm),
                NPU_ERROR_INVALID_ARGUMENT, bad_tables[i][1]);
-    EXPECT(npu_ccl_comm_create_from_table(write_table(good_tables[1], false), 2, NULL, &comm),
+    EXPECT(npu_ccl_comm_create_from_table(write_table(good_tables[1]), 2, NULL, &comm),
            NPU_ERROR_INVALID_ARGUMENT, "ranks 0 to 1");
     EXPECT(npu_ccl_comm_create_from_table("/no/such/table", 0, NULL, &comm),
            NPU_ERROR_INVALID_ARGUMENT, "/no/such/table");

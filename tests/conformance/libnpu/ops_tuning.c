@@ -118,6 +118,8 @@ TEST(bad_files_are_named)
     static const char *const cases[][2] = {
         {"", "problem.json: line 1"},
         {"[]", "object"},
+        {"\xff\xfe{", "UTF-8"},
+        {"{\"caf\xe9\": 1}", "UTF-8"},
         {"{\"version\": 2}", "version is 2"},
         {"{\"version\": 1}", "operator"},
         {PROBLEM("fft", MATRIX("[2, 2]")), "'fft' is unknown"},
