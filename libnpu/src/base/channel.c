@@ -37,7 +37,7 @@ static int check_peer(int channel)
 
     if (getsockopt(channel, SOL_SOCKET, SO_PEERCRED, &peer, &size))
         return give_up(channel);
-    if (peer.uid != geteuid() && peer.uid != 0 && geteuid() != 0) {
+    if (peer.uid != geteuid()) {
         errno = EPERM;
         return give_up(channel);
     }

@@ -7,7 +7,7 @@
 
 /*
  * A name that begins with '@' is in the abstract namespace. The calls that give a descriptor
- * return -1 with errno set, and refuse a peer that is neither this user nor root.
+ * return -1 with errno set, and refuse a peer of another effective user. Root is no exception.
  */
 int npu_channel_listen(const char *name);
 int npu_channel_accept(int listener);
