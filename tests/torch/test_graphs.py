@@ -2,10 +2,14 @@
 """Capture and replay."""
 
 import copy
+import ctypes
+import gc
 
 import pytest
 import torch
-from support import assert_same
+from support import STALL_NS, assert_same
+
+from torch_npu import _C
 
 
 def small_model():
@@ -115,3 +119,69 @@ def test_a_failed_capture_leaves_everything_usable():
         pass
     graph.replay()
     assert x.item() == 2
+
+
+def capture_upload(x):
+    """A graph that uploads 7 from pinned memory which no tensor holds any more."""
+    graph = torch.npu.NPUGraph()
+    with torch.npu.stream(torch.npu.Stream()):
+        graph.capture_begin()
+        x.copy_(torch.full((1,), 7.0, pin_memory=True), non_blocking=True)
+        graph.capture_end()
+    return graph
+
+
+def test_pinned_memory_of_a_capture_lasts_until_the_last_replay_has_run():
+    x = torch.zeros(1, device="npu")
+    graph = capture_upload(x)
+    others = [torch.full((1,), -1.0, pin_memory=True) for _ in range(50)]
+    _C.delay(STALL_NS)
+    graph.replay()
+    del graph
+    others += [torch.full((1,), -1.0, pin_memory=True) for _ in range(50)]
+    assert x.item() == 7
+
+
+def heap_bytes():
+    class Info(ctypes.Structure):
+        _fields_ = (
+            ("before", ctypes.c_size_t * 7),
+            ("used", ctypes.c_size_t),
+            ("after", ctypes.c_size_t * 2),
+        )
+
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = Info
+    torch.npu.synchronize()
+    gc.collect()
+    return mallinfo2().used
+
+
+def capture_draw(x):
+    graph = torch.npu.NPUGraph()
+    with torch.npu.stream(torch.npu.Stream()):
+        graph.capture_begin()
+        x.add_(torch.rand_like(x))
+        graph.capture_end()
+    graph.replay()
+
+
+@pytest.mark.parametrize(
+    "cycle",
+    [
+        capture_draw,
+        lambda x: capture_upload(x).replay(),
+        lambda x: torch.npu.Event(enable_timing=True).record(torch.npu.Stream()),
+        lambda x: torch.npu.Event(interprocess=True).ipc_handle(),
+        lambda x: x.uniform_(generator=torch.Generator("npu")),
+    ],
+)
+def test_what_is_made_and_dropped_leaves_nothing_behind(cycle):
+    x, count, sizes = torch.zeros(1, device="npu"), 200, []
+    for _ in range(2):
+        for _ in range(count):
+            cycle(x)
+            torch.npu.synchronize()
+        sizes.append((heap_bytes(), torch.npu.host_memory_stats()["num_host_alloc"]))
+    assert sizes[1][0] - sizes[0][0] < 256 * count
+    assert sizes[1][1] == sizes[0][1]

@@ -82,20 +82,12 @@ void NPUGraph::capture_begin(c10::MempoolId_t pool, at::GraphCaptureMode)
     stream_ = stream;
     capture_id_ = capture_id_of(stream);
 
-    // Replays use the pinned memory that is allocated meanwhile, so the cache must set it aside.
-    pinned_pool_id_ = graph_pool_handle();
-    at::getHostAllocator(kNPU)->begin_allocate_to_pool(
-        *pinned_pool_id_,
-        [id = capture_id_](c10::Stream other) { return capture_id_of(NPUStream(other)) == id; });
-
     const std::lock_guard lock(registry.mutex);
     registry.captures[capture_id_] = this;
 }
 
 void NPUGraph::leave_capture()
 {
-    at::getHostAllocator(kNPU)->end_allocate_to_pool(*pinned_pool_id_);
-
     const std::lock_guard lock(registry.mutex);
     registry.captures.erase(std::exchange(capture_id_, 0));
 }
@@ -140,6 +132,11 @@ npu_stream *NPUGraph::begin_replay()
         NPU_CHECK(npu_stream_write_value(stream, words + 1, sizeof(*words), offset));
         NPU_CHECK(npu_pool_record_stream(words, stream));
     }
+    for (const std::shared_ptr<c10::DataPtr> &block : pinned_) {
+        at::getHostAllocator(kNPU)->record_event(block->get(), block->get_context(),
+                                                 getCurrentNPUStream(stream_->device_index()));
+        keep_pinned(stream, block);
+    }
     return stream;
 }
 
@@ -168,8 +165,7 @@ void NPUGraph::reset()
     }
     if (graph_)
         npu_graph_destroy(std::exchange(graph_, nullptr));
-    if (pinned_pool_id_)
-        at::getHostAllocator(kNPU)->release_pool(*std::exchange(pinned_pool_id_, std::nullopt));
+    pinned_.clear();
     random_sources_.clear();
     pool_.reset();
 }
@@ -212,6 +208,15 @@ NPUGraph *NPUGraph::capturing(npu_stream *stream)
     const auto found = registry.captures.find(id);
     TORCH_CHECK(found != registry.captures.end(), "The capture was not begun by an NPUGraph");
     return found->second;
+}
+
+void NPUGraph::keep_pinned(npu_stream *stream, std::shared_ptr<c10::DataPtr> block)
+{
+    const uint64_t id = capture_id_of(stream);
+    const std::lock_guard lock(registry.mutex);
+
+    if (const auto found = registry.captures.find(id); found != registry.captures.end())
+        found->second->pinned_.push_back(std::move(block));
 }
 
 npu_generator NPUGraph::reserve_random(const at_npu::NPUGeneratorImpl &source, uint64_t increment)

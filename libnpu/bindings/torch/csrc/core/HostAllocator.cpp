@@ -3,13 +3,47 @@
 #include <ATen/core/CachingHostAllocator.h>
 #include <npu/memory.h>
 #include <torch_npu/csrc/core/npu/NPUEvent.h>
+#include <torch_npu/csrc/core/npu/NPUGraph.h>
 
 namespace c10_npu
 {
 namespace
 {
 
+void free_pinned(void *block);
+
+// A block that is allocated during a capture is used by every replay, so its tensor and its graph
+// share it. PyTorch's own pools for captures would never give such a block back.
 struct PinnedCache final : at::CachingHostAllocatorImpl<NPUStream, NPUEvent> {
+    std::mutex shares_mutex;
+    std::unordered_map<void *, std::shared_ptr<c10::DataPtr>> tensors_shares;
+
+    std::pair<void *, void *> allocate(size_t size) override
+    {
+        const bool captured = size && !npu_is_forked() && get_current_stream().is_capturing();
+        const auto [data, block] = CachingHostAllocatorImpl::allocate(size);
+
+        if (captured) {
+            const auto share = std::make_shared<c10::DataPtr>(data, block, free_pinned, c10::kCPU);
+
+            NPUGraph::keep_pinned(current_stream(), share);
+            const std::lock_guard lock(shares_mutex);
+            tensors_shares[block] = share;
+        }
+        return {data, block};
+    }
+
+    // For a shared block this runs twice: for the tensor, and when the last share has gone.
+    void free(void *block) override
+    {
+        std::unique_lock lock(shares_mutex);
+        const auto share = tensors_shares.extract(block);
+
+        lock.unlock();
+        if (!share)
+            CachingHostAllocatorImpl::free(block);
+    }
+
     void copy_data(void *to, const void *from, size_t size) const override
     {
         std::memcpy(to, from, size);
@@ -44,8 +78,6 @@ struct PinnedCache final : at::CachingHostAllocatorImpl<NPUStream, NPUEvent> {
     NPUStream get_current_stream() const override { return getCurrentNPUStream(); }
     bool stream_is_capturing(NPUStream stream) const override { return stream.is_capturing(); }
 };
-
-void free_pinned(void *block);
 
 // Never destroyed: tensors with static lifetime may outlive this file's objects.
 auto *const allocator = new at::CachingHostAllocatorInterface<PinnedCache, free_pinned>;

@@ -46,6 +46,9 @@ public:
     // During capture: a generator that gives each replay the next numbers of source.
     npu_generator reserve_random(const at_npu::NPUGeneratorImpl &source, uint64_t increment);
 
+    // Has the graph that is capturing stream, if there is one, keep a block of pinned memory.
+    static void keep_pinned(npu_stream *stream, std::shared_ptr<c10::DataPtr> block);
+
 private:
     struct RandomSource {
         std::shared_ptr<at_npu::NPUGeneratorImpl::State> state;
@@ -62,7 +65,7 @@ private:
     uint64_t capture_id_ = 0;
     c10::MempoolId_t pool_id_{0, 0};
     std::shared_ptr<npu_pool> pool_;
-    std::optional<c10::MempoolId_t> pinned_pool_id_;
+    std::vector<std::shared_ptr<c10::DataPtr>> pinned_;
     std::vector<RandomSource> random_sources_;
 };
 
