@@ -7,10 +7,13 @@
 
 #define NPU_MAX_DEVICES 16
 
-/* Opens nothing and starts no thread, so the process may still fork. */
+/*
+ * Opens nothing and starts no thread, so the process may still fork. Fails if an environment
+ * variable has a bad value, or with NPU_ERROR_NO_DEVICE if a device has no driver.
+ */
 NPU_API npu_status npu_device_count(int *out_count);
 
-/* Whether this process has opened the device. */
+/* Whether this process has opened the device. False for a bad ordinal. */
 NPU_API bool npu_device_is_open(int device);
 
 typedef enum npu_submit_mode {
@@ -34,16 +37,29 @@ typedef struct npu_device_properties {
 } npu_device_properties;
 #define NPU_DEVICE_PROPERTIES_INIT NPU_STRUCT_INIT(npu_device_properties)
 
+/*
+ * Leaves the device closed, so the process may still fork. Does not block. Gives
+ * NPU_ERROR_PERMISSION if the user may not use the device.
+ */
 NPU_API npu_status npu_device_get_properties(int device, npu_device_properties *out_properties);
 
-/* What the pools cache counts as used. On sim, each process has the whole capacity to itself. */
+/*
+ * What the pools cache counts as used. On sim, each process has the whole capacity to itself. Does
+ * not block. Gives NPU_ERROR_DEVICE_GONE once the device is removed.
+ */
 NPU_API npu_status npu_device_get_memory(int device, uint64_t *out_free, uint64_t *out_total);
 
-/* A clock, and for how much of it the device has run commands for any process. */
+/*
+ * A clock, and for how much of it the device has run commands for any process. On sim it blocks
+ * while it asks the user's other processes. Fails as npu_device_get_memory() does.
+ */
 NPU_API npu_status npu_device_get_busy_time(int device, uint64_t *out_busy_ns,
                                             uint64_t *out_now_ns);
 
-/* The busy share of the next 100 ms, 0 to 100. Blocks for that long. */
+/*
+ * The busy share of the next 100 ms, from 0 to 100. Blocks for that long. Fails as
+ * npu_device_get_memory() does.
+ */
 NPU_API npu_status npu_device_get_utilization(int device, unsigned int *out_percent);
 
 typedef struct npu_process_info {
@@ -58,27 +74,44 @@ typedef struct npu_process_info {
 /* A list's visitor. The item lasts for the call. It may call into libnpu. */
 typedef void (*npu_process_fn)(const npu_process_info *process, void *user);
 
-/* Visits each process that has the device open and that the caller may see, itself included. */
+/*
+ * Visits, before it returns, each process that has the device open and that the caller may see, the
+ * caller included. On sim it blocks while it asks them. One that does not answer is left out.
+ */
 NPU_API npu_status npu_device_list_processes(int device, npu_process_fn visit, void *user);
 
-/* Waits for all that this process has queued on the device so far. */
+/*
+ * Waits for all that this process has queued on the device so far. In a callback of one of its
+ * streams, it gives NPU_ERROR_INVALID_STATE.
+ */
 NPU_API npu_status npu_device_synchronize(int device);
 
-/* NPU_OK, or the failure that stopped this process's work on the device. Does not wait. */
+/*
+ * Opens the device. Gives NPU_OK, or the failure that stopped this process's work on it. Does not
+ * block.
+ */
 NPU_API npu_status npu_device_check(int device);
 
 /*
  * Drops this process's unfinished work on the device and clears its failure. Other processes are
  * not touched. Pointers, streams, events and graphs stay valid, and events count as complete.
  * Memory keeps its contents, but whatever the dropped work was to write is undefined.
+ *
+ * Blocks until the pending callbacks have returned, so in a callback it gives
+ * NPU_ERROR_INVALID_STATE. A device that was removed gives NPU_ERROR_DEVICE_GONE.
  */
 NPU_API npu_status npu_device_reset(int device);
 
-/* Whether device can address peer's memory. */
+/* Whether device can address peer's memory. Opens neither, and does not block. */
 NPU_API npu_status npu_device_can_access_peer(int device, int peer, bool *out_can);
 
-/* Lets operators on device use peer's memory. Copies need no such call. Both may be repeated. */
+/*
+ * Lets operators on device use the memory of peer, which is another device. Copies need no such
+ * call. It may be repeated, and does not block.
+ */
 NPU_API npu_status npu_device_enable_peer(int device, int peer);
+
+/* Undoes npu_device_enable_peer() for later launches. It may be repeated, and does not block. */
 NPU_API npu_status npu_device_disable_peer(int device, int peer);
 
 #endif

@@ -22,21 +22,23 @@ typedef enum npu_inject_kind {
 typedef struct npu_injection {
     size_t struct_size;
     npu_inject_kind kind;
-    int32_t pid;    /* whose packets count and suffer: a process, or one of the two above */
-    uint64_t after; /* how many packets pass unharmed first */
+    int32_t pid;    /* whose packets it aims at: a process, or one of the two above */
+    uint64_t after; /* how many packets pass before it strikes */
     uint64_t argument;
 } npu_injection;
 #define NPU_INJECTION_INIT NPU_STRUCT_INIT(npu_injection)
 
 /*
  * Reads "KIND[,after=N][,arg=N][,pid=N|all]", in any letter case and with _ or -. Fields that the
- * text does not name keep their values.
+ * text does not name keep their values. Opens no device. Any other text gives
+ * NPU_ERROR_INVALID_ARGUMENT.
  */
 NPU_API npu_status npu_inject_parse(const char *text, npu_injection *out_injection);
 
 /*
- * Arms a fault. On drm, whatever reaches beyond the caller's own work needs root, or gives
- * NPU_ERROR_PERMISSION. On sim, the user's other processes can be reached.
+ * Arms a fault, without waiting for it to strike. On drm, whatever reaches beyond the caller's own
+ * work needs root, or gives NPU_ERROR_PERMISSION. On sim, the user's other processes can be
+ * reached, and the call blocks until they answer.
  */
 NPU_API npu_status npu_inject(int device, const npu_injection *injection);
 

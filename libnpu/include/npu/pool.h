@@ -12,41 +12,51 @@
 #define NPU_POOL_ALIGNMENT 512
 
 /*
- * With a NULL pool: the device's default pool or, while the stream is captured, the capture's.
- * A size of 0 gives NULL. Before it reports NPU_ERROR_OUT_OF_MEMORY, with the sizes in the message,
- * it waits for pending frees, empties the cache and tries again.
+ * The caller frees the block with npu_pool_free(). A NULL pool is the device's default pool or,
+ * while the stream is captured, the capture's. A size of 0 gives NULL.
+ *
+ * It blocks only when memory runs out: it then waits for the device, empties the cache and tries
+ * again. If that fails too, it gives NPU_ERROR_OUT_OF_MEMORY with the sizes in the message.
  */
 NPU_API npu_status npu_pool_alloc(npu_pool *pool, npu_stream *stream, size_t size,
                                   void **out_pointer);
 
-/* NULL is accepted. Works after the block's stream is destroyed, and on a failed device. */
+/* Does not block. NULL is accepted, and so are a destroyed stream and a failed device. */
 NPU_API npu_status npu_pool_free(void *pointer);
 
-/* Notes a use on another stream: the block is not recycled before what is queued there at its free.
+/*
+ * Notes that the block is used on another stream. Once it is freed, it is not recycled before that
+ * stream has finished what it then holds. Does not block.
  */
 NPU_API npu_status npu_pool_record_stream(void *pointer, npu_stream *stream);
 
-/* The library keeps the default pool. */
+/* The library keeps the default pool. Does not block. */
 NPU_API npu_status npu_pool_get_default(int device, npu_pool **out_pool);
 
-/* A private pool, such as for graphs that are to share their memory. */
+/*
+ * A private pool, such as for graphs that are to share their memory. The caller destroys it. Does
+ * not block.
+ */
 NPU_API npu_status npu_pool_create(int device, npu_pool **out_pool);
 
-/* The memory goes back once its blocks are freed and the graphs that use the pool are destroyed. */
+/*
+ * Does not block. The memory goes back once its blocks are freed and the graphs that use the pool
+ * are destroyed. Only a pool from npu_pool_create() can be destroyed.
+ */
 NPU_API npu_status npu_pool_destroy(npu_pool *pool);
 
 /* Unique in the process; 0 for a default pool, or for NULL. */
 NPU_API uint64_t npu_pool_id(const npu_pool *pool);
 
 /*
- * The calls below cover all of a device's pools together.
+ * This call and those below cover all of a device's pools together.
  *
- * Gives unused segments back until at most keep_bytes are reserved, waiting for their last uses.
- * Segments that a graph may use stay.
+ * Blocks until the device's queued work has ended, then gives unused segments back until at most
+ * keep_bytes are reserved. Segments that a graph may use stay. A failed device is accepted.
  */
 NPU_API npu_status npu_pool_trim(int device, size_t keep_bytes);
 
-/* Caps the bytes reserved from now on. SIZE_MAX, the default, lifts the cap. */
+/* Caps the bytes reserved from now on. SIZE_MAX, the default, lifts the cap. Does not block. */
 NPU_API npu_status npu_pool_set_limit(int device, size_t bytes);
 
 typedef struct npu_counter {
@@ -81,8 +91,13 @@ typedef struct npu_pool_stats {
 } npu_pool_stats;
 #define NPU_POOL_STATS_INIT NPU_STRUCT_INIT(npu_pool_stats)
 
+/* A consistent copy of the counters. Does not block. */
 NPU_API npu_status npu_pool_get_stats(int device, npu_pool_stats *out_stats);
+
+/* Sets each peak to its current value. Does not block. */
 NPU_API npu_status npu_pool_reset_peaks(int device);
+
+/* Zeroes the running totals, the retries and the failures. Does not block. */
 NPU_API npu_status npu_pool_reset_totals(int device);
 
 typedef enum npu_block_state {
@@ -106,7 +121,10 @@ typedef struct npu_block_info {
 
 typedef void (*npu_block_fn)(const npu_block_info *block, void *user);
 
-/* Visits a consistent copy of every block, segment by segment. visit may call into libnpu. */
+/*
+ * Visits a consistent copy of every block, segment by segment, before it returns. Each copy lasts
+ * for its visit, which may call into libnpu. Does not wait for the device.
+ */
 NPU_API npu_status npu_pool_snapshot(int device, npu_block_fn visit, void *user);
 
 #endif

@@ -51,29 +51,47 @@ typedef void (*npu_trace_fn)(const npu_trace_record *record, void *user);
 
 typedef struct npu_subscriber npu_subscriber;
 
-/* kinds is a set of npu_trace_kind. Up to 8 subscribers at a time. Opens no device. */
+/*
+ * kinds is a set of npu_trace_kind. The caller ends the subscription, and user must stay valid
+ * until then. Opens no device, and does not block. A ninth subscriber gives NPU_ERROR_LIMIT.
+ */
 NPU_API npu_status npu_trace_subscribe(unsigned int kinds, npu_trace_fn function, void *user,
                                        npu_subscriber **out_subscriber);
 
-/* Flushes. The function is not called once this has returned. */
+/*
+ * Flushes, and frees the subscriber. Blocks while its function runs, which is not called once this
+ * has returned.
+ */
 NPU_API npu_status npu_trace_unsubscribe(npu_subscriber *subscriber);
 
-/* Delivers the DEVICE records of all finished work. Synchronize first to get every one. */
+/*
+ * Delivers the DEVICE records of all finished work. It does not wait for the device, so synchronize
+ * first to get every record.
+ */
 NPU_API npu_status npu_trace_flush(void);
 
-/* Ranges that nest within a thread. Names are copied. out_depth, from 0, may be NULL. */
+/*
+ * Opens a range, which nests within this thread. The name is copied. out_depth counts from 0, and
+ * may be NULL. Ranges and marks open no device, and block only while a subscriber's function runs.
+ */
 NPU_API npu_status npu_trace_range_push(const char *name, int *out_depth);
+
+/* Closes this thread's innermost range, or gives NPU_ERROR_INVALID_STATE if it has none. */
 NPU_API npu_status npu_trace_range_pop(int *out_depth);
 
-/* Ranges that may overlap and end on another thread. */
+/* Opens a range that may overlap others and end on another thread. The name is copied. */
 NPU_API npu_status npu_trace_range_start(const char *name, uint64_t *out_id);
+
+/* Closes such a range, or gives NPU_ERROR_INVALID_ARGUMENT if id names no open one. */
 NPU_API npu_status npu_trace_range_end(uint64_t id);
 
+/* A range of no length. The name is not kept. */
 NPU_API npu_status npu_trace_mark(const char *name);
 
 /*
  * A framework's name for this thread's next launches, shown in traces and in fault messages, or
- * NULL. The text must last as long as the process. Returns the previous one. Costs one store.
+ * NULL. The text is kept, and must last as long as the process. Returns the previous one. Costs one
+ * store.
  */
 NPU_API const char *npu_trace_set_label(const char *label);
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/support.h"
@@ -37,6 +38,7 @@ const char *npu_status_name(npu_status status)
         NAME(NPU_ERROR_REMOTE),
         NAME(NPU_ERROR_MISMATCH),
         NAME(NPU_ERROR_ABORTED),
+        NAME(NPU_ERROR_INTERRUPTED),
     };
 #undef NAME
 
@@ -63,6 +65,18 @@ void npu_set_error(const char *format, ...)
     errno = saved;
 }
 
+const char *npu_address_space_advice(void)
+{
+    static _Thread_local char advice[96];
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_AS, &limit) || limit.rlim_cur == RLIM_INFINITY)
+        return "";
+    snprintf(advice, sizeof(advice), "; raise ulimit -v, which allows %llu MiB of address space",
+             (unsigned long long)limit.rlim_cur >> 20);
+    return advice;
+}
+
 void npu_set_errno_error(const char *format, ...)
 {
     char text[NPU_MESSAGE_SIZE];
@@ -73,7 +87,9 @@ void npu_set_errno_error(const char *format, ...)
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
     errno = saved;
-    npu_set_error("%s: %m", text);
+    /* A thread for whose stack there is no room gives EAGAIN. */
+    npu_set_error("%s: %m%s", text,
+                  saved == ENOMEM || saved == EAGAIN ? npu_address_space_advice() : "");
 }
 
 void npu_log(enum npu_log_level level, const char *format, ...)

@@ -106,17 +106,36 @@ npu_status npu_setting_choice(const char *name, const char *const *choices, int 
     return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s is \"%s\", not one of: %s", name, text, list);
 }
 
+struct thread_start {
+    void *(*run)(void *argument);
+    void *argument;
+};
+
+static void *run_thread(void *argument)
+{
+    struct thread_start start = *(struct thread_start *)argument;
+
+    free(argument);
+    NPU_UNINTERRUPTIBLE();
+    return start.run(start.argument);
+}
+
 npu_status npu_thread_start(const char *name, void *(*run)(void *argument), void *argument)
 {
+    struct thread_start *start = malloc(sizeof(*start));
     sigset_t all, before;
     pthread_t thread;
 
+    if (!start)
+        return npu_fail_no_memory();
+    *start = (struct thread_start){run, argument};
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&thread, NULL, run, argument);
+    int error = pthread_create(&thread, NULL, run_thread, start);
 
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error) {
+        free(start);
         errno = error;
         return npu_fail_errno("cannot start the thread %s", name);
     }

@@ -45,7 +45,11 @@ const char *npu_intern(const char *text);
 
 #define NPU_MESSAGE_SIZE 1024
 
-#define npu_fail_no_memory() npu_fail(NPU_ERROR_OUT_OF_MEMORY, "the host is out of memory")
+/* To end a message about memory: what to do if ulimit -v is in force, or else "". */
+const char *npu_address_space_advice(void);
+
+#define npu_fail_no_memory()                                                                       \
+    npu_fail(NPU_ERROR_OUT_OF_MEMORY, "the host is out of memory%s", npu_address_space_advice())
 
 /* Fails with the text, then errno's, and the status that fits errno. */
 __attribute__((cold, format(printf, 1, 2))) void npu_set_errno_error(const char *format, ...);
@@ -76,6 +80,21 @@ static inline npu_status npu_errno_status(void)
 
 #define NPU_MS 1000000ULL
 
+/* No wait sleeps for longer than this before it calls npu_check_interrupt(). */
+#define NPU_NAP_NS (100 * NPU_MS)
+
+extern _Thread_local unsigned int npu_interrupts_held;
+
+static inline void npu_restore_interrupts_(const unsigned int *before)
+{
+    npu_interrupts_held = *before;
+}
+
+/* Until the end of the scope, nothing interrupts this thread's waits. */
+#define NPU_UNINTERRUPTIBLE()                                                                      \
+    __attribute__((cleanup(npu_restore_interrupts_), unused))                                      \
+    const unsigned int interrupts_before_ = npu_interrupts_held++
+
 /* The variable's value, or NULL if it is unset or empty. */
 const char *npu_setting(const char *name);
 
@@ -88,7 +107,7 @@ npu_status npu_setting_number(const char *name, uint64_t low, uint64_t high, uin
 /* The index of the variable's value in a NULL-terminated list. Leaves *index alone if unset. */
 npu_status npu_setting_choice(const char *name, const char *const *choices, int *index);
 
-/* Starts a detached thread that takes none of the program's signals. */
+/* Starts a detached thread that takes none of the program's signals, and is uninterruptible. */
 npu_status npu_thread_start(const char *name, void *(*run)(void *argument), void *argument);
 
 /* Makes room for one more element in an array that holds count. False without memory. */

@@ -62,20 +62,41 @@ static npu_status read_properties(struct npu_drm *drm)
     return NPU_OK;
 }
 
-static npu_status attach(struct npu_drm *drm)
+/* The caller closes drm->fd, unless that is -1, even after a failure. */
+static npu_status open_node(struct npu_drm *drm, int index)
+{
+    npu_device_properties *properties = &drm->base.properties;
+
+    *properties = (npu_device_properties){.backend = "drm", .index = (uint32_t)index};
+    snprintf(properties->node, sizeof(properties->node), "%s", npu_drm_node(index));
+    drm->fd = open(properties->node, O_RDWR | O_CLOEXEC);
+    if (drm->fd < 0 && errno == EACCES)
+        return npu_fail(NPU_ERROR_PERMISSION, "%s: %m; its users must be in the group render",
+                        properties->node);
+    if (drm->fd < 0)
+        return npu_fail_errno("%s", properties->node);
+    NPU_TRY(check_driver(drm));
+    return read_properties(drm);
+}
+
+static npu_status drm_describe(int index, struct npu_kmd *out_kmd)
+{
+    struct npu_drm drm = {0};
+    npu_status status = open_node(&drm, index);
+
+    if (drm.fd >= 0)
+        close(drm.fd);
+    *out_kmd = drm.base;
+    return status;
+}
+
+static npu_status attach(struct npu_drm *drm, int index)
 {
     struct drm_npu_context_create context = {.mode = drm->fenced ? DRM_NPU_MODE_FENCED
                                                                  : DRM_NPU_MODE_DIRECT};
     const char *node = drm->base.properties.node;
 
-    drm->fd = open(node, O_RDWR | O_CLOEXEC);
-    if (drm->fd < 0 && errno == EACCES)
-        return npu_fail(NPU_ERROR_PERMISSION, "%s: %m; its users must be in the group render",
-                        node);
-    if (drm->fd < 0)
-        return npu_fail_errno("%s", node);
-    NPU_TRY(check_driver(drm));
-    NPU_TRY(read_properties(drm));
+    NPU_TRY(open_node(drm, index));
     if (drmIoctl(drm->fd, DRM_IOCTL_NPU_CONTEXT_CREATE, &context))
         return npu_fail_errno("cannot create a context on %s", node);
 
@@ -94,14 +115,11 @@ static npu_status drm_open(int index, npu_submit_mode mode, struct npu_kmd **out
 
     if (!drm)
         return npu_fail_no_memory();
-    drm->base = (struct npu_kmd){.properties = {.backend = "drm", .index = (uint32_t)index},
-                                 .spin_ns = SPIN_NS};
-    snprintf(drm->base.properties.node, sizeof(drm->base.properties.node), "%s",
-             npu_drm_node(index));
+    drm->base.spin_ns = SPIN_NS;
     drm->fenced = mode == NPU_SUBMIT_FENCED;
     pthread_mutex_init(&drm->handles_lock, NULL);
 
-    npu_status status = attach(drm);
+    npu_status status = attach(drm, index);
 
     if (status != NPU_OK) {
         if (drm->fd >= 0)
@@ -226,6 +244,7 @@ static void drm_wake(struct npu_kmd *kmd, struct npu_semaphore *semaphore, unsig
 
 const struct npu_kmd_ops npu_drm_ops = {
     .enumerate = npu_drm_enumerate,
+    .describe = drm_describe,
     .open = drm_open,
     .get_usage = drm_get_usage,
     .list_processes = npu_drm_list_processes,
@@ -246,7 +265,7 @@ const struct npu_kmd_ops npu_drm_ops = {
     .queue_wait_fence = npu_drm_queue_wait_fence,
     .queue_get_fence = npu_drm_queue_get_fence,
     .fence_wait = npu_drm_fence_wait,
-    .holder_create = npu_drm_holder_create,
-    .holder_set = npu_drm_holder_set,
-    .holder_get = npu_drm_holder_get,
+    .syncobj_create = npu_drm_syncobj_create,
+    .syncobj_set = npu_drm_syncobj_set,
+    .syncobj_get = npu_drm_syncobj_get,
 };

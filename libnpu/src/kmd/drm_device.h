@@ -55,8 +55,8 @@ npu_status npu_drm_queue_submit(struct npu_kmd_queue *queue, const void *packets
 npu_status npu_drm_queue_wait_fence(struct npu_kmd_queue *queue, int fence);
 npu_status npu_drm_queue_get_fence(struct npu_kmd_queue *queue, uint64_t point, int *out_fence);
 npu_status npu_drm_fence_wait(int fence, uint64_t deadline);
-npu_status npu_drm_holder_create(struct npu_kmd *kmd, int *out_holder);
-npu_status npu_drm_holder_set(struct npu_kmd *kmd, int holder, int fence);
-npu_status npu_drm_holder_get(struct npu_kmd *kmd, int holder, int *out_fence);
+npu_status npu_drm_syncobj_create(struct npu_kmd *kmd, int *out_syncobj);
+npu_status npu_drm_syncobj_set(struct npu_kmd *kmd, int syncobj, int fence);
+npu_status npu_drm_syncobj_get(struct npu_kmd *kmd, int syncobj, int *out_fence);
 
 #endif

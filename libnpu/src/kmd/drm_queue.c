@@ -194,36 +194,37 @@ npu_status npu_drm_fence_wait(int fence, uint64_t deadline)
 
         if (now >= deadline)
             return NPU_ERROR_TIMEOUT;
+        NPU_TRY(npu_check_interrupt());
         poll(&(struct pollfd){.fd = fence, .events = POLLIN}, 1,
-             (int)npu_min((deadline - now) / NPU_MS + 1, INT32_MAX));
+             (int)(npu_min(deadline - now, NPU_NAP_NS) / NPU_MS + 1));
     }
 }
 
-npu_status npu_drm_holder_create(struct npu_kmd *kmd, int *out_holder)
+npu_status npu_drm_syncobj_create(struct npu_kmd *kmd, int *out_syncobj_fd)
 {
     int fd = npu_drm_of(kmd)->fd;
     uint32_t syncobj = 0;
     bool failed = drmSyncobjCreate(fd, DRM_SYNCOBJ_CREATE_SIGNALED, &syncobj) ||
-                  drmSyncobjHandleToFD(fd, syncobj, out_holder);
+                  drmSyncobjHandleToFD(fd, syncobj, out_syncobj_fd);
 
     return finish_with(fd, syncobj, failed, "create a syncobj");
 }
 
-npu_status npu_drm_holder_set(struct npu_kmd *kmd, int holder, int fence)
+npu_status npu_drm_syncobj_set(struct npu_kmd *kmd, int syncobj_fd, int fence)
 {
     int fd = npu_drm_of(kmd)->fd;
     uint32_t syncobj = 0;
-    bool failed =
-        drmSyncobjFDToHandle(fd, holder, &syncobj) || drmSyncobjImportSyncFile(fd, syncobj, fence);
+    bool failed = drmSyncobjFDToHandle(fd, syncobj_fd, &syncobj) ||
+                  drmSyncobjImportSyncFile(fd, syncobj, fence);
 
     return finish_with(fd, syncobj, failed, "put a fence in a syncobj");
 }
 
-npu_status npu_drm_holder_get(struct npu_kmd *kmd, int holder, int *out_fence)
+npu_status npu_drm_syncobj_get(struct npu_kmd *kmd, int syncobj_fd, int *out_fence)
 {
     int fd = npu_drm_of(kmd)->fd;
     uint32_t syncobj = 0;
-    bool failed = drmSyncobjFDToHandle(fd, holder, &syncobj) ||
+    bool failed = drmSyncobjFDToHandle(fd, syncobj_fd, &syncobj) ||
                   drmSyncobjExportSyncFile(fd, syncobj, out_fence);
 
     return finish_with(fd, syncobj, failed, "take the fence from a syncobj");

@@ -67,6 +67,8 @@ struct npu_kmd_failure {
 struct npu_kmd_ops {
     /* Opens nothing and starts no thread. The numbering holds until the next call. */
     npu_status (*enumerate)(int *out_count);
+    /* Fills in the properties and max_queues as open() would, and leaves nothing open. */
+    npu_status (*describe)(int index, struct npu_kmd *out_kmd);
     npu_status (*open)(int index, npu_submit_mode mode, struct npu_kmd **out_kmd);
 
     /* With everyone, busy_ns covers other processes even where that takes time to find out. */
@@ -103,12 +105,12 @@ struct npu_kmd_ops {
                                uint64_t point);
     npu_status (*queue_wait_fence)(struct npu_kmd_queue *queue, int fence);
     npu_status (*queue_get_fence)(struct npu_kmd_queue *queue, uint64_t point, int *out_fence);
-    /* NPU_OK, NPU_ERROR_TIMEOUT with no message, or the error that the fence carries. */
+    /* NPU_OK, NPU_ERROR_TIMEOUT with no message, an interruption, or the fence's own error. */
     npu_status (*fence_wait)(int fence, uint64_t deadline);
-    /* A holder is a syncobj's descriptor. It starts with a fence that has signalled. */
-    npu_status (*holder_create)(struct npu_kmd *kmd, int *out_holder);
-    npu_status (*holder_set)(struct npu_kmd *kmd, int holder, int fence);
-    npu_status (*holder_get)(struct npu_kmd *kmd, int holder, int *out_fence);
+    /* A syncobj is passed as its descriptor. A new one starts with a fence that has signalled. */
+    npu_status (*syncobj_create)(struct npu_kmd *kmd, int *out_syncobj);
+    npu_status (*syncobj_set)(struct npu_kmd *kmd, int syncobj, int fence);
+    npu_status (*syncobj_get)(struct npu_kmd *kmd, int syncobj, int *out_fence);
 };
 
 /* The back end that NPU_BACKEND names or that fits this machine, and how many devices it has. */

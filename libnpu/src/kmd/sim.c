@@ -7,8 +7,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#define DEFAULT_DEVICES 2
-#define SPIN_NS         50000
+#define DEFAULT_DEVICES   2
+#define DEFAULT_MEBIBYTES 4096
+#define SPIN_NS           50000
 
 struct npu_sim_queue {
     struct npu_sim *sim;
@@ -32,8 +33,27 @@ static npu_status sim_enumerate(int *out_count)
     return NPU_OK;
 }
 
-static npu_status bring_up(struct npu_sim *sim)
+static npu_status sim_describe(int index, struct npu_kmd *out_kmd)
 {
+    uint64_t mebibytes = DEFAULT_MEBIBYTES;
+
+    NPU_TRY(npu_setting_number("NPU_SIM_MEMORY", 16, 1 << 18, &mebibytes));
+    *out_kmd = (struct npu_kmd){
+        .properties = {.name = "NPU (in-process)",
+                       .backend = "sim",
+                       .uuid = {'n', 'p', 'u', 's', 'i', 'm', 0x80, 0, 0x80, [15] = (uint8_t)index},
+                       .memory_size = mebibytes << 20,
+                       .index = (uint32_t)index},
+        .max_queues = NPU_HW_QUEUES,
+        .spin_ns = SPIN_NS,
+    };
+    return npu_sim_describe_model(&out_kmd->properties);
+}
+
+static npu_status bring_up(struct npu_sim *sim, int index)
+{
+    NPU_TRY(sim_describe(index, &sim->base));
+    sim->base.trouble = &sim->trouble;
     NPU_TRY(npu_sim_heap_init(sim));
     NPU_TRY(npu_sim_create_model(sim));
     NPU_TRY(npu_sim_start(sim));
@@ -50,19 +70,10 @@ static npu_status sim_open(int index, npu_submit_mode mode, struct npu_kmd **out
 
     if (!sim)
         return npu_fail_no_memory();
-    sim->base = (struct npu_kmd){
-        .properties = {.name = "NPU (in-process)",
-                       .backend = "sim",
-                       .uuid = {'n', 'p', 'u', 's', 'i', 'm', 0x80, 0, 0x80, [15] = (uint8_t)index},
-                       .index = (uint32_t)index},
-        .max_queues = NPU_HW_QUEUES,
-        .spin_ns = SPIN_NS,
-        .trouble = &sim->trouble,
-    };
     pthread_mutex_init(&sim->lock, NULL);
     pthread_mutex_init(&sim->sleepers_lock, NULL);
 
-    npu_status status = bring_up(sim);
+    npu_status status = bring_up(sim, index);
 
     if (status != NPU_OK) {
         if (sim->model)
@@ -76,7 +87,7 @@ static npu_status sim_open(int index, npu_submit_mode mode, struct npu_kmd **out
     return NPU_OK;
 }
 
-void npu_sim_describe(struct npu_sim *sim, npu_process_info *out_process)
+void npu_sim_describe_process(struct npu_sim *sim, npu_process_info *out_process)
 {
     uint64_t busy_ns = sim->api->read(sim->model, NPU_REG_BUSY_TIME, 8);
 
@@ -99,7 +110,7 @@ static npu_status sim_get_usage(struct npu_kmd *kmd, bool everyone, struct npu_k
     struct npu_sim *sim = npu_sim_of(kmd);
     npu_process_info self;
 
-    npu_sim_describe(sim, &self);
+    npu_sim_describe_process(sim, &self);
     out_usage->memory_free = kmd->properties.memory_size - self.memory_bytes;
     out_usage->busy_ns = self.busy_ns;
     if (everyone)
@@ -114,7 +125,7 @@ static npu_status sim_list_processes(struct npu_kmd *kmd, npu_process_fn visit, 
 {
     npu_process_info self;
 
-    npu_sim_describe(npu_sim_of(kmd), &self);
+    npu_sim_describe_process(npu_sim_of(kmd), &self);
     visit(&self, user);
     npu_sim_visit_others(kmd->properties.index, visit, user);
     return NPU_OK;
@@ -301,6 +312,7 @@ static void sim_wake(struct npu_kmd *kmd, struct npu_semaphore *semaphore, unsig
 
 const struct npu_kmd_ops npu_sim_ops = {
     .enumerate = sim_enumerate,
+    .describe = sim_describe,
     .open = sim_open,
     .get_usage = sim_get_usage,
     .list_processes = sim_list_processes,

@@ -59,13 +59,15 @@ static inline struct npu_sim *npu_sim_of(struct npu_kmd *kmd)
 /* The device with that index if it is open, or NULL. */
 struct npu_sim *npu_sim_find(unsigned int index);
 void npu_sim_inject(struct npu_sim *sim, const npu_injection *injection);
-void npu_sim_describe(struct npu_sim *sim, npu_process_info *out_process);
+void npu_sim_describe_process(struct npu_sim *sim, npu_process_info *out_process);
 /* What a driver's timer does: notices a firmware that has stopped, or an interrupt that was lost.
  */
 void npu_sim_heartbeat(struct npu_sim *sim);
 
 /* sim_firmware.c; the caller holds the lock unless it is said otherwise */
 
+/* Fills in the firmware's version and the compute units. Needs no device. */
+npu_status npu_sim_describe_model(npu_device_properties *properties);
 /* Loads the model and the firmware file into a new device. Needs no lock. */
 npu_status npu_sim_create_model(struct npu_sim *sim);
 /* Boots the firmware if it is not running, and creates the context. */

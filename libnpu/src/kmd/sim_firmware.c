@@ -127,7 +127,8 @@ static npu_status load_model(struct npu_sim *sim)
     return NPU_OK;
 }
 
-static npu_status load_image(struct npu_sim *sim)
+/* Reads at most capacity bytes of the firmware, which is enough for its header. */
+static npu_status read_image(void *image, size_t capacity, size_t *out_size)
 {
     char beside[PATH_MAX + sizeof("/firmware/" NPU_IMAGE_NAME)];
     const char *path = npu_setting("NPU_FIRMWARE");
@@ -138,17 +139,15 @@ static npu_status load_image(struct npu_sim *sim)
                    ? "/lib/firmware/" NPU_IMAGE_NAME
                    : beside;
     }
-    if (!npu_extents_take(&sim->heap, NPU_IMAGE_MAX_SIZE, NPU_PAGE_SIZE, &sim->image))
-        return npu_fail_no_memory();
 
     FILE *file = fopen(path, "rbe");
 
     if (!file)
         return npu_fail(NPU_ERROR_NO_DEVICE, "cannot open the firmware %s: %m", path);
-    sim->image_size = fread(sim->memory + sim->image, 1, NPU_IMAGE_MAX_SIZE, file);
+    *out_size = fread(image, 1, capacity, file);
     fclose(file);
 
-    const struct npu_image_header *header = (const void *)(sim->memory + sim->image);
+    const struct npu_image_header *header = image;
 
     if (header->magic != NPU_IMAGE_MAGIC)
         return npu_fail(NPU_ERROR_NO_DEVICE, "%s is not an NPU firmware image", path);
@@ -156,8 +155,6 @@ static npu_status load_image(struct npu_sim *sim)
         return npu_fail(NPU_ERROR_NO_DEVICE,
                         "the firmware %s has interface %u, and libnpu needs %u", path,
                         header->api_major, NPU_API_MAJOR);
-    snprintf(sim->base.properties.firmware, sizeof(sim->base.properties.firmware), "%.31s",
-             header->version);
     return NPU_OK;
 }
 
@@ -184,16 +181,30 @@ static npu_status count_threads(unsigned int *out_threads)
     return NPU_OK;
 }
 
+npu_status npu_sim_describe_model(npu_device_properties *properties)
+{
+    struct npu_image_header header = {0};
+    size_t size;
+
+    NPU_TRY(read_image(&header, sizeof(header), &size));
+    snprintf(properties->firmware, sizeof(properties->firmware), "%.31s", header.version);
+    return count_threads(&properties->compute_units);
+}
+
 npu_status npu_sim_create_model(struct npu_sim *sim)
 {
-    struct npu_model_config config = {
-        .host = &host, .opaque = sim, .memory = sim->memory, .memory_size = sim->memory_span};
+    struct npu_model_config config = {.host = &host,
+                                      .opaque = sim,
+                                      .memory = sim->memory,
+                                      .memory_size = sim->memory_span,
+                                      .threads = sim->base.properties.compute_units};
     sigset_t all, before;
 
     memcpy(config.uuid, sim->base.properties.uuid, sizeof(config.uuid));
-    NPU_TRY(count_threads(&config.threads));
     NPU_TRY(load_model(sim));
-    NPU_TRY(load_image(sim));
+    if (!npu_extents_take(&sim->heap, NPU_IMAGE_MAX_SIZE, NPU_PAGE_SIZE, &sim->image))
+        return npu_fail_no_memory();
+    NPU_TRY(read_image(sim->memory + sim->image, NPU_IMAGE_MAX_SIZE, &sim->image_size));
 
     /* The model's threads must not take the program's signals. */
     sigfillset(&all);

@@ -7,6 +7,7 @@
  * exported.
  */
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -15,9 +16,8 @@
 #include "kmd/sim.h"
 #include "npu_pagetable.h"
 
-#define DEFAULT_MEBIBYTES 4096
-#define SPAN_FACTOR       4
-#define ANONYMOUS         (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
+#define SPAN_FACTOR 4
+#define ANONYMOUS   (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
 struct sim_memory {
     struct npu_kmd_memory base;
@@ -41,19 +41,22 @@ static bool map_heap(void *address, size_t size)
     return map_anonymous(address, size) && !madvise(address, size, MADV_DONTFORK);
 }
 
+static npu_status fail_to_reserve(const struct npu_sim *sim)
+{
+    return npu_fail_errno(
+        "a device of %" PRIu64
+        " MiB needs %zu MiB of address space (set NPU_SIM_MEMORY lower for a smaller one)",
+        sim->base.properties.memory_size >> 20, sim->memory_span >> 20);
+}
+
 npu_status npu_sim_heap_init(struct npu_sim *sim)
 {
-    uint64_t mebibytes = DEFAULT_MEBIBYTES;
-
-    NPU_TRY(npu_setting_number("NPU_SIM_MEMORY", 16, 1 << 18, &mebibytes));
-    sim->base.properties.memory_size = mebibytes << 20;
-    sim->memory_span = npu_align_up(SPAN_FACTOR * (mebibytes << 20), NPU_HUGE_SIZE);
+    sim->memory_span = npu_align_up(SPAN_FACTOR * sim->base.properties.memory_size, NPU_HUGE_SIZE);
 
     uint8_t *start = mmap(NULL, sim->memory_span + NPU_HUGE_SIZE, PROT_NONE, ANONYMOUS, -1, 0);
 
     if (start == MAP_FAILED)
-        return npu_fail_errno("cannot reserve %zu bytes of address space for device memory",
-                              sim->memory_span);
+        return fail_to_reserve(sim);
 
     size_t lead = -(uintptr_t)start % NPU_HUGE_SIZE;
 
@@ -62,7 +65,7 @@ npu_status npu_sim_heap_init(struct npu_sim *sim)
         munmap(start, lead);
     munmap(sim->memory + sim->memory_span, NPU_HUGE_SIZE - lead);
     if (!map_heap(sim->memory, sim->memory_span))
-        return npu_fail_errno("cannot map device memory");
+        return fail_to_reserve(sim);
     if (!npu_extents_init(&sim->heap, NPU_PAGE_SIZE, sim->memory_span - NPU_PAGE_SIZE) ||
         !npu_extents_take(&sim->heap, NPU_PAGE_SIZE, NPU_PAGE_SIZE, &sim->root))
         return npu_fail_no_memory();

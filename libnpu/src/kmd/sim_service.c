@@ -68,7 +68,7 @@ static void serve(int channel)
                                              .after = question.after,
                                              .argument = question.argument});
     else if (sim)
-        npu_sim_describe(sim, &answer.process);
+        npu_sim_describe_process(sim, &answer.process);
     npu_channel_send(channel, &answer, sizeof(answer), -1);
 }
 

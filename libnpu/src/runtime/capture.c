@@ -156,6 +156,24 @@ npu_status npu_capture_on_release(npu_stream *stream, void (*release)(void *user
     return NPU_OK;
 }
 
+npu_status npu_capture_add_dependency(npu_stream *stream, struct npu_dependency *dependency)
+{
+    NPU_GUARD(&lock);
+    if (!stream->capture || stream->capture->ended)
+        return npu_fail(NPU_ERROR_INVALID_STATE, "the stream is not being captured");
+
+    npu_graph *graph = stream->capture->graph;
+
+    for (size_t i = 0; i < graph->dependency_count; i++)
+        if (graph->dependencies[i] == dependency)
+            return NPU_OK;
+    if (!npu_array_grow(&graph->dependencies, &graph->dependency_capacity, graph->dependency_count,
+                        sizeof(struct npu_dependency *)))
+        return npu_fail_no_memory();
+    graph->dependencies[graph->dependency_count++] = dependency;
+    return NPU_OK;
+}
+
 void npu_capture_record(npu_stream *stream, struct npu_capture_mark *out_mark)
 {
     NPU_GUARD(&lock);

@@ -4,39 +4,17 @@
 #include <inttypes.h>
 
 #include "runtime/graph.h"
+#include "runtime/submit.h"
 
 npu_status npu_stream_add_callback(npu_stream *stream, npu_host_fn function, void *user)
 {
     NPU_API_ENTER();
     NPU_REQUIRE_STREAM(stream);
     NPU_REQUIRE_POINTER(function);
-    NPU_GUARD(&stream->lock);
+    NPU_RING_GUARD(stream, sizeof(struct npu_packet_semaphore));
     if (stream->capture)
         return npu_capture_add_callback(stream, function, user);
-
-    const struct npu_packet_semaphore wait = {
-        .header = NPU_HEADER(NPU_PACKET_WAIT, npu_packet_semaphore),
-        .address = (uintptr_t)&stream->control->gate,
-        .value = stream->callbacks + 1,
-        .mode = NPU_WAIT_REACH,
-    };
-    size_t size = stream->device->fenced ? 0 : sizeof(wait);
-    uint8_t *space;
-
-    NPU_TRY(npu_ring_reserve(stream, size, &space));
-    NPU_TRY(npu_worker_add(stream, &(struct npu_task){.kind = NPU_TASK_CALLBACK,
-                                                      .point = npu_stream_end(stream),
-                                                      .function = function,
-                                                      .user = user}));
-    stream->callbacks++;
-    memcpy(space, &wait, size);
-
-    /* The function is going to be called, so this call must not fail any more. */
-    npu_status status = npu_ring_commit(stream, size);
-
-    if (status != NPU_OK)
-        npu_device_fail(stream->device->ordinal, status, npu_last_error());
-    return NPU_OK;
+    return npu_worker_add_callback(stream, &(struct npu_task){.function = function, .user = user});
 }
 
 static npu_status launch_word(npu_stream *stream, const char *name, uint8_t type,
@@ -79,7 +57,7 @@ npu_status npu_stream_wait_value(npu_stream *stream, const void *address, size_t
 
     NPU_REQUIRE_STREAM(stream);
     NPU_REQUIRE((size_t)condition < sizeof(compares), "condition is %d", condition);
-    if (stream->device->fenced)
+    if (!npu_settings.submit->waits_on_memory)
         return npu_fail(NPU_ERROR_NOT_SUPPORTED, "%s: fenced mode allows no wait on memory",
                         __func__);
     return launch_word(stream, __func__, NPU_PACKET_POLL, address, width, compares[condition],
@@ -128,7 +106,7 @@ npu_status npu_stream_read_overflow(npu_stream *stream, bool clear, unsigned int
     struct npu_point end = npu_stream_end(stream);
 
     if (status == NPU_OK)
-        status = npu_point_wait(end, NPU_FOREVER);
+        status = npu_point_synchronize(end);
     if (status == NPU_OK)
         *out_flags = float_flags((const struct npu_context_status *)slot->words);
     npu_slot_give(slot, end);

@@ -165,7 +165,7 @@ static npu_status download(npu_stream *stream, const char *name, const struct bo
         const struct transfer *transfer = &transfers[ended++ % AHEAD];
 
         if (status == NPU_OK)
-            status = npu_point_wait(transfer->arrival, NPU_FOREVER);
+            status = npu_point_synchronize(transfer->arrival);
         if (status == NPU_OK)
             status = npu_device_check_generation(stream->device, generation);
         if (status == NPU_OK)
@@ -220,7 +220,7 @@ static npu_status copy_box(npu_stream *stream, const char *name, const struct bo
         return upload(stream, name, box);
     if (!from_ordinary)
         return download(stream, name, box);
-    NPU_TRY(npu_point_wait(npu_stream_end(stream), NPU_FOREVER));
+    NPU_TRY(npu_point_synchronize(npu_stream_end(stream)));
     copy_on_host(box);
     return NPU_OK;
 }
@@ -293,6 +293,9 @@ npu_status npu_copy(void *to, const void *from, size_t size)
     uint32_t users = users_of(from, &source) | users_of(to, &target);
 
     NPU_TRY(npu_memory_quiesce(users));
+    npu_for_each_device (user)
+        if (users & user->bit)
+            NPU_TRY(npu_device_find_failure(user, false));
     if (source >= 0)
         NPU_TRY(npu_device_health(npu_devices[source]));
     if (source >= 0 || target >= 0)
@@ -302,6 +305,8 @@ npu_status npu_copy(void *to, const void *from, size_t size)
 
     unsigned int generation = device->generation;
 
+    /* The caller cannot name this stream, and so could not tell when its memory is free again. */
+    NPU_UNINTERRUPTIBLE();
     NPU_TRY(npu_stream_get_own(device, NPU_STREAM_COPY, &stream));
     NPU_TRY(copy_box(stream, __func__, &box));
     NPU_TRY(npu_point_wait(npu_stream_end(stream), NPU_FOREVER));

@@ -8,7 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "runtime/stream.h"
+#include "runtime/submit.h"
 
 struct npu_settings npu_settings;
 struct npu_device *_Atomic npu_devices[NPU_MAX_DEVICES];
@@ -89,9 +89,17 @@ static npu_status load_settings(void)
     NPU_TRY(npu_setting_choice("NPU_LAUNCH_BLOCKING", switches, &blocking));
     NPU_TRY(npu_setting_number("NPU_STRESS", 0, UINT64_MAX, &settings.stress_seed));
     settings.mode = (npu_submit_mode)mode;
+    settings.submit = mode == NPU_SUBMIT_DIRECT ? &npu_direct_ops : &npu_fenced_ops;
     settings.launch_blocking = blocking % 2;
     npu_settings = settings;
     return NPU_OK;
+}
+
+static void complete_properties(struct npu_kmd *kmd)
+{
+    kmd->properties.submit_mode = npu_settings.mode;
+    kmd->properties.max_streams = (uint32_t)npu_min(
+        NPU_MAX_STREAMS, kmd->max_queues - npu_min(kmd->max_queues, NPU_OWN_STREAMS));
 }
 
 static npu_status open_device(int ordinal)
@@ -112,15 +120,11 @@ static npu_status open_device(int ordinal)
         return npu_fail(status, "cannot open device %d: %s", ordinal, npu_last_error());
     }
 
-    npu_device_properties *properties = &device->kmd->properties;
-    uint32_t queues = device->kmd->max_queues;
+    const npu_device_properties *properties = &device->kmd->properties;
 
-    properties->submit_mode = npu_settings.mode;
-    properties->max_streams =
-        (uint32_t)npu_min(NPU_MAX_STREAMS, queues > NPU_OWN_STREAMS ? queues - NPU_OWN_STREAMS : 0);
+    complete_properties(device->kmd);
     device->ordinal = ordinal;
     device->bit = 1U << ordinal;
-    device->fenced = npu_settings.mode == NPU_SUBMIT_FENCED;
     pthread_mutex_init(&device->failure_lock, NULL);
     pthread_mutex_init(&device->reset_lock, NULL);
     pthread_mutex_init(&device->streams_lock, NULL);
@@ -136,18 +140,25 @@ static npu_status open_device(int ordinal)
     return status;
 }
 
+/* The caller holds open_lock. */
+static npu_status check_ordinal(int ordinal, const char *name, const char *argument)
+{
+    NPU_TRY(load_settings());
+    if (!npu_settings.device_count)
+        return npu_fail(NPU_ERROR_NO_DEVICE, "%s: %s is %d, but no NPU is present or visible", name,
+                        argument, ordinal);
+    if (ordinal < 0 || ordinal >= npu_settings.device_count)
+        return npu_fail(NPU_ERROR_NO_DEVICE, "%s: %s is %d, but the devices are 0 to %d", name,
+                        argument, ordinal, npu_settings.device_count - 1);
+    return NPU_OK;
+}
+
 npu_status npu_device_get(int ordinal, const char *name, const char *argument,
                           struct npu_device **out_device)
 {
     if (npu_unlikely(!npu_device_is_open(ordinal))) {
         NPU_GUARD(&open_lock);
-        NPU_TRY(load_settings());
-        if (!npu_settings.device_count)
-            return npu_fail(NPU_ERROR_NO_DEVICE, "%s: %s is %d, but no NPU is present or visible",
-                            name, argument, ordinal);
-        if (ordinal < 0 || ordinal >= npu_settings.device_count)
-            return npu_fail(NPU_ERROR_NO_DEVICE, "%s: %s is %d, but the devices are 0 to %d", name,
-                            argument, ordinal, npu_settings.device_count - 1);
+        NPU_TRY(check_ordinal(ordinal, name, argument));
         if (!npu_devices[ordinal])
             NPU_TRY(open_device(ordinal));
     }
@@ -192,8 +203,19 @@ npu_status npu_device_get_properties(int device, npu_device_properties *out_prop
 {
     NPU_API_ENTER();
     NPU_REQUIRE_STRUCT(out_properties);
-    NPU_DEVICE(self, device);
-    npu_struct_store(out_properties, &self->kmd->properties, sizeof(*out_properties));
+    NPU_GUARD(&open_lock);
+    NPU_TRY(check_ordinal(device, __func__, "device"));
+
+    struct npu_kmd closed = {0}, *kmd = npu_devices[device] ? npu_devices[device]->kmd : &closed;
+
+    if (kmd == &closed) {
+        npu_status status = npu_settings.ops->describe(npu_settings.indices[device], kmd);
+
+        if (status != NPU_OK)
+            return npu_fail(status, "cannot query device %d: %s", device, npu_last_error());
+        complete_properties(kmd);
+    }
+    npu_struct_store(out_properties, &kmd->properties, sizeof(*out_properties));
     return NPU_OK;
 }
 
@@ -257,18 +279,22 @@ npu_status npu_device_synchronize(int device)
     NPU_API_ENTER();
     NPU_DEVICE(self, device);
     NPU_TRY(npu_device_drain(self, NPU_FOREVER));
+
+    npu_status status = npu_device_find_failure(self, true);
+
     npu_streams_retire(self);
     npu_collect();
-    return NPU_OK;
+    return status;
 }
 
 npu_status npu_device_can_access_peer(int device, int peer, bool *out_can)
 {
     NPU_API_ENTER();
     NPU_REQUIRE_POINTER(out_can);
-    NPU_DEVICE(self, device);
-    NPU_DEVICE(other, peer);
-    *out_can = self != other;
+    NPU_GUARD(&open_lock);
+    NPU_TRY(check_ordinal(device, __func__, "device"));
+    NPU_TRY(check_ordinal(peer, __func__, "peer"));
+    *out_can = device != peer;
     return NPU_OK;
 }
 

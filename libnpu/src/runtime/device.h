@@ -17,7 +17,6 @@ enum npu_own_stream {
 struct npu_device {
     int ordinal;
     uint32_t bit; /* its bit in a set of devices */
-    bool fenced;
     struct npu_kmd *kmd;
     _Atomic uint32_t peers;           /* whose memory its operators may use */
     _Atomic uint32_t awaits;          /* whose streams its own have waited for */
@@ -45,6 +44,7 @@ struct npu_settings {
     int device_count;
     int indices[NPU_MAX_DEVICES];
     npu_submit_mode mode;
+    const struct npu_submit_ops *submit;
     bool launch_blocking;
     bool stress;
     uint64_t stress_seed;
@@ -77,12 +77,16 @@ npu_status npu_device_any(const char *name, struct npu_device **out_device);
 
 npu_status npu_device_diagnose(struct npu_device *device);
 
+/* False if it takes npu_device_diagnose() to tell. */
+static inline bool npu_device_is_plainly_well(const struct npu_device *device)
+{
+    return !(device->failure | *device->kmd->trouble | device->awaits);
+}
+
 /* NPU_OK, or the failure that has stopped the device's work, with its message. */
 static inline npu_status npu_device_health(struct npu_device *device)
 {
-    if (npu_likely(!(device->failure | *device->kmd->trouble | device->awaits)))
-        return NPU_OK;
-    return npu_device_diagnose(device);
+    return npu_likely(npu_device_is_plainly_well(device)) ? NPU_OK : npu_device_diagnose(device);
 }
 
 /* Fails if the device has been reset since it had that generation, which drops work unfinished. */

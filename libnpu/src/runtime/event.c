@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: MIT
 /* Events. A plain one is only a point in a stream, and recording it sends the device nothing. */
-#include "runtime/event.h"
-
 #include <fcntl.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <unistd.h>
 
 #include "runtime/graph.h"
+#include "runtime/shared_event.h"
+#include "runtime/submit.h"
 
 struct npu_event {
     struct npu_object object;
@@ -18,9 +17,15 @@ struct npu_event {
     struct npu_capture_mark mark;
     int fence; /* an imported sync_file, or -1 */
     struct npu_shared_event *shared;
+    struct npu_export *export;
 };
 
 static struct npu_class event_class = NPU_CLASS(npu_event);
+
+static const struct npu_shared_event_ops *shared_ops(void)
+{
+    return npu_settings.submit->shared_events;
+}
 
 static npu_status create(unsigned int flags, npu_event **out_event)
 {
@@ -63,8 +68,10 @@ npu_status npu_event_destroy(npu_event *event)
     NPU_REQUIRE_OBJECT(event, &event_class);
     NPU_REQUIRE(npu_object_kill(&event->object), "event has been destroyed");
     forget_record(event);
+    if (event->export)
+        npu_export_destroy(event->export);
     if (event->shared)
-        npu_shared_event_destroy(event->shared);
+        shared_ops()->close(event->shared);
     pthread_mutex_destroy(&event->lock);
     npu_object_recycle(&event_class, &event->object);
     return NPU_OK;
@@ -84,23 +91,12 @@ static npu_status queue_timestamp(npu_stream *stream, struct npu_slot **out_slot
     return status;
 }
 
-npu_status npu_event_record(npu_event *event, npu_stream *stream)
+/* The caller holds the stream's lock, with room for a time stamp if the event takes one. */
+static npu_status record_locally(npu_event *event, npu_stream *stream)
 {
     struct npu_slot *timestamp = NULL;
 
-    NPU_API_ENTER();
-    NPU_REQUIRE_OBJECT(event, &event_class);
-    NPU_REQUIRE_STREAM(stream);
-    NPU_TRY(npu_device_health(stream->device));
     NPU_GUARD(&event->lock);
-    if (event->flags & NPU_EVENT_IPC) {
-        NPU_TRY(npu_capture_forbid(stream, "recording an NPU_EVENT_IPC event"));
-        if (!event->shared)
-            NPU_TRY(npu_shared_event_create(stream->device, &event->shared));
-        return npu_shared_event_record(event->shared, stream);
-    }
-
-    NPU_GUARD(&stream->lock);
     if (stream->capture) {
         forget_record(event);
         npu_capture_record(stream, &event->mark);
@@ -114,6 +110,31 @@ npu_status npu_event_record(npu_event *event, npu_stream *stream)
     return NPU_OK;
 }
 
+static npu_status share(npu_event *event, struct npu_device *device)
+{
+    NPU_GUARD(&event->lock);
+    return event->shared ? NPU_OK : shared_ops()->open(device, -1, &event->shared);
+}
+
+npu_status npu_event_record(npu_event *event, npu_stream *stream)
+{
+    NPU_API_ENTER();
+    NPU_REQUIRE_OBJECT(event, &event_class);
+    NPU_REQUIRE_STREAM(stream);
+    NPU_TRY(npu_device_health(stream->device));
+    if (event->flags & NPU_EVENT_IPC) {
+        NPU_TRY(npu_capture_forbid(stream, "recording an NPU_EVENT_IPC event"));
+        NPU_TRY(share(event, stream->device));
+        return shared_ops()->record(event->shared, stream);
+    }
+    if (event->flags & NPU_EVENT_TIMING) {
+        NPU_RING_GUARD(stream, sizeof(struct npu_packet_report));
+        return record_locally(event, stream);
+    }
+    NPU_GUARD(&stream->lock);
+    return record_locally(event, stream);
+}
+
 static npu_status refuse_captured(const npu_event *event, const char *name)
 {
     if (event->mark.capture_id && npu_capture_is_active(event->mark.capture_id))
@@ -125,10 +146,12 @@ static npu_status refuse_captured(const npu_event *event, const char *name)
 /* Takes a copy of the current record, so that no wait holds the event's lock. */
 static npu_status resolve(npu_event *event, npu_stream *stream, struct npu_record *out_record)
 {
-    *out_record = (struct npu_record){.point = event->point, .fence = -1};
+    *out_record =
+        (struct npu_record){.point = event->point, .is_remote = event->fence >= 0, .fence = -1};
     if (event->shared)
-        return npu_shared_event_resolve(event->shared, stream, out_record);
-    if (event->fence >= 0 && (out_record->fence = fcntl(event->fence, F_DUPFD_CLOEXEC, 0)) < 0)
+        return shared_ops()->resolve(event->shared, stream ? stream->device : event->shared->device,
+                                     out_record);
+    if (out_record->is_remote && (out_record->fence = fcntl(event->fence, F_DUPFD_CLOEXEC, 0)) < 0)
         return npu_fail_errno("cannot keep a fence");
     return NPU_OK;
 }
@@ -141,22 +164,10 @@ static npu_status resolve_for_host(npu_event *event, const char *name,
     return resolve(event, NULL, out_record);
 }
 
-/* Nobody signals for a process that has died, so it is looked for now and then. */
-static npu_status wait_for_other_process(const struct npu_record *record, uint64_t deadline)
+static void drop(const struct npu_record *record)
 {
-    for (;;) {
-        bool dead = kill(record->recorder, 0) && errno == ESRCH;
-        uint64_t until = dead ? 0 : npu_min(deadline, npu_deadline(200 * NPU_MS));
-        npu_status status = npu_await(record->device, record->semaphore, record->value, until);
-
-        if (status != NPU_ERROR_TIMEOUT || record->device->failure)
-            return status;
-        if (dead)
-            return npu_fail(NPU_ERROR_REMOTE, "process %d ended before the event that it recorded",
-                            record->recorder);
-        if (until == deadline)
-            return status;
-    }
+    if (record->fence >= 0)
+        close(record->fence);
 }
 
 /* NPU_NOT_READY at the deadline. */
@@ -166,19 +177,16 @@ static npu_status wait_on_host(npu_event *event, const char *name, uint64_t dead
     npu_status status;
 
     NPU_TRY(resolve_for_host(event, name, &record));
-    if (record.fence >= 0) {
-        status = npu_settings.ops->fence_wait(record.fence, deadline);
-        close(record.fence);
-        return status == NPU_ERROR_TIMEOUT ? NPU_NOT_READY : status;
-    }
-    if (record.semaphore)
-        status = wait_for_other_process(&record, deadline);
-    else
-        status = npu_point_wait(record.point, deadline);
-    if (status != NPU_ERROR_TIMEOUT)
+    if (record.is_remote) {
+        status = shared_ops()->wait(&record, deadline);
+        drop(&record);
         return status;
+    }
+    status = npu_point_wait(record.point, deadline);
+    if (status != NPU_ERROR_TIMEOUT)
+        return status == NPU_OK ? npu_point_outcome(record.point, NPU_TELL_OBSERVER) : status;
     /* A failure can itself be a time-out. */
-    NPU_TRY(npu_device_health(record.semaphore ? record.device : record.point.stream->device));
+    NPU_TRY(npu_device_health(record.point.stream->device));
     return NPU_NOT_READY;
 }
 
@@ -210,28 +218,33 @@ npu_status npu_event_wait(npu_event *event, uint64_t timeout_ns)
     return status;
 }
 
+static npu_status append_wait(npu_stream *stream, struct npu_point point)
+{
+    NPU_RING_GUARD(stream, sizeof(struct npu_packet_semaphore));
+    NPU_TRY(npu_capture_forbid(stream, NPU_OUTSIDE_EVENT));
+    return npu_ring_wait_point(stream, point);
+}
+
 static npu_status wait_on_stream(npu_stream *stream, const struct npu_record *record,
                                  const struct npu_capture_mark *mark)
 {
-    NPU_GUARD(&stream->lock);
-    if (mark->capture_id)
+    struct npu_point point = record->point;
+
+    if (mark->capture_id) {
+        NPU_GUARD(&stream->lock);
         return npu_capture_wait(stream, mark);
-    if (!record->point.stream && !record->semaphore && record->fence < 0)
+    }
+    if (!point.stream && !record->is_remote)
         return NPU_OK;
-    NPU_TRY(npu_capture_forbid(stream, "waiting for an event from outside the capture"));
-    if (record->fence >= 0)
-        return npu_ring_wait_fence(stream, record->fence);
-    if (!record->semaphore)
-        return npu_ring_wait_point(stream, record->point);
-
-    const struct npu_packet_semaphore wait = {
-        .header = NPU_HEADER(NPU_PACKET_WAIT, npu_packet_semaphore),
-        .address = (uintptr_t)record->semaphore,
-        .value = record->value,
-        .mode = NPU_WAIT_REACH,
-    };
-
-    return npu_ring_append(stream, &wait, sizeof(wait));
+    NPU_TRY(npu_capture_forbid(stream, NPU_OUTSIDE_EVENT));
+    if (record->is_remote)
+        return shared_ops()->queue_wait(stream, record);
+    /* A failure needs a place in the stream, even if there is nothing left to wait for. */
+    if (point.stream == stream ||
+        (npu_point_reached(point) && npu_point_outcome(point, NPU_TELL_OBSERVER) == NPU_OK))
+        return npu_device_health(stream->device);
+    NPU_TRY(append_wait(stream, point));
+    return npu_stream_inherit(stream, point);
 }
 
 npu_status npu_stream_wait_event(npu_stream *stream, npu_event *event)
@@ -250,17 +263,17 @@ npu_status npu_stream_wait_event(npu_stream *stream, npu_event *event)
 
     npu_status status = wait_on_stream(stream, &record, &mark);
 
-    if (record.fence >= 0)
-        close(record.fence);
+    drop(&record);
     return status;
 }
 
 static npu_status read_timestamp(npu_event *event, const char *argument,
-                                 struct npu_device **out_device, uint64_t *out_time)
+                                 struct npu_point *out_point, uint64_t *out_time)
 {
     static const char name[] = "npu_event_elapsed";
 
     NPU_GUARD(&event->lock);
+    *out_point = event->point;
     if (!(event->flags & NPU_EVENT_TIMING))
         return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: %s was created without NPU_EVENT_TIMING",
                         name, argument);
@@ -270,8 +283,7 @@ static npu_status read_timestamp(npu_event *event, const char *argument,
 
     bool reached = npu_point_reached(event->point);
 
-    *out_device = event->timestamp->device;
-    NPU_TRY(npu_device_health(*out_device));
+    NPU_TRY(npu_device_health(event->timestamp->device));
     if (!reached)
         return NPU_NOT_READY;
     *out_time = event->timestamp->words[0];
@@ -283,7 +295,7 @@ static npu_status read_timestamp(npu_event *event, const char *argument,
 
 npu_status npu_event_elapsed(npu_event *start, npu_event *end, int64_t *out_ns)
 {
-    struct npu_device *first, *second;
+    struct npu_point first, second;
     uint64_t from, to;
 
     NPU_API_ENTER();
@@ -292,8 +304,11 @@ npu_status npu_event_elapsed(npu_event *start, npu_event *end, int64_t *out_ns)
     NPU_REQUIRE_POINTER(out_ns);
     NPU_TRY(read_timestamp(start, "start", &first, &from));
     NPU_TRY(read_timestamp(end, "end", &second, &to));
-    NPU_REQUIRE(first == second, "start was recorded on device %d, and end on device %d",
-                first->ordinal, second->ordinal);
+    NPU_REQUIRE(first.stream->device == second.stream->device,
+                "start was recorded on device %d, and end on device %d",
+                first.stream->device->ordinal, second.stream->device->ordinal);
+    NPU_TRY(npu_point_outcome(first, NPU_TELL_OBSERVER));
+    NPU_TRY(npu_point_outcome(second, NPU_TELL_OBSERVER));
     *out_ns = (int64_t)(to - from);
     return NPU_OK;
 }
@@ -307,34 +322,50 @@ npu_status npu_event_export(npu_event *event, npu_ipc_handle *out_handle)
     NPU_REQUIRE_POINTER(out_handle);
     NPU_REQUIRE(event->flags & NPU_EVENT_IPC, "event was created without NPU_EVENT_IPC");
     NPU_TRY(npu_device_any(__func__, &device));
+    NPU_TRY(share(event, device));
     NPU_GUARD(&event->lock);
-    if (!event->shared)
-        NPU_TRY(npu_shared_event_create(device, &event->shared));
-    return npu_shared_event_export(event->shared, out_handle);
+    if (!event->export) {
+        int fd;
+
+        NPU_TRY(shared_ops()->export_fd(event->shared, &fd));
+        NPU_TRY(npu_export_create(shared_ops()->kind, fd, &event->export));
+    }
+    npu_export_get_handle(event->export, 0, out_handle);
+    return NPU_OK;
 }
 
 npu_status npu_event_import(int device, const npu_ipc_handle *handle, npu_event **out_event)
 {
     struct npu_shared_event *shared;
+    struct npu_handle parsed;
+    int fd;
 
     NPU_API_ENTER();
     NPU_REQUIRE_POINTER(handle);
     NPU_REQUIRE_POINTER(out_event);
     NPU_DEVICE(self, device);
-    NPU_TRY(npu_shared_event_import(self, handle, &shared));
+    NPU_TRY(npu_handle_parse(handle, __func__, &parsed));
+    NPU_REQUIRE(!npu_handle_is_memory(&parsed), "handle names no event");
+    if (parsed.kind != shared_ops()->kind)
+        return npu_fail(NPU_ERROR_NOT_SUPPORTED,
+                        "%s: handle comes from a process with another NPU_SUBMIT, or another "
+                        "release of libnpu",
+                        __func__);
+    NPU_TRY(npu_handle_fetch(&parsed, __func__, &fd));
+    NPU_TRY(shared_ops()->open(self, fd, &shared));
 
     npu_status status = create(NPU_EVENT_IPC, out_event);
 
     if (status == NPU_OK)
         (*out_event)->shared = shared;
     else
-        npu_shared_event_destroy(shared);
+        shared_ops()->close(shared);
     return status;
 }
 
-static npu_status require_fenced(const struct npu_device *device, const char *name)
+static npu_status require_sync_files(const char *name)
 {
-    if (!device->fenced)
+    if (!npu_settings.submit->has_sync_files)
         return npu_fail(NPU_ERROR_NOT_SUPPORTED, "%s: only NPU_SUBMIT=fenced has sync_files", name);
     return NPU_OK;
 }
@@ -348,7 +379,7 @@ npu_status npu_event_export_sync_file(npu_event *event, int *out_fd)
     NPU_REQUIRE_OBJECT(event, &event_class);
     NPU_REQUIRE_POINTER(out_fd);
     NPU_TRY(npu_device_any(__func__, &device));
-    NPU_TRY(require_fenced(device, __func__));
+    NPU_TRY(require_sync_files(__func__));
     NPU_TRY(resolve_for_host(event, __func__, &record));
     if (record.fence < 0)
         return npu_point_get_fence(device, record.point, out_fd);
@@ -361,7 +392,7 @@ npu_status npu_event_import_sync_file(int device, int fd, npu_event **out_event)
     NPU_API_ENTER();
     NPU_REQUIRE_POINTER(out_event);
     NPU_DEVICE(self, device);
-    NPU_TRY(require_fenced(self, __func__));
+    NPU_TRY(require_sync_files(__func__));
     NPU_REQUIRE(npu_settings.ops->fence_wait(fd, 0) != NPU_ERROR_INVALID_ARGUMENT,
                 "fd %d is not a sync_file", fd);
 

@@ -12,6 +12,7 @@
 #include <stdlib.h>
 
 #include "runtime/pool.h"
+#include "runtime/submit.h"
 
 #define INLINE_SIZE 1024
 
@@ -47,6 +48,7 @@ static void release(void *object)
     free(graph->nodes);
     free(graph->packets);
     free(graph->hooks);
+    free(graph->dependencies);
     free(graph->steps);
     free(graph->buffers);
     free(graph->relocations);
@@ -70,13 +72,13 @@ static struct npu_packet_call call_of(const npu_graph *graph, size_t offset, siz
     return call;
 }
 
-/* Adds packets at *end. A fenced job is itself a call, so there each step must fit in the ring. */
+/* Adds packets at *end. Where the script cannot be called, each step must fit in the ring. */
 static void add_to_script(npu_graph *graph, size_t *end, const void *packets, size_t size)
 {
     struct npu_node *step = graph->step_count ? &graph->steps[graph->step_count - 1] : NULL;
 
     if (!step || step->function ||
-        (graph->device->fenced && step->size + size > NPU_LAUNCH_MAX_SIZE)) {
+        (!npu_settings.submit->nests_calls && step->size + size > NPU_LAUNCH_MAX_SIZE)) {
         step = &graph->steps[graph->step_count++];
         step->offset = *end;
     }
@@ -132,10 +134,14 @@ static npu_status run_step(const npu_graph *graph, const struct npu_node *step, 
     if (step->function)
         return npu_stream_add_callback(stream, step->function, step->user);
 
-    NPU_GUARD(&stream->lock);
+    bool is_inline = step->size <= INLINE_SIZE || !npu_settings.submit->nests_calls;
+
+    NPU_RING_GUARD(stream, is_inline ? step->size : sizeof(struct npu_packet_call));
+    if (stream->capture)
+        return npu_fail(NPU_ERROR_INVALID_STATE, "a capture began on the stream during a replay");
     if (npu_unlikely(npu_settings.stress))
         NPU_TRY(npu_ring_perturb(stream));
-    if (step->size <= INLINE_SIZE || graph->device->fenced)
+    if (is_inline)
         return npu_ring_append(stream, graph->region->base + step->offset, step->size);
 
     const struct npu_packet_call call = call_of(graph, step->offset, step->size, 0);
@@ -174,6 +180,14 @@ static npu_status note_use(npu_graph *graph, npu_stream *stream)
     return npu_usage_add(&graph->deferred.usage, stream);
 }
 
+/* After each part of a replay, so that the graph's own callbacks hear of a failure too. */
+static npu_status pass_on_dependencies(const npu_graph *graph, npu_stream *stream)
+{
+    for (size_t i = 0; i < graph->dependency_count; i++)
+        NPU_TRY(npu_stream_depend(stream, graph->dependencies[i]));
+    return NPU_OK;
+}
+
 npu_status npu_graph_launch(npu_graph *graph, npu_stream *stream)
 {
     NPU_API_ENTER();
@@ -184,12 +198,13 @@ npu_status npu_graph_launch(npu_graph *graph, npu_stream *stream)
     NPU_TRY(note_use(graph, stream));
 
     /* Whoever watches the launches is to see each of them. */
-    if (stream->capture || npu_trace_kinds & NPU_TRACE_DEVICE || npu_settings.launch_blocking) {
-        for (size_t i = 0; i < graph->node_count; i++)
-            NPU_TRY(run_node(graph, &graph->nodes[i], stream));
-    } else {
-        for (size_t i = 0; i < graph->step_count; i++)
-            NPU_TRY(run_step(graph, &graph->steps[i], stream));
+    bool watched =
+        stream->capture || npu_trace_kinds & NPU_TRACE_DEVICE || npu_settings.launch_blocking;
+
+    for (size_t i = 0; i < (watched ? graph->node_count : graph->step_count); i++) {
+        NPU_TRY(watched ? run_node(graph, &graph->nodes[i], stream)
+                        : run_step(graph, &graph->steps[i], stream));
+        NPU_TRY(pass_on_dependencies(graph, stream));
     }
     return NPU_OK;
 }

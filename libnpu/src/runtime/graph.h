@@ -40,6 +40,10 @@ struct npu_graph {
     size_t hook_count;
     size_t hook_capacity;
 
+    struct npu_dependency **dependencies; /* of each replay */
+    size_t dependency_count;
+    size_t dependency_capacity;
+
     /* What a replay does: each step is a callback, or packets to put in the ring. */
     struct npu_region *region;
     struct npu_node *steps;
@@ -83,6 +87,8 @@ npu_status npu_graph_find_relocations(npu_graph *graph);
 /* Spoils the capture, and fails. */
 npu_status npu_capture_refuse(npu_stream *stream, const char *what);
 
+#define NPU_OUTSIDE_EVENT "waiting for an event from outside the capture"
+
 /* For what cannot be captured. */
 static inline npu_status npu_capture_forbid(npu_stream *stream, const char *what)
 {
@@ -90,6 +96,7 @@ static inline npu_status npu_capture_forbid(npu_stream *stream, const char *what
 }
 
 bool npu_capture_is_active(uint64_t id);
+npu_status npu_capture_add_dependency(npu_stream *stream, struct npu_dependency *dependency);
 
 /* For these, the caller holds the stream's lock. The first two hold the captures' in between. */
 npu_status npu_capture_reserve(npu_stream *stream, size_t size, uint8_t **out_space);

@@ -155,7 +155,7 @@ void npu_device_fail(int ordinal, npu_status status, const char *message)
 
 unsigned int npu_device_generation(int device)
 {
-    return npu_devices[device]->generation;
+    return npu_device_is_open(device) ? npu_devices[device]->generation : 0;
 }
 
 npu_status npu_device_check(int device)
@@ -192,6 +192,7 @@ npu_status npu_device_reset(int device)
         return status;
     }
     self->generation++;
+    npu_device_forget_failures(self);
     npu_streams_restart(self);
 
     NPU_GUARD(&self->failure_lock);

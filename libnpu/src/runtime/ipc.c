@@ -15,39 +15,39 @@
 #define VERSION   1
 #define NAME_SIZE 32
 
-_Static_assert(sizeof(struct npu_ticket) == sizeof(npu_ipc_handle), "a handle is a ticket");
+_Static_assert(sizeof(struct npu_handle) == sizeof(npu_ipc_handle), "a handle fills its bytes");
 
-struct npu_offer {
-    LIST_ENTRY(npu_offer) link;
-    struct npu_ticket ticket;
+struct npu_export {
+    LIST_ENTRY(npu_export) link;
+    struct npu_handle handle;
     int fd;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, npu_offer) offers;
+static LIST_HEAD(, npu_export) exports;
 static int listener = -1;
-static uint64_t own_counter;
+static uint64_t own_process;
 
-static void name_socket(uint64_t counter, char out_name[NAME_SIZE])
+static void name_socket(uint64_t process, char out_name[NAME_SIZE])
 {
-    snprintf(out_name, NAME_SIZE, "@libnpu-%016" PRIx64, counter);
+    snprintf(out_name, NAME_SIZE, "@libnpu-%016" PRIx64, process);
 }
 
 static void serve(int channel)
 {
-    struct npu_ticket ticket;
-    struct npu_offer *offer;
+    struct npu_handle handle;
+    struct npu_export *export;
 
-    if (!npu_channel_receive(channel, &ticket, sizeof(ticket), NULL))
+    if (!npu_channel_receive(channel, &handle, sizeof(handle), NULL))
         return;
 
     NPU_GUARD(&lock);
-    LIST_FOREACH (offer, &offers, link) {
-        if (offer->ticket.kind == ticket.kind &&
-            memcmp(offer->ticket.secret, ticket.secret, sizeof(ticket.secret)) == 0)
+    LIST_FOREACH (export, &exports, link) {
+        if (export->handle.kind == handle.kind &&
+            memcmp(export->handle.secret, handle.secret, sizeof(handle.secret)) == 0)
             break;
     }
-    npu_channel_send(channel, "", 1, offer ? offer->fd : -1);
+    npu_channel_send(channel, "", 1, export ? export->fd : -1);
 }
 
 static void *run(void *unused)
@@ -80,12 +80,15 @@ static npu_status randomise(void *bytes, size_t size)
     return NPU_OK;
 }
 
-static npu_status open_counter(void)
+/* The caller holds the lock. */
+static npu_status start_listening(void)
 {
     char name[NAME_SIZE];
 
-    NPU_TRY(randomise(&own_counter, sizeof(own_counter)));
-    name_socket(own_counter, name);
+    if (listener >= 0)
+        return NPU_OK;
+    NPU_TRY(randomise(&own_process, sizeof(own_process)));
+    name_socket(own_process, name);
     listener = npu_channel_listen(name);
     if (listener < 0)
         return npu_fail_errno("cannot open a socket for importers");
@@ -99,85 +102,107 @@ static npu_status open_counter(void)
     return status;
 }
 
-static npu_status add_offer(enum npu_offer_kind kind, int fd, struct npu_offer **out_offer)
+npu_status npu_ipc_get_process(uint64_t *out_process)
 {
     NPU_GUARD(&lock);
-    if (listener < 0)
-        NPU_TRY(open_counter());
-
-    struct npu_ticket ticket = {
-        .magic = MAGIC, .version = VERSION, .kind = kind, .counter = own_counter, .pid = getpid()};
-
-    NPU_TRY(randomise(ticket.secret, sizeof(ticket.secret)));
-
-    struct npu_offer *offer = malloc(sizeof(*offer));
-
-    if (!offer)
-        return npu_fail_no_memory();
-    *offer = (struct npu_offer){.ticket = ticket, .fd = fd};
-    LIST_INSERT_HEAD(&offers, offer, link);
-    *out_offer = offer;
+    NPU_TRY(start_listening());
+    *out_process = own_process;
     return NPU_OK;
 }
 
-npu_status npu_offer_create(enum npu_offer_kind kind, int fd, struct npu_offer **out_offer)
+/* Its socket's name is free again. Unlike connecting, this neither wakes it nor waits for it. */
+bool npu_ipc_process_has_ended(uint64_t process)
 {
-    npu_status status = add_offer(kind, fd, out_offer);
+    char name[NAME_SIZE];
+
+    name_socket(process, name);
+
+    int probe = npu_channel_listen(name);
+
+    if (probe >= 0)
+        close(probe);
+    return probe >= 0;
+}
+
+static npu_status add_export(enum npu_export_kind kind, int fd, struct npu_export **out_export)
+{
+    NPU_GUARD(&lock);
+    NPU_TRY(start_listening());
+
+    struct npu_handle handle = {
+        .magic = MAGIC, .version = VERSION, .kind = kind, .process = own_process, .pid = getpid()};
+
+    NPU_TRY(randomise(handle.secret, sizeof(handle.secret)));
+
+    struct npu_export *export = malloc(sizeof(*export));
+
+    if (!export)
+        return npu_fail_no_memory();
+    *export = (struct npu_export){.handle = handle, .fd = fd};
+    LIST_INSERT_HEAD(&exports, export, link);
+    *out_export = export;
+    return NPU_OK;
+}
+
+npu_status npu_export_create(enum npu_export_kind kind, int fd, struct npu_export **out_export)
+{
+    npu_status status = add_export(kind, fd, out_export);
 
     if (status != NPU_OK)
         close(fd);
     return status;
 }
 
-void npu_offer_withdraw(struct npu_offer *offer)
+void npu_export_destroy(struct npu_export *export)
 {
     NPU_GUARD(&lock);
-    LIST_REMOVE(offer, link);
-    close(offer->fd);
-    free(offer);
+    LIST_REMOVE(export, link);
+    close(export->fd);
+    free(export);
 }
 
-void npu_offer_describe(const struct npu_offer *offer, size_t offset, npu_ipc_handle *out_handle)
+void npu_export_get_handle(const struct npu_export *export, size_t offset,
+                           npu_ipc_handle *out_handle)
 {
-    struct npu_ticket ticket = offer->ticket;
+    struct npu_handle handle = export->handle;
 
-    ticket.offset = offset;
-    memcpy(out_handle, &ticket, sizeof(ticket));
+    handle.offset = offset;
+    memcpy(out_handle, &handle, sizeof(handle));
 }
 
-npu_status npu_ticket_read(const npu_ipc_handle *handle, const char *name,
-                           struct npu_ticket *out_ticket)
+npu_status npu_handle_parse(const npu_ipc_handle *bytes, const char *name,
+                            struct npu_handle *out_handle)
 {
-    memcpy(out_ticket, handle, sizeof(*out_ticket));
-    if (out_ticket->magic != MAGIC)
+    memcpy(out_handle, bytes, sizeof(*out_handle));
+    if (out_handle->magic != MAGIC)
         return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: handle was not exported by libnpu", name);
-    if (out_ticket->version != VERSION)
+    if (out_handle->version != VERSION)
         return npu_fail(NPU_ERROR_NOT_SUPPORTED, "%s: handle has version %u, and libnpu reads %d",
-                        name, out_ticket->version, VERSION);
+                        name, out_handle->version, VERSION);
     return NPU_OK;
 }
 
-npu_status npu_ticket_redeem(const struct npu_ticket *ticket, const char *name, int *out_fd)
+npu_status npu_handle_fetch(const struct npu_handle *handle, const char *name, int *out_fd)
 {
     char socket_name[NAME_SIZE], nothing;
     npu_status status = NPU_OK;
 
-    name_socket(ticket->counter, socket_name);
+    name_socket(handle->process, socket_name);
 
     int channel = npu_channel_connect(socket_name);
 
     if (channel < 0 && errno == ECONNREFUSED)
         return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
                         "%s: handle comes from process %d, which has ended or is on another host",
-                        name, ticket->pid);
-    if (channel < 0 || !npu_channel_send(channel, ticket, sizeof(*ticket), -1) ||
+                        name, handle->pid);
+    if (channel < 0 || !npu_channel_send(channel, handle, sizeof(*handle), -1) ||
         !npu_channel_receive(channel, &nothing, 1, out_fd))
         status =
-            npu_fail_errno("%s: cannot reach process %d, which exported handle", name, ticket->pid);
+            npu_fail_errno("%s: cannot reach process %d, which exported handle", name, handle->pid);
     else if (*out_fd < 0)
         status =
             npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                     "%s: handle names something that process %d has freed", name, ticket->pid);
+                     "%s: handle names something that process %d has freed", name, handle->pid);
     if (channel >= 0)
         close(channel);
     return status;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Handles that are plain bytes. Only a socket can carry a descriptor to another process, so the
- * exporter offers it on one, and the handle is a ticket: where to ask, and a secret to show.
+ * exporter listens on one. A handle says where to ask, and holds a secret to show there.
  */
 #ifndef NPU_RUNTIME_IPC_H
 #define NPU_RUNTIME_IPC_H
@@ -10,34 +10,49 @@
 
 #define NPU_SECRET_SIZE 16
 
-enum npu_offer_kind {
-    NPU_OFFER_MEMORY = 1,
-    NPU_OFFER_HOST_MEMORY,
-    NPU_OFFER_DIRECT_EVENT,
-    NPU_OFFER_FENCED_EVENT,
+/* When the layout of something shared changes, it gets a new number. */
+enum npu_export_kind {
+    NPU_EXPORT_MEMORY = 1,
+    NPU_EXPORT_HOST_MEMORY = 2,
+    NPU_EXPORT_FENCED_EVENT = 4,
+    NPU_EXPORT_DIRECT_EVENT = 5,
 };
 
 /* The contents of an npu_ipc_handle. */
-struct npu_ticket {
+struct npu_handle {
     uint32_t magic;
     uint16_t version;
     uint16_t kind;
-    uint64_t counter; /* names the exporter's socket */
+    uint64_t process; /* names the exporter's socket */
     uint8_t secret[NPU_SECRET_SIZE];
     uint64_t offset;
     int32_t pid; /* for messages */
     uint32_t reserved[5];
 };
 
-struct npu_offer;
+static inline bool npu_handle_is_memory(const struct npu_handle *handle)
+{
+    return handle->kind == NPU_EXPORT_MEMORY || handle->kind == NPU_EXPORT_HOST_MEMORY;
+}
+
+struct npu_export;
 
 /* Takes fd over, even if it fails. */
-npu_status npu_offer_create(enum npu_offer_kind kind, int fd, struct npu_offer **out_offer);
-void npu_offer_withdraw(struct npu_offer *offer);
-void npu_offer_describe(const struct npu_offer *offer, size_t offset, npu_ipc_handle *out_handle);
+npu_status npu_export_create(enum npu_export_kind kind, int fd, struct npu_export **out_export);
+void npu_export_destroy(struct npu_export *export);
+void npu_export_get_handle(const struct npu_export *export, size_t offset,
+                           npu_ipc_handle *out_handle);
 
-npu_status npu_ticket_read(const npu_ipc_handle *handle, const char *name,
-                           struct npu_ticket *out_ticket);
-npu_status npu_ticket_redeem(const struct npu_ticket *ticket, const char *name, int *out_fd);
+npu_status npu_handle_parse(const npu_ipc_handle *bytes, const char *name,
+                            struct npu_handle *out_handle);
+/* Asks the exporter for the descriptor, which the caller closes. */
+npu_status npu_handle_fetch(const struct npu_handle *handle, const char *name, int *out_fd);
+
+/*
+ * A number by which other processes can tell whether this one lives. A pid would not do: it is
+ * reused, it differs between namespaces, and it stays in use until the parent has waited.
+ */
+npu_status npu_ipc_get_process(uint64_t *out_process);
+bool npu_ipc_process_has_ended(uint64_t process);
 
 #endif

@@ -1,7 +1,13 @@
 // SPDX-License-Identifier: MIT
 /* Launches: the way into a stream for operators, with tags, capture and tracing on the way. */
 #include "runtime/graph.h"
+#include "runtime/submit.h"
 #include "runtime/trace.h"
+
+_Static_assert(2 * NPU_TIMING_MAX_SIZE + sizeof(struct npu_packet_delay) +
+                       2 * sizeof(struct npu_packet_semaphore) <=
+                   NPU_RING_MARGIN,
+               "a launch's time stamps, delay and job ends must fit in the margin");
 
 /* Tags the packets, and returns a bit for each engine that they use. */
 static unsigned int tag_packets(uint8_t *packets, size_t size, uint32_t tag)
@@ -30,7 +36,7 @@ static npu_status reserve_watched(npu_stream *stream, size_t size)
         return npu_capture_reserve(stream, size, &launch->space);
     if (npu_settings.stress)
         NPU_TRY(npu_ring_perturb(stream));
-    NPU_TRY(npu_ring_reserve(stream, size + 2 * NPU_TIMING_MAX_SIZE, &launch->space));
+    launch->space = npu_ring_space(stream);
     if (kinds & NPU_TRACE_DEVICE) {
         NPU_TRY(npu_timing_create(stream->device, &launch->timing));
         launch->space += npu_timing_write_start(launch->timing, launch->space);
@@ -44,12 +50,12 @@ npu_status npu_launch_reserve(npu_stream *stream, const char *name, size_t size,
         return npu_fail(NPU_ERROR_LIMIT, "%s: a launch of %zu bytes is over the limit of %d", name,
                         size, NPU_LAUNCH_MAX_SIZE);
 
-    pthread_mutex_lock(&stream->lock);
-    stream->launch = (struct npu_open_launch){.name = name};
+    NPU_TRY(npu_ring_lock(stream, size));
+    stream->launch = (struct npu_open_launch){.name = name, .space = npu_ring_space(stream)};
 
     npu_status status = npu_unlikely(stream->capture || npu_trace_kinds || npu_settings.stress)
                             ? reserve_watched(stream, size)
-                            : npu_ring_reserve(stream, size, &stream->launch.space);
+                            : NPU_OK;
 
     if (npu_likely(status == NPU_OK))
         *out_space = stream->launch.space;

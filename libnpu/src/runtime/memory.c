@@ -31,9 +31,9 @@ npu_status npu_memory_alloc(int device, size_t size, void **out_pointer)
     if (status == NPU_ERROR_OUT_OF_MEMORY && !npu_settings.ops->get_usage(self->kmd, false, &usage))
         return npu_fail(status,
                         "%s: out of memory: size is %zu, and device %d has %" PRIu64 " of %" PRIu64
-                        " bytes free",
+                        " bytes free%s",
                         __func__, size, device, usage.memory_free,
-                        self->kmd->properties.memory_size);
+                        self->kmd->properties.memory_size, npu_address_space_advice());
     if (status == NPU_OK)
         *out_pointer = region->base;
     return status;
@@ -67,7 +67,7 @@ npu_status npu_memory_quiesce(uint32_t devices)
     for (; devices; devices &= devices - 1) {
         npu_status status = npu_device_drain(npu_devices[__builtin_ctz(devices)], NPU_FOREVER);
 
-        if (status == NPU_ERROR_INVALID_STATE)
+        if (status == NPU_ERROR_INVALID_STATE || status == NPU_ERROR_INTERRUPTED)
             return status;
     }
     return NPU_OK;
@@ -284,13 +284,13 @@ npu_status npu_memory_export(const void *pointer, npu_ipc_handle *out_handle)
     NPU_TRY(find_exportable(pointer, __func__, &region));
 
     NPU_GUARD(&region->lock);
-    if (!region->offer) {
+    if (!region->export) {
         NPU_TRY(npu_settings.ops->memory_export(region->memory, &fd));
-        NPU_TRY(npu_offer_create(region->device < 0 ? NPU_OFFER_HOST_MEMORY : NPU_OFFER_MEMORY, fd,
-                                 &region->offer));
+        NPU_TRY(npu_export_create(region->device < 0 ? NPU_EXPORT_HOST_MEMORY : NPU_EXPORT_MEMORY,
+                                  fd, &region->export));
     }
-    npu_offer_describe(region->offer, (size_t)((const uint8_t *)pointer - region->base),
-                       out_handle);
+    npu_export_get_handle(region->export, (size_t)((const uint8_t *)pointer - region->base),
+                          out_handle);
     return NPU_OK;
 }
 
@@ -316,12 +316,12 @@ npu_status npu_memory_import_fd(int device, int fd, unsigned int flags, void **o
 }
 
 /* The many tensors in one segment share one mapping, and so one descriptor. */
-static struct npu_region *reuse_import(const struct npu_ticket *ticket, int device)
+static struct npu_region *reuse_import(const struct npu_handle *handle, int device)
 {
     NPU_GUARD(&lock);
     for (struct npu_region *region = imports; region; region = region->next_import) {
         if ((region->device < 0 || region->device == device) &&
-            memcmp(region->secret, ticket->secret, sizeof(region->secret)) == 0) {
+            memcmp(region->secret, handle->secret, sizeof(region->secret)) == 0) {
             region->references++;
             return region;
         }
@@ -329,22 +329,22 @@ static struct npu_region *reuse_import(const struct npu_ticket *ticket, int devi
     return NULL;
 }
 
-static npu_status fetch_import(const struct npu_ticket *ticket, struct npu_device *device,
+static npu_status fetch_import(const struct npu_handle *handle, struct npu_device *device,
                                struct npu_region **out_region)
 {
     int fd;
 
-    NPU_TRY(npu_ticket_redeem(ticket, "npu_memory_import", &fd));
+    NPU_TRY(npu_handle_fetch(handle, "npu_memory_import", &fd));
 
     npu_status status = npu_region_import(
-        device, ticket->kind == NPU_OFFER_MEMORY ? NPU_KMD_DEVICE : NPU_KMD_HOST_SHAREABLE,
+        device, handle->kind == NPU_EXPORT_MEMORY ? NPU_KMD_DEVICE : NPU_KMD_HOST_SHAREABLE,
         NPU_REGION_IMPORT, fd, out_region);
 
     close(fd);
     NPU_TRY(status);
 
     NPU_GUARD(&lock);
-    memcpy((*out_region)->secret, ticket->secret, sizeof(ticket->secret));
+    memcpy((*out_region)->secret, handle->secret, sizeof(handle->secret));
     (*out_region)->next_import = imports;
     imports = *out_region;
     return NPU_OK;
@@ -352,24 +352,23 @@ static npu_status fetch_import(const struct npu_ticket *ticket, struct npu_devic
 
 npu_status npu_memory_import(int device, const npu_ipc_handle *handle, void **out_pointer)
 {
-    struct npu_ticket ticket;
+    struct npu_handle parsed;
 
     NPU_API_ENTER();
     NPU_REQUIRE_POINTER(handle);
     NPU_REQUIRE_POINTER(out_pointer);
     NPU_DEVICE(self, device);
-    NPU_TRY(npu_ticket_read(handle, __func__, &ticket));
-    NPU_REQUIRE(ticket.kind == NPU_OFFER_MEMORY || ticket.kind == NPU_OFFER_HOST_MEMORY,
-                "handle names an event, not memory");
+    NPU_TRY(npu_handle_parse(handle, __func__, &parsed));
+    NPU_REQUIRE(npu_handle_is_memory(&parsed), "handle names an event, not memory");
 
-    struct npu_region *region = reuse_import(&ticket, device);
+    struct npu_region *region = reuse_import(&parsed, device);
 
     if (!region)
-        NPU_TRY(fetch_import(&ticket, self, &region));
-    if (ticket.offset >= region->size) {
+        NPU_TRY(fetch_import(&parsed, self, &region));
+    if (parsed.offset >= region->size) {
         npu_memory_free_idle(region->base);
         return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: handle is damaged", __func__);
     }
-    *out_pointer = region->base + ticket.offset;
+    *out_pointer = region->base + parsed.offset;
     return NPU_OK;
 }

@@ -104,10 +104,11 @@ enum release {
     RELEASE_DEFAULT = 1 << 0,
     /*
      * What a graph wrote is read on the streams that replay it, of which its pool knows nothing.
-     * So a private pool's segments go back only when the whole device has been seen idle.
+     * So a private pool's segments go back only when the whole device has been seen idle, or when
+     * they are retiring and every stream has passed the heap's horizon.
      */
     RELEASE_PRIVATE = 1 << 1,
-    RELEASE_ABANDONED = 1 << 2,
+    RELEASE_RETIRING = 1 << 2,
 };
 
 /* The caller holds the heap's lock. Tells whether any segment went. */
@@ -120,7 +121,7 @@ static bool release(struct npu_heap *heap, unsigned int which, size_t keep_bytes
          segment && reserved_bytes(heap) > keep_bytes; segment = next) {
         npu_pool *pool = segment->pool;
         unsigned int kind = pool == heap->default_pool ? RELEASE_DEFAULT
-                            : is_abandoned(pool)       ? RELEASE_PRIVATE | RELEASE_ABANDONED
+                            : segment->retiring        ? RELEASE_PRIVATE | RELEASE_RETIRING
                                                        : RELEASE_PRIVATE;
 
         next = TAILQ_NEXT(segment, link);
@@ -132,10 +133,35 @@ static bool release(struct npu_heap *heap, unsigned int which, size_t keep_bytes
     return reserved_bytes(heap) < before;
 }
 
+static bool set_horizon(struct npu_heap *heap)
+{
+    heap->horizon.count = 0;
+    npu_for_each_stream (stream, heap->device)
+        if (!npu_point_reached(npu_stream_end(stream)) && npu_usage_add(&heap->horizon, stream))
+            return false;
+    npu_usage_seal(&heap->horizon);
+    return true;
+}
+
+/* Gives back what nobody can allocate from any more, even on a device that is never idle. */
 static void release_abandoned(struct npu_heap *heap)
 {
-    if (device_is_idle(heap->device))
-        release(heap, RELEASE_ABANDONED, 0);
+    struct npu_segment *segment;
+    bool has_horizon = false;
+
+    if (!npu_usage_is_over(&heap->horizon))
+        return;
+    release(heap, RELEASE_RETIRING, 0);
+    TAILQ_FOREACH (segment, &heap->segments, link) {
+        if (!is_abandoned(segment->pool) || !npu_segment_is_free(segment))
+            continue;
+        has_horizon = has_horizon || set_horizon(heap);
+        if (!has_horizon)
+            return;
+        segment->retiring = true;
+    }
+    if (has_horizon && npu_usage_is_over(&heap->horizon))
+        release(heap, RELEASE_RETIRING, 0);
 }
 
 bool npu_pool_release_idle(struct npu_device *device)
@@ -212,12 +238,16 @@ static void poison(const npu_pool *pool, npu_stream *stream, void *address, size
                                              (uintptr_t)address, UINT64_MAX, size};
 
     /* The stream's order says nothing about when a graph uses its pool. */
-    if (pool != pool->heap->default_pool)
+    if (pool != pool->heap->default_pool || !npu_stream_is_live(stream))
         return;
 
-    NPU_GUARD(&stream->lock);
+    /* A free cannot fail, and so could not report an interruption. */
+    NPU_UNINTERRUPTIBLE();
+    if (npu_ring_lock(stream, sizeof(fill)) != NPU_OK)
+        return;
     if (npu_stream_is_live(stream) && !stream->capture)
         npu_ring_append(stream, &fill, sizeof(fill));
+    pthread_mutex_unlock(&stream->lock);
 }
 
 static void trace_block(const struct npu_block *block, int sign, npu_trace_record *out_record)
@@ -288,14 +318,15 @@ static npu_status fail_out_of_memory(struct npu_heap *heap, size_t size)
     heap->stats.failures++;
     return npu_fail(NPU_ERROR_OUT_OF_MEMORY,
                     "out of memory: tried to allocate %s; device %d has %s free of %s; the pools "
-                    "hold %s, of which %s is allocated%s%s",
+                    "hold %s, of which %s is allocated%s%s%s",
                     format_size(size, texts[0]), heap->device->ordinal,
                     format_size(usage.memory_free, texts[1]),
                     format_size(heap->device->kmd->properties.memory_size, texts[2]),
                     format_size(reserved_bytes(heap), texts[3]),
                     format_size(heap->stats.allocated_bytes[NPU_SIZE_ALL].current, texts[4]),
                     limited ? ", and their limit is " : "",
-                    limited ? format_size(heap->stats.limit, texts[5]) : "");
+                    limited ? format_size(heap->stats.limit, texts[5]) : "",
+                    npu_address_space_advice());
 }
 
 /* First gives back what needs no wait, and only then waits for the device. */
@@ -310,8 +341,14 @@ static npu_status retry_alloc(npu_pool *pool, npu_stream *stream, size_t size, v
 
     if (npu_pool_release_idle(heap->device))
         status = try_alloc(pool, stream, size, out_pointer);
-    if (status == NPU_ERROR_OUT_OF_MEMORY && trim(heap, 0) == NPU_OK)
-        status = try_alloc(pool, stream, size, out_pointer);
+    if (status == NPU_ERROR_OUT_OF_MEMORY) {
+        npu_status trimmed = trim(heap, 0);
+
+        if (trimmed == NPU_ERROR_INTERRUPTED)
+            return trimmed;
+        if (trimmed == NPU_OK)
+            status = try_alloc(pool, stream, size, out_pointer);
+    }
     return status == NPU_ERROR_OUT_OF_MEMORY ? fail_out_of_memory(heap, size) : status;
 }
 

@@ -45,6 +45,7 @@ struct npu_segment {
     struct npu_bins *bins;
     struct npu_point last_use; /* its stream, and where that stood at the last free */
     uint64_t stream_id;
+    bool retiring; /* it was free, in an abandoned pool, when the heap's horizon was set */
     struct npu_block *first;
     /* The allocated blocks, by offset >> shift; no two of them start within one step. */
     unsigned int shift;
@@ -69,6 +70,7 @@ struct npu_heap {
     TAILQ_HEAD(, npu_segment) segments;
     struct npu_block_list pending;
     struct npu_block_list spares;
+    struct npu_usage horizon; /* where the device's streams stood at one moment */
     npu_pool_stats stats;
 };
 

@@ -93,7 +93,8 @@ static npu_status take_addresses(size_t size, uint8_t **out_base)
         }
         rest((struct npu_extent){0});
     }
-    return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "no address space is left for %zu bytes", size);
+    return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "no address space is left for %zu bytes%s", size,
+                    npu_address_space_advice());
 }
 
 static void give_addresses(const struct npu_region *region)
@@ -123,8 +124,8 @@ void npu_region_destroy(struct npu_region *region)
 
     if (in_arena)
         set_owner(region, NULL);
-    if (region->offer)
-        npu_offer_withdraw(region->offer);
+    if (region->export)
+        npu_export_destroy(region->export);
     for (uint32_t devices = region->bound; devices; devices &= devices - 1)
         npu_settings.ops->memory_unbind(npu_devices[__builtin_ctz(devices)]->kmd, region->memory);
     if (region->memory)

@@ -27,9 +27,9 @@ struct npu_region {
     _Atomic uint32_t bound; /* the devices that have it in their page tables */
     struct npu_segment *segment;
 
-    pthread_mutex_t lock; /* for bound, memory and offer */
+    pthread_mutex_t lock; /* for bound, memory and export */
     struct npu_kmd_memory *memory;
-    struct npu_offer *offer; /* once it has been exported with a handle */
+    struct npu_export *export; /* once it has been exported with a handle */
 
     size_t references;               /* under the lock of the file that makes this use of it */
     uint8_t secret[NPU_SECRET_SIZE]; /* of the handle that it was imported by */

@@ -1,16 +1,7 @@
 // SPDX-License-Identifier: MIT
-/*
- * Getting a stream's packets to the device.
- *
- * The ring is followed by slack, so that a write is always contiguous. In direct mode the device
- * reads the ring itself, and what ran into the slack is copied round to its start. In fenced mode
- * each write is submitted where it lies, as a job that ends by moving the head.
- */
-#include <fcntl.h>
-#include <unistd.h>
-
+/* A stream's ring. It is followed by slack, so that a write is always contiguous. */
 #include "runtime/region.h"
-#include "runtime/stream.h"
+#include "runtime/submit.h"
 
 /* A program with a thousand streams gives few of them much to do. */
 #define LARGE_RINGS     32
@@ -24,7 +15,7 @@ static npu_status take_queue(npu_stream *stream)
     if (!stream->ring_region) {
         stream->ring_size = stream->slot < LARGE_RINGS ? LARGE_RING_SIZE : SMALL_RING_SIZE;
         NPU_TRY(npu_region_create(device, NPU_KMD_HOST, NPU_REGION_INTERNAL,
-                                  stream->ring_size + NPU_RING_MAX_WRITE + NPU_RING_TRAILER,
+                                  stream->ring_size + NPU_LAUNCH_MAX_SIZE + NPU_RING_MARGIN,
                                   &stream->ring_region));
         stream->ring = stream->ring_region->base;
     }
@@ -54,74 +45,40 @@ void npu_ring_release(npu_stream *stream)
     stream->ring_region = NULL;
 }
 
-npu_status npu_ring_make_room(npu_stream *stream, size_t size)
+/* NPU_NOT_READY if the ring is too full. */
+static npu_status find_room(npu_stream *stream, size_t size)
 {
+    if (stream->capture)
+        return NPU_OK;
+    NPU_TRY(npu_device_health(stream->device));
     if (!stream->queue)
         NPU_TRY(npu_device_explain(stream->device, take_queue(stream)));
+    if (stream->tail + size > stream->limit)
+        stream->limit = npu_stream_head(stream) + stream->ring_size;
+    return stream->tail + size <= stream->limit ? NPU_OK : NPU_NOT_READY;
+}
 
-    uint64_t end = stream->tail + size;
-
-    if (end > npu_stream_head(stream) + stream->ring_size) {
-        /* Half the ring, so as not to wake for each packet; but the stream may block before that.
-         */
+npu_status npu_ring_make_room(npu_stream *stream, size_t size)
+{
+    for (npu_status status; (status = find_room(stream, size)) != NPU_OK;) {
+        /* Half the ring, so as not to wake for each packet; but the stream may block earlier. */
         struct npu_point ample = {stream, stream->tail - stream->ring_size / 2};
-        struct npu_point enough = {stream, end - stream->ring_size};
+        struct npu_point enough = {stream, stream->tail + size - stream->ring_size};
 
-        npu_point_wait(ample, npu_deadline(20 * NPU_MS));
+        pthread_mutex_unlock(&stream->lock);
+        if (status != NPU_NOT_READY)
+            return status;
+        if (npu_point_wait(ample, npu_deadline(20 * NPU_MS)) == NPU_ERROR_INTERRUPTED)
+            return NPU_ERROR_INTERRUPTED;
         NPU_TRY(npu_point_wait(enough, NPU_FOREVER));
+        pthread_mutex_lock(&stream->lock);
     }
-    stream->limit = npu_stream_head(stream) + stream->ring_size;
-    return NPU_OK;
-}
-
-static npu_status commit_fenced(npu_stream *stream, uint8_t *packets, size_t size)
-{
-    uint64_t end = stream->tail + size + NPU_RING_TRAILER;
-    const struct npu_packet_semaphore trailer = {
-        .header = NPU_HEADER(NPU_PACKET_SIGNAL, npu_packet_semaphore),
-        .address = (uintptr_t)&stream->control->queue.head,
-        .value = end,
-        .mode = NPU_SIGNAL_SET,
-    };
-
-    memcpy(packets + size, &trailer, sizeof(trailer));
-    size += sizeof(trailer);
-    if (stream->worker.pending) {
-        NPU_TRY(npu_worker_add(stream, &(struct npu_task){.kind = NPU_TASK_SUBMIT,
-                                                          .point = {stream, end},
-                                                          .packets = packets,
-                                                          .size = size}));
-    } else {
-        NPU_TRY(npu_device_explain(
-            stream->device, npu_settings.ops->queue_submit(stream->queue, packets, size, end)));
-        stream->submitted = end;
-    }
-    stream->tail = end;
-    return NPU_OK;
-}
-
-npu_status npu_ring_commit(npu_stream *stream, size_t size)
-{
-    uint64_t tail = stream->tail;
-    size_t offset = tail & (stream->ring_size - 1);
-
-    if (stream->device->fenced)
-        return commit_fenced(stream, stream->ring + offset, size);
-
-    if (npu_unlikely(offset + size > stream->ring_size))
-        memcpy(stream->ring, stream->ring + stream->ring_size, offset + size - stream->ring_size);
-    atomic_store_explicit(&stream->tail, tail + size, memory_order_release);
-    __atomic_store_n(&stream->control->queue.tail, tail + size, __ATOMIC_RELEASE);
-    npu_settings.ops->queue_kick(stream->queue);
     return NPU_OK;
 }
 
 npu_status npu_ring_append(npu_stream *stream, const void *packets, size_t size)
 {
-    uint8_t *space;
-
-    NPU_TRY(npu_ring_reserve(stream, size, &space));
-    memcpy(space, packets, size);
+    memcpy(npu_ring_space(stream), packets, size);
     return npu_ring_commit(stream, size);
 }
 
@@ -144,64 +101,6 @@ npu_status npu_ring_perturb(npu_stream *stream)
     return npu_ring_append(stream, &delay, sizeof(delay));
 }
 
-/* Queues a fenced wait, and then an empty job, so that the stream's end lies beyond the wait. */
-static npu_status wait_fenced(npu_stream *stream, struct npu_task *task)
-{
-    uint8_t *space;
-
-    NPU_TRY(npu_ring_reserve(stream, 0, &space));
-    if (task->kind == NPU_TASK_WAIT_POINT) {
-        NPU_TRY(npu_worker_add(stream, task));
-    } else if (!stream->worker.pending) {
-        NPU_TRY(npu_device_explain(stream->device,
-                                   npu_settings.ops->queue_wait_fence(stream->queue, task->fence)));
-    } else {
-        task->fence = fcntl(task->fence, F_DUPFD_CLOEXEC, 0);
-        if (task->fence < 0)
-            return npu_fail_errno("cannot keep a fence");
-
-        npu_status status = npu_worker_add(stream, task);
-
-        if (status != NPU_OK) {
-            close(task->fence);
-            return status;
-        }
-    }
-    return npu_ring_commit(stream, 0);
-}
-
-npu_status npu_ring_wait_fence(npu_stream *stream, int fence)
-{
-    return wait_fenced(stream, &(struct npu_task){.kind = NPU_TASK_WAIT_FENCE, .fence = fence});
-}
-
-static npu_status get_signalled_fence(struct npu_device *device, int *out_fence)
-{
-    int holder;
-
-    NPU_TRY(npu_settings.ops->holder_create(device->kmd, &holder));
-
-    npu_status status = npu_settings.ops->holder_get(device->kmd, holder, out_fence);
-
-    close(holder);
-    return status;
-}
-
-npu_status npu_point_get_fence(struct npu_device *device, struct npu_point point, int *out_fence)
-{
-    npu_stream *stream = point.stream;
-
-    if (stream) {
-        NPU_TRY(npu_worker_wait_submitted(point, device));
-        NPU_GUARD(&stream->worker.lock);
-        /* A queue that has lost work is destroyed only while the device's failure is set. */
-        NPU_TRY(npu_device_health(stream->device));
-        if (!npu_point_reached(point))
-            return npu_settings.ops->queue_get_fence(stream->queue, point.position, out_fence);
-    }
-    return get_signalled_fence(device, out_fence);
-}
-
 /* Lets the waiting device find out if the other one fails first. */
 static npu_status note_foreign_wait(struct npu_device *waiter, struct npu_point point)
 {
@@ -218,34 +117,7 @@ static npu_status note_foreign_wait(struct npu_device *waiter, struct npu_point 
 
 npu_status npu_ring_wait_point(npu_stream *stream, struct npu_point point)
 {
-    struct npu_device *device = stream->device;
-
-    if (point.stream == stream || npu_point_reached(point))
-        return npu_device_health(device);
-    if (point.stream->device != device)
-        NPU_TRY(note_foreign_wait(device, point));
-
-    if (!device->fenced) {
-        const struct npu_packet_semaphore wait = {
-            .header = NPU_HEADER(NPU_PACKET_WAIT, npu_packet_semaphore),
-            .address = (uintptr_t)&point.stream->control->queue.head,
-            .value = point.position,
-            .mode = NPU_WAIT_REACH,
-        };
-
-        NPU_TRY(npu_region_bind(npu_region_find(point.stream->control), device));
-        return npu_ring_append(stream, &wait, sizeof(wait));
-    }
-    /* The kernel can wait only for a job that it has been given. */
-    if (point.stream->submitted < point.position)
-        return wait_fenced(stream, &(struct npu_task){.kind = NPU_TASK_WAIT_POINT, .point = point});
-
-    int fence;
-
-    NPU_TRY(npu_point_get_fence(device, point, &fence));
-
-    npu_status status = npu_ring_wait_fence(stream, fence);
-
-    close(fence);
-    return status;
+    if (point.stream->device != stream->device)
+        NPU_TRY(note_foreign_wait(stream->device, point));
+    return npu_settings.submit->wait_point(stream, point);
 }

@@ -12,7 +12,6 @@
 npu_status npu_check_stream(const npu_stream *stream, const char *name);
 
 int npu_stream_device(const npu_stream *stream);
-bool npu_stream_is_fenced(const npu_stream *stream);
 bool npu_stream_is_captured(const npu_stream *stream);
 
 /*
@@ -44,8 +43,8 @@ static inline bool npu_tracing(void)
  * header's type, flags and size; the runtime sets the tags. cost may be NULL.
  *
  * reserve() locks the stream and gives size bytes, 8-byte aligned and NOT zeroed. It blocks while
- * the ring, of 64 KiB or more, is full. After success, commit() the bytes used (0 cancels), with no
- * other call into the runtime in between.
+ * the ring, of 64 KiB or more, is full, and can be interrupted there. After success, commit() the
+ * bytes used (0 cancels), with no other call into the runtime in between.
  */
 npu_status npu_launch_reserve(npu_stream *stream, const char *name, size_t size, void **out_space);
 npu_status npu_launch_commit(npu_stream *stream, size_t size, const struct npu_cost *cost);
@@ -67,10 +66,42 @@ npu_status npu_scratch_upload(npu_stream *stream, const void *data, size_t size,
 npu_status npu_capture_on_release(npu_stream *stream, void (*release)(void *user), void *user);
 
 /*
+ * Something that can fail in such a way that a stream's work still finishes, but with wrong
+ * results: a communicator, or another process's record of an event. Its owner zeroes it and sets
+ * check. Whatever tells the host that such work is done asks check first, and reports its failure.
+ */
+struct npu_dependency {
+    /*
+     * NPU_OK if all the work that has finished so far is good, or else the failure, which lasts,
+     * with its message. It runs on any thread, under the lock that the calls below take. So do the
+     * queries and waits of streams and events.
+     */
+    npu_status (*check)(struct npu_dependency *dependency);
+    /* If set, the runtime acknowledges its failure, and calls this once it has no use for it. */
+    void (*release)(struct npu_dependency *dependency);
+    size_t spans; /* the runtime's */
+};
+
+/*
+ * Call it after queuing work that depends. It covers whatever follows on the stream, on streams
+ * that wait for it and, under capture, after each replay. A graph keeps the pointer.
+ */
+npu_status npu_stream_depend(npu_stream *stream, struct npu_dependency *dependency);
+
+/* The program knows of the failure, so work that is queued from now on no longer depends. */
+void npu_dependency_acknowledge(struct npu_dependency *dependency);
+
+/* Nothing that has been queued depends any more. Its memory may then go. */
+void npu_dependency_forget(struct npu_dependency *dependency);
+
+/* Checks the work that has finished, so that a later failure does not count against it. */
+void npu_dependencies_settle(void);
+
+/*
  * The host's side of a semaphore in pinned memory. To share one, take it from
  * npu_memory_alloc_host(NPU_HOST_SHAREABLE) and pass it on with npu_memory_export_fd() and
  * npu_memory_import_fd(NPU_IMPORT_HOST). device is any open one; a signal wakes sleepers on all.
- * A wait ends with NPU_OK, NPU_ERROR_TIMEOUT or that device's failure.
+ * A wait ends with NPU_OK, NPU_ERROR_TIMEOUT or that device's failure, and is never interrupted.
  */
 void npu_semaphore_signal(int device, struct npu_semaphore *semaphore, enum npu_signal_mode mode,
                           uint64_t value);
@@ -86,7 +117,7 @@ npu_status npu_memory_free_idle(void *pointer);
  */
 void npu_device_fail(int device, npu_status status, const char *message);
 
-/* Rises with each npu_device_reset(). The device is open. */
+/* Rises from 0 with each npu_device_reset(). */
 unsigned int npu_device_generation(int device);
 
 /* Arms the entries of NPU_INJECT that say rank=R,collective=N. Call before each one, from 0. */

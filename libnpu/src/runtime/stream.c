@@ -7,6 +7,7 @@
 
 #include "runtime/graph.h"
 #include "runtime/region.h"
+#include "runtime/submit.h"
 
 #define CONTROLS_AT_ONCE 64
 
@@ -33,11 +34,6 @@ int npu_stream_device(const npu_stream *stream)
     return stream->device->ordinal;
 }
 
-bool npu_stream_is_fenced(const npu_stream *stream)
-{
-    return stream->device->fenced;
-}
-
 bool npu_stream_is_captured(const npu_stream *stream)
 {
     return stream->capture != NULL;
@@ -57,7 +53,7 @@ static void make_spare(struct npu_device *device, npu_stream *stream)
 static void retire_finished(struct npu_device *device)
 {
     for (npu_stream **link = &device->ending_streams, *stream; (stream = *link);) {
-        if (stream->worker.pending || !npu_point_reached(npu_stream_end(stream))) {
+        if (stream->worker.pending || stream->spans || !npu_point_reached(npu_stream_end(stream))) {
             link = &stream->next;
             continue;
         }
@@ -174,6 +170,7 @@ npu_status npu_stream_destroy(npu_stream *stream)
 
     struct npu_device *device = stream->device;
 
+    npu_dependencies_settle();
     NPU_GUARD(&device->streams_lock);
     stream->next = device->ending_streams;
     device->ending_streams = stream;
@@ -210,10 +207,11 @@ npu_status npu_stream_query(npu_stream *stream)
     NPU_REQUIRE_STREAM(stream);
     NPU_TRY(npu_capture_forbid(stream, __func__));
 
-    bool reached = npu_point_reached(npu_stream_end(stream));
+    struct npu_point end = npu_stream_end(stream);
+    bool reached = npu_point_reached(end);
 
     NPU_TRY(npu_device_health(stream->device));
-    return reached ? NPU_OK : NPU_NOT_READY;
+    return reached ? npu_point_outcome(end, NPU_TELL_PROGRAM) : NPU_NOT_READY;
 }
 
 npu_status npu_stream_synchronize(npu_stream *stream)
@@ -221,7 +219,7 @@ npu_status npu_stream_synchronize(npu_stream *stream)
     NPU_API_ENTER();
     NPU_REQUIRE_STREAM(stream);
     NPU_TRY(npu_capture_forbid(stream, __func__));
-    return npu_point_wait(npu_stream_end(stream), NPU_FOREVER);
+    return npu_point_synchronize(npu_stream_end(stream));
 }
 
 npu_status npu_stream_wait(npu_stream *stream, uint64_t timeout_ns)
@@ -230,11 +228,12 @@ npu_status npu_stream_wait(npu_stream *stream, uint64_t timeout_ns)
     NPU_REQUIRE_STREAM(stream);
     NPU_TRY(npu_capture_forbid(stream, __func__));
 
-    npu_status status = npu_point_wait(npu_stream_end(stream), npu_deadline(timeout_ns));
+    struct npu_point end = npu_stream_end(stream);
+    npu_status status = npu_point_wait(end, npu_deadline(timeout_ns));
 
     if (status == NPU_ERROR_TIMEOUT && !stream->device->failure)
         npu_set_error("%s: the stream is still busy after %" PRIu64 " ns", __func__, timeout_ns);
-    return status;
+    return status == NPU_OK ? npu_point_outcome(end, NPU_TELL_PROGRAM) : status;
 }
 
 void npu_streams_stop(struct npu_device *device)
@@ -255,7 +254,7 @@ void npu_streams_restart(struct npu_device *device)
     npu_for_each_stream (stream, device) {
         NPU_GUARD(&stream->lock);
         stream->submitted = stream->tail;
-        npu_semaphore_signal(device->ordinal, &stream->control->gate, NPU_SIGNAL_SET,
+        npu_semaphore_signal(device->ordinal, &stream->control->callbacks_done, NPU_SIGNAL_SET,
                              stream->callbacks);
         npu_semaphore_signal(device->ordinal, &stream->control->queue.head, NPU_SIGNAL_SET,
                              stream->tail);

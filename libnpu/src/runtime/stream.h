@@ -9,8 +9,9 @@
  * A stream's struct and its head outlive it and pass to a later stream, whose positions go on from
  * there. A point therefore stays valid for ever, and nothing needs to count references to it.
  *
- * Locks are taken in this order: the device's streams_lock, an event's or a graph's, the stream's
- * lock, the captures' lock, a worker's lock, and then those of slots, regions and failures.
+ * Locks are taken in this order: the device's streams_lock, the stream's lock, an event's or a
+ * graph's, the captures' lock, a worker's lock, and then those of slots, regions and failures. None
+ * is held during a wait, since the program's interrupt handler runs there and may call anything.
  */
 #ifndef NPU_RUNTIME_STREAM_H
 #define NPU_RUNTIME_STREAM_H
@@ -20,12 +21,12 @@
 /* In pinned memory. */
 struct npu_stream_control {
     struct npu_queue_control queue;      /* in fenced mode a SIGNAL packet moves its head */
-    struct npu_semaphore gate;           /* direct mode: how many callbacks have returned */
+    struct npu_semaphore callbacks_done; /* how many have returned */
     struct npu_context_status discarded; /* for reports that nobody reads */
     uint64_t reserved[8];
 };
 
-/* The thread that runs a stream's callbacks and, in fenced mode, submits what they hold back. */
+/* The thread that runs a stream's callbacks, and whatever else the host does in its order. */
 struct npu_worker {
     pthread_mutex_t lock; /* also held to destroy the queue, and to take a fence from it */
     pthread_cond_t changed;
@@ -65,6 +66,8 @@ struct npu_stream {
 
     struct npu_capture *_Atomic capture;
     npu_pool *_Atomic capture_pool;
+
+    _Atomic size_t spans; /* how many dependency.c has for it */
 
     struct npu_worker worker;
     _Atomic uint64_t submitted;                /* fenced mode: the kernel has all up to here */
@@ -121,43 +124,79 @@ void npu_streams_restart(struct npu_device *device);
 /* Whether waiter's work waits for unfinished work of device. */
 bool npu_streams_are_awaited(const struct npu_device *device, const struct npu_device *waiter);
 
-/* ring.c; the caller holds the stream's lock, and the stream is not captured */
+/* ring.c */
 
-#define NPU_RING_MAX_WRITE (NPU_LAUNCH_MAX_SIZE + 256)
+/* Room for what may go with a write: time stamps, NPU_STRESS's delay, and fenced jobs' ends. */
+#define NPU_RING_MARGIN 256
 
 npu_status npu_ring_make_room(npu_stream *stream, size_t size);
 
-/* What a fenced submission ends with. */
-#define NPU_RING_TRAILER sizeof(struct npu_packet_semaphore)
-
-/* Contiguous space at the tail. */
-static inline npu_status npu_ring_reserve(npu_stream *stream, size_t size, uint8_t **out_space)
+/*
+ * Locks the stream, once its ring has room for size bytes or it is being captured. After a failure
+ * it is not locked.
+ */
+static inline npu_status npu_ring_lock(npu_stream *stream, size_t size)
 {
-    NPU_TRY(npu_device_health(stream->device));
-    if (npu_unlikely(stream->tail + size + NPU_RING_TRAILER > stream->limit))
-        NPU_TRY(npu_ring_make_room(stream, size + NPU_RING_TRAILER));
-    *out_space = stream->ring + (stream->tail & (stream->ring_size - 1));
-    return NPU_OK;
+    pthread_mutex_lock(&stream->lock);
+    if (npu_likely(stream->tail + size + NPU_RING_MARGIN <= stream->limit &&
+                   npu_device_is_plainly_well(stream->device)))
+        return NPU_OK;
+    return npu_ring_make_room(stream, size + NPU_RING_MARGIN);
 }
 
-npu_status npu_ring_commit(npu_stream *stream, size_t size);
+/* The same until the end of the scope. A failure returns from the caller. */
+#define NPU_RING_GUARD(stream, size)                                                               \
+    NPU_TRY(npu_ring_lock(stream, size));                                                          \
+    __attribute__((cleanup(npu_unlock_), unused)) pthread_mutex_t *const ring_guard_ =             \
+        &(stream)->lock
+
+/* For the calls below, the caller has locked the ring, and the stream is not captured. */
+
+/* Contiguous space at the tail; no valid address while the stream has no ring. */
+static inline uint8_t *npu_ring_space(const npu_stream *stream)
+{
+    return (uint8_t *)((uintptr_t)stream->ring + (stream->tail & (stream->ring_size - 1)));
+}
+
 npu_status npu_ring_append(npu_stream *stream, const void *packets, size_t size);
 npu_status npu_ring_wait_point(npu_stream *stream, struct npu_point point);
-npu_status npu_ring_wait_fence(npu_stream *stream, int fence);
 /* NPU_STRESS: now and then, holds the stream up. */
 npu_status npu_ring_perturb(npu_stream *stream);
 void npu_ring_drop_queue(npu_stream *stream);
 void npu_ring_release(npu_stream *stream);
 
-/* Fenced mode, and needs no lock: a sync_file for a point. Waits while a callback holds it back. */
-npu_status npu_point_get_fence(struct npu_device *device, struct npu_point point, int *out_fence);
+/* dependency.c; the caller holds no lock */
 
-/* wait.c */
+/* A query of an event, or a callback, does not prove that the program has heard of a failure. */
+enum npu_audience {
+    NPU_TELL_OBSERVER,
+    NPU_TELL_PROGRAM,
+};
+
+npu_status npu_point_find_failure(struct npu_point point, enum npu_audience audience);
+
+/* For a point that has been reached: NPU_OK, or the failure of something that it depends on. */
+static inline npu_status npu_point_outcome(struct npu_point point, enum npu_audience audience)
+{
+    if (npu_likely(!point.stream || !point.stream->spans))
+        return NPU_OK;
+    return npu_point_find_failure(point, audience);
+}
+
+/* The same for all streams. With repeat, an acknowledged failure counts until more is queued. */
+npu_status npu_device_find_failure(const struct npu_device *device, bool repeat);
+void npu_device_forget_failures(const struct npu_device *device);
+/* The stream has just queued a wait for the point, and so depends on all that the point does. */
+npu_status npu_stream_inherit(npu_stream *stream, struct npu_point point);
+
+/* wait.c; the caller holds no lock */
 
 /* The semaphore is bound on the device. NPU_ERROR_TIMEOUT comes with no message. */
 npu_status npu_await(struct npu_device *device, struct npu_semaphore *semaphore, uint64_t value,
                      uint64_t deadline);
 npu_status npu_point_wait(struct npu_point point, uint64_t deadline);
+/* The same without a deadline, and then the point's outcome. */
+npu_status npu_point_synchronize(struct npu_point point);
 npu_status npu_device_drain(struct npu_device *device, uint64_t deadline);
 /* Sends the threads that wait for a device's streams to look at its health. */
 void npu_streams_wake(struct npu_device *device);
@@ -166,12 +205,8 @@ void npu_streams_wake(struct npu_device *device);
 
 struct npu_task {
     struct npu_task *next;
-    enum {
-        NPU_TASK_CALLBACK,
-        NPU_TASK_SUBMIT,
-        NPU_TASK_WAIT_POINT,
-        NPU_TASK_WAIT_FENCE
-    } kind;
+    /* A failure stops the device, since the call that queued the task has long returned. */
+    npu_status (*run)(npu_stream *stream, const struct npu_task *task);
     struct npu_point point; /* what to wait for; or, to submit, where the packets end */
     npu_host_fn function;
     void *user;
@@ -183,6 +218,8 @@ struct npu_task {
 void npu_worker_init(struct npu_worker *worker);
 /* Queues a copy of the task. The caller holds the stream's lock. */
 npu_status npu_worker_add(npu_stream *stream, const struct npu_task *task);
+/* Queues a call of the task's function, which later work waits for. The ring is locked. */
+npu_status npu_worker_add_callback(npu_stream *stream, const struct npu_task *task);
 void npu_worker_drain(struct npu_worker *worker);
 /* Fenced mode: until the kernel has the point's job, or its device or the waiter has failed. */
 npu_status npu_worker_wait_submitted(struct npu_point point, struct npu_device *waiter);

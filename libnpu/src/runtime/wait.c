@@ -5,10 +5,6 @@
 #include "runtime/region.h"
 #include "runtime/stream.h"
 
-/* A sleeper looks round this often, for a lost interrupt or a failure on a device that it awaits.
- */
-#define NAP_NS (100 * NPU_MS)
-
 #define SPINS_PER_CLOCK 32
 #define FULL_SPIN_EVERY 8
 
@@ -78,7 +74,9 @@ npu_status npu_await(struct npu_device *device, struct npu_semaphore *semaphore,
 
         if (now >= deadline)
             return NPU_ERROR_TIMEOUT;
-        NPU_TRY(nap(device, semaphore, value, npu_min(deadline, now + NAP_NS)));
+        /* Naps are short, also for a lost interrupt or a failure on a device that is awaited. */
+        NPU_TRY(npu_check_interrupt());
+        NPU_TRY(nap(device, semaphore, value, npu_min(deadline, now + NPU_NAP_NS)));
     }
 }
 
@@ -92,6 +90,12 @@ npu_status npu_point_wait(struct npu_point point, uint64_t deadline)
         !npu_point_reached(point))
         return npu_fail(NPU_ERROR_INVALID_STATE, "a callback may not wait for its own stream");
     return npu_await(stream->device, &stream->control->queue.head, point.position, deadline);
+}
+
+npu_status npu_point_synchronize(struct npu_point point)
+{
+    NPU_TRY(npu_point_wait(point, NPU_FOREVER));
+    return npu_point_outcome(point, NPU_TELL_PROGRAM);
 }
 
 npu_status npu_device_drain(struct npu_device *device, uint64_t deadline)
@@ -143,6 +147,7 @@ npu_status npu_semaphore_wait(int device, struct npu_semaphore *semaphore, uint6
 {
     struct npu_region *region = npu_region_find(semaphore);
 
+    NPU_UNINTERRUPTIBLE();
     NPU_REQUIRE(region && region->device < 0, "semaphore is not in pinned memory");
     NPU_TRY(npu_region_bind(region, npu_devices[device]));
 

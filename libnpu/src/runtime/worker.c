@@ -1,15 +1,8 @@
 // SPDX-License-Identifier: MIT
-/*
- * A stream's worker thread, which exists only while there is something for it to do.
- *
- * In direct mode a callback's stream waits on the gate, a semaphore that the worker moves. The
- * kernel allows no such wait behind a fence, so in fenced mode whatever follows a callback queues
- * up here, and reaches the kernel only when its turn comes.
- */
+/* A stream's worker thread, which exists only while there is something for it to do. */
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "runtime/stream.h"
+#include "runtime/submit.h"
 
 static _Thread_local npu_stream *calling_back;
 
@@ -29,26 +22,30 @@ void npu_worker_init(struct npu_worker *worker)
     pthread_mutex_init(&worker->lock, NULL);
 }
 
-static void call_back(npu_stream *stream, const struct npu_task *task)
+static npu_status call_back(npu_stream *stream, const struct npu_task *task)
 {
     npu_status status = npu_point_wait(task->point, NPU_FOREVER);
+    npu_status outcome =
+        status == NPU_OK ? npu_point_outcome(task->point, NPU_TELL_OBSERVER) : status;
 
     calling_back = stream;
-    task->function(status, task->user);
+    task->function(outcome, task->user);
     calling_back = NULL;
     if (status != NPU_OK)
-        npu_device_fail(stream->device->ordinal, status, "the wait before a callback failed");
-    else if (!stream->device->fenced && !stream->device->failure)
-        npu_semaphore_signal(stream->device->ordinal, &stream->control->gate, NPU_SIGNAL_ADD, 1);
+        return npu_fail(status, "the wait before a callback failed");
+    if (!stream->device->failure)
+        npu_semaphore_signal(stream->device->ordinal, &stream->control->callbacks_done,
+                             NPU_SIGNAL_ADD, 1);
+    return NPU_OK;
 }
 
-/* Waits for a change, for a second at most. False if that ran out. */
-static bool linger(struct npu_worker *worker)
+/* Waits for a change. False if the time ran out. */
+static bool linger(struct npu_worker *worker, uint64_t nanoseconds)
 {
-    struct timespec until;
+    uint64_t deadline = npu_deadline(nanoseconds);
+    const struct timespec until = {(time_t)(deadline / (1000 * NPU_MS)),
+                                   (long)(deadline % (1000 * NPU_MS))};
 
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    until.tv_sec++;
     return pthread_cond_timedwait(&worker->changed, &worker->lock, &until) == 0;
 }
 
@@ -56,63 +53,24 @@ npu_status npu_worker_wait_submitted(struct npu_point point, struct npu_device *
 {
     npu_stream *stream = point.stream;
 
-    NPU_GUARD(&stream->worker.lock);
     while (stream->submitted < point.position) {
         if (calling_back == stream)
             return npu_fail(NPU_ERROR_INVALID_STATE, "a callback may not wait for its own stream");
         NPU_TRY(npu_device_health(stream->device));
         NPU_TRY(npu_device_health(waiter));
-        linger(&stream->worker);
+        NPU_TRY(npu_check_interrupt());
+
+        NPU_GUARD(&stream->worker.lock);
+        if (stream->submitted < point.position)
+            linger(&stream->worker, NPU_NAP_NS);
     }
     return NPU_OK;
-}
-
-static npu_status wait_for_point(npu_stream *stream, struct npu_point point)
-{
-    int fence;
-
-    NPU_TRY(npu_point_get_fence(stream->device, point, &fence));
-
-    npu_status status = npu_settings.ops->queue_wait_fence(stream->queue, fence);
-
-    close(fence);
-    return status;
-}
-
-static npu_status release_held(npu_stream *stream, const struct npu_task *task)
-{
-    NPU_TRY(npu_device_health(stream->device));
-    if (task->kind == NPU_TASK_WAIT_POINT)
-        return wait_for_point(stream, task->point);
-    if (task->kind == NPU_TASK_WAIT_FENCE)
-        return npu_settings.ops->queue_wait_fence(stream->queue, task->fence);
-
-    NPU_TRY(npu_settings.ops->queue_submit(stream->queue, task->packets, task->size,
-                                           task->point.position));
-    stream->submitted = task->point.position;
-    return NPU_OK;
-}
-
-static void perform(npu_stream *stream, const struct npu_task *task)
-{
-    if (task->kind == NPU_TASK_CALLBACK) {
-        call_back(stream, task);
-        return;
-    }
-
-    npu_status status = npu_device_explain(stream->device, release_held(stream, task));
-
-    /* The call that queued this has long returned. */
-    if (status != NPU_OK && !stream->device->failure)
-        npu_device_fail(stream->device->ordinal, status, npu_last_error());
-    if (task->kind == NPU_TASK_WAIT_FENCE)
-        close(task->fence);
 }
 
 static struct npu_task *next_task(struct npu_worker *worker)
 {
     NPU_GUARD(&worker->lock);
-    while (!worker->first && linger(worker))
+    while (!worker->first && linger(worker, 1000 * NPU_MS))
         ;
 
     struct npu_task *task = worker->first;
@@ -130,7 +88,10 @@ static void *work(void *argument)
     struct npu_worker *worker = &stream->worker;
 
     for (struct npu_task *task; (task = next_task(worker));) {
-        perform(stream, task);
+        npu_status status = npu_device_explain(stream->device, task->run(stream, task));
+
+        if (status != NPU_OK && !stream->device->failure)
+            npu_device_fail(stream->device->ordinal, status, npu_last_error());
         free(task);
 
         NPU_GUARD(&worker->lock);
@@ -161,6 +122,22 @@ npu_status npu_worker_add(npu_stream *stream, const struct npu_task *task)
     worker->last = copy;
     worker->pending++;
     pthread_cond_broadcast(&worker->changed);
+    return NPU_OK;
+}
+
+npu_status npu_worker_add_callback(npu_stream *stream, const struct npu_task *task)
+{
+    NPU_TRY(npu_worker_add(stream, &(struct npu_task){.run = call_back,
+                                                      .point = npu_stream_end(stream),
+                                                      .function = task->function,
+                                                      .user = task->user}));
+    stream->callbacks++;
+
+    /* The function is going to be called, so this call must not fail any more. */
+    npu_status status = npu_settings.submit->wait_callback(stream);
+
+    if (status != NPU_OK)
+        npu_device_fail(stream->device->ordinal, status, npu_last_error());
     return NPU_OK;
 }
 

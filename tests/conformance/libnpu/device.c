@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <dirent.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "common.h"
@@ -30,6 +31,10 @@ TEST(properties_describe_the_device)
     ck_assert_uint_ge(first.compute_units, 1);
     ck_assert_uint_eq(first.max_streams, NPU_MAX_STREAMS);
     ck_assert_int_eq(first.submit_mode, is_fenced() ? NPU_SUBMIT_FENCED : NPU_SUBMIT_DIRECT);
+
+    OK(npu_device_check(0));
+    second = properties_of(0);
+    ck_assert_mem_eq(&first, &second, sizeof(first));
 }
 
 TEST(structs_of_a_later_release_are_accepted)
@@ -102,6 +107,24 @@ TEST(bad_settings_are_named)
     ck_assert_uint_eq(properties_of(2).compute_units, 3);
 }
 
+TEST(a_limit_on_address_space_is_named_with_its_remedy)
+{
+    const struct rlimit limit = {2048 * MIB, 2048 * MIB};
+    void *pointer;
+
+    if (is_sanitized())
+        SKIP("the sanitizers reserve more address space than the limit");
+    setenv("NPU_BACKEND", "sim", 1);
+    setenv("NPU_THREADS", "2", 1);
+    unsetenv("NPU_SUBMIT");
+    ck_assert_int_eq(setrlimit(RLIMIT_AS, &limit), 0);
+    FAILS(NPU_ERROR_OUT_OF_MEMORY, "NPU_SIM_MEMORY", npu_device_check(0));
+    ck_assert_ptr_nonnull(strstr(npu_last_error(), "ulimit -v, which allows 2048 MiB"));
+    setenv("NPU_SIM_MEMORY", "64", 1);
+    check_device_works(0);
+    FAILS(NPU_ERROR_OUT_OF_MEMORY, "ulimit -v", npu_memory_alloc_host(2048 * MIB, 0, &pointer));
+}
+
 TEST(the_back_end_follows_the_machine)
 {
     bool has_device = access("/dev/accel/accel0", F_OK) == 0;
@@ -129,13 +152,16 @@ static void use_device(struct peer parent)
     check_device_works(0);
 }
 
-TEST(counting_initialises_nothing)
+TEST(counting_and_describing_initialise_nothing)
 {
     int descriptors = count_descriptors(), threads = count_threads(), count;
     npu_pointer_info info = NPU_POINTER_INFO_INIT;
+    bool can;
 
     OK(npu_device_count(&count));
     OK(npu_memory_query(&count, &info));
+    OK(npu_device_can_access_peer(0, 1, &can));
+    ck_assert(can && properties_of(1).name[0] && !npu_device_is_open(1));
     ck_assert(!npu_device_is_open(0));
     ck_assert_int_eq(count_descriptors(), descriptors);
     ck_assert_int_eq(count_threads(), threads);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Memory and events between processes. */
 #include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -218,6 +219,48 @@ TEST_LOOP(events_order_work_across_processes, 2)
     join_peer(peer);
 }
 
+static npu_event *reimport(npu_event *event)
+{
+    npu_ipc_handle handle;
+    npu_event *imported;
+
+    OK(npu_event_export(event, &handle));
+    OK(npu_event_import(0, &handle, &imported));
+    return imported;
+}
+
+TEST(no_later_record_ends_an_earlier_wait)
+{
+    npu_stream *slow = new_stream(0), *waiter = new_stream(0), *fast[3];
+    npu_event *event = new_event(NPU_EVENT_IPC), *imported = reimport(event);
+
+    for (size_t i = 0; i < COUNT_OF(fast); i++)
+        fast[i] = new_stream(0);
+    OK(npu_stream_delay(slow, 600 * SECOND));
+    OK(npu_event_record(event, slow));
+    OK(npu_stream_wait_event(waiter, imported));
+    for (size_t i = 0; i < 300; i++)
+        OK(npu_event_record(i % 2 ? event : imported, fast[i % COUNT_OF(fast)]));
+    for (size_t i = 0; i < COUNT_OF(fast); i++)
+        OK(npu_stream_synchronize(fast[i]));
+    OK(npu_event_synchronize(imported));
+    ck_assert(stays_busy(waiter));
+}
+
+TEST(streams_with_unfinished_records_are_limited)
+{
+    npu_event *event = new_event(NPU_EVENT_IPC);
+    npu_stream *stream = NULL;
+
+    for (int i = 0; i < 128; i++) {
+        stream = new_stream(0);
+        OK(npu_stream_delay(stream, 600 * SECOND));
+        OK(npu_event_record(event, stream));
+    }
+    OK(npu_event_record(event, stream));
+    FAILS(is_fenced() ? NPU_OK : NPU_ERROR_LIMIT, NULL, npu_event_record(event, new_stream(0)));
+}
+
 static void record_far_ahead(struct peer parent)
 {
     npu_event *event = export_event(parent);
@@ -227,17 +270,103 @@ static void record_far_ahead(struct peer parent)
     OK(npu_event_record(event, stream));
     meet(parent);
     meet(parent);
+    OK(npu_device_reset(0));
+    meet(parent);
 }
 
-TEST(a_wait_ends_when_the_recorder_dies)
+static void note_status(npu_status status, void *seen)
+{
+    *(npu_status *)seen = status;
+}
+
+#define LOST(call) FAILS(NPU_ERROR_REMOTE, NULL, call)
+
+/* The recorder dies, and is not waited for; or it lives, and drops its work. */
+TEST_LOOP(a_lost_record_fails_all_that_waited_for_it, 2)
 {
     struct peer peer = start_peer(record_far_ahead);
-    npu_event *event = import_event(peer, 0);
+    npu_event *event = import_event(peer, 0), *before = new_event(0), *after = new_event(0);
+    npu_stream *waiter = new_stream(0), *second = new_stream(1), *late = new_stream(0);
+    npu_stream *bystander = new_stream(0);
+    void *word = new_block(waiter, 8);
+    npu_status seen = NPU_OK;
+    uint64_t value = 7;
 
     meet(peer);
+    OK(npu_fill_async(waiter, word, 1, 8, 1));
+    OK(npu_event_record(before, waiter));
+    OK(npu_stream_wait_event(waiter, event));
+    OK(npu_event_record(after, waiter));
+    OK(npu_stream_wait_event(second, after));
+    OK(npu_stream_add_callback(second, note_status, &seen));
     NOT_READY(npu_event_query(event));
-    kill_peer(peer);
-    FAILS(NPU_ERROR_REMOTE, NULL, npu_event_synchronize(event));
+    NOT_READY(npu_stream_query(second));
+    if (_i)
+        meet(peer);
+    else
+        kill(peer.pid, SIGKILL);
+
+    LOST(npu_event_synchronize(after));
+    LOST(npu_event_synchronize(event));
+    LOST(npu_event_query(after));
+    OK(npu_event_query(before));
+    OK(npu_stream_delay(bystander, 0));
+    OK(npu_stream_synchronize(bystander));
+    OK(npu_event_destroy(event));
+    OK(npu_stream_wait_event(late, after));
+    LOST(npu_copy_async(late, &value, word, 8));
+    ck_assert_uint_eq(value, 7);
+    LOST(npu_stream_synchronize(second));
+    ck_assert_int_eq(seen, NPU_ERROR_REMOTE);
+    LOST(npu_stream_query(waiter));
+    LOST(npu_device_synchronize(0));
+
+    /* The program has been told, so new work is good. */
+    OK(npu_copy_async(waiter, &value, word, 8));
+    ck_assert_uint_eq(value, 1);
+    OK(npu_stream_synchronize(waiter));
+    OK(npu_device_synchronize(0));
+}
+
+#define NOBODY 65534
+
+/* With a disguise, the importer takes the socket for its own user's, and only the exporter knows.
+ */
+static bool disguised;
+
+static void export_as_root(struct peer parent)
+{
+    void *memory = new_device_memory(0, 8);
+    npu_ipc_handle handle;
+
+    ck_assert_int_eq(seteuid(disguised ? NOBODY : 0), 0);
+    OK(npu_memory_export(memory, &handle));
+    ck_assert_int_eq(seteuid(0), 0);
+    send_bytes(parent, &handle, sizeof(handle));
+    meet(parent);
+}
+
+TEST_LOOP(root_exports_to_no_other_user, 2)
+{
+    npu_ipc_handle handle;
+    void *pointer;
+
+    if (geteuid() != 0)
+        SKIP("only root can be two users");
+    disguised = _i;
+
+    struct peer peer = start_peer(export_as_root);
+
+    OK(npu_device_check(0));
+    receive_bytes(peer, &handle, sizeof(handle));
+    ck_assert_int_eq(seteuid(NOBODY), 0);
+
+    npu_status status = npu_memory_import(0, &handle, &pointer);
+
+    ck_assert_int_eq(seteuid(0), 0);
+    FAILS(disguised ? NPU_ERROR_SYSTEM : NPU_ERROR_PERMISSION, "cannot reach", status);
+    meet(peer);
+    join_peer(peer);
 }
 
 TEST(events_become_sync_files_in_fenced_mode)

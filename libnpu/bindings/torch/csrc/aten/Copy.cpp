@@ -206,12 +206,15 @@ void transfer(const at::Tensor &to, const at::Tensor &from, bool non_blocking)
     if (!non_blocking)
         c10_npu::warn_or_error_on_sync();
     NPU_CHECK(npu_copy_async(stream, to.mutable_data_ptr(), from.const_data_ptr(), to.nbytes()));
-    if (non_blocking) {
+
+    // A copy whose wait was interrupted is still queued, like one that nobody waits for.
+    const npu_status status = non_blocking ? NPU_OK : npu_stream_synchronize(stream);
+    if (non_blocking || status == NPU_ERROR_INTERRUPTED) {
         const c10::DataPtr &block = host.storage().data_ptr();
         at::getHostAllocator(kNPU)->record_event(block.get(), block.get_context(), stream);
-    } else {
-        c10_npu::finish_wait(npu_stream_synchronize(stream));
     }
+    if (!non_blocking)
+        c10_npu::finish_wait(status);
 }
 
 void upload(const at::Tensor &to, const at::Tensor &from, bool non_blocking)

@@ -14,6 +14,9 @@ thread_local std::string hidden_message;
 
 } // namespace
 
+std::atomic<void (*)()> on_interrupt;
+std::atomic<void (*)()> on_remote_failure;
+
 aclError fail(npu_status status, std::string message)
 {
     own_message = std::move(message);
@@ -41,6 +44,17 @@ void throw_status(aclError status, const char *function, const char *file, uint3
         throw c10::OutOfMemoryError(where, "NPU out of memory. " + message);
     case NPU_ERROR_NOT_SUPPORTED:
         throw c10::NotImplementedError(where, "not supported on npu: " + message);
+    case NPU_ERROR_INTERRUPTED:
+        if (const auto hook = on_interrupt.load())
+            hook();
+        throw c10::Error(where, "NPU error: " + message);
+    case NPU_ERROR_REMOTE:
+    case NPU_ERROR_MISMATCH:
+    case NPU_ERROR_ABORTED:
+        if (const auto hook = on_remote_failure.load())
+            hook();
+        throw c10::DistBackendError(
+            where, c10::str(message, " (", npu_status_name(npu_status(status)), ")"));
     case NPU_ERROR_FORKED:
         throw c10::Error(where, "Cannot re-initialize NPU in forked subprocess. To use NPU with "
                                 "multiprocessing, you must use the 'spawn' start method");

@@ -126,10 +126,7 @@ namespace torch_npu
 
 void init_npu(c10::DeviceIndex device)
 {
-    npu_device_properties properties = NPU_DEVICE_PROPERTIES_INIT;
-
     c10_npu::set_device(c10_npu::resolve_device(device));
-    NPU_CHECK(npu_device_get_properties(c10_npu::current_device(), &properties));
     c10_npu::current_stream();
 }
 

@@ -16,6 +16,11 @@ aclError fail(npu_status status, std::string message);
 // Sets the current device without checking it, and returns the previous one.
 c10::DeviceIndex exchange_device(c10::DeviceIndex device) noexcept;
 
+// Called, unless null, before NPU_CHECK throws for an interrupted wait, or for the failure of
+// another rank. Each may throw an exception of its own.
+extern TORCH_NPU_API std::atomic<void (*)()> on_interrupt;
+extern std::atomic<void (*)()> on_remote_failure;
+
 // Throws for failures that a device does not report by itself: those of collectives. Null until
 // there are any.
 extern std::atomic<void (*)()> after_wait;

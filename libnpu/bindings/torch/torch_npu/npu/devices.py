@@ -74,7 +74,9 @@ def is_available() -> bool:
 
 def init() -> None:
     """Opens the current device now, rather than on first use."""
-    get_device_properties()
+    index = current_device()
+    if not _C.is_open(index):
+        _C.synchronize(index)
 
 
 def current_device() -> int:
@@ -125,7 +127,7 @@ class device_of(device):
 
 
 def get_device_properties(device: Device = None) -> _NPUDeviceProperties:
-    """The device's name, memory, compute units and back end."""
+    """The device's name, memory, compute units and back end. The process may still fork."""
     fields = _C.device_properties(_resolve(device))
     fields["uuid"] = uuid.UUID(bytes=fields["uuid"])
     return _NPUDeviceProperties(**fields)
