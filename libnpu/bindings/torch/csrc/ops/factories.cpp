@@ -139,10 +139,21 @@ static Tensor triangle_indices(int64_t rows, int64_t columns, int64_t offset,
     at::native::check_args(rows, columns, layout);
     int64_t count = upper ? rows * columns - at::native::get_tril_size(rows, columns, offset - 1)
                           : at::native::get_tril_size(rows, columns, offset);
-    Tensor ones = full({rows, columns}, true, at::kBool), result = empty({2, count}, at::kLong);
+    Tensor result = empty({2, count}, at::kLong);
 
-    check(npu_nonzero(stream(), Operand(result.t()), nullptr,
-                      Operand(upper ? ones.triu_(offset) : ones.tril_(offset))));
+    if (count) {
+        // Only the box round the triangle is marked. It starts at row or column skipped.
+        int64_t skipped = std::max<int64_t>(upper ? offset : -offset, 0);
+        int64_t reach = std::clamp(offset, -rows, columns);
+        Tensor ones =
+            upper ? full({std::min(rows, columns - reach), columns - skipped}, true, at::kBool)
+                        .triu_(reach - skipped)
+                  : full({rows - skipped, std::min(columns, rows + reach)}, true, at::kBool)
+                        .tril_(reach + skipped);
+
+        check(npu_nonzero(stream(), Operand(result.t()), nullptr, Operand(ones)));
+        result[upper].add_(skipped);
+    }
     return result.to(type.value_or(at::kLong));
 }
 

@@ -5,6 +5,7 @@
 
 #include "ops/cubic.h"
 #include "ops/kernel.h"
+#include "ops/pieces.h"
 
 namespace torch_npu::ops
 {
@@ -12,7 +13,8 @@ namespace torch_npu::ops
 using Interpolation = at::native::detail::GridSamplerInterpolation;
 using Padding = at::native::detail::GridSamplerPadding;
 
-static constexpr int kModes = 3; // of either kind
+static constexpr int kModes = 3;                    // of either kind
+static constexpr int64_t kTaps[kModes] = {2, 1, 4}; // along one axis, by interpolation
 
 // Brings a coordinate inside the image. Gives it, and its derivative.
 static std::pair<Value, Value> pad(Padding padding, Value x, Value size, Value corners)
@@ -32,44 +34,50 @@ static std::pair<Value, Value> pad(Padding padding, Value x, Value size, Value c
             select(x > 0 && x < size - 1, slope, 0)};
 }
 
-static Kernel axis_taps("grid_taps", kFloats, [](Value point, Value size, Value corners) -> Values {
-    auto interpolation = static_cast<Interpolation>(variant() / kModes);
-    auto padding = static_cast<Padding>(variant() % kModes);
-    Value stretch = (size - corners) / 2, x = (point + 1) * stretch - (1 - corners) / 2,
-          k = real(coordinate(-1));
-    auto [inside, slope] = pad(padding, x, size, corners);
-    Value tap = round(inside), weight = 1.0, change = 0.0;
+// lost is the weight of a point that is at no finite position.
+static Kernel axis_taps("grid_taps", kFloats,
+                        [](Value point, Value size, Value corners, Value lost) -> Values {
+                            auto interpolation = static_cast<Interpolation>(variant() / kModes);
+                            auto padding = static_cast<Padding>(variant() % kModes);
+                            Value stretch = (size - corners) / 2,
+                                  x = (point + 1) * stretch - (1 - corners) / 2,
+                                  k = real(coordinate(-1));
+                            auto [inside, slope] = pad(padding, x, size, corners);
+                            Value tap = round(inside), weight = 1.0, change = 0.0;
 
-    if (interpolation == Interpolation::Bilinear) {
-        tap = floor(inside) + k;
-        weight = 1 - abs(tap - inside);
-        change = (2 * k - 1) * slope * stretch;
-    } else if (interpolation == Interpolation::Bicubic) {
-        Value neighbour = floor(x) + k - 1;
-        tap = pad(padding, neighbour, size, corners).first;
-        weight = cubic(x - neighbour);
-        change = cubic_slope(x - neighbour) * stretch;
-    }
-    Value valid = tap >= 0 && tap < size;
-    return {select(valid, tap, 0), select(valid, weight, 0), select(valid, change, 0)};
-});
+                            if (interpolation == Interpolation::Bilinear) {
+                                tap = floor(inside) + k;
+                                weight = 1 - abs(tap - inside);
+                                change = (2 * k - 1) * slope * stretch;
+                            } else if (interpolation == Interpolation::Bicubic) {
+                                Value neighbour = floor(x) + k - 1;
+                                tap = pad(padding, neighbour, size, corners).first;
+                                weight = cubic(x - neighbour);
+                                change = cubic_slope(x - neighbour) * stretch;
+                            }
+                            Value valid = tap >= 0 && tap < size;
+                            weight = select(valid, weight, 0);
+                            if (interpolation != Interpolation::Nearest)
+                                weight = select(
+                                    isfinite(interpolation == Interpolation::Bicubic ? x : inside),
+                                    weight, lost);
+                            return {select(valid, tap, 0), weight, select(valid, change, 0)};
+                        });
 
 namespace
 {
 
 // Each is [N, 1, points, combinations of taps]. There are slopes for each of the grid's
-// coordinates.
+// coordinates. The grid is [N, points, coordinates].
 struct Taps {
     Taps(const Tensor &input, const Tensor &grid, int64_t interpolation, int64_t padding,
          bool corners, bool with_slopes);
 
     // The offsets, for every channel of an image whose positions are flattened.
     Tensor indices(int64_t channels) const { return offsets.flatten(2).expand({-1, channels, -1}); }
-    Tensor read(const Tensor &input) const
+    Tensor read(const Tensor &flat) const
     {
-        return input.flatten(2)
-            .gather(2, indices(input.size(1)))
-            .unflatten(2, offsets.sizes().slice(2));
+        return flat.gather(2, indices(flat.size(1))).unflatten(2, offsets.sizes().slice(2));
     }
 
     Tensor offsets, weights;
@@ -79,15 +87,12 @@ struct Taps {
 Taps::Taps(const Tensor &input, const Tensor &grid, int64_t interpolation, int64_t padding,
            bool corners, bool with_slopes)
 {
-    static constexpr int64_t kTaps[kModes] = {2, 1, 4};
-    TORCH_CHECK(interpolation >= 0 && interpolation < kModes && padding >= 0 && padding < kModes,
-                "grid_sampler(): unknown interpolation or padding mode");
-    TORCH_CHECK(input.scalar_type() == grid.scalar_type(),
-                "grid_sampler(): expected input and grid to have same dtype");
-    Tensor points = grid.flatten(1, -2).unsqueeze(1);
+    Tensor points = grid.unsqueeze(1);
     auto product = [](const Tensor &a, const Tensor &b) {
         return a.unsqueeze(-1).mul(b.unsqueeze(-2)).flatten(-2);
     };
+    // On the CPU, such a point's sample is NaN in an image, and 0 in a volume.
+    double lost = grid.size(-1) == 2 && !with_slopes ? kNaN : 0;
     int64_t stride = 1;
 
     offsets = full({1}, 0, at::kLong);
@@ -100,7 +105,7 @@ Taps::Taps(const Tensor &input, const Tensor &grid, int64_t interpolation, int64
 
         axis_taps.variant(interpolation * kModes +
                           padding)(input.scalar_type(), {position, weight, slope},
-                                   {points.narrow(-1, axis, 1)}, {size, corners});
+                                   {points.narrow(-1, axis, 1)}, {size, corners, lost});
         offsets = offsets.unsqueeze(-2).add(position.unsqueeze(-1), stride).flatten(-2);
         for (Tensor &earlier : slopes)
             earlier = product(weight, earlier);
@@ -119,7 +124,8 @@ static Kernel weighted_sum("grid_sampler", kFloats, [](Value x, Value weight, Va
 });
 
 template <int axes>
-static void check_arguments(const Tensor &input, const Tensor &grid, int64_t interpolation)
+static void check_arguments(const Tensor &input, const Tensor &grid, int64_t interpolation,
+                            int64_t padding)
 {
     at::native::check_grid_sampler_common(input, grid);
     // ATen's own checks of these change their arguments between releases.
@@ -131,20 +137,43 @@ static void check_arguments(const Tensor &input, const Tensor &grid, int64_t int
                     interpolation !=
                         static_cast<int64_t>(at::native::detail::GridSamplerInterpolation::Bicubic),
                 "grid_sampler(): bicubic interpolation only supports 4D input");
+    TORCH_CHECK(interpolation >= 0 && interpolation < kModes && padding >= 0 && padding < kModes,
+                "grid_sampler(): unknown interpolation or padding mode");
+    TORCH_CHECK(input.scalar_type() == grid.scalar_type(),
+                "grid_sampler(): expected input and grid to have same dtype");
+}
+
+// Boxes of a grid's [N, points]. Each combination of taps needs an offset, and per_tap numbers.
+static std::vector<Piece> point_pieces(const Tensor &points, int64_t interpolation, int64_t per_tap)
+{
+    int64_t bytes = sizeof(int64_t) + per_tap * c10::elementSize(math_type(points.scalar_type()));
+
+    for (int64_t axis = 0; axis < points.size(2); axis++)
+        bytes *= kTaps[interpolation];
+    return pieces(points.sizes().slice(0, 2), bytes);
+}
+
+// A piece's points of a tensor [N, C, points], as [N, C, points, 1].
+static Tensor channels_of(const Piece &piece, const Tensor &tensor)
+{
+    return piece.of(tensor.mT()).mT().unsqueeze(-1);
 }
 
 template <int axes>
 static Tensor sample(const Tensor &input, const Tensor &grid, int64_t interpolation,
                      int64_t padding, bool corners)
 {
-    check_arguments<axes>(input, grid, interpolation);
-    Taps taps(input, grid, interpolation, padding, corners, false);
+    check_arguments<axes>(input, grid, interpolation, padding);
     at::DimVector sizes{input.size(0), input.size(1)};
     sizes.append(grid.sizes().begin() + 1, grid.sizes().end() - 1);
     Tensor out = empty(sizes, input.scalar_type());
+    Tensor flat = input.flatten(2), points = grid.flatten(1, -2);
 
-    weighted_sum(input.scalar_type(), {out.flatten(2).unsqueeze(-1)},
-                 {taps.read(input), taps.weights, Operand(Number(1))}, {}, 1U << 3);
+    for (const Piece &piece : point_pieces(points, interpolation, input.size(1) + 8)) {
+        Taps taps(input, piece.of(points), interpolation, padding, corners, false);
+        weighted_sum(input.scalar_type(), {channels_of(piece, out.flatten(2))},
+                     {taps.read(piece.of(flat, 1)), taps.weights, Operand(Number(1))}, {}, 1U << 3);
+    }
     return out;
 }
 
@@ -153,22 +182,26 @@ static Tensors2 sample_backward(const Tensor &grad, const Tensor &input, const T
                                 int64_t interpolation, int64_t padding, bool corners,
                                 std::array<bool, 2> wanted)
 {
-    check_arguments<axes>(input, grid, interpolation);
-    Taps taps(input, grid, interpolation, padding, corners, true);
-    Tensor per_point = grad.flatten(2).unsqueeze(-1), values = taps.read(input);
-    Tensor grad_input, grad_grid = empty(grid.sizes(), grid.scalar_type());
+    check_arguments<axes>(input, grid, interpolation, padding);
+    ScalarType type = input.scalar_type();
+    Tensor flat = input.flatten(2), points = grid.flatten(1, -2), grads = grad.flatten(2);
+    Tensor sums = wanted[0] ? full(input.sizes(), 0, math_type(type)) : Tensor();
+    Tensor grad_grid = empty(grid.sizes(), type);
 
-    if (wanted[0]) {
-        grad_input = full(input.sizes(), 0, taps.weights.scalar_type());
-        grad_input.flatten(2).scatter_add_(2, taps.indices(input.size(1)),
-                                           per_point.mul(taps.weights).flatten(2));
-        grad_input = grad_input.to(input.scalar_type());
+    for (const Piece &piece : point_pieces(points, interpolation, input.size(1) + 12)) {
+        Taps taps(input, piece.of(points), interpolation, padding, corners, true);
+        Tensor per_point = channels_of(piece, grads);
+
+        if (wanted[0])
+            piece.of(sums, 1).flatten(2).scatter_add_(2, taps.indices(input.size(1)),
+                                                      per_point.mul(taps.weights).flatten(2));
+        Tensor values = taps.read(piece.of(flat, 1));
+        Tensor results = piece.of(grad_grid.flatten(1, -2)).unsqueeze(1);
+        for (int axis = 0; axis < axes; axis++)
+            weighted_sum(type, {results.narrow(-1, axis, 1)},
+                         {values, taps.slopes[axis], per_point}, {}, 1U << 1 | 1U << 3);
     }
-    for (int axis = 0; axis < axes; axis++)
-        weighted_sum(input.scalar_type(),
-                     {grad_grid.flatten(1, -2).unsqueeze(1).narrow(-1, axis, 1)},
-                     {values, taps.slopes[axis], per_point}, {}, 1U << 1 | 1U << 3);
-    return {grad_input, grad_grid};
+    return {wanted[0] ? sums.to(type) : sums, grad_grid};
 }
 
 NPU_OPERATORS(m)

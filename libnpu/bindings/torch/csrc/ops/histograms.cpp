@@ -3,7 +3,9 @@
 #include <ATen/native/Histogram.h>
 #include <ATen/ops/searchsorted.h>
 
+#include "ops/indexing.h"
 #include "ops/kernel.h"
+#include "ops/pieces.h"
 
 namespace torch_npu::ops
 {
@@ -20,12 +22,16 @@ static Tensor bincount(const Tensor &self, const OptionalTensor &weights, int64_
                 "weights should be 1-d and have the same length as input");
     int64_t greatest = self.max().item<int64_t>();
     TORCH_CHECK(greatest < INT64_MAX, "maximum value of input overflowed");
-    Tensor amounts =
-        !given(weights)
-            ? full(self.sizes(), 1, at::kLong)
-            : weights->to(weights->scalar_type() == at::kFloat ? at::kFloat : at::kDouble);
-    return full({std::max(bins, greatest + 1)}, 0, amounts.scalar_type())
-        .put_(self.to(at::kLong), amounts, true);
+    ScalarType type = !given(weights)                        ? at::kLong
+                      : weights->scalar_type() == at::kFloat ? at::kFloat
+                                                             : at::kDouble;
+    Tensor out = full({std::max(bins, greatest + 1)}, 0, type);
+    Tensor amounts = given(weights) ? *weights : full({}, 1, type).expand(self.sizes());
+
+    for (const Piece &piece : pieces(self.sizes(), 2 * sizeof(int64_t)))
+        put_slices(NPU_SCATTER_ADD, out, 0, piece.of(self).to(at::kLong),
+                   piece.of(amounts).to(type));
+    return out;
 }
 
 static Tensor histc(const Tensor &self, int64_t bins, const Scalar &from, const Scalar &to)
@@ -50,11 +56,16 @@ static Tensor histc(const Tensor &self, int64_t bins, const Scalar &from, const 
     TORCH_CHECK(std::isfinite(low) && std::isfinite(high), "torch.histc: range of [", low, ", ",
                 high, "] is not finite");
     TORCH_CHECK(low < high, "torch.histc: max must be larger than min");
-    Tensor places = empty(self.sizes(), at::kLong), amounts = empty_like(places);
+    Tensor counts = full({bins}, 0, at::kLong);
 
-    kernel(self.is_floating_point() ? self.scalar_type() : at::kDouble, {places, amounts}, {self},
-           {low, high, bins});
-    return full({bins}, 0, at::kLong).put_(places, amounts, true).to(self.scalar_type());
+    for (const Piece &piece : pieces(self.sizes(), 2 * sizeof(int64_t))) {
+        Tensor places = empty(piece.sizes, at::kLong), amounts = empty_like(places);
+
+        kernel(self.is_floating_point() ? self.scalar_type() : at::kDouble, {places, amounts},
+               {piece.of(self)}, {low, high, bins});
+        counts.put_(places, amounts, true);
+    }
+    return counts.to(self.scalar_type());
 }
 
 // The last dimension of points has a coordinate for each set of edges. The last bin is closed.
@@ -63,16 +74,21 @@ static void histogram(const Tensor &points, const OptionalTensor &weights, bool 
 {
     Tensor rows = points.reshape(
         {c10::multiply_integers(points.sizes().slice(0, points.dim() - 1)), points.size(-1)});
-    Tensor amounts =
-        given(weights) ? weights->reshape(-1) : full({rows.size(0)}, 1, out.scalar_type());
-    Tensor places = full({rows.size(0)}, 0, at::kLong);
+    Tensor all_amounts =
+        given(weights) ? weights->reshape(-1) : full({}, 1, out.scalar_type()).expand(rows.size(0));
 
-    for (int64_t d = 0; d < std::ssize(edges); d++) {
-        Tensor x = rows.select(1, d), after = at::searchsorted(edges[d], x, false, true);
-        amounts = amounts.where(x.ge(edges[d][0]).logical_and_(x.le(edges[d][-1])), 0);
-        places = after.sub_(1).clamp_(0, out.size(d) - 1).add_(places, out.size(d));
+    out.zero_();
+    for (const Piece &piece : pieces(rows.size(0), 5 * sizeof(int64_t))) {
+        Tensor amounts = piece.of(all_amounts), places = full(piece.sizes, 0, at::kLong);
+
+        for (int64_t d = 0; d < std::ssize(edges); d++) {
+            Tensor x = piece.of(rows).select(1, d);
+            Tensor after = at::searchsorted(edges[d], x, false, true);
+            amounts = amounts.where(x.ge(edges[d][0]).logical_and_(x.le(edges[d][-1])), 0);
+            places = after.sub_(1).clamp_(0, out.size(d) - 1).add_(places, out.size(d));
+        }
+        out.put_(places, amounts, true);
     }
-    out.zero_().put_(places, amounts, true);
     if (!density)
         return;
     out.div_(out.sum());

@@ -2,6 +2,7 @@
 // Unpooling and fractional pooling, whose windows are data. Indices count through a flattened
 // plane.
 #include "ops/kernel.h"
+#include "ops/pieces.h"
 #include "structured/fractional_max_pool2d.h"
 #include "structured/fractional_max_pool2d_backward.h"
 #include "structured/fractional_max_pool3d.h"
@@ -46,39 +47,47 @@ static Tensor unpool3d(const Tensor &self, const Tensor &indices, IntArrayRef pl
 static void fractional_pool(const Tensor &out, const Tensor &indices, const Tensor &self,
                             IntArrayRef window, const Tensor &samples)
 {
-    static Kernel kernel("fractional_windows", kFloats, [](Value sample, Value room, Value last) {
-        Value i = real(coordinate(1)), step = cast(room / max(last, 1), element_type());
-        auto narrow = [](Value x) { return cast(x, element_type()); };
-        return select(i == last, room,
-                      trunc(narrow(narrow(i + sample) * step)) - trunc(narrow(sample * step))) +
-               real(coordinate(2));
-    });
+    static Kernel kernel(
+        "fractional_windows", kFloats, [](Value sample, Value room, Value last, Integer first) {
+            Value i = real(first + coordinate(1)), step = cast(room / max(last, 1), element_type());
+            auto narrow = [](Value x) { return cast(x, element_type()); };
+            return select(i == last, room,
+                          trunc(narrow(narrow(i + sample) * step)) - trunc(narrow(sample * step))) +
+                   real(coordinate(2));
+        });
     int64_t axes = window.size();
     if (out.numel() == 0)
         return;
-    Tensor planes = self.flatten(-axes).flatten(0, -2);
+    int64_t leading = self.dim() - axes;
+    Tensor all_planes = self.flatten(-axes);
+    int64_t plane_count = all_planes.numel() / all_planes.size(-1);
     TORCH_CHECK(
         samples.dim() == 3 && samples.size(2) == axes && samples.size(1) == self.size(-axes - 1) &&
-            samples.size(0) * samples.size(1) >= planes.size(0),
+            samples.size(0) * samples.size(1) >= plane_count,
         "Expect _random_samples to be [batch, channels, ", axes, "], but got ", samples.sizes());
-    Tensor shifts = samples.reshape({-1, 1, axes}).narrow(0, 0, planes.size(0)),
-           offsets = full({1, 1, 1}, 0, at::kLong);
+    Tensor all_shifts = leading == 1 ? samples[0] : samples;
 
-    // offsets is [planes, windows, elements of a window].
-    for (int64_t axis = 0; axis < axes; axis++) {
-        int64_t size = self.size(axis - axes), count = out.size(axis - axes);
-        Tensor along = empty({planes.size(0), count, window[axis]}, at::kLong);
-        kernel(self.scalar_type(), {along}, {shifts.narrow(2, axis, 1)},
-               {size - window[axis], count - 1});
-        offsets = along.unsqueeze(1)
-                      .unsqueeze(3)
-                      .add(offsets.unsqueeze(2).unsqueeze(4), size)
-                      .flatten(3)
-                      .flatten(1, 2);
+    for (const Piece &piece :
+         pieces(out.sizes(), (3 * c10::multiply_integers(window) + 3) * sizeof(int64_t))) {
+        Tensor planes = piece.of(all_planes, dim_range(0, leading)).flatten(0, -2);
+        Tensor shifts = piece.of(all_shifts, dim_range(0, leading)).reshape({-1, 1, axes});
+        Tensor offsets = full({1, 1, 1}, 0, at::kLong); // [planes, windows, elements of a window]
+
+        for (int64_t axis = 0; axis < axes; axis++) {
+            int64_t dim = leading + axis, size = self.size(dim);
+            Tensor along = empty({planes.size(0), piece.sizes[dim], window[axis]}, at::kLong);
+            kernel(self.scalar_type(), {along}, {shifts.narrow(2, axis, 1)},
+                   {size - window[axis], out.size(dim) - 1, piece.start[dim]});
+            offsets = along.unsqueeze(1)
+                          .unsqueeze(3)
+                          .add(offsets.unsqueeze(2).unsqueeze(4), size)
+                          .flatten(3)
+                          .flatten(1, 2);
+        }
+        auto [greatest, where] = planes.gather(1, offsets.flatten(1)).view_as(offsets).max(2, true);
+        copy(piece.of(out), greatest.view(piece.sizes));
+        copy(piece.of(indices), offsets.gather(2, where).view(piece.sizes));
     }
-    auto [greatest, where] = planes.gather(1, offsets.flatten(1)).view_as(offsets).max(2, true);
-    copy(out, greatest.view_as(out));
-    copy(indices, offsets.gather(2, where).view_as(out));
 }
 
 template <int axes>

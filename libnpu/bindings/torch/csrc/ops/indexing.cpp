@@ -9,6 +9,7 @@
 #include <ATen/ops/searchsorted.h>
 
 #include "ops/kernel.h"
+#include "ops/pieces.h"
 #include "structured/index_add.h"
 #include "structured/index_reduce.h"
 
@@ -336,12 +337,21 @@ static Tensor &masked_scatter(Tensor &self, const Tensor &mask, const Tensor &so
                 mask.dtype());
     Tensor chosen = *at::expand_inplace(self, mask, "masked_scatter_");
 
-    if (source.numel() == 0)
+    if (source.numel() == 0) {
         assert_on_device(chosen.logical_not());
-    else
-        kernel(
-            self.scalar_type(), {self},
-            {self, chosen, chosen.reshape(-1).cumsum(0).view(self.sizes()), source.contiguous()});
+        return self;
+    }
+    Tensor values = source.contiguous(), used;
+
+    for (const Piece &piece : pieces(self.sizes(), 3 * sizeof(int64_t))) {
+        Tensor part = piece.of(self), counts = piece.of(chosen).reshape(-1).cumsum(0);
+
+        if (used.defined())
+            counts.add_(used);
+        used = counts[-1];
+        kernel(self.scalar_type(), {part},
+               {part, piece.of(chosen), counts.view(piece.sizes), values});
+    }
     return self;
 }
 

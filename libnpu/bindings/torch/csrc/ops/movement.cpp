@@ -93,7 +93,8 @@ static Tensor unfold_backward(const Tensor &grad, IntArrayRef sizes, int64_t dim
         return result;
     }
     dim = at::maybe_wrap_dim(dim, result.dim());
-    put_slices(NPU_SCATTER_ADD, result, dim, arange(sizes[dim]).unfold(0, size, step).flatten(),
+    Tensor positions = arange(sizes[dim]).to(sizes[dim] <= INT32_MAX ? at::kInt : at::kLong);
+    put_slices(NPU_SCATTER_ADD, result, dim, positions.unfold(0, size, step).flatten(),
                grad.movedim(-1, dim + 1).flatten(dim, dim + 1));
     return result;
 }

@@ -8,6 +8,7 @@
 #include <numbers>
 
 #include "ops/kernel.h"
+#include "ops/pieces.h"
 
 namespace torch_npu::ops
 {
@@ -31,20 +32,56 @@ static void check_floating(const TensorBase &out, const char *name)
                                 "_npu\" not implemented for '", out.scalar_type(), "'");
 }
 
-// In [0, 1), with enough bits for results of the given type.
-static Tensor uniform(IntArrayRef sizes, ScalarType type, const Generator &generator)
+namespace
 {
-    Tensor result = empty(sizes, type == at::kDouble ? at::kDouble : at::kFloat);
-    draw(npu_random_uniform, result, generator, 0.0, 1.0);
-    return result;
-}
 
-static Tensor normal(IntArrayRef sizes, ScalarType type, const Generator &generator)
+// One draw of standard numbers, with enough bits for results of the given type. It is made a piece
+// at a time, and how it is cut does not change the numbers.
+class Draw
 {
-    Tensor result = empty(sizes, math_type(type));
-    draw(npu_random_normal, result, generator, 0.0, 1.0);
-    return result;
-}
+public:
+    static Draw uniform(ScalarType type, const Generator &generator) // in [0, 1)
+    {
+        return {npu_random_uniform_part, type, generator};
+    }
+    static Draw normal(ScalarType type, const Generator &generator)
+    {
+        return {npu_random_normal_part, type, generator};
+    }
+
+    // A number for each element.
+    Tensor of(const Piece &piece) const { return from(piece.position, piece.sizes); }
+
+    // A row of numbers for each element of a vector.
+    Tensor rows(const Piece &piece, int64_t length) const
+    {
+        return from(piece.position * length, {piece.sizes[0], length});
+    }
+
+    Tensor from(int64_t position, IntArrayRef sizes) const
+    {
+        int64_t early = position % NPU_RANDOM_PART_STEP, count = c10::multiply_integers(sizes);
+        Tensor result = early ? empty({early + count}, type_) : empty(sizes, type_);
+
+        check(part_(stream(), Operand(result), &state_, position - early, 0, 1));
+        return early ? result.narrow(0, early, count).view(sizes) : result;
+    }
+
+private:
+    using Part = decltype(&npu_random_uniform_part);
+
+    Draw(Part part, ScalarType type, const Generator &generator)
+        : part_(part), type_(type == at::kDouble ? at::kDouble : at::kFloat),
+          state_(at_npu::native::reserve_random(generator, c10_npu::current_device()))
+    {
+    }
+
+    Part part_;
+    ScalarType type_;
+    npu_generator state_;
+};
+
+} // namespace
 
 NPU_STUB(uniform_stub, [](TensorIteratorBase &iter, double low, double high, Generator generator) {
     check_floating(iter.output(), "uniform");
@@ -78,21 +115,31 @@ NPU_STUB(bernoulli_scalar_stub, [](const TensorBase &self, double p, Generator g
     draw(npu_random_bernoulli, self, generator, p);
 });
 
-NPU_STUB(bernoulli_tensor_stub, [](const TensorBase &self, const TensorBase &chances,
-                                   Generator generator) {
-    static Kernel kernel("bernoulli", kFloats, [](Value u, Value p) {
-        return (u < p) + checked((p >= 0 && p <= 1) - 1, 1);
-    });
-    Tensor p = Tensor(chances).to(self.device()).expand(self.sizes());
-    kernel(p.scalar_type(), {self}, {uniform(self.sizes(), p.scalar_type(), generator), p});
-});
+NPU_STUB(bernoulli_tensor_stub,
+         [](const TensorBase &self, const TensorBase &chances, Generator generator) {
+             static Kernel kernel("bernoulli", kFloats, [](Value u, Value p) {
+                 return (u < p) + checked((p >= 0 && p <= 1) - 1, 1);
+             });
+             Tensor p = Tensor(chances).to(self.device()).expand(self.sizes());
+             Draw u = Draw::uniform(p.scalar_type(), generator);
 
-// Turns uniform numbers into another distribution, by the inverse of its distribution function.
+             for (const Piece &piece : pieces(self.sizes(), sizeof(double)))
+                 kernel(p.scalar_type(), {piece.of(Tensor(self))}, {u.of(piece), piece.of(p)});
+         });
+
+// Turns standard numbers into another distribution.
+static void transform(Kernel &kernel, const Tensor &out, const Draw &draw,
+                      Kernel::Numbers parameters)
+{
+    for (const Piece &piece : pieces(out.sizes(), sizeof(double)))
+        kernel(out.scalar_type(), {piece.of(out)}, {draw.of(piece)}, parameters);
+}
+
+// The kernel is the inverse of a distribution function.
 static void invert(Kernel &kernel, const Tensor &out, const Generator &generator,
                    Kernel::Numbers parameters)
 {
-    kernel(out.scalar_type(), {out}, {uniform(out.sizes(), out.scalar_type(), generator)},
-           parameters);
+    transform(kernel, out, Draw::uniform(out.scalar_type(), generator), parameters);
 }
 
 // Standard exponential, and never 0: multinomial divides by it.
@@ -121,33 +168,39 @@ NPU_STUB(cauchy_stub,
              invert(kernel, iter.output(), generator, {median, scale});
          });
 
-NPU_STUB(log_normal_stub, [](TensorIteratorBase &iter, double mean, double deviation,
-                             Generator generator) {
-    static Kernel kernel("log_normal", kFloats, [](Value z, Value mean, Value deviation) {
-        return exp(mean + deviation * z);
-    });
-    const Tensor &out = iter.output();
-    check_floating(out, "log_normal");
-    kernel(iter.dtype(), {out}, {normal(out.sizes(), iter.dtype(), generator)}, {mean, deviation});
-});
+NPU_STUB(log_normal_stub,
+         [](TensorIteratorBase &iter, double mean, double deviation, Generator generator) {
+             static Kernel kernel("log_normal", kFloats, [](Value z, Value mean, Value deviation) {
+                 return exp(mean + deviation * z);
+             });
+             const Tensor &out = iter.output();
+             check_floating(out, "log_normal");
+             transform(kernel, out, Draw::normal(iter.dtype(), generator), {mean, deviation});
+         });
 
 NPU_STUB(multinomial_with_replacement_stub, [](Tensor &out, const Tensor &self, int64_t,
                                                Generator generator) {
-    Tensor bounds = self.cumsum(-1, at::kDouble), total = bounds.narrow(-1, -1, 1);
-    assert_on_device(self.ge(0).logical_and_(total.gt(0)).logical_and_(total.lt(kInfinity)));
-    out.copy_(at::searchsorted(bounds, uniform(out.sizes(), at::kDouble, generator).mul_(total),
-                               false, true));
+    Tensor bounds = empty(self.sizes(), at::kDouble), total = bounds.narrow(-1, -1, 1);
+
+    check(npu_scan(stream(), NPU_SCAN_SUM, Operand(bounds), nullptr, Operand(self), -1));
+    assert_on_device(
+        self.amin(-1, true).ge(0).logical_and_(total.gt(0)).logical_and_(total.lt(kInfinity)));
+    Tensor u = Draw::uniform(at::kDouble, generator).from(0, out.sizes());
+    out.copy_(at::searchsorted(bounds, u.mul_(total), false, true));
 });
 
 static Tensor &randperm_out(int64_t n, Generator generator, Tensor &out)
 {
     TORCH_CHECK(n >= 0, "n must be non-negative, got ", n);
     check_fits(std::max<int64_t>(n - 1, 0), out.scalar_type());
-    Tensor keys = empty({n}, at::kLong), order = empty({n}, at::kLong);
+    out.resize_({n});
+    Tensor order = out.scalar_type() == at::kLong ? out : empty({n}, at::kLong);
 
-    draw(npu_random_integer, keys, generator, INT64_MIN, INT64_MAX);
-    check(npu_sort(stream(), nullptr, Operand(order), Operand(keys), 0, false));
-    copy(out.resize_({n}), order);
+    // Random keys, which their order then replaces.
+    draw(npu_random_integer, order, generator, INT64_MIN, INT64_MAX);
+    check(npu_sort(stream(), nullptr, Operand(order), Operand(order), 0, false));
+    if (!order.is_same(out))
+        copy(out, order);
     return out;
 }
 
@@ -186,10 +239,11 @@ static Tensor rrelu(const Tensor &self, Tensor &noise, const Scalar &low, const 
     TORCH_CHECK(self.sizes() == noise.sizes(),
                 "noise tensor shape must match self tensor shape. Got self.shape = ", self.sizes(),
                 " noise.shape = ", noise.sizes());
-    kernel(
-        self.scalar_type(), {out, training ? noise : empty_like(self)},
-        {self, {training ? uniform(self.sizes(), self.scalar_type(), generator) : Tensor(), 0.5}},
-        {low, high});
+    Tensor u =
+        training ? Draw::uniform(self.scalar_type(), generator).from(0, self.sizes()) : Tensor();
+
+    kernel(self.scalar_type(), {out, training ? noise : empty_like(self)}, {self, {u, 0.5}},
+           {low, high});
     return out;
 }
 
@@ -201,12 +255,7 @@ static Tensor &rrelu_in_place(Tensor &self, Tensor &noise, const Scalar &low, co
 
 // A rejection sampler cannot loop here, so each element gets a row of attempts, and keeps the first
 // that is accepted. The rows are long enough that all fail less than once in 10^10 elements.
-static at::DimVector with_attempts(const Tensor &self, int64_t attempts)
-{
-    at::DimVector sizes(self.sizes());
-    sizes.push_back(attempts);
-    return sizes;
-}
+static constexpr int64_t kGammaAttempts = 8, kPoissonAttempts = 18;
 
 static Value first_accepted(Value candidate, Value accepted)
 {
@@ -230,12 +279,16 @@ static Tensor gamma(const Tensor &shape, ScalarType type, const Generator &gener
         return max(first_accepted(d * v * scale, accepted), least_normal(element_type()));
     });
     check_floating(shape, "gamma");
-    Tensor out = empty(with_attempts(shape, 1), type),
-           z = normal(with_attempts(shape, 8), type, generator);
-    Tensor u = uniform(z.sizes(), type, generator), boost = uniform(out.sizes(), type, generator);
+    Tensor shapes = shape.reshape({shape.numel(), 1}), out = empty(shapes.sizes(), type);
+    Draw z = Draw::normal(type, generator), u = Draw::uniform(type, generator);
+    Draw boost = Draw::uniform(type, generator);
 
-    kernel(type, {out}, {shape.unsqueeze(-1), z, u, boost}, {}, 1U << shape.dim());
-    return out.squeeze(-1);
+    for (const Piece &piece : pieces(shape.numel(), (2 * kGammaAttempts + 1) * sizeof(double)))
+        kernel(type, {piece.of(out)},
+               {piece.of(shapes), z.rows(piece, kGammaAttempts), u.rows(piece, kGammaAttempts),
+                boost.rows(piece, 1)},
+               {}, 2);
+    return out.view(shape.sizes());
 }
 
 static Tensor standard_gamma(const Tensor &self, Generator generator)
@@ -254,10 +307,13 @@ static Tensor dirichlet(const Tensor &self, Generator generator)
 // Hoermann's transformed rejection from a rate of 10, and inversion below that.
 static Tensor poisson(const Tensor &self, Generator generator)
 {
+    static constexpr int64_t kMasses = 48; // the counts that a rate below 10 can give
     static Kernel masses("poisson_masses", kFloats, [](Wide rate) {
         Value k = real(coordinate(-1));
         return select(k == 0, exp(-rate), exp(k * log(max(rate, DBL_MIN)) - rate - lgamma(k + 1)));
     });
+    static Kernel inverse("poisson_inverse", kFloats,
+                          [](Wide bound, Wide u) { return sum(bound <= u); });
     static Kernel kernel("poisson", kFloats, [](Wide given_rate, Wide u, Wide v, Wide small) {
         Value rate = max(given_rate, 10), b = 0.931 + 2.53 * sqrt(rate), a = 0.02483 * b - 0.059;
         Value edge = max(0.5 - abs(u - 0.5), 1e-12);
@@ -268,16 +324,22 @@ static Tensor poisson(const Tensor &self, Generator generator)
     });
     check_floating(self, "poisson");
     assert_on_device(self.ge(0));
-    Tensor rate = self.unsqueeze(-1), table = empty(with_attempts(self, 48), at::kDouble);
-    masses(at::kDouble, {table}, {rate});
-    Tensor small =
-        table.cumsum_(-1).le(uniform(rate.sizes(), at::kDouble, generator)).sum(-1, true);
-    Tensor u = uniform(with_attempts(self, 18), at::kDouble, generator),
-           v = uniform(u.sizes(), at::kDouble, generator);
-    Tensor out = empty(rate.sizes(), self.scalar_type());
+    Tensor rates = self.reshape({self.numel(), 1}), out = empty(rates.sizes(), self.scalar_type());
+    Draw w = Draw::uniform(at::kDouble, generator), u = Draw::uniform(at::kDouble, generator);
+    Draw v = Draw::uniform(at::kDouble, generator);
 
-    kernel(at::kDouble, {out}, {rate, u, v, small}, {}, 1U << self.dim());
-    return out.squeeze(-1);
+    for (const Piece &piece :
+         pieces(self.numel(), (kMasses + 2 * kPoissonAttempts + 2) * sizeof(double))) {
+        Tensor rate = piece.of(rates), small = empty(rate.sizes(), at::kLong);
+        Tensor table = empty({rate.size(0), kMasses}, at::kDouble);
+
+        masses(at::kDouble, {table}, {rate});
+        inverse(at::kDouble, {small}, {table.cumsum_(-1), w.rows(piece, 1)}, {}, 2);
+        kernel(at::kDouble, {piece.of(out)},
+               {rate, u.rows(piece, kPoissonAttempts), v.rows(piece, kPoissonAttempts), small}, {},
+               2);
+    }
+    return out.view(self.sizes());
 }
 
 NPU_OPERATORS(m)

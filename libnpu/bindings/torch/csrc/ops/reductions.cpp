@@ -5,10 +5,19 @@
 #include <ATen/native/Normalization.h>
 #include <ATen/native/ReduceAllOps.h>
 #include <ATen/native/ReduceOps.h>
+#include <ATen/native/ReduceOpsUtils.h>
 #include <ATen/native/TensorCompare.h>
-#include <ATen/ops/triu_indices.h>
+#include <ATen/ops/dist_native.h>
+#include <ATen/ops/logsumexp_native.h>
+#include <ATen/ops/mvlgamma_native.h>
+
+#include <numbers>
 
 #include "ops/kernel.h"
+#include "ops/pieces.h"
+#include "structured/mean_dim.h"
+#include "structured/prod_dim_int.h"
+#include "structured/sum_dim_IntList.h"
 
 namespace torch_npu::ops
 {
@@ -16,14 +25,102 @@ namespace torch_npu::ops
 #define REDUCTION(name, domain, reduction)                                                         \
     NPU_FORMULA(name, domain | kExact, [](Value x) { return reduce(reduction, x); })
 
-REDUCTION(sum, kAnyType, NPU_REDUCE_SUM);
-REDUCTION(prod, kAnyType, NPU_REDUCE_PROD);
-REDUCTION(mean, kFloats, NPU_REDUCE_MEAN);
 REDUCTION(min_values, kAnyType, NPU_REDUCE_MIN);
 REDUCTION(max_values, kAnyType, NPU_REDUCE_MAX);
 REDUCTION(argmin, kNumbers, NPU_REDUCE_ARGMIN);
 REDUCTION(argmax, kNumbers, NPU_REDUCE_ARGMAX);
 NPU_FORMULA(nansum, kAnyType | kExact, [](Value x) { return sum(select(isnan(x), 0, x)); });
+
+// The variant is whether x has another type than the result.
+static Value converted(Value x)
+{
+    return variant() ? cast(x, element_type()) : x;
+}
+
+static Kernel totals("sum", kAnyType, [](Value x) { return sum(converted(x)); });
+static Kernel products("prod", kAnyType,
+                       [](Value x) { return reduce(NPU_REDUCE_PROD, converted(x)); });
+static Kernel means("mean", kFloats, [](Value x) { return reduce(NPU_REDUCE_MEAN, converted(x)); });
+
+// ATen's own code would first make a copy of self in the result's type, at up to 8 times its size.
+// The kernel converts each element as it reads it.
+static void accumulate(Kernel &kernel, const Scalar &of_nothing, const Tensor &out,
+                       const Tensor &self, at::OptionalIntArrayRef dims, bool keepdim)
+{
+    TensorIterator iter = at::meta::make_reduction(self, out, dims, keepdim, self.scalar_type());
+
+    if (iter.numel() == 0)
+        out.fill_(of_nothing);
+    else
+        kernel.variant(self.dtype() != out.dtype())(iter, {}, out.scalar_type());
+}
+
+void structured::sum_dim_IntList::impl(const Tensor &self, at::OptionalIntArrayRef dims,
+                                       bool keepdim, std::optional<ScalarType>, const Tensor &out)
+{
+    accumulate(totals, 0, out, self, dims, keepdim);
+}
+
+void structured::mean_dim::impl(const Tensor &self, at::OptionalIntArrayRef dims, bool keepdim,
+                                std::optional<ScalarType>, const Tensor &out)
+{
+    accumulate(means, kNaN, out, self, dims, keepdim);
+}
+
+void structured::prod_dim_int::impl(const Tensor &self, int64_t dim, bool keepdim,
+                                    std::optional<ScalarType>, const Tensor &out)
+{
+    accumulate(products, 1, out, self, IntArrayRef(dim), keepdim);
+}
+
+static Tensor product_of_all(const Tensor &self, std::optional<ScalarType> type)
+{
+    Tensor out = empty({}, at::native::get_dtype_from_self(self, type, true));
+
+    accumulate(products, 1, out, self, std::nullopt, false);
+    return out;
+}
+
+static ScalarType floating_type(const Tensor &self)
+{
+    return self.is_floating_point() ? self.scalar_type() : c10::get_default_dtype_as_scalartype();
+}
+
+static Tensor logsumexp(const Tensor &self, IntArrayRef dims, bool keepdim)
+{
+    static Kernel kernel("logsumexp", kFloats,
+                         [](Value x) { return reduce(NPU_REDUCE_LOGSUMEXP, x); });
+
+    if (dims.empty() || self.is_complex() || self.dim() > NPU_MAX_DIMS)
+        return at::native::logsumexp(self, dims, keepdim);
+    Tensor out = empty(at::meta::get_reduction_shape(self, dims, keepdim), floating_type(self));
+
+    accumulate(kernel, -kInfinity, out, self, dims, keepdim);
+    return out;
+}
+
+// The sum of p terms, which ATen's formula would hold all at once.
+static Tensor mvlgamma(const Tensor &self, int64_t p)
+{
+    static Kernel kernel("mvlgamma", kFloats, [](Value x, Value term, Value constant) {
+        return sum(lgamma(x - term / 2)) + constant;
+    });
+
+    if (p < 1 || self.scalar_type() == at::kBool || self.is_complex() || self.dim() >= NPU_MAX_DIMS)
+        return at::native::mvlgamma(self, p);
+    Tensor out = empty(self.sizes(), floating_type(self));
+
+    kernel(out.scalar_type(), {out.unsqueeze(-1)}, {self.unsqueeze(-1), arange(p)},
+           {p * (p - 1) * std::log(std::numbers::pi) / 4}, 1U << self.dim());
+    return out;
+}
+
+static Tensor &mvlgamma_in_place(Tensor &self, int64_t p)
+{
+    if (!self.is_floating_point())
+        return at::native::mvlgamma_(self, p);
+    return self.copy_(mvlgamma(self, p));
+}
 
 static Kernel all("all", kAnyType | kExact, [](Flag x) { return reduce(NPU_REDUCE_ALL, x); });
 static Kernel any("any", kAnyType | kExact, [](Flag x) { return reduce(NPU_REDUCE_ANY, x); });
@@ -95,6 +192,24 @@ static void distances(const Tensor &result, const Tensor &a, const Tensor &b, do
                                     1U << result.dim());
 }
 
+// ATen's formula would hold the difference, in the shape that a and b broadcast to.
+static Tensor dist(const Tensor &a, const Tensor &b, const Scalar &order)
+{
+    static Kernel kernel("dist", kFloats, [](Value a, Value b, Value p) {
+        return norm(cast(a - b, element_type()), p);
+    });
+    int64_t rank = at::infer_size_dimvector(a.sizes(), b.sizes()).size();
+    ScalarType type = c10::promoteTypes(a.scalar_type(), b.scalar_type());
+
+    if (a.sizes() == b.sizes() || !at::isFloatingType(type) || a.numel() <= 1 || b.numel() <= 1)
+        return at::native::dist(a, b, order);
+    Tensor out = empty({}, type);
+    double p = order.toDouble();
+
+    kernel.variant(norm_variant(p))(type, {out}, {a, b}, {p}, dim_range(0, rank));
+    return out;
+}
+
 // a is [..., A, D], b is [..., B, D], and the distances and their gradient are [..., A, B].
 static void distances_backward(const Tensor &result, const Tensor &grad, const Tensor &a,
                                const Tensor &b, double p, const Tensor &distance)
@@ -121,28 +236,49 @@ NPU_STUB(cdist_backward_stub, [](Tensor &result, const Tensor &grad, const Tenso
                        distance.reshape({-1, rows, columns}));
 });
 
-// Where each pair of n rows lies in a flat n by n matrix.
-static Tensor pair_offsets(const Tensor &rows)
+// pdist lists the pairs (i, j) of n rows that have i < j. This many have a lower i.
+static int64_t pairs_before(int64_t i, int64_t n)
 {
-    int64_t n = rows.size(0);
-    Tensor pairs = at::triu_indices(n, n, 1, rows.options().dtype(at::kLong));
-    return pairs[1].add(pairs[0], n);
+    return i * (2 * n - i - 1) / 2;
 }
 
 NPU_STUB(pdist_forward_stub, [](Tensor &result, const Tensor &self, double p) {
-    Tensor matrix = empty({self.size(0), self.size(0)}, self.scalar_type());
-    distances(matrix, self.unsqueeze(1), self, p);
-    copy(result, matrix.take(pair_offsets(self)));
+    int64_t n = self.size(0);
+
+    for (const Piece &piece : pieces(n - 1, n * (self.element_size() + 1))) {
+        int64_t first = piece.position, count = piece.sizes[0];
+        Tensor matrix = empty({count, n - first - 1}, self.scalar_type());
+        Tensor part = result.slice(0, pairs_before(first, n), pairs_before(first + count, n));
+
+        distances(matrix, piece.of(self).unsqueeze(1), self.slice(0, first + 1), p);
+        check(npu_masked_select(stream(), Operand(part), nullptr, Operand(matrix),
+                                Operand(full(matrix.sizes(), true, at::kBool).triu_())));
+    }
 });
 
 NPU_STUB(pdist_backward_stub, [](Tensor &result, const Tensor &grad, const Tensor &self, double p,
                                  const Tensor &distance) {
-    auto symmetric = [&, offsets = pair_offsets(self)](const Tensor &condensed) {
-        Tensor upper =
-            full({self.size(0), self.size(0)}, 0, self.scalar_type()).put_(offsets, condensed);
-        return upper.add(upper.t());
-    };
-    distances_backward(result, symmetric(grad), self, self, p, symmetric(distance));
+    // Rows of the symmetric matrices that two lists of pairs stand for.
+    static Kernel unfold(
+        "pdist_rows", kFloats, [](Table a, Table b, Integer first, Integer n) -> Values {
+            Value i = min(coordinate(0) + first, coordinate(1));
+            Value j = max(coordinate(0) + first, coordinate(1));
+            Value pair = select(i == j, 0, floor_div(i * (2 * n - i - 1), 2) + j - i - 1);
+            return {select(i == j, 0, a[pair]), select(i == j, 0, b[pair])};
+        });
+    int64_t n = self.size(0);
+
+    if (n < 2)
+        return fill(result, 0);
+    Tensor grads = grad.contiguous(), lengths = distance.contiguous();
+
+    for (const Piece &piece : pieces(n, 2 * n * self.element_size())) {
+        Tensor grad_rows = empty({piece.sizes[0], n}, self.scalar_type());
+        Tensor length_rows = empty_like(grad_rows);
+
+        unfold(self.scalar_type(), {grad_rows, length_rows}, {grads, lengths}, {piece.position, n});
+        distances_backward(piece.of(result), grad_rows, piece.of(self), self, p, length_rows);
+    }
 });
 
 NPU_STUB(cross_stub, [](const Tensor &result, const Tensor &a, const Tensor &b, int64_t dim) {
@@ -252,6 +388,11 @@ static void assert_async_with_message(const Tensor &self, std::string_view)
 
 NPU_OPERATORS(m)
 {
+    m.add("prod", product_of_all);
+    m.add("logsumexp", logsumexp);
+    m.add("mvlgamma", mvlgamma);
+    m.add("mvlgamma_", mvlgamma_in_place);
+    m.add("dist", dist);
     m.add("_cummin_helper", running_extreme<NPU_SCAN_MIN>);
     m.add("_cummax_helper", running_extreme<NPU_SCAN_MAX>);
     m.add("_logcumsumexp", logcumsumexp);

@@ -7,6 +7,7 @@
 #include "ops/cubic.h"
 #include "ops/indexing.h"
 #include "ops/kernel.h"
+#include "ops/pieces.h"
 #include "structured/_upsample_bicubic2d_aa.h"
 #include "structured/_upsample_bicubic2d_aa_backward.h"
 #include "structured/_upsample_bilinear2d_aa.h"
@@ -55,73 +56,142 @@ enum Method {
     kCubicSmooth
 };
 
-// Both are [outputs, taps]. There are no weights if there is one tap.
+// Both are [outputs, taps]. There are no weights if there is one tap. Where windows differ in
+// width, the taps past a window's end have the weight NaN, and must not bring in an infinity.
 struct Taps {
     Tensor positions, weights;
+};
+
+// How the outputs along one axis are made.
+struct Axis {
+    int64_t taps;                                         // for each output
+    std::function<Taps(int64_t first, int64_t count)> of; // some consecutive outputs
 };
 
 using Scale = std::optional<double>;
 
 } // namespace
 
-static Tensor gather_axis(const Tensor &input, int64_t dim, const Taps &taps)
+// Calls work(piece, taps) for boxes of the outputs. It may use bytes for each tap of each element.
+template <typename Work>
+static void for_each_piece(const Tensor &outputs, int64_t dim, const Axis &axis, int64_t bytes,
+                           Work work)
+{
+    for (const Piece &stretch : pieces(outputs.size(dim), axis.taps * 2 * sizeof(int64_t))) {
+        Taps all = axis.of(stretch.position, stretch.sizes[0]);
+        at::DimVector sizes(outputs.sizes());
+        sizes[dim] = stretch.sizes[0];
+
+        for (Piece &piece : pieces(sizes, axis.taps * bytes)) {
+            Piece rows{{piece.start[dim]}, {piece.sizes[dim]}, 0};
+            piece.start[dim] += stretch.position;
+            work(piece, Taps{rows.of(all.positions),
+                             all.weights.defined() ? rows.of(all.weights) : Tensor()});
+        }
+    }
+}
+
+static Value weighted(Value x, Value weight)
+{
+    return select(isnan(weight), 0, x * weight);
+}
+
+// An element for each tap of a piece's outputs.
+static Tensor for_taps(const Piece &piece, int64_t dim, const Taps &taps, ScalarType type)
+{
+    at::DimVector sizes(piece.sizes);
+    sizes[dim] = taps.positions.numel();
+    return empty(sizes, type);
+}
+
+static void gather_axis(const Tensor &out, const Tensor &input, int64_t dim, const Axis &axis)
 {
     static Kernel blend("interpolate", kFloats,
-                        [](Value x, Value weight) { return sum(x * weight); });
-    at::DimVector sizes(input.sizes());
-    sizes[dim] = taps.positions.numel();
-    Tensor taken = empty(sizes, input.scalar_type());
+                        [](Value x, Value weight) { return sum(weighted(x, weight)); });
+    int64_t bytes = axis.taps > 1 ? input.element_size() : 0;
 
-    take_slices(taken, input, dim, taps.positions.view(-1));
-    if (!taps.weights.defined())
-        return taken;
-    sizes[dim] = taps.positions.size(0);
-    Tensor out = empty(sizes, taps.weights.scalar_type());
-    blend(out.scalar_type(), {out.movedim(dim, -1).unsqueeze(-1)},
-          {taken.movedim(dim, -1).unflatten(-1, taps.positions.sizes()), taps.weights}, {},
-          1U << input.dim());
-    return out;
+    for_each_piece(out, dim, axis, bytes, [&](const Piece &piece, const Taps &taps) {
+        Tensor lines = piece.of(input, ~(1U << dim));
+
+        if (!taps.weights.defined())
+            return take_slices(piece.of(out), lines, dim, taps.positions.view(-1));
+        Tensor taken = for_taps(piece, dim, taps, input.scalar_type());
+        take_slices(taken, lines, dim, taps.positions.view(-1));
+        blend(taps.weights.scalar_type(), {piece.of(out).movedim(dim, -1).unsqueeze(-1)},
+              {taken.movedim(dim, -1).unflatten(-1, taps.positions.sizes()), taps.weights}, {},
+              1U << input.dim());
+    });
 }
 
-static Tensor spread_axis(const Tensor &grad, int64_t dim, const Taps &taps, int64_t size)
+// out has the type that sums are kept in.
+static void spread_axis(const Tensor &out, const Tensor &grad, int64_t dim, const Axis &axis)
 {
-    at::DimVector sizes(grad.sizes());
-    sizes[dim] = size;
-    Tensor out = full(sizes, 0, math_type(grad.scalar_type())), shares = grad.to(out.scalar_type());
+    static Kernel share("interpolate_backward", kFloats,
+                        [](Value grad, Value weight) { return weighted(grad, weight); });
+    bool direct = axis.taps == 1 && grad.scalar_type() == out.scalar_type();
 
-    if (taps.weights.defined())
-        shares =
-            shares.movedim(dim, -1).unsqueeze(-1).mul(taps.weights).flatten(-2).movedim(-1, dim);
-    put_slices(NPU_SCATTER_ADD, out, dim, taps.positions.view(-1), shares);
-    return out;
+    fill(out, 0);
+    for_each_piece(grad, dim, axis, direct ? 0 : out.element_size(),
+                   [&](const Piece &piece, const Taps &taps) {
+                       Tensor part = piece.of(grad), shares;
+
+                       if (taps.weights.defined()) {
+                           shares = for_taps(piece, dim, taps, out.scalar_type());
+                           share(out.scalar_type(),
+                                 {shares.movedim(dim, -1).unflatten(-1, taps.positions.sizes())},
+                                 {part.movedim(dim, -1).unsqueeze(-1), taps.weights});
+                       } else {
+                           shares = part.to(out.scalar_type());
+                       }
+                       put_slices(NPU_SCATTER_ADD, piece.of(out, ~(1U << dim)), dim,
+                                  taps.positions.view(-1), shares);
+                   });
 }
 
-// Fills to from from, over their last dimensions. taps(axis, input size, output size) is as in the
-// forward direction, which backward reverses.
-template <typename MakeTaps>
+// Fills to from from, over their last dimensions. make_axis(axis, input size, output size) is as in
+// the forward direction, which backward reverses.
+template <typename MakeAxis>
 static void resample(const Tensor &to, const Tensor &from, int64_t axes, bool backward,
-                     MakeTaps taps)
+                     MakeAxis make_axis)
 {
-    Tensor current = from;
-
     if (to.numel() == 0)
         return;
-    for (int64_t axis = axes - 1, dim = from.dim() - 1; axis >= 0; axis--, dim--)
-        current = backward ? spread_axis(current, dim, taps(axis, to.size(dim), from.size(dim)),
-                                         to.size(dim))
-                           : gather_axis(current, dim, taps(axis, from.size(dim), to.size(dim)));
-    copy(to, current);
+
+    // The axes that shrink go first, so that no step's result is larger than both ends.
+    at::DimVector dims;
+    for (int64_t axis = 0; axis < axes; axis++)
+        dims.push_back(from.dim() - 1 - axis);
+    std::ranges::stable_partition(dims, [&](int64_t dim) { return to.size(dim) < from.size(dim); });
+    Tensor current = from;
+
+    for (int64_t dim : dims) {
+        int64_t in = (backward ? to : from).size(dim), out = (backward ? from : to).size(dim);
+        Axis axis = make_axis(dim - (from.dim() - axes), in, out);
+        ScalarType type =
+            backward || axis.taps > 1 ? math_type(to.scalar_type()) : current.scalar_type();
+        at::DimVector sizes(current.sizes());
+        sizes[dim] = to.size(dim);
+        bool direct = dim == dims.back() && to.is_contiguous() &&
+                      (type == to.scalar_type() || (!backward && axis.taps > 1));
+        Tensor next = direct ? to : empty(sizes, type);
+
+        (backward ? spread_axis : gather_axis)(next, current, dim, axis);
+        current = next;
+    }
+    if (!current.is_same(to))
+        copy(to, current);
 }
 
-static Taps interpolation_taps(Method method, bool corners, Scale factor, int64_t in, int64_t out,
+static Axis interpolation_axis(Method method, bool corners, Scale factor, int64_t in, int64_t out,
                                ScalarType type)
 {
-    static Kernel nearest("nearest_taps", kFloats, [](Value scale, Value offset, Integer last) {
-        return min(cast((real(coordinate(0)) + offset) * scale, at::kLong), last);
-    });
+    static Kernel nearest(
+        "nearest_taps", kFloats, [](Value scale, Value offset, Integer last, Integer first) {
+            return min(cast((real(first + coordinate(0)) + offset) * scale, at::kLong), last);
+        });
     static Kernel plain("interpolation_taps", kFloats,
-                        [](Value scale, Value offset, Integer last) -> Values {
-                            Value at = (real(coordinate(0)) + offset) * scale - offset;
+                        [](Value scale, Value offset, Integer last, Integer first) -> Values {
+                            Value at = (real(first + coordinate(0)) + offset) * scale - offset;
                             Value base = min(floor(variant() ? at : max(at, 0)), real(last)),
                                   t = clamp(at - base, 0, 1);
                             Value tap = real(coordinate(1)) - variant();
@@ -130,14 +200,17 @@ static Taps interpolation_taps(Method method, bool corners, Scale factor, int64_
                         });
     // When shrinking, the filter is stretched to cover every input position.
     static Kernel smooth(
-        "antialias_taps", kFloats, [](Value scale, Value reach, Integer last) -> Values {
-            Value centre = (real(coordinate(0)) + 0.5) * scale;
+        "antialias_taps", kFloats,
+        [](Value scale, Value reach, Integer last, Integer first) -> Values {
+            Value centre = (real(first + coordinate(0)) + 0.5) * scale;
             Value tap = max(trunc(centre - reach + 0.5), 0) + real(coordinate(1));
             Value distance = (tap - centre + 0.5) / max(scale, 1);
-            Value weight = select(tap <= real(last),
-                                  variant() ? cubic(distance, -0.5) : max(1 - abs(distance), 0), 0);
+            Value inside = tap <= real(last) && tap < trunc(centre + reach + 0.5);
+            Value weight =
+                select(inside, variant() ? cubic(distance, -0.5) : max(1 - abs(distance), 0), 0);
             Value total = sum(weight);
-            return {min(cast(tap, at::kLong), last), weight / select(total == 0, 1, total)};
+            return {min(cast(tap, at::kLong), last),
+                    select(inside, weight / select(total == 0, 1, total), kNaN)};
         });
     double scale = corners      ? (out > 1 ? (in - 1.0) / (out - 1) : 0)
                    : factor > 0 ? 1 / *factor
@@ -147,20 +220,25 @@ static Taps interpolation_taps(Method method, bool corners, Scale factor, int64_
     int64_t count = method < kLinear
                         ? 1
                         : 2 * static_cast<int64_t>(std::ceil(reach)) + (method >= kLinearSmooth);
-    Taps taps{empty({out, count}, at::kLong),
-              count > 1 ? empty({out, count}, math_type(type)) : Tensor()};
 
-    if (method < kLinear)
-        nearest(at::kFloat, {taps.positions}, {},
-                {scale, method == kNearestExact ? 0.5 : 0, in - 1});
-    else if (method < kLinearSmooth)
-        plain.variant(is_cubic)(
-            type, {taps.positions, taps.weights}, {},
-            {method == kLinear && in == out ? 1 : scale, corners ? 0 : 0.5, in - 1});
-    else
-        smooth.variant(is_cubic)(type, {taps.positions, taps.weights}, {}, {scale, reach, in - 1},
-                                 2);
-    return taps;
+    if (method >= kLinearSmooth)
+        count = std::min(count, std::max<int64_t>(in, 2));
+    return {count, [=](int64_t first, int64_t outputs) {
+                Taps taps{empty({outputs, count}, at::kLong),
+                          count > 1 ? empty({outputs, count}, math_type(type)) : Tensor()};
+
+                if (method < kLinear)
+                    nearest(at::kFloat, {taps.positions}, {},
+                            {scale, method == kNearestExact ? 0.5 : 0, in - 1, first});
+                else if (method < kLinearSmooth)
+                    plain.variant(is_cubic)(type, {taps.positions, taps.weights}, {},
+                                            {method == kLinear && in == out ? 1 : scale,
+                                             corners ? 0 : 0.5, in - 1, first});
+                else
+                    smooth.variant(is_cubic)(type, {taps.positions, taps.weights}, {},
+                                             {scale, reach, in - 1, first}, 2);
+                return taps;
+            }};
 }
 
 static void upsample(Method method, const Tensor &to, const Tensor &from, bool backward,
@@ -169,7 +247,10 @@ static void upsample(Method method, const Tensor &to, const Tensor &from, bool b
     if (method >= kLinear && from.scalar_type() == at::kByte)
         unsupported("interpolation of bytes");
     resample(to, from, factors.size(), backward, [&](int64_t axis, int64_t in, int64_t out) {
-        return interpolation_taps(method, corners, factors[axis], in, out, from.scalar_type());
+        // The CPU does not filter along an axis that keeps its size, whatever the scale.
+        if (method >= kLinearSmooth && in == out && !backward)
+            return interpolation_axis(kNearest, false, {}, in, out, from.scalar_type());
+        return interpolation_axis(method, corners, factors[axis], in, out, from.scalar_type());
     });
 }
 
@@ -222,11 +303,14 @@ static void pad(npu_pad_mode mode, const Tensor &to, const Tensor &from, IntArra
             before[from.dim() - 1 - axis] = amounts[2 * axis];
         return check(npu_pad(stream(), Operand(to), Operand(from), before.data(), mode, Number(0)));
     }
-    resample(to, from, axes, backward, [&](int64_t axis, int64_t in, int64_t out) {
-        Taps taps{empty({out, 1}, at::kLong), {}};
-        kernel.variant(mode == NPU_PAD_REFLECT)(at::kLong, {taps.positions}, {},
-                                                {amounts[2 * (axes - 1 - axis)], in - 1});
-        return taps;
+    resample(to, from, axes, backward, [&](int64_t axis, int64_t in, int64_t) {
+        return Axis{1, [=](int64_t first, int64_t count) {
+                        Taps taps{empty({count, 1}, at::kLong), {}};
+                        kernel.variant(mode == NPU_PAD_REFLECT)(
+                            at::kLong, {taps.positions}, {},
+                            {amounts[2 * (axes - 1 - axis)] - first, in - 1});
+                        return taps;
+                    }};
     });
 }
 

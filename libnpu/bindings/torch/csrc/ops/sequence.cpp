@@ -4,6 +4,7 @@
 #include <ATen/ops/scaled_dot_product_attention.h>
 
 #include "ops/kernel.h"
+#include "ops/pieces.h"
 
 namespace torch_npu::ops
 {
@@ -146,14 +147,31 @@ static Tensors2 multi_head_attention(const Tensor &query, const Tensor &key, con
     if (!need_weights && !given(mask)) {
         context = at::scaled_dot_product_attention(q, k, v);
     } else {
-        Tensor scores = q.mul(1 / std::sqrt(width / heads)).matmul(k.mT());
-        weights = given(mask) ? masked_softmax(scores, *mask, -1, mask_type) : scores.softmax(-1);
-        context = weights.matmul(v);
+        int64_t batch = q.size(0), length = q.size(2), keys = k.size(2);
+        Tensor flags = given(mask)
+                           ? forbidden(*mask, mask_type, 4).expand({batch, heads, length, keys})
+                           : Tensor();
+
+        context = empty({batch, length, heads, v.size(3)}, q.scalar_type()).transpose(1, 2);
+        if (need_weights)
+            weights = empty({batch, average ? 1 : heads, length, keys}, q.scalar_type());
+        for (const Piece &piece : pieces({batch, length}, 2 * heads * keys * q.element_size())) {
+            auto queries = [&](const Tensor &x) {
+                return piece.of(x.transpose(1, 2)).transpose(1, 2);
+            };
+            Tensor scores =
+                queries(q).mul(1 / std::sqrt(width / heads)).matmul(piece.of(k, 1).mT());
+
+            if (flags.defined())
+                scores.masked_fill_(queries(flags), -kInfinity);
+            scores = scores.softmax(-1);
+            copy(queries(context), scores.matmul(piece.of(v, 1)));
+            if (need_weights)
+                copy(queries(weights), average ? scores.mean(1, true) : scores);
+        }
     }
     return {at::linear(context.transpose(1, 2).flatten(2), out_weight, out_bias),
-            !need_weights ? Tensor()
-            : average     ? weights.mean(1)
-                          : weights};
+            need_weights && average ? weights.squeeze(1) : weights};
 }
 
 NPU_OPERATORS(m)

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
-// Sorting, and what rests on it: order statistics, searching and distinct values.
+// Sorting, and what rests on it: searching and distinct values.
 #include <ATen/native/BucketizationUtils.h>
-#include <ATen/native/ReduceOpsUtils.h>
 #include <ATen/native/Sorting.h>
-#include <ATen/native/TensorCompare.h>
 
 #include "ops/kernel.h"
+#include "ops/pieces.h"
+#include "structured/isin_Tensor_Tensor.h"
 #include "structured/topk.h"
 
 namespace torch_npu::ops
@@ -35,75 +35,42 @@ static Tensor search(const Tensor &sorted, const Tensor &values, bool right,
     return out;
 }
 
-// Sorts along dim, and takes from each row the element at the rank that choose(sorted rows) gives.
-template <typename Choose>
-static Tensors2 order_statistic(const char *name, const Tensor &self, int64_t dim, bool keepdim,
-                                Choose choose)
+static Tensor sorted_vector(const Tensor &vector, const Tensor &order = {})
 {
-    dim = at::maybe_wrap_dim(dim, self.dim());
-    at::native::zero_numel_check_dims(self, dim, name);
-    if (self.dim() == 0)
-        return {self.clone(), full({}, 0, at::kLong)};
-    auto [sorted, order] = self.movedim(dim, -1).sort(true, -1, false);
-    Tensor rank = choose(sorted);
-    auto pick = [&](const Tensor &rows) {
-        Tensor chosen = rows.gather(-1, rank).squeeze(-1);
-        return keepdim ? chosen.unsqueeze(dim) : chosen;
-    };
-    return {pick(sorted), pick(order)};
+    Tensor out = empty(vector.sizes(), vector.scalar_type());
+    check(npu_sort(stream(), Operand(out), Operand(order), Operand(vector), 0, false));
+    return out;
 }
 
-static Tensors2 kthvalue(const Tensor &self, int64_t k, int64_t dim, bool keepdim)
+// The result is the same whether or not the caller promises that the elements are distinct.
+void structured::isin_Tensor_Tensor::impl(const Tensor &elements, const Tensor &test_elements, bool,
+                                          bool invert, const Tensor &out)
 {
-    int64_t size = self.dim() ? self.size(dim) : 1;
-    TORCH_CHECK(size == 0 || (k >= 1 && k <= size),
-                "kthvalue(): selected number k out of range for dimension ", dim);
-    return order_statistic("kthvalue()", self, dim, keepdim, [&](const Tensor &sorted) {
-        return full(sorted.narrow(-1, 0, 1).sizes(), k - 1, at::kLong);
+    static constexpr int64_t kFew = 64; // up to here, comparing every pair beats a search
+    static Kernel compare("isin", kAnyType, [](Value x, Value test, Flag invert) {
+        return reduce(NPU_REDUCE_ANY, cast(x, element_type()) == cast(test, element_type())) !=
+               invert;
     });
-}
+    static Kernel found("isin_sorted", kAnyType,
+                        [](Value x, Integer place, Table sorted, Integer last, Flag invert) {
+                            return (sorted[min(place, last)] == x) != invert;
+                        });
+    ScalarType type = at::result_type(elements, test_elements);
 
-// NaN sorts last. Unless it is ignored, the first one is the median.
-template <bool ignore_nan>
-static Tensors2 median(const Tensor &self, int64_t dim, bool keepdim)
-{
-    return order_statistic("median()", self, dim, keepdim, [](const Tensor &sorted) {
-        static Kernel kernel("median", kAnyType, [](Value x) {
-            Value numbers = sum(cast(!isnan(x), at::kLong)),
-                  middle = floor_div(max(numbers - 1, 0), 2);
-            return ignore_nan ? middle : select(numbers < row_length(), numbers, middle);
-        });
-        Tensor rank = empty(sorted.narrow(-1, 0, 1).sizes(), at::kLong);
-        kernel(sorted.scalar_type(), {rank}, {sorted}, {}, 1U << (sorted.dim() - 1));
-        return rank;
-    });
-}
+    if (std::min(elements.numel(), test_elements.numel()) <= kFew) {
+        // A number arrives as a tensor of the CPU.
+        Operand x = elements.dim() ? Operand(elements.unsqueeze(-1)) : Operand(elements);
+        Tensor tests = test_elements.dim() ? test_elements.reshape(-1) : test_elements;
+        return compare(type, {out.unsqueeze(-1)}, {x, tests}, {invert}, 1U << out.dim());
+    }
+    Tensor sorted = sorted_vector(test_elements.reshape(-1).to(type));
 
-template <bool ignore_nan>
-static Tensor median_of_all(const Tensor &self)
-{
-    if (self.numel() == 0)
-        return full({}, kNaN, at::kFloat).to(self.scalar_type());
-    return std::get<0>(median<ignore_nan>(self.reshape(-1), 0, false));
+    for (const Piece &piece : pieces(out.sizes(), 2 * sizeof(int64_t))) {
+        Tensor x = piece.of(elements).to(type);
+        found(type, {piece.of(out)}, {x, search(sorted, x, false), sorted},
+              {sorted.numel() - 1, invert});
+    }
 }
-
-// The last element of the first longest run.
-static Tensors2 mode(const Tensor &self, int64_t dim, bool keepdim)
-{
-    return order_statistic("mode()", self, dim, keepdim, [](const Tensor &sorted) {
-        return arange(sorted.size(-1)).sub(search(sorted, sorted, false)).argmax(-1, true);
-    });
-}
-
-NPU_STUB(isin_default_stub, [](const Tensor &elements, const Tensor &tests, bool invert,
-                               const Tensor &out) {
-    static Kernel kernel("isin", kAnyType, [](Value x, Value test, Flag invert) {
-        return reduce(NPU_REDUCE_ANY, x == test) != invert;
-    });
-    ScalarType type = at::result_type(elements, tests);
-    kernel(type, {out.unsqueeze(-1)}, {elements.to(type).unsqueeze(-1), tests.to(type).reshape(-1)},
-           {invert}, 1U << out.dim());
-});
 
 static Tensor searchsorted(const Tensor &sequence, const Tensor &values, bool int32, bool right,
                            std::optional<std::string_view> side, const OptionalTensor &sorter)
@@ -136,6 +103,30 @@ static Tensor bucketize_scalar(const Scalar &value, const Tensor &boundaries, bo
     return bucketize(full({}, value, at::result_type(boundaries, value)), boundaries, int32, right);
 }
 
+// Which of the rows differ from the one before, and so open a group.
+static Tensor group_openers(const Tensor &rows)
+{
+    static Kernel kernel("unique", kAnyType,
+                         [](Value x, Value before) { return reduce(NPU_REDUCE_ANY, x != before); });
+    Tensor opens = full({rows.size(0), 1}, true, at::kBool);
+
+    kernel(rows.scalar_type(), {opens.slice(0, 1)}, {rows.slice(0, 1), rows.slice(0, 0, -1)}, {},
+           2);
+    return opens.squeeze(1);
+}
+
+static Tensor group_sizes(const Tensor &opens)
+{
+    return opens.nonzero().squeeze(1).diff(1, 0, {}, full({1}, opens.numel(), at::kLong));
+}
+
+// order, if it is given, has the position that each row came from.
+static Tensor group_numbers(const Tensor &opens, const Tensor &order)
+{
+    Tensor groups = opens.cumsum(0).sub_(1);
+    return order.defined() ? empty_like(groups).put_(order, groups) : groups;
+}
+
 // Merges equal neighbours among the slices along dim, after putting them in order if sort is set.
 // Gives the distinct slices, each slice's place among them, and their counts.
 static Tensors3 distinct(const Tensor &self, int64_t dim, bool sort)
@@ -151,19 +142,39 @@ static Tensors3 distinct(const Tensor &self, int64_t dim, bool sort)
 
     for (int64_t column = rows.size(1) - 1; sort && column >= 0; column--)
         order = order.take(rows.select(1, column).take(order).argsort(true, 0, false));
-    rows = rows.index_select(0, order);
-    Tensor opens = full({n}, true, at::kBool);
-    copy(opens.slice(0, 1), rows.slice(0, 1).ne(rows.slice(0, 0, -1)).any(1));
-    Tensor firsts = order.masked_select(opens), group = opens.cumsum(0).sub_(1);
-    Tensor counts = full(firsts.sizes(), 0, at::kLong).put_(group, full({n}, 1, at::kLong), true);
-    return {self.index_select(dim, firsts), empty_like(group).put_(order, group), counts};
+    Tensor opens = group_openers(sort ? rows.index_select(0, order) : rows);
+    return {self.index_select(dim, order.masked_select(opens)), group_numbers(opens, order),
+            group_sizes(opens)};
+}
+
+// For integers of one or two bytes, a count of every value is smaller and faster than a sort.
+static Tensors3 distinct_by_counting(const Tensor &self, bool inverse, bool counts)
+{
+    int64_t lowest =
+        c10::isSignedType(self.scalar_type()) ? -(1 << (8 * self.element_size() - 1)) : 0;
+    Tensor keys = empty(self.sizes(), self.element_size() == 1 ? at::kShort : at::kInt);
+
+    copy(keys, self);
+    Tensor tally = keys.sub_(lowest).view(-1).bincount(), present = tally.nonzero().squeeze(1);
+    Tensor values = present.add(lowest).to(self.scalar_type());
+    return {values, inverse ? search(values, self, false) : empty({0}, at::kLong),
+            counts ? tally.take(present) : empty({0}, at::kLong)};
 }
 
 static Tensors3 distinct_values(const Tensor &self, bool sort, bool inverse, bool counts)
 {
-    auto [values, places, sizes] = distinct(self.reshape(-1), 0, sort);
-    return {values, inverse ? places.view(self.sizes()) : empty({0}, at::kLong),
-            counts ? sizes : empty({0}, at::kLong)};
+    static constexpr int64_t kWorthCounting = 1 << 14;
+    int64_t n = self.numel();
+
+    if (sort && n > kWorthCounting && !self.is_floating_point() && self.element_size() <= 2)
+        return distinct_by_counting(self, inverse, counts);
+    Tensor order = sort && inverse ? empty({n}, at::kLong) : Tensor();
+    Tensor line = sort ? sorted_vector(self.reshape(-1), order) : self.reshape(-1);
+    Tensor opens = group_openers(line.unsqueeze(1));
+
+    return {line.masked_select(opens),
+            inverse ? group_numbers(opens, order).view(self.sizes()) : empty({0}, at::kLong),
+            counts ? group_sizes(opens) : empty({0}, at::kLong)};
 }
 
 static Tensors3 unique_with_counts(const Tensor &self, bool, bool inverse, bool counts)
@@ -196,15 +207,6 @@ static Tensors3 unique_consecutive(const Tensor &self, bool inverse, bool counts
 
 NPU_OPERATORS(m)
 {
-    m.add("kthvalue", kthvalue);
-    m.add_out("kthvalue.values", "kthvalue");
-    m.add("median", median_of_all<false>);
-    m.add("median.dim", median<false>);
-    m.add_out("median.dim_values", "median.dim");
-    m.add("nanmedian", median_of_all<true>);
-    m.add("nanmedian.dim", median<true>);
-    m.add_out("nanmedian.dim_values", "nanmedian.dim");
-    m.add("mode", mode);
     m.add("searchsorted.Tensor", searchsorted);
     m.add_out("searchsorted.Tensor_out", "searchsorted.Tensor");
     m.add("searchsorted.Scalar", searchsorted_scalar);

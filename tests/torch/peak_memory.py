@@ -1,0 +1,124 @@
+# SPDX-License-Identifier: MIT
+"""Measures the device memory that each ATen operator takes beyond its inputs and outputs."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+# The bound of Documentation/torch-operators.md: FACTOR times the operands, and FIXED bytes.
+FACTOR = 4
+FIXED = 8 << 20
+SORT_BYTES = 48
+
+
+def _sorted(tensor, *_):
+    return SORT_BYTES * tensor.numel()
+
+
+def _mask_positions(_, indices, *__):
+    masks = [t for t in indices if t is not None and t.dtype in (torch.bool, torch.uint8)]
+    return sum(8 * mask.dim() * int(mask.count_nonzero()) for mask in masks)
+
+
+def _broadcast_batches(a, b, *_):
+    batch = math.prod(torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
+    return batch * (a.shape[-2] + b.shape[-2]) * a.shape[-1] * a.element_size()
+
+
+def _mask_gradient(_, query, key, __, mask, wanted, *___):
+    scores = query.shape[:3].numel() * key.shape[2]
+    return wanted[3] * (mask is not None) * scores * max(4, query.element_size())
+
+
+def _hidden_layer(source, *args):
+    return source.shape[:-1].numel() * args[13].shape[0] * source.element_size()
+
+
+# That page's exceptions: the further bytes that an operator may take, given its arguments.
+EXCEPTIONS = {
+    **dict.fromkeys(["sort", "topk", "mode", "multinomial"], _sorted),
+    **dict.fromkeys(["_unique", "_unique2", "unique_dim"], _sorted),
+    "isin": lambda _, tests: _sorted(torch.as_tensor(tests)),
+    "randperm": lambda count: SORT_BYTES * count,
+    **dict.fromkeys(["index", "index_put", "index_put_"], _mask_positions),
+    "_cdist_forward": _broadcast_batches,
+    "_cdist_backward": lambda _, *args: _broadcast_batches(*args),
+    "_scaled_dot_product_fused_attention_overrideable_backward": _mask_gradient,
+    "_transformer_encoder_layer_fwd": _hidden_layer,
+}
+
+
+class Call(NamedTuple):
+    operator: str
+    operands: int  # the bytes of its inputs and outputs
+    temporary: int  # the most that it held at once, apart from those
+    excepted: int
+    arguments: str
+
+    def fits(self, fixed):
+        return self.temporary <= FACTOR * self.operands + self.excepted + fixed
+
+    def __str__(self):
+        return f"{self.operator}({self.arguments}): {self.temporary} bytes for {self.operands}"
+
+
+def _requested():
+    return torch.npu.memory_stats_as_nested_dict()["requested_bytes"]["all"]
+
+
+def _tensors(value):
+    return {id(t): t for t in tree_leaves(value) if isinstance(t, torch.Tensor)}
+
+
+def _extent(tensor):
+    """Its bytes, with any gaps between its elements."""
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return (last + 1) * tensor.element_size() if tensor.numel() else 0
+
+
+class Meter(TorchDispatchMode):
+    """Lists the calls made under it, those of backward passes too. Views are left out."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if operator.is_view:
+            return operator(*args, **kwargs)
+        inputs = _tensors((args, kwargs))
+        stored = sum(t.untyped_storage().nbytes() for t in inputs.values())
+        torch.npu.reset_peak_memory_stats()
+        before = _requested()["current"]
+        result = operator(*args, **kwargs)
+        peak = _requested()["peak"]
+
+        made = [t for key, t in _tensors(result).items() if key not in inputs]
+        grown = sum(t.untyped_storage().nbytes() for t in inputs.values()) - stored
+        name = operator.overloadpacket.__name__
+        self.calls.append(
+            Call(
+                name,
+                sum(t.nbytes for t in [*inputs.values(), *made]),
+                peak - before - grown - sum(_extent(t) for t in made if t.is_npu),
+                EXCEPTIONS[name](*args) if name in EXCEPTIONS else 0,
+                ", ".join(f"{t.dtype}{list(t.shape)}" for t in inputs.values()),
+            )
+        )
+        return result
+
+
+def with_backward(function, *args, **kwargs):
+    """Gives the function's tensors, followed by the gradients of the arguments that ask for one."""
+    outputs = [t for t in tree_leaves(function(*args, **kwargs)) if isinstance(t, torch.Tensor)]
+    ends = [t for t in outputs if t.requires_grad]
+    leaves = [t for t in tree_leaves((args, kwargs)) if getattr(t, "requires_grad", False)]
+    if not ends or not leaves:
+        return outputs
+    # Eighths are exact in every floating-point type.
+    weights = [((torch.arange(t.numel()) % 13 - 5) / 8).view(t.shape).to(t) for t in ends]
+    return outputs + list(torch.autograd.grad(ends, leaves, weights, materialize_grads=True))
