@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "npu_packet_operands.h"
 #include "npu_pagetable.h"
 
 #define GARBAGE 0xa5
@@ -260,6 +261,42 @@ static void keep_seed(const struct npu_packet_header *header)
         ck_abort_msg("cannot write %s", path);
 }
 
+static bool is_span_of(const struct npu_span *span, const struct npu_operand *operand)
+{
+    uint64_t element = npu_hw_type_size(operand->type), start = *operand->address, size = element;
+    bool empty = false;
+
+    for (unsigned int d = 0; d < operand->ndim; d++) {
+        uint64_t reach = (operand->shape[d] - 1) * (uint64_t)operand->strides[d] * element;
+
+        empty |= !operand->shape[d];
+        start += operand->strides[d] < 0 ? reach : 0;
+        size += operand->strides[d] < 0 ? -reach : reach;
+    }
+    return span->write == !!(operand->access & NPU_OPERAND_WRITTEN) &&
+           span->address == (empty ? *operand->address : start) && span->size == (empty ? 0 : size);
+}
+
+/* An engine reaches memory only through its spans, so each must be one described operand. */
+static void check_description(const struct npu_job *job)
+{
+    struct npu_operands operands;
+
+    if (!npu_packet_operands(job->packet, &operands) || operands.count != job->span_count)
+        ck_abort_msg("npu_packet_operands.h has %u operands for type %#x, and the engine has %u",
+                     operands.count, job->packet->type, job->span_count);
+    for (unsigned int i = 0; i < job->span_count; i++) {
+        unsigned int found = 0;
+
+        while (found < operands.count && !is_span_of(&job->spans[i], &operands.list[found]))
+            found++;
+        if (found == operands.count)
+            ck_abort_msg("npu_packet_operands.h does not describe span %u of type %#x", i,
+                         job->packet->type);
+        operands.list[found] = operands.list[--operands.count];
+    }
+}
+
 struct fixture_result fixture_run(const void *packet)
 {
     const struct npu_packet_header *header = packet;
@@ -278,6 +315,8 @@ struct fixture_result fixture_run(const void *packet)
 
     if (engine->prepare(job) != !job->fault || job->workspace_size > NPU_JOB_MAX_WORKSPACE)
         ck_abort_msg("prepare() broke its contract");
+    if (!job->fault)
+        check_description(job);
     for (unsigned int i = 0; i < job->span_count && !job->fault; i++) {
         if (job->spans[i].size && !find_memory(&job->spans[i]))
             npu_job_fault(job, NPU_FAULT_UNMAPPED, job->spans[i].address);

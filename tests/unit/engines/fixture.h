@@ -4,7 +4,8 @@
  *
  * Addresses in a packet are pointers into memory from fixture_alloc(). For each run every span is
  * copied to heap blocks of exactly its size, so that AddressSanitizer catches a stray access, and
- * the written ones are copied back. Tiles run out of order, and scratch starts as garbage.
+ * the written ones are copied back. Tiles run out of order, and scratch starts as garbage. The
+ * spans must also agree with npu_packet_operands.h.
  */
 #ifndef NPU_TESTS_ENGINES_FIXTURE_H
 #define NPU_TESTS_ENGINES_FIXTURE_H
