@@ -160,7 +160,7 @@ static void free_model(struct npu_model *model)
 
 static int start_threads(struct npu_model *model)
 {
-    int threads = npu_pool_get(model->config.threads);
+    int threads = npu_thread_pool_get(model->config.threads);
 
     if (threads < 0)
         return -threads;
@@ -169,7 +169,7 @@ static int start_threads(struct npu_model *model)
     int error = npu_thread_start(&model->thread, "npu-core", core_main, model);
 
     if (error)
-        npu_pool_put();
+        npu_thread_pool_put();
     return error;
 }
 
@@ -234,7 +234,7 @@ static void model_destroy(struct npu_model *model)
     pthread_join(model->thread, NULL);
 
     npu_inject_clear(model, 0);
-    npu_pool_put();
+    npu_thread_pool_put();
     free_model(model);
 }
 

@@ -12,7 +12,7 @@
 #include "npu_mailbox.h"
 #include "npu_regs.h"
 #include "os.h"
-#include "pool.h"
+#include "thread_pool.h"
 
 #define NPU_CACHE_LINE 64
 

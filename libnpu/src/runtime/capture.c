@@ -96,7 +96,7 @@ static npu_status make_room(struct npu_capture *capture, size_t size)
     return NPU_OK;
 }
 
-static void add_node(npu_stream *stream, const struct npu_node *node)
+static void add_node(npu_stream *stream, const struct npu_graph_node *node)
 {
     struct npu_capture *capture = stream->capture;
     struct member *member = member_of(stream);
@@ -125,7 +125,7 @@ npu_status npu_capture_reserve(npu_stream *stream, size_t size, uint8_t **out_sp
     return status;
 }
 
-void npu_capture_commit(npu_stream *stream, const struct npu_node *node)
+void npu_capture_commit(npu_stream *stream, const struct npu_graph_node *node)
 {
     if (node->size)
         add_node(stream, node);
@@ -136,7 +136,7 @@ npu_status npu_capture_add_callback(npu_stream *stream, npu_host_fn function, vo
 {
     NPU_GUARD(&lock);
     NPU_TRY(make_room(stream->capture, 0));
-    add_node(stream, &(struct npu_node){
+    add_node(stream, &(struct npu_graph_node){
                          .name = "npu_stream_add_callback", .function = function, .user = user});
     return NPU_OK;
 }

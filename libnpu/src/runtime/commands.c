@@ -5,6 +5,7 @@
 
 #include "runtime/graph.h"
 #include "runtime/submit.h"
+#include "runtime/worker.h"
 
 npu_status npu_stream_add_callback(npu_stream *stream, npu_host_fn function, void *user)
 {
@@ -14,7 +15,8 @@ npu_status npu_stream_add_callback(npu_stream *stream, npu_host_fn function, voi
     NPU_RING_GUARD(stream, sizeof(struct npu_packet_semaphore));
     if (stream->capture)
         return npu_capture_add_callback(stream, function, user);
-    return npu_worker_add_callback(stream, &(struct npu_task){.function = function, .user = user});
+    return npu_worker_add_callback(stream,
+                                   &(struct npu_worker_task){.function = function, .user = user});
 }
 
 static npu_status launch_word(npu_stream *stream, const char *name, uint8_t type,

@@ -36,6 +36,7 @@ struct npu_device {
     npu_stream *ending_streams; /* destroyed, with work left */
     npu_stream *first_spare, *last_spare; /* a queue, so that a stale handle long stays stale */
     struct npu_stream_control *spare_controls;
+    unsigned int spare_control_count;
 };
 
 /* From the environment; fixed once a device is open. */

@@ -75,7 +75,7 @@ static struct npu_packet_call call_of(const npu_graph *graph, size_t offset, siz
 /* Adds packets at *end. Where the script cannot be called, each step must fit in the ring. */
 static void add_to_script(npu_graph *graph, size_t *end, const void *packets, size_t size)
 {
-    struct npu_node *step = graph->step_count ? &graph->steps[graph->step_count - 1] : NULL;
+    struct npu_graph_node *step = graph->step_count ? &graph->steps[graph->step_count - 1] : NULL;
 
     if (!step || step->function ||
         (!npu_settings.submit->nests_calls && step->size + size > NPU_LAUNCH_MAX_SIZE)) {
@@ -87,14 +87,14 @@ static void add_to_script(npu_graph *graph, size_t *end, const void *packets, si
     *end += size;
 }
 
-static bool is_chainable(const struct npu_node *node)
+static bool is_chainable(const struct npu_graph_node *node)
 {
     return !node->function && !(node->engines & NPU_NODE_FIRMWARE);
 }
 
 npu_status npu_graph_assemble(npu_graph *graph)
 {
-    const struct npu_node *nodes = graph->nodes;
+    const struct npu_graph_node *nodes = graph->nodes;
     size_t end = graph->packets_size, script_size = 0;
 
     if (!graph->node_count)
@@ -110,7 +110,7 @@ npu_status npu_graph_assemble(npu_graph *graph)
     memcpy(graph->region->base, graph->packets, graph->packets_size);
 
     for (size_t i = 0; i < graph->node_count;) {
-        const struct npu_node *node = &nodes[i++];
+        const struct npu_graph_node *node = &nodes[i++];
         size_t size = node->size;
 
         if (node->function) {
@@ -129,7 +129,8 @@ npu_status npu_graph_assemble(npu_graph *graph)
     return NPU_OK;
 }
 
-static npu_status run_step(const npu_graph *graph, const struct npu_node *step, npu_stream *stream)
+static npu_status run_step(const npu_graph *graph, const struct npu_graph_node *step,
+                           npu_stream *stream)
 {
     if (step->function)
         return npu_stream_add_callback(stream, step->function, step->user);
@@ -149,7 +150,8 @@ static npu_status run_step(const npu_graph *graph, const struct npu_node *step, 
     return npu_ring_append(stream, &call, sizeof(call));
 }
 
-static npu_status run_node(const npu_graph *graph, const struct npu_node *node, npu_stream *stream)
+static npu_status run_node(const npu_graph *graph, const struct npu_graph_node *node,
+                           npu_stream *stream)
 {
     if (node->function)
         return npu_stream_add_callback(stream, node->function, node->user);
@@ -233,8 +235,8 @@ npu_status npu_graph_set_movable(npu_graph *graph, const npu_graph_buffer *buffe
 }
 
 /* Uses up the node's relocations, of which *next is the first. */
-static npu_status run_moved(const npu_graph *graph, const struct npu_node *node, npu_stream *stream,
-                            void *const *bases, size_t *next)
+static npu_status run_moved(const npu_graph *graph, const struct npu_graph_node *node,
+                            npu_stream *stream, void *const *bases, size_t *next)
 {
     void *space;
 
@@ -283,7 +285,7 @@ npu_status npu_graph_launch_moved(npu_graph *graph, npu_stream *stream, void *co
 
     NPU_TRY(note_use(graph, stream));
     for (size_t i = 0, next = 0; i < graph->node_count; i++) {
-        const struct npu_node *node = &graph->nodes[i];
+        const struct npu_graph_node *node = &graph->nodes[i];
         const char *label = npu_trace_set_label(node->label);
         npu_status status = node->function ? run_node(graph, node, stream)
                                            : run_moved(graph, node, stream, bases, &next);

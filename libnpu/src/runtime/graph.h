@@ -9,7 +9,7 @@
 #define NPU_NODE_FIRMWARE 1U
 
 /* A launch, or a callback. */
-struct npu_node {
+struct npu_graph_node {
     const char *name;
     const char *label;
     size_t offset; /* of its packets among the graph's */
@@ -26,7 +26,7 @@ struct npu_graph {
     npu_pool *pool;
     _Atomic size_t references; /* the handle's, and one for each graph that has captured this one */
 
-    struct npu_node *nodes;
+    struct npu_graph_node *nodes;
     size_t node_count;
     size_t node_capacity;
     uint8_t *packets;
@@ -46,7 +46,7 @@ struct npu_graph {
 
     /* What a replay does: each step is a callback, or packets to put in the ring. */
     struct npu_region *region;
-    struct npu_node *steps;
+    struct npu_graph_node *steps;
     size_t step_count;
 
     /* For launches at other addresses. The relocations are in the order of the nodes. */
@@ -100,7 +100,7 @@ npu_status npu_capture_add_dependency(npu_stream *stream, struct npu_dependency 
 
 /* For these, the caller holds the stream's lock. The first two hold the captures' in between. */
 npu_status npu_capture_reserve(npu_stream *stream, size_t size, uint8_t **out_space);
-void npu_capture_commit(npu_stream *stream, const struct npu_node *node);
+void npu_capture_commit(npu_stream *stream, const struct npu_graph_node *node);
 npu_status npu_capture_add_callback(npu_stream *stream, npu_host_fn function, void *user);
 void npu_capture_record(npu_stream *stream, struct npu_capture_mark *out_mark);
 /* The stream joins the mark's capture, if it is not in it yet. */

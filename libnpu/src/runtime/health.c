@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "runtime/stream.h"
+#include "runtime/worker.h"
 
 #define NAME_BITS  13
 #define NAME_SLOTS (1U << NAME_BITS)

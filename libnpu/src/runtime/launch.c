@@ -3,6 +3,7 @@
 #include "runtime/graph.h"
 #include "runtime/submit.h"
 #include "runtime/trace.h"
+#include "runtime/worker.h"
 
 _Static_assert(2 * NPU_TIMING_MAX_SIZE + sizeof(struct npu_packet_delay) +
                        2 * sizeof(struct npu_packet_semaphore) <=
@@ -64,7 +65,7 @@ npu_status npu_launch_reserve(npu_stream *stream, const char *name, size_t size,
     return status;
 }
 
-static npu_status commit_watched(npu_stream *stream, struct npu_node *node)
+static npu_status commit_watched(npu_stream *stream, struct npu_graph_node *node)
 {
     const struct npu_open_launch launch = stream->launch;
     bool captured = stream->capture;
@@ -103,12 +104,12 @@ npu_status npu_launch_commit(npu_stream *stream, size_t size, const struct npu_c
     unsigned int engines = tag_packets(launch->space, size, npu_tag(launch->name, label));
 
     if (npu_unlikely(stream->capture || launch->start_ns || npu_settings.launch_blocking || !size))
-        return commit_watched(stream,
-                              &(struct npu_node){.name = launch->name,
-                                                 .label = label,
-                                                 .size = size,
-                                                 .engines = engines,
-                                                 .cost = cost ? *cost : (struct npu_cost){0}});
+        return commit_watched(
+            stream, &(struct npu_graph_node){.name = launch->name,
+                                             .label = label,
+                                             .size = size,
+                                             .engines = engines,
+                                             .cost = cost ? *cost : (struct npu_cost){0}});
 
     npu_status status = npu_ring_commit(stream, size);
 

@@ -57,7 +57,7 @@ static npu_status note_nodes(struct search *search)
                             "npu_graph_set_movable: buffers[%td] and buffers[%td] overlap",
                             low - graph->buffers, high - graph->buffers);
     }
-    for (const struct npu_node *node = graph->nodes; node < graph->nodes + graph->node_count;
+    for (const struct npu_graph_node *node = graph->nodes; node < graph->nodes + graph->node_count;
          node++) {
         for (size_t offset = node->offset; offset < node->offset + node->size;) {
             const struct npu_packet_header *header = (const void *)(graph->packets + offset);

@@ -23,13 +23,13 @@ static npu_status take_queue(npu_stream *stream)
     const struct npu_kmd_queue_setup setup = {stream->priority, &stream->control->queue,
                                               stream->ring, stream->ring_size};
 
-    NPU_GUARD(&stream->worker.lock);
+    NPU_GUARD(&stream->queue_lock);
     return npu_settings.ops->queue_create(device->kmd, &setup, &stream->queue);
 }
 
 void npu_ring_drop_queue(npu_stream *stream)
 {
-    NPU_GUARD(&stream->worker.lock);
+    NPU_GUARD(&stream->queue_lock);
     if (stream->queue)
         npu_settings.ops->queue_destroy(stream->queue);
     stream->queue = NULL;

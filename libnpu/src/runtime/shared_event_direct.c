@@ -16,6 +16,7 @@
 #include "runtime/region.h"
 #include "runtime/shared_event.h"
 #include "runtime/submit.h"
+#include "runtime/worker.h"
 
 #define TIMELINES 128
 
@@ -167,8 +168,8 @@ static struct use *begin_use(const struct use *use)
 }
 
 /* Has add() give the stream's worker a task, whose user is a copy of the use. */
-static npu_status watch(npu_stream *stream, const struct use *use, struct npu_task task,
-                        npu_status (*add)(npu_stream *stream, const struct npu_task *task))
+static npu_status watch(npu_stream *stream, const struct use *use, struct npu_worker_task task,
+                        npu_status (*add)(npu_stream *stream, const struct npu_worker_task *task))
 {
     task.user = begin_use(use);
     if (!task.user)
@@ -188,7 +189,7 @@ static void lose_on_failure(npu_status status, void *use)
     end_use(use);
 }
 
-static npu_status watch_signal(npu_stream *stream, const struct npu_task *task)
+static npu_status watch_signal(npu_stream *stream, const struct npu_worker_task *task)
 {
     (void)stream;
     lose_on_failure(npu_point_wait(task->point, NPU_FOREVER), task->user);
@@ -225,13 +226,13 @@ static npu_status queue_signal(npu_stream *stream, const struct use *use)
 {
     /* Whether earlier work was good is known only on the host, which must say so in time. */
     if (stream->spans)
-        NPU_TRY(watch(stream, use, (struct npu_task){.function = lose_on_failure},
+        NPU_TRY(watch(stream, use, (struct npu_worker_task){.function = lose_on_failure},
                       npu_worker_add_callback));
 
     struct npu_point end = {stream, stream->tail + sizeof(struct npu_packet_semaphore)};
 
-    NPU_TRY(
-        watch(stream, use, (struct npu_task){.run = watch_signal, .point = end}, npu_worker_add));
+    NPU_TRY(watch(stream, use, (struct npu_worker_task){.run = watch_signal, .point = end},
+                  npu_worker_add));
     return npu_ring_append_semaphore(stream, NPU_PACKET_SIGNAL, &use->timeline->semaphore,
                                      use->value);
 }
@@ -306,7 +307,7 @@ static npu_status wait_on_host(const struct npu_record *remote, uint64_t deadlin
     return status;
 }
 
-static npu_status watch_wait(npu_stream *stream, const struct npu_task *task)
+static npu_status watch_wait(npu_stream *stream, const struct npu_worker_task *task)
 {
     struct use *use = task->user;
 
@@ -321,7 +322,7 @@ static npu_status append_wait(npu_stream *stream, const struct use *use)
 {
     NPU_RING_GUARD(stream, sizeof(struct npu_packet_semaphore));
     NPU_TRY(npu_capture_forbid(stream, NPU_OUTSIDE_EVENT));
-    NPU_TRY(watch(stream, use, (struct npu_task){.run = watch_wait}, npu_worker_add));
+    NPU_TRY(watch(stream, use, (struct npu_worker_task){.run = watch_wait}, npu_worker_add));
     return npu_ring_append_semaphore(stream, NPU_PACKET_WAIT, &use->timeline->semaphore,
                                      use->value);
 }

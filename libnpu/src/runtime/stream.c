@@ -7,7 +7,7 @@
 
 #include "runtime/graph.h"
 #include "runtime/region.h"
-#include "runtime/submit.h"
+#include "runtime/worker.h"
 
 #define CONTROLS_AT_ONCE 64
 
@@ -53,7 +53,7 @@ static void make_spare(struct npu_device *device, npu_stream *stream)
 static void retire_finished(struct npu_device *device)
 {
     for (npu_stream **link = &device->ending_streams, *stream; (stream = *link);) {
-        if (stream->worker.pending || stream->spans || !npu_point_reached(npu_stream_end(stream))) {
+        if (stream->tasks || stream->spans || !npu_point_reached(npu_stream_end(stream))) {
             link = &stream->next;
             continue;
         }
@@ -71,26 +71,30 @@ void npu_streams_retire(struct npu_device *device)
 static npu_status add_slot(struct npu_device *device, npu_stream **out_stream)
 {
     unsigned int slot = device->stream_count;
+
+    if (!device->spare_control_count) {
+        struct npu_region *region;
+
+        NPU_TRY(npu_device_explain(
+            device,
+            npu_region_create(device, NPU_KMD_HOST, NPU_REGION_INTERNAL,
+                              CONTROLS_AT_ONCE * sizeof(struct npu_stream_control), &region)));
+        device->spare_controls = (struct npu_stream_control *)region->base;
+        device->spare_control_count = CONTROLS_AT_ONCE;
+    }
+
     npu_stream *stream = calloc(1, sizeof(*stream));
 
-    if (!stream)
+    if (!stream || !(stream->worker = npu_worker_create())) {
+        free(stream);
         return npu_fail_no_memory();
-    if (slot % CONTROLS_AT_ONCE == 0) {
-        struct npu_region *region;
-        npu_status status = npu_region_create(device, NPU_KMD_HOST, NPU_REGION_INTERNAL,
-                                              CONTROLS_AT_ONCE * sizeof(*stream->control), &region);
-
-        if (status != NPU_OK) {
-            free(stream);
-            return npu_device_explain(device, status);
-        }
-        device->spare_controls = (struct npu_stream_control *)region->base;
     }
+    device->spare_control_count--;
     stream->device = device;
     stream->control = device->spare_controls++;
     stream->slot = slot;
     pthread_mutex_init(&stream->lock, NULL);
-    npu_worker_init(&stream->worker);
+    pthread_mutex_init(&stream->queue_lock, NULL);
     device->streams[slot] = stream;
     device->stream_count = slot + 1;
     *out_stream = stream;
@@ -242,7 +246,7 @@ void npu_streams_stop(struct npu_device *device)
         /* Whoever takes the lock from now on sees the failure, and queues nothing. */
         pthread_mutex_lock(&stream->lock);
         pthread_mutex_unlock(&stream->lock);
-        npu_worker_drain(&stream->worker);
+        npu_worker_drain(stream);
 
         NPU_GUARD(&stream->lock);
         npu_ring_drop_queue(stream);

@@ -10,8 +10,9 @@
  * there. A point therefore stays valid for ever, and nothing needs to count references to it.
  *
  * Locks are taken in this order: the device's streams_lock, the stream's lock, an event's or a
- * graph's, the captures' lock, a worker's lock, and then those of slots, regions and failures. None
- * is held during a wait, since the program's interrupt handler runs there and may call anything.
+ * graph's, the captures' lock, a worker's or queue's lock, then those of slots, regions and
+ * failures. None is held during a wait, since the program's interrupt handler runs there and may
+ * call anything.
  */
 #ifndef NPU_RUNTIME_STREAM_H
 #define NPU_RUNTIME_STREAM_H
@@ -24,16 +25,6 @@ struct npu_stream_control {
     struct npu_semaphore callbacks_done; /* how many have returned */
     struct npu_context_status discarded; /* for reports that nobody reads */
     uint64_t reserved[8];
-};
-
-/* The thread that runs a stream's callbacks, and whatever else the host does in its order. */
-struct npu_worker {
-    pthread_mutex_t lock; /* also held to destroy the queue, and to take a fence from it */
-    pthread_cond_t changed;
-    struct npu_task *first;
-    struct npu_task *last;
-    _Atomic size_t pending; /* tasks that have not finished */
-    bool running;
 };
 
 struct npu_stream {
@@ -69,8 +60,10 @@ struct npu_stream {
 
     _Atomic size_t spans; /* how many dependency.c has for it */
 
-    struct npu_worker worker;
-    _Atomic uint64_t submitted;                /* fenced mode: the kernel has all up to here */
+    struct npu_worker *worker;
+    _Atomic size_t tasks;       /* of the worker, that have not finished */
+    pthread_mutex_t queue_lock; /* to create and destroy the queue, and take a fence from it */
+    _Atomic uint64_t submitted; /* fenced mode: the kernel has all up to here */
     _Atomic uint64_t awaited[NPU_MAX_DEVICES]; /* the last position that each device waits for */
 };
 
@@ -200,31 +193,6 @@ npu_status npu_point_synchronize(struct npu_point point);
 npu_status npu_device_drain(struct npu_device *device, uint64_t deadline);
 /* Sends the threads that wait for a device's streams to look at its health. */
 void npu_streams_wake(struct npu_device *device);
-
-/* worker.c */
-
-struct npu_task {
-    struct npu_task *next;
-    /* A failure stops the device, since the call that queued the task has long returned. */
-    npu_status (*run)(npu_stream *stream, const struct npu_task *task);
-    struct npu_point point; /* what to wait for; or, to submit, where the packets end */
-    npu_host_fn function;
-    void *user;
-    const void *packets;
-    size_t size;
-    int fence; /* the task's to close */
-};
-
-void npu_worker_init(struct npu_worker *worker);
-/* Queues a copy of the task. The caller holds the stream's lock. */
-npu_status npu_worker_add(npu_stream *stream, const struct npu_task *task);
-/* Queues a call of the task's function, which later work waits for. The ring is locked. */
-npu_status npu_worker_add_callback(npu_stream *stream, const struct npu_task *task);
-void npu_worker_drain(struct npu_worker *worker);
-/* Fenced mode: until the kernel has the point's job, or its device or the waiter has failed. */
-npu_status npu_worker_wait_submitted(struct npu_point point, struct npu_device *waiter);
-/* The stream whose callback the calling thread is in, or NULL. */
-npu_stream *npu_worker_stream(void);
 
 /* usage.c */
 

@@ -11,8 +11,9 @@
 
 #include "runtime/shared_event.h"
 #include "runtime/submit.h"
+#include "runtime/worker.h"
 
-static npu_status submit(npu_stream *stream, const struct npu_task *task)
+static npu_status submit(npu_stream *stream, const struct npu_worker_task *task)
 {
     NPU_TRY(npu_device_health(stream->device));
     NPU_TRY(npu_settings.ops->queue_submit(stream->queue, task->packets, task->size,
@@ -22,7 +23,7 @@ static npu_status submit(npu_stream *stream, const struct npu_task *task)
 }
 
 /* Closes the task's fence. */
-static npu_status submit_fence_wait(npu_stream *stream, const struct npu_task *task)
+static npu_status submit_fence_wait(npu_stream *stream, const struct npu_worker_task *task)
 {
     npu_status status = npu_device_health(stream->device);
 
@@ -32,17 +33,17 @@ static npu_status submit_fence_wait(npu_stream *stream, const struct npu_task *t
     return status;
 }
 
-static npu_status submit_point_wait(npu_stream *stream, const struct npu_task *task)
+static npu_status submit_point_wait(npu_stream *stream, const struct npu_worker_task *task)
 {
-    struct npu_task wait = {0};
+    struct npu_worker_task wait = {0};
 
     NPU_TRY(npu_point_get_fence(stream->device, task->point, &wait.fence));
     return submit_fence_wait(stream, &wait);
 }
 
-static npu_status run_in_turn(npu_stream *stream, const struct npu_task *task)
+static npu_status run_in_turn(npu_stream *stream, const struct npu_worker_task *task)
 {
-    if (stream->worker.pending)
+    if (stream->tasks)
         return npu_worker_add(stream, task);
     return npu_device_explain(stream->device, task->run(stream, task));
 }
@@ -58,10 +59,10 @@ static npu_status commit(npu_stream *stream, size_t size)
     };
 
     memcpy(packets + size, &trailer, sizeof(trailer));
-    NPU_TRY(run_in_turn(stream, &(struct npu_task){.run = submit,
-                                                   .point = {stream, trailer.value},
-                                                   .packets = packets,
-                                                   .size = size + sizeof(trailer)}));
+    NPU_TRY(run_in_turn(stream, &(struct npu_worker_task){.run = submit,
+                                                          .point = {stream, trailer.value},
+                                                          .packets = packets,
+                                                          .size = size + sizeof(trailer)}));
     stream->tail = trailer.value;
     return NPU_OK;
 }
@@ -74,14 +75,14 @@ static npu_status end_wait(npu_stream *stream)
 
 npu_status npu_ring_wait_fence(npu_stream *stream, int fence)
 {
-    if (!stream->worker.pending) {
+    if (!stream->tasks) {
         NPU_TRY(npu_device_explain(stream->device,
                                    npu_settings.ops->queue_wait_fence(stream->queue, fence)));
         return end_wait(stream);
     }
 
-    const struct npu_task task = {.run = submit_fence_wait,
-                                  .fence = fcntl(fence, F_DUPFD_CLOEXEC, 0)};
+    const struct npu_worker_task task = {.run = submit_fence_wait,
+                                         .fence = fcntl(fence, F_DUPFD_CLOEXEC, 0)};
 
     if (task.fence < 0)
         return npu_fail_errno("cannot keep a fence");
@@ -96,7 +97,7 @@ npu_status npu_ring_wait_fence(npu_stream *stream, int fence)
 
 static npu_status wait_point(npu_stream *stream, struct npu_point point)
 {
-    const struct npu_task task = {.run = submit_point_wait, .point = point};
+    const struct npu_worker_task task = {.run = submit_point_wait, .point = point};
 
     /* The kernel can wait only for a job that it has been given. */
     NPU_TRY(point.stream->submitted < point.position ? npu_worker_add(stream, &task)
@@ -122,7 +123,7 @@ npu_status npu_point_get_fence(struct npu_device *device, struct npu_point point
 
     if (stream) {
         NPU_TRY(npu_worker_wait_submitted(point, device));
-        NPU_GUARD(&stream->worker.lock);
+        NPU_GUARD(&stream->queue_lock);
         /* A queue that has lost work is destroyed only while the device's failure is set. */
         NPU_TRY(npu_device_health(stream->device));
         if (!npu_point_reached(point))

@@ -133,7 +133,7 @@ static const char *main_engine(unsigned int engines)
     return "firmware";
 }
 
-void npu_trace_launch(const struct npu_node *node, uint64_t start_ns, struct npu_point end,
+void npu_trace_launch(const struct npu_graph_node *node, uint64_t start_ns, struct npu_point end,
                       struct npu_timing *timing)
 {
     npu_trace_record record = {.kind = NPU_TRACE_API,

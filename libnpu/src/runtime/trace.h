@@ -22,7 +22,7 @@ void npu_trace_deliver(const npu_trace_record *record);
 void npu_trace_instant(npu_trace_record *record);
 /* A launch that has entered a stream, up to end. Takes timing over, which may be NULL. */
 struct npu_timing;
-void npu_trace_launch(const struct npu_node *node, uint64_t start_ns, struct npu_point end,
+void npu_trace_launch(const struct npu_graph_node *node, uint64_t start_ns, struct npu_point end,
                       struct npu_timing *timing);
 
 /* trace_device.c: the device's clock and counters on both sides of a launch */

@@ -4,6 +4,7 @@
 
 #include "runtime/region.h"
 #include "runtime/stream.h"
+#include "runtime/worker.h"
 
 #define SPINS_PER_CLOCK 32
 #define FULL_SPIN_EVERY 8
@@ -86,8 +87,7 @@ npu_status npu_point_wait(struct npu_point point, uint64_t deadline)
 
     if (!stream)
         return NPU_OK;
-    if (npu_unlikely(stream->worker.pending) && npu_worker_stream() == stream &&
-        !npu_point_reached(point))
+    if (npu_unlikely(stream->tasks) && npu_worker_stream() == stream && !npu_point_reached(point))
         return npu_fail(NPU_ERROR_INVALID_STATE, "a callback may not wait for its own stream");
     return npu_await(stream->device, &stream->control->queue.head, point.position, deadline);
 }

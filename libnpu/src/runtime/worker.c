@@ -1,8 +1,18 @@
 // SPDX-License-Identifier: MIT
 /* A stream's worker thread, which exists only while there is something for it to do. */
+#include "runtime/worker.h"
+
 #include <stdlib.h>
 
 #include "runtime/submit.h"
+
+struct npu_worker {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    struct npu_worker_task *first;
+    struct npu_worker_task *last;
+    bool running;
+};
 
 static _Thread_local npu_stream *calling_back;
 
@@ -11,18 +21,22 @@ npu_stream *npu_worker_stream(void)
     return calling_back;
 }
 
-void npu_worker_init(struct npu_worker *worker)
+struct npu_worker *npu_worker_create(void)
 {
+    struct npu_worker *worker = calloc(1, sizeof(*worker));
     pthread_condattr_t attributes;
 
+    if (!worker)
+        return NULL;
     pthread_condattr_init(&attributes);
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
     pthread_cond_init(&worker->changed, &attributes);
     pthread_condattr_destroy(&attributes);
     pthread_mutex_init(&worker->lock, NULL);
+    return worker;
 }
 
-static npu_status call_back(npu_stream *stream, const struct npu_task *task)
+static npu_status call_back(npu_stream *stream, const struct npu_worker_task *task)
 {
     npu_status status = npu_point_wait(task->point, NPU_FOREVER);
     npu_status outcome =
@@ -60,20 +74,20 @@ npu_status npu_worker_wait_submitted(struct npu_point point, struct npu_device *
         NPU_TRY(npu_device_health(waiter));
         NPU_TRY(npu_check_interrupt());
 
-        NPU_GUARD(&stream->worker.lock);
+        NPU_GUARD(&stream->worker->lock);
         if (stream->submitted < point.position)
-            linger(&stream->worker, NPU_NAP_NS);
+            linger(stream->worker, NPU_NAP_NS);
     }
     return NPU_OK;
 }
 
-static struct npu_task *next_task(struct npu_worker *worker)
+static struct npu_worker_task *next_task(struct npu_worker *worker)
 {
     NPU_GUARD(&worker->lock);
     while (!worker->first && linger(worker, 1000 * NPU_MS))
         ;
 
-    struct npu_task *task = worker->first;
+    struct npu_worker_task *task = worker->first;
 
     if (task)
         worker->first = task->next;
@@ -85,9 +99,9 @@ static struct npu_task *next_task(struct npu_worker *worker)
 static void *work(void *argument)
 {
     npu_stream *stream = argument;
-    struct npu_worker *worker = &stream->worker;
+    struct npu_worker *worker = stream->worker;
 
-    for (struct npu_task *task; (task = next_task(worker));) {
+    for (struct npu_worker_task *task; (task = next_task(worker));) {
         npu_status status = npu_device_explain(stream->device, task->run(stream, task));
 
         if (status != NPU_OK && !stream->device->failure)
@@ -95,22 +109,22 @@ static void *work(void *argument)
         free(task);
 
         NPU_GUARD(&worker->lock);
-        worker->pending--;
+        stream->tasks--;
         pthread_cond_broadcast(&worker->changed);
     }
     return NULL;
 }
 
-npu_status npu_worker_add(npu_stream *stream, const struct npu_task *task)
+npu_status npu_worker_add(npu_stream *stream, const struct npu_worker_task *task)
 {
-    struct npu_worker *worker = &stream->worker;
+    struct npu_worker *worker = stream->worker;
 
     NPU_GUARD(&worker->lock);
     if (!worker->running)
         NPU_TRY(npu_thread_start("npu-callback", work, stream));
     worker->running = true;
 
-    struct npu_task *copy = malloc(sizeof(*copy));
+    struct npu_worker_task *copy = malloc(sizeof(*copy));
 
     if (!copy)
         return npu_fail_no_memory();
@@ -120,17 +134,17 @@ npu_status npu_worker_add(npu_stream *stream, const struct npu_task *task)
     else
         worker->first = copy;
     worker->last = copy;
-    worker->pending++;
+    stream->tasks++;
     pthread_cond_broadcast(&worker->changed);
     return NPU_OK;
 }
 
-npu_status npu_worker_add_callback(npu_stream *stream, const struct npu_task *task)
+npu_status npu_worker_add_callback(npu_stream *stream, const struct npu_worker_task *task)
 {
-    NPU_TRY(npu_worker_add(stream, &(struct npu_task){.run = call_back,
-                                                      .point = npu_stream_end(stream),
-                                                      .function = task->function,
-                                                      .user = task->user}));
+    NPU_TRY(npu_worker_add(stream, &(struct npu_worker_task){.run = call_back,
+                                                             .point = npu_stream_end(stream),
+                                                             .function = task->function,
+                                                             .user = task->user}));
     stream->callbacks++;
 
     /* The function is going to be called, so this call must not fail any more. */
@@ -141,9 +155,11 @@ npu_status npu_worker_add_callback(npu_stream *stream, const struct npu_task *ta
     return NPU_OK;
 }
 
-void npu_worker_drain(struct npu_worker *worker)
+void npu_worker_drain(npu_stream *stream)
 {
+    struct npu_worker *worker = stream->worker;
+
     NPU_GUARD(&worker->lock);
-    while (worker->pending)
+    while (stream->tasks)
         pthread_cond_wait(&worker->changed, &worker->lock);
 }

@@ -4,14 +4,14 @@
  * workers: the last place is for a device's own core, which helps whenever its firmware is idle.
  * So a command starts and often ends without waiting for any thread to wake.
  */
-#ifndef NPU_POOL_H
-#define NPU_POOL_H
+#ifndef NPU_THREAD_POOL_H
+#define NPU_THREAD_POOL_H
 
 #include <sys/queue.h>
 
 #include "engine.h"
 
-#define NPU_POOL_MAX_THREADS 256
+#define NPU_THREAD_POOL_MAX_THREADS 256
 
 /* A job's progress through its tiles and phases. */
 struct npu_task {
@@ -37,8 +37,8 @@ struct npu_task_status {
 };
 
 /* Takes a reference. Returns the number of threads, which the first caller chose, or -errno. */
-int npu_pool_get(unsigned int threads);
-void npu_pool_put(void);
+int npu_thread_pool_get(unsigned int threads);
+void npu_thread_pool_put(void);
 
 /* Readies a task whose engine, job and notify are set, after the engine's prepare(). */
 void npu_task_init(struct npu_task *task);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "pool.h"
+#include "thread_pool.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -27,7 +27,7 @@ static struct {
     pthread_mutex_t users_lock;
     unsigned int users;
     unsigned int worker_count;
-    struct worker workers[NPU_POOL_MAX_THREADS];
+    struct worker workers[NPU_THREAD_POOL_MAX_THREADS];
 } pool = {
     .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
     .work = PTHREAD_COND_INITIALIZER,
@@ -180,7 +180,7 @@ static void stop_workers(void)
 
 static int start_workers(unsigned int threads)
 {
-    while (pool.worker_count + 1 < threads && pool.worker_count + 1 < NPU_POOL_MAX_THREADS) {
+    while (pool.worker_count + 1 < threads && pool.worker_count + 1 < NPU_THREAD_POOL_MAX_THREADS) {
         struct worker *worker = &pool.workers[pool.worker_count];
 
         worker->scratch = npu_alloc_large(NPU_TILE_SCRATCH_SIZE);
@@ -199,7 +199,7 @@ static int start_workers(unsigned int threads)
     return 0;
 }
 
-int npu_pool_get(unsigned int threads)
+int npu_thread_pool_get(unsigned int threads)
 {
     pthread_mutex_lock(&pool.users_lock);
 
@@ -211,7 +211,7 @@ int npu_pool_get(unsigned int threads)
     return result;
 }
 
-void npu_pool_put(void)
+void npu_thread_pool_put(void)
 {
     pthread_mutex_lock(&pool.users_lock);
     if (--pool.users == 0)
