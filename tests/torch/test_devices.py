@@ -226,16 +226,6 @@ def test_with_no_visible_device_the_cpu_still_works():
     )
 
 
-def test_another_pytorch_is_refused_at_import():
-    result = run_python(
-        "import torch; torch.__version__ = '2.99.0+cpu'; import torch_npu",
-        check=False,
-        TORCH_DEVICE_BACKEND_AUTOLOAD="0",
-    )
-    built_for = torch.__version__.split("+")[0]
-    assert f"built for PyTorch {built_for}, but this is PyTorch 2.99.0" in result.stderr
-
-
 @pytest.mark.parametrize(
     "name",
     [

@@ -85,6 +85,23 @@ def test_a_blocked_tensor_is_shared_in_its_format(peer):
     assert x.sum(1).tolist() == [3, 6, 3]
 
 
+def storage_size(kept, tensor):
+    return tensor.untyped_storage().nbytes()
+
+
+def test_a_fused_optimizer_keeps_parameters_shared_and_apart(peer):
+    early, late, other = (torch.ones(size, device="npu", requires_grad=True) for size in (2, 3, 99))
+    peer(keep, early)
+    optimizer = torch_npu.optim.NpuFusedSGD([other, early, late], lr=0.25)
+    (early.sum() + late.sum() + other.sum()).backward()
+    optimizer.step()
+    assert [peer(storage_size, tensor) for tensor in (late, late.grad)] == [12, 12]
+    peer(keep, late)
+    optimizer.step()
+    torch.npu.synchronize()
+    assert [peer(total_of_kept), peer(total_of_kept)] == [1.5, 1]
+
+
 def test_an_event_orders_two_processes(peer):
     x = torch.zeros(4, device="npu")
     peer(keep, x)

@@ -2,14 +2,18 @@
 """The fused optimizers, against PyTorch's own or a plain reference, in f64 on the CPU."""
 
 import copy
+import gc
 import io
+import pickle
 
 import optim_references as plain
 import pytest
+import safetensors.torch
 import torch
-from support import assert_same, no_synchronization
+from support import STALL_NS, assert_same, no_synchronization
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import torch_npu
 from torch_npu import optim
 
 SHAPES = [(4, 3, 2, 2), (7,), (), (5, 6), (3, 4), (2, 0)]
@@ -166,12 +170,134 @@ def test_each_type_has_one_buffer():
     optimizer = optim.NpuFusedSGD(in_groups(params), lr=0.1)
     take_step(optimizer, params, gradients(params, 10))
 
-    def storages(tensors):
-        return {t.untyped_storage().data_ptr() for t in tensors if t.numel()}
+    buffers = optimizer.get_combined_params(), optimizer.get_combined_grads()
+    assert [len(flats) for flats in buffers] == [2, 2]
+    for value, flats in enumerate(buffers, 1):
+        for flat in flats:
+            flat.fill_(value)
+    assert all(p.eq(1).all() and p.grad.eq(2).all() for p in params)
 
-    assert len(storages(params)) == 2
-    assert storages(params) == storages(optimizer.get_combined_params())
-    assert storages(p.grad for p in params) == storages(optimizer.get_combined_grads())
+
+def saved_size(value):
+    file = io.BytesIO()
+    torch.save(value, file)
+    return file.tell()
+
+
+@cases(ONE_OF_EACH)
+def test_a_tensor_is_saved_and_copied_without_its_neighbours(fused, reference, options):
+    params = make_params("npu", shapes=[*SHAPES, (300, 300)])
+    optimizer = fused(params, **options)
+    take_step(optimizer, params, gradients(params, 10))
+    for p in params:
+        state = [value for value in optimizer.state[p].values() if torch.is_tensor(value)]
+        for tensor in (p.detach(), p.grad, *state):
+            assert saved_size(tensor) == saved_size(tensor.clone())
+            for twin in (copy.deepcopy(tensor), pickle.loads(pickle.dumps(tensor))):
+                assert twin.untyped_storage().nbytes() == tensor.nbytes
+                assert torch.equal(twin, tensor)
+
+
+def trained(model, make=optim.NpuFusedAdamW, steps=1):
+    optimizer = make(model.parameters())
+    for _ in range(steps):
+        sum(p.square().sum() for p in model.parameters()).backward()
+        optimizer.step()
+    return optimizer
+
+
+def tied_model():
+    model = torch.nn.Sequential(*(torch.nn.Linear(3, 3) for _ in range(3))).npu()
+    model[2].weight = model[0].weight
+    return model
+
+
+@pytest.mark.guest
+def test_safetensors_saves_a_trained_model(tmp_path):
+    model, twin = tied_model(), tied_model()
+    trained(model)
+    safetensors.torch.save_model(model, tmp_path / "model")
+    safetensors.torch.load_model(twin, tmp_path / "model")
+    torch.testing.assert_close(twin.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def test_earlier_views_follow_and_memory_outlives_the_optimizer():
+    model = tied_model()
+    earlier, initial = model.state_dict(), copy.deepcopy(model.state_dict())
+    optimizer = trained(model)
+    expected = {name: value.cpu() for name, value in model.state_dict().items()}
+    optimizer.get_combined_params()[0].untyped_storage().resize_(0)
+    del optimizer, model
+    for size in range(1, 100):
+        torch.full((size,), torch.nan, device="npu")
+    for name, value in earlier.items():
+        assert_same(value, expected[name])
+        assert not torch.equal(value, initial[name])
+
+
+def test_record_stream_on_a_gradient_guards_the_flat_buffer():
+    model, stream = tied_model(), torch.npu.Stream()
+    optimizer = trained(model)
+    grad = model[1].bias.grad
+    expected, size = grad.cpu(), optimizer.get_combined_grads()[0].numel()
+    with torch.npu.stream(stream):
+        torch.npu._sleep(STALL_NS)
+        late = grad.clone()
+    grad.record_stream(stream)
+    del optimizer, model, grad
+    gc.collect()
+    fillers = [torch.zeros(size, device="npu") for _ in range(100)]
+    torch.npu.synchronize()
+    assert_same(late, expected)
+    assert not any(filler.any() for filler in fillers)
+
+
+@pytest.mark.parametrize("kind", ["view", "blocked", "swapped"])
+def test_a_parameter_that_cannot_move_is_updated_where_it_is(kind):
+    home = {
+        "view": lambda: torch.zeros(4, 6, device="npu"),
+        "blocked": lambda: torch_npu.empty_with_format((4, 3), acl_format=29),
+        "swapped": lambda: torch_npu.empty_with_swapped_memory((4, 3)),
+    }[kind]()
+    reference, model = torch.nn.Linear(3, 4), torch.nn.Linear(3, 4).npu()
+    model.weight = torch.nn.Parameter(home[:, :3])
+    model.load_state_dict(reference.state_dict())
+    trained(model, steps=3), trained(reference, torch.optim.AdamW, steps=3)
+    assert model.weight.data_ptr() == home.data_ptr()
+    assert_same(home[:, :3], reference.weight.detach())
+    assert_same(model.bias.detach(), reference.bias.detach())
+
+
+def test_two_parameters_in_one_place_are_refused():
+    model = tied_model()
+    model[1].weight.data = model[0].weight.data
+    with pytest.raises(ValueError, match="share their memory"):
+        trained(model)
+
+
+def test_a_checkpoint_whose_tensors_are_views_of_flat_buffers_resumes():
+    """That is what release 0.1.0 saved."""
+
+    def flattened(tensors):
+        parts = torch.cat([t.flatten() for t in tensors]).split([t.numel() for t in tensors])
+        return [part.view_as(t) for part, t in zip(parts, tensors, strict=True)]
+
+    model, twin = (torch.nn.Linear(3, 4).npu() for _ in range(2))
+    optimizer = trained(model)
+    weights, state = model.state_dict(), copy.deepcopy(optimizer.state_dict())
+    weights = dict(zip(weights, flattened(list(weights.values())), strict=True))
+    for name in ("exp_avg", "exp_avg_sq"):
+        first, second = state["state"].values()
+        first[name], second[name] = flattened([first[name], second[name]])
+
+    twin.load_state_dict(weights, assign=True)
+    resumed = optim.NpuFusedAdamW(twin.parameters())
+    resumed.load_state_dict(state)
+    for network, stepper in ((model, optimizer), (twin, resumed)):
+        stepper.zero_grad()
+        network(torch.ones(3, device="npu")).sum().backward()
+        stepper.step()
+    torch.testing.assert_close(twin.state_dict(), model.state_dict(), rtol=0, atol=0)
 
 
 def replace_data(model, optimizer):

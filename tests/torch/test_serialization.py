@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: MIT
 """Checkpoints, pickles and data loaders."""
 
+import copy
+import gc
 import io
 import pickle
 
@@ -27,6 +29,35 @@ def test_a_checkpoint_keeps_devices_and_aliases():
     assert column.tolist() == [-1, -5, -9]
     assert round_trip(x, map_location="npu:0").device.index == 0
     assert round_trip(x.cpu(), map_location="npu").is_npu
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize("format", [3, 4, 29])
+@pytest.mark.parametrize("prepare", [list, copy.deepcopy])
+def test_a_blocked_tensor_goes_on_sharing_with_its_views(format, prepare):
+    x = torch.arange(120.0).reshape(2, 3, 4, 5)
+    blocked, other = (torch_npu.npu_format_cast(x.npu(), format) for _ in range(2))
+    saved = prepare([blocked[1, :, 2], blocked, blocked.mT, other])
+    for options in ({}, {"map_location": "cpu"}):
+        row, whole, transposed, apart = round_trip(saved, **options)
+        whole.neg_()
+        for actual, expected in ((row, -x[1, :, 2]), (transposed, -x.mT), (apart, x)):
+            assert torch.equal(actual.cpu(), expected)
+
+
+def test_a_blocked_tensor_is_saved_as_it_is_now():
+    blocked = torch_npu.npu_format_cast(torch.ones(2, 2, device="npu"), 29)
+    twin = copy.copy(blocked)
+    unfinished = pickle.Pickler(io.BytesIO())
+    unfinished.dump(blocked)
+    assert round_trip(blocked.add_(1)).tolist() == [[2, 2]] * 2
+    assert twin.tolist() == [[1, 1]] * 2
+
+    del unfinished
+    before = torch.npu.memory_allocated()
+    torch.save(blocked, io.BytesIO())
+    gc.collect()
+    assert torch.npu.memory_allocated() <= before
 
 
 def test_pickle():

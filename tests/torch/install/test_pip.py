@@ -89,12 +89,6 @@ def test_a_git_url_works(tmp_path):
     assert_works(python)
 
 
-def test_another_pytorch_is_named(installed, tmp_path):
-    (tmp_path / "torch.py").write_text('__version__ = "2.99.0+cpu"')
-    result = run([installed, "-c", "import torch_npu"], check=False, cwd=tmp_path)
-    assert f"built for PyTorch {RELEASE}, but this is PyTorch 2.99.0" in result.stderr
-
-
 def test_every_system_library_is_checked_at_import(installed):
     (package,) = installed.parents[1].glob("lib/python*/site-packages/torch_npu")
     sections = run(["readelf", "-d", package / "_C.so", *package.glob("lib/*.so*")]).stdout
@@ -105,8 +99,8 @@ def test_every_system_library_is_checked_at_import(installed):
 
 def test_a_library_that_does_not_load_is_named(installed, tmp_path):
     (tmp_path / "libjansson.so.4").touch()
-    command = [installed, "-c", "import torch_npu"]
-    result = run(command, check=False, cwd=tmp_path, LD_LIBRARY_PATH=str(tmp_path))
+    command = [installed, "-c", "import torch"]
+    result = run(command, cwd=tmp_path, LD_LIBRARY_PATH=str(tmp_path))
     assert "libjansson.so.4" in result.stderr
     assert "apt-get install libjansson4" in result.stderr
 

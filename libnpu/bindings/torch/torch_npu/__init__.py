@@ -11,24 +11,30 @@ import torch
 
 from torch_npu import _version
 
-_version.check(torch.__version__)
+try:
+    _version.check(torch.__version__)
+except ImportError as _error:
+    from torch_npu import _unusable
 
-from torch_npu import _C, _backend, contrib, distributed, npu, optim, profiler, utils
-from torch_npu._attention import npu_fusion_attention
-from torch_npu._formats import (
-    Format,
-    empty_with_format,
-    empty_with_swapped_memory,
-    get_npu_format,
-    get_npu_storage_sizes,
-    npu_format_cast,
-    npu_format_cast_,
-)
-from torch_npu.distributed import is_hccl_available
-from torch_npu.npu import aclnn
-from torch_npu.npu.random import npu_dropout_gen_mask
+    _unusable.register(str(_error))
+else:
+    from torch_npu import _C, _backend, contrib, distributed, npu, optim, profiler, utils
+    from torch_npu._attention import npu_fusion_attention
+    from torch_npu._formats import (
+        Format,
+        empty_with_format,
+        empty_with_swapped_memory,
+        get_npu_format,
+        get_npu_storage_sizes,
+        npu_format_cast,
+        npu_format_cast_,
+    )
+    from torch_npu.distributed import is_hccl_available
+    from torch_npu.npu import aclnn
+    from torch_npu.npu.random import npu_dropout_gen_mask
 
-__version__: str = _C.library_version()
+    __version__: str = _C.library_version()
+    _backend.register()
 
 __all__ = [
     "Format",
@@ -49,5 +55,3 @@ __all__ = [
     "profiler",
     "utils",
 ]
-
-_backend.register()

@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: MIT
-"""Makes the device known to PyTorch's Python side."""
+"""Makes the device known to PyTorch's Python side, through its hooks. _patches has the rest."""
 
 import sys
+from multiprocessing import reduction
 
 import torch
 
-from torch_npu import _compile, _formats, _sharing, distributed, npu
-from torch_npu.distributed import rpc
+from torch_npu import _sharing, distributed, npu
+from torch_npu._patches import compiler, rpc, sharing
+from torch_npu.distributed import _rpc_backends
 
 
 def register() -> None:
@@ -19,8 +21,12 @@ def register() -> None:
         if name.startswith("torch_npu.npu."):
             sys.modules[name.replace("torch_npu", "torch", 1)] = module
 
-    _compile.register()
-    _formats.register()
-    _sharing.register()
+    # What torch.compiler.assume_constant_result() does, without importing Dynamo.
+    for query in (npu.device_count, npu.get_device_capability, npu.get_device_name):
+        vars(query)["_dynamo_marked_constant"] = True
+
+    reduction.register(npu.Event, _sharing.reduce_event)
     distributed.register()
-    rpc.register()
+    _rpc_backends.register()
+    for patch in (compiler.apply, sharing.apply, rpc.apply_to_options):
+        npu._lazy_call(patch)

@@ -2,9 +2,7 @@
 """Storage formats, and tensors in host memory."""
 
 import enum
-import functools
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
@@ -69,39 +67,3 @@ def empty_with_swapped_memory(
     """An npu tensor in pinned host memory, which uses none of the device's."""
     dtype = dtype or torch.get_default_dtype()
     return _C.empty_with_swapped_memory(size, dtype, _get_device(device))
-
-
-def _call_on_plain_tensor(name: str) -> None:
-    """For a method that takes its result's device from the dispatch keys, and trips over ours."""
-    method = getattr(torch.Tensor, name)
-
-    @functools.wraps(method)
-    def wrapper(self: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        return method(self.new_empty(0) if _C.is_blocked(self) else self, *args, **kwargs)
-
-    setattr(torch.Tensor, name, wrapper)
-
-
-def register() -> None:
-    """Teaches blocked formats to the few methods that go round the dispatcher."""
-    _call_on_plain_tensor("new")
-    _call_on_plain_tensor("new_tensor")
-    reduce = torch.Tensor._reduce_ex_internal
-    deepcopy = torch.Tensor.__deepcopy__
-
-    # A checkpoint holds the plain layout, so that it opens without this package.
-    @functools.wraps(reduce)
-    def reduce_as_plain(self: torch.Tensor, protocol: int) -> Any:
-        if _C.is_blocked(self):
-            self = self.detach().clone().requires_grad_(self.requires_grad)
-        return reduce(self, protocol)
-
-    @functools.wraps(deepcopy)
-    def deepcopy_with_format(self: torch.Tensor, memo: dict[int, Any]) -> Any:
-        copy = deepcopy(self, memo)
-        if _C.is_blocked(self) and not _C.is_blocked(copy):
-            _C.adopt_format(copy, _C.get_format(self), *_C.blocked_base(self))
-        return copy
-
-    torch.Tensor._reduce_ex_internal = reduce_as_plain  # type: ignore[method-assign]
-    torch.Tensor.__deepcopy__ = deepcopy_with_format  # type: ignore[method-assign]

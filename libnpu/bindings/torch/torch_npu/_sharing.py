@@ -10,7 +10,6 @@ import os
 import select
 import threading
 from collections.abc import Callable
-from multiprocessing import reduction
 from typing import Any
 
 import torch
@@ -35,7 +34,14 @@ def collect() -> None:
             os.close(pipe)
 
 
-def _reduce_storage(storage: torch.UntypedStorage) -> Any:
+def lent_addresses() -> set[int]:
+    """Where the storages start that other processes hold."""
+    collect()
+    with _lock:
+        return {storage.data_ptr() for storage in _lent.values()}
+
+
+def reduce_storage(storage: torch.UntypedStorage) -> Any:
     if storage.device.type != "npu":
         return reductions.reduce_storage(storage)
     if storage.nbytes() == 0:
@@ -73,7 +79,7 @@ def _rebuild_storage(device: int, handle: bytes, size: int, courier: Any) -> tor
     return storage
 
 
-def _reduce_tensor(tensor: torch.Tensor) -> Any:
+def reduce_tensor(tensor: torch.Tensor) -> Any:
     reduced = reductions.reduce_tensor(tensor)
     if not _C.is_blocked(tensor):
         return reduced
@@ -87,13 +93,6 @@ def _rebuild_blocked(reduced: Reduced, format: int, size: list[int], dtype: torc
     return tensor
 
 
-def _reduce_event(event: npu.Event) -> Reduced:
+def reduce_event(event: npu.Event) -> Reduced:
     handle = event.ipc_handle()
     return npu.Event.from_ipc_handle, (event.device, handle)
-
-
-def register() -> None:
-    reduction.register(torch.UntypedStorage, _reduce_storage)
-    reduction.register(torch.Tensor, _reduce_tensor)
-    reduction.register(torch.nn.Parameter, _reduce_tensor)
-    reduction.register(npu.Event, _reduce_event)

@@ -2,6 +2,7 @@
 """Says why the native code cannot be loaded: a library is missing, or PyTorch is another one."""
 
 import ctypes
+import importlib
 import sysconfig
 
 from torch_npu import _built_for
@@ -14,6 +15,9 @@ _LIBRARIES = {
     "libudev.so.1": "libudev1",
     "libz.so.1": "zlib1g",
 }
+_REBUILD = (
+    "build libnpu-torch again with `pip install --no-build-isolation --force-reinstall --no-deps`"
+)
 
 
 def _check_libraries() -> None:
@@ -31,6 +35,7 @@ def _check_libraries() -> None:
 
 
 def check(torch_version: str) -> None:
+    """Loads the native code, or raises ImportError."""
     pairs = [
         ("PyTorch", _built_for.TORCH, torch_version.split("+")[0]),
         ("Python", _built_for.PYTHON, sysconfig.get_python_version()),
@@ -39,7 +44,12 @@ def check(torch_version: str) -> None:
         if built_for != installed:
             raise ImportError(
                 f"libnpu-torch was built for {name} {built_for}, but this is {name} {installed}. "
-                f"Install {name} {built_for}, or build libnpu-torch again with "
-                "`pip install --no-build-isolation --force-reinstall --no-deps`."
+                f"Install {name} {built_for}, or {_REBUILD}."
             )
     _check_libraries()
+    try:
+        importlib.import_module("torch_npu._C")
+    except ImportError as error:
+        raise ImportError(
+            f"libnpu-torch does not load with this build of PyTorch ({error}): {_REBUILD}."
+        ) from error

@@ -128,12 +128,23 @@ struct KeyAccess : c10::TensorImpl {
     static constexpr auto keys = &KeyAccess::key_set_;
 };
 
+std::atomic<void (*)()> pending_preparation;
+
 } // namespace
+
+void before_first_blocked(void (*prepare)())
+{
+    pending_preparation = prepare;
+}
 
 void mark_blocked(const at::TensorBase &tensor, bool blocked)
 {
     c10::DispatchKeySet &keys = tensor.unsafeGetTensorImpl()->*KeyAccess::keys;
 
+    if (const auto prepare = pending_preparation.load(); prepare && blocked) {
+        prepare();
+        pending_preparation = nullptr;
+    }
     keys = blocked ? keys.add(kBlockedKey) : keys.remove(kBlockedKey);
 }
 

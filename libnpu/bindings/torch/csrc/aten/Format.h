@@ -17,6 +17,10 @@ inline bool is_blocked(const at::TensorBase &tensor)
 
 void mark_blocked(const at::TensorBase &tensor, bool blocked);
 
+// Has prepare called before the first tensor becomes blocked. It is called again if it throws, and
+// may be by several threads at once.
+TORCH_NPU_API void before_first_blocked(void (*prepare)());
+
 // Gives tensor the storage of source, which has its geometry.
 void replace_storage(const at::TensorBase &tensor, const at::TensorBase &source);
 

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 // The operators that allocate, resize or view memory, and compute nothing.
+#include "aten/Storage.h"
+
 #include <ATen/native/Resize.h>
 #include <ATen/native/ResizeCommon.h>
 #include <ATen/native/TensorFactories.h>
@@ -11,6 +13,7 @@
 #include <ATen/ops/view_as_complex_native.h>
 #include <ATen/ops/view_as_real_native.h>
 #include <ATen/ops/view_native.h>
+#include <c10/core/RefcountedDeleter.h>
 #include <torch/library.h>
 #include <torch_npu/csrc/core/npu/NPUCachingAllocator.h>
 
@@ -127,6 +130,23 @@ bool has_compatible_shallow_copy_type(const at::Tensor &self, const at::Tensor &
 }
 
 } // namespace
+
+void place_storage(const c10::Storage &part, const c10::Storage &whole, size_t offset, size_t bytes)
+{
+    TORCH_CHECK(part.device() == whole.device(), "The storages are on ", part.device(), " and ",
+                whole.device());
+    TORCH_CHECK(offset <= whole.nbytes() && bytes <= whole.nbytes() - offset,
+                "The part reaches beyond the whole");
+    c10::maybeApplyRefcountedDeleter(whole);
+
+    auto *owner = static_cast<c10::RefcountedDeleterContext *>(whole.data_ptr().get_context());
+    // torch.save() would take an empty part for a view of whatever starts at its address.
+    char *data = bytes ? static_cast<char *>(whole.mutable_data()) + offset : nullptr;
+
+    owner->refcount++;
+    part.set_data_ptr_noswap({data, owner, c10::refcounted_deleter, whole.device()});
+    part.set_nbytes(bytes);
+}
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m)
 {

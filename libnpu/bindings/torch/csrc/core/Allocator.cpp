@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <torch_npu/csrc/core/npu/NPUCachingAllocator.h>
 
+#include <c10/core/RefcountedDeleter.h>
 #include <npu/copy.h>
 #include <npu/device.h>
 #include <npu/pool.h>
@@ -127,9 +128,19 @@ c10::DataPtr allocate(c10::DeviceIndex device, size_t size)
 
 void recordStream(const c10::DataPtr &pointer, NPUStream stream)
 {
+    void *block = pointer.get_context();
+    c10::DeleterFnPtr deleter = pointer.get_deleter();
+
+    // Several storages may each hold a part of one block.
+    if (deleter == c10::refcounted_deleter) {
+        const auto &owner = static_cast<c10::RefcountedDeleterContext *>(block)->other_ctx;
+
+        block = owner.get();
+        deleter = owner.get_deleter();
+    }
     // Imported and swapped memory is not cached, and its free waits for every stream.
-    if (pointer.get() && pointer.get_deleter() == free_block)
-        NPU_CHECK(npu_pool_record_stream(pointer.get(), stream));
+    if (block && deleter == free_block)
+        NPU_CHECK(npu_pool_record_stream(block, stream));
 }
 
 void emptyCache()

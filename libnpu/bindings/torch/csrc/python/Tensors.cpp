@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "aten/Format.h"
+#include "aten/Storage.h"
 #include "python/Bindings.h"
 
 namespace
@@ -61,6 +62,14 @@ at::Tensor empty_in_format(at::IntArrayRef sizes, at::ScalarType type, c10::Devi
     return empty_with_format(sizes, at::dtype(type).device(device), format);
 }
 
+// Blocked tensors also come from C++ extensions, so only the library knows of the first.
+void patch_for_blocked_tensors()
+{
+    const py::gil_scoped_acquire gil;
+
+    py::module_::import("torch_npu._patches.blocked").attr("apply")();
+}
+
 } // namespace
 
 TORCH_NPU_BINDINGS(module)
@@ -81,7 +90,10 @@ TORCH_NPU_BINDINGS(module)
     module.def("is_blocked", [](const at::Tensor &tensor) { return is_blocked(tensor); });
     module.def("blocked_base", blocked_base);
     module.def("adopt_format", adopt_format);
+    module.def("unpack", unpack);
+    before_first_blocked(patch_for_blocked_tensors);
 
+    module.def("place_storage", place_storage);
     module.def("export_storage", export_storage);
     module.def("import_storage", import_storage);
 }

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """The "hccl" back end of torch.distributed."""
 
+import importlib
 from typing import Any
 
 import torch.distributed as dist
@@ -11,6 +12,13 @@ from torch_npu import _C, npu
 __all__ = ["ProcessGroupHCCL", "is_hccl_available"]
 
 ProcessGroupHCCL = _C.ProcessGroupHCCL
+
+
+def __getattr__(name: str) -> Any:
+    # Importing it patches PyTorch, so that waits until it is asked for.
+    if name == "rpc":
+        return importlib.import_module(f"{__name__}.rpc")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def is_hccl_available() -> bool:

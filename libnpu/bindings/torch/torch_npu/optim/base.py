@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-import torch_npu
+from torch_npu import _C, _sharing
 
 Group = dict[str, Any]
 
@@ -20,10 +20,32 @@ def _working_type(tensor: Tensor) -> torch.dtype:
     return torch.promote_types(tensor.dtype, torch.float32)
 
 
+def _place(tensor: Tensor, view: Tensor) -> None:
+    """Makes the tensor's storage the part of a flat buffer that a dense view covers."""
+    offset = int(view.storage_offset()) * view.itemsize
+    _C.place_storage(tensor.untyped_storage(), view.untyped_storage(), offset, view.nbytes)
+
+
+def _with_own_storage(view: Tensor) -> Tensor:
+    """The same memory. To save, copy or send a view would take the whole flat buffer along."""
+    part = view.new_empty(0)
+    _place(part, view)
+    return part.as_strided(view.shape, view.stride()).detach()
+
+
+def _can_move(member: Tensor, view: Tensor, lent: set[int]) -> bool:
+    """Whether the parameter is all of its storage, and nothing else relies on the address."""
+    storage = member.untyped_storage()
+    is_whole = storage.nbytes() == member.nbytes and member.stride() == view.stride()
+    is_shared = storage.is_shared() if member.is_cpu else storage.data_ptr() in lent
+    # Imported and swapped memory cannot be resized.
+    return is_whole and storage.resizable() and not is_shared and not _C.is_blocked(member)
+
+
 class Bucket:
     """Parameters of one group, type and device that have taken the same number of steps.
 
-    `params` and `grads` are flat, and the parameters and their gradients are views of them.
+    `params` and `grads` are flat, and the parameters and their gradients lie in them.
     """
 
     def __init__(
@@ -39,11 +61,14 @@ class Bucket:
         # A dense parameter keeps its order in memory, such as channels-last.
         self._strides = [torch.empty_like(member, device="meta").stride() for member in members]
 
+        # The parameters that must stay where they are, each with its copy in `params`.
+        self._mirrored: list[tuple[Tensor, Tensor]] = []
+        lent = _sharing.lent_addresses()
         for member, view in zip(members, self.views(params), strict=True):
-            view.copy_(member)
-            if torch_npu._C.is_blocked(member):
-                torch_npu.npu_format_cast_(member, torch_npu.Format.ND)
-            member.data = view
+            if _can_move(member, view, lent):
+                _place(member, view.copy_(member))
+            else:
+                self._mirrored.append((member, view))
         self._grad_views = list(self.views(grads))
         self._places = self._find_places()
         self._grad_addresses = [view.data_ptr() for view in self._grad_views]
@@ -56,13 +81,13 @@ class Bucket:
             offset += member.numel()
 
     def state(self, name: str, initial: float = 0) -> Tensor:
-        """The flat state of this name, in at least f32. The optimizer's `state` has views of it."""
+        """The flat state of this name, in at least f32. The optimizer's `state` lies in it."""
         if name not in self._flat_states:
             flat = torch.full_like(self.params, initial, dtype=_working_type(self.params))
             for state, view in zip(self._states, self.views(flat), strict=True):
                 if state.get(name) is not None:
                     view.copy_(state[name])
-                state[name] = view
+                state[name] = _with_own_storage(view)
             self._flat_states[name] = flat
         return self._flat_states[name]
 
@@ -132,10 +157,16 @@ class NpuFusedOptimizerBase(torch.optim.Optimizer):
 
     def _fuse(self, groups: list[list[Tensor]]) -> None:
         kinds: dict[Any, dict[Any, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
+        places: dict[tuple[torch.device, int], Tensor] = {}
         for index, group in enumerate(groups):
             if len(set(group)) != len(group):
                 raise ValueError(f"Parameter group {index} has a parameter twice")
             for p in group:
+                if p.numel() and places.setdefault((p.device, p.data_ptr()), p) is not p:
+                    raise ValueError(
+                        f"{type(self).__name__} cannot update two parameters that share their "
+                        "memory: use one Parameter in both places"
+                    )
                 if not p.is_floating_point():
                     raise TypeError(f"{type(self).__name__} cannot update {p.dtype} parameters")
                 kinds[p.device, p.dtype][index, int(self.state[p].get("step", 0))].append(p)
@@ -159,16 +190,19 @@ class NpuFusedOptimizerBase(torch.optim.Optimizer):
             self._fuse(groups)
             self._members = members
 
-        # A stray gradient may be some other view of our buffers, so those are all read first.
-        own = {grads.data_ptr() for _, grads in self._flats}
+        for _, bucket in self._buckets:
+            for member, view in bucket._mirrored:
+                view.copy_(member)
+
+        # A stray gradient may lie elsewhere in our buffers, so those are all read first.
+        own = [range(grads.data_ptr(), grads.data_ptr() + grads.nbytes) for _, grads in self._flats]
         strays = [
-            (member, grad.clone() if grad.untyped_storage().data_ptr() in own else grad, view)
+            (member, grad.clone() if any(grad.data_ptr() in span for span in own) else grad, view)
             for _, bucket in self._buckets
             for member, grad, view in bucket._stray_grads()
         ]
         for member, grad, view in strays:
-            # Not the view itself, which `member.grad.data = ...` would then change.
-            member.grad = view.copy_(grad).detach()
+            member.grad = _with_own_storage(view.copy_(grad))
 
     def get_combined_params(self) -> list[Tensor]:
         """The flat buffers of the parameters that have gradients."""
@@ -232,6 +266,8 @@ class NpuFusedOptimizerBase(torch.optim.Optimizer):
         self.update(group, bucket, params, grads)
         if params is not bucket.params:
             bucket.params.copy_(params)
+        for member, view in bucket._mirrored:
+            member.copy_(view)
         torch.autograd.graph.increment_version(bucket.members)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

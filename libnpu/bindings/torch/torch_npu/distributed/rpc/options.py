@@ -1,10 +1,6 @@
 # SPDX-License-Identifier: MIT
 """The options of the NPU_TENSORPIPE back end."""
 
-from torch.distributed.rpc import TensorPipeRpcBackendOptions
+from torch_npu.distributed._rpc_backends import NPUTensorPipeRpcBackendOptions
 
 __all__ = ["NPUTensorPipeRpcBackendOptions"]
-
-
-class NPUTensorPipeRpcBackendOptions(TensorPipeRpcBackendOptions):
-    """Takes the arguments of TensorPipeRpcBackendOptions; a device given as a number is an npu."""
