@@ -95,6 +95,18 @@ debian_update() (
     touch updated
 )
 
+# debian_use_trixie: from here on, `debian` reads Debian 13's package lists, from the same mirror.
+debian_use_trixie() {
+    local host=$codename
+    debian_update
+    codename=trixie-on-$host
+    lock "$cache/apt-$codename"
+    mkdir -p "$cache/apt-$codename/lists/partial"
+    sed -En "s/ ($host|(old)*stable) main$/ trixie main/p" \
+        "$cache/apt-$host/sources.list" >"$cache/apt-$codename/sources.list"
+    logged debian apt-get update
+}
+
 # unpack_packages FOLDER PACKAGE...
 unpack_packages() {
     local folder=$1 deb

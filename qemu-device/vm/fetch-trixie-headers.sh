@@ -9,15 +9,8 @@
 guest=$("$(dirname "$0")/fetch-kernel.sh")
 
 fetch() {
-    local host_state=$cache/apt-$codename host_codename=$codename headers common link
-    debian_update
-
-    # From here on, `debian` reads Debian 13's package list, from the same mirror.
-    codename=trixie-on-$host_codename
-    mkdir -p "$cache/apt-$codename/lists/partial"
-    sed -En "/^deb /s/ ($host_codename|(old)*stable) main$/ trixie main/p" \
-        "$host_state/sources.list" >"$cache/apt-$codename/sources.list"
-    logged debian apt-get update
+    local headers common link
+    debian_use_trixie
 
     headers=$(debian apt-cache depends linux-headers-amd64 | sed -n 's/^ *Depends: //p' |
         grep -x 'linux-headers-.*deb13.*') || die "the mirror has no kernel of Debian 13"

@@ -34,6 +34,7 @@ HEADERS = {
     "libudev.h": "libudev-dev",
     "rdma/fabric.h": "libfabric-dev",
     "sleef.h": "libsleef-dev",
+    "sodium.h": "libsodium-dev",
     "zlib.h": "zlib1g-dev",
 }
 

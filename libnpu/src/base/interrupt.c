@@ -7,6 +7,8 @@ static _Atomic npu_interrupt_fn interrupt_handler;
 /* The handler may be slow: Python's has to take the interpreter's lock. */
 static _Thread_local uint64_t next_check;
 
+static _Thread_local const _Atomic bool *interrupt_flag;
+
 _Thread_local unsigned int npu_interrupts_held;
 
 void npu_set_interrupt_handler(npu_interrupt_fn handler)
@@ -14,15 +16,28 @@ void npu_set_interrupt_handler(npu_interrupt_fn handler)
     interrupt_handler = handler;
 }
 
-npu_status npu_check_interrupt(void)
+void npu_interrupt_on(const _Atomic bool *flag)
+{
+    interrupt_flag = flag;
+    npu_interrupts_held = 0;
+}
+
+static bool ask_handler(void)
 {
     npu_interrupt_fn handler = interrupt_handler;
 
-    if (!handler || npu_interrupts_held || npu_now() < next_check)
-        return NPU_OK;
+    if (!handler || npu_now() < next_check)
+        return false;
     next_check = npu_deadline(NPU_NAP_NS / 2);
     if (!handler())
-        return NPU_OK;
+        return false;
     next_check = 0;
+    return true;
+}
+
+npu_status npu_check_interrupt(void)
+{
+    if (npu_interrupts_held || !(interrupt_flag ? *interrupt_flag : ask_handler()))
+        return NPU_OK;
     return npu_fail(NPU_ERROR_INTERRUPTED, "the wait was interrupted");
 }

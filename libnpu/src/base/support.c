@@ -3,13 +3,12 @@
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <search.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+#include <unistd.h>
 
 uint64_t npu_now(void)
 {
@@ -26,6 +25,11 @@ uint64_t npu_deadline(uint64_t timeout_ns)
     if (timeout_ns == NPU_FOREVER || __builtin_add_overflow(npu_now(), timeout_ns, &deadline))
         return NPU_FOREVER;
     return deadline;
+}
+
+npu_status npu_random(void *bytes, size_t size)
+{
+    return getentropy(bytes, size) ? npu_fail_errno("cannot get random bytes") : NPU_OK;
 }
 
 static int compare_texts(const void *a, const void *b)
@@ -120,7 +124,8 @@ static void *run_thread(void *argument)
     return start.run(start.argument);
 }
 
-npu_status npu_thread_start(const char *name, void *(*run)(void *argument), void *argument)
+npu_status npu_thread_start(const char *name, void *(*run)(void *argument), void *argument,
+                            pthread_t *out_thread)
 {
     struct thread_start *start = malloc(sizeof(*start));
     sigset_t all, before;
@@ -140,7 +145,10 @@ npu_status npu_thread_start(const char *name, void *(*run)(void *argument), void
         return npu_fail_errno("cannot start the thread %s", name);
     }
     pthread_setname_np(thread, name);
-    pthread_detach(thread);
+    if (out_thread)
+        *out_thread = thread;
+    else
+        pthread_detach(thread);
     return NPU_OK;
 }
 

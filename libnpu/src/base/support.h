@@ -4,6 +4,8 @@
 #define NPU_SUPPORT_H
 
 #include <errno.h>
+#include <pthread.h>
+#include <time.h>
 
 #include <npu/base.h>
 
@@ -80,6 +82,16 @@ static inline npu_status npu_errno_status(void)
 
 #define NPU_MS 1000000ULL
 
+static inline uint64_t npu_deadline_ms(uint64_t timeout_ms)
+{
+    return npu_deadline(timeout_ms < NPU_FOREVER / NPU_MS ? timeout_ms * NPU_MS : NPU_FOREVER);
+}
+
+static inline struct timespec npu_timespec(uint64_t ns)
+{
+    return (struct timespec){(time_t)(ns / (1000 * NPU_MS)), (long)(ns % (1000 * NPU_MS))};
+}
+
 /* No wait sleeps for longer than this before it calls npu_check_interrupt(). */
 #define NPU_NAP_NS (100 * NPU_MS)
 
@@ -95,6 +107,12 @@ static inline void npu_restore_interrupts_(const unsigned int *before)
     __attribute__((cleanup(npu_restore_interrupts_), unused))                                      \
     const unsigned int interrupts_before_ = npu_interrupts_held++
 
+/* For a thread that waits on another's behalf: its waits are interrupted once the flag is set. */
+void npu_interrupt_on(const _Atomic bool *flag);
+
+/* Up to 256 bytes that are fit for a key. */
+npu_status npu_random(void *bytes, size_t size);
+
 /* The variable's value, or NULL if it is unset or empty. */
 const char *npu_setting(const char *name);
 
@@ -107,8 +125,12 @@ npu_status npu_setting_number(const char *name, uint64_t low, uint64_t high, uin
 /* The index of the variable's value in a NULL-terminated list. Leaves *index alone if unset. */
 npu_status npu_setting_choice(const char *name, const char *const *choices, int *index);
 
-/* Starts a detached thread that takes none of the program's signals, and is uninterruptible. */
-npu_status npu_thread_start(const char *name, void *(*run)(void *argument), void *argument);
+/*
+ * Starts a thread that takes none of the program's signals, and is uninterruptible. The caller
+ * joins it; if out_thread is NULL it is detached.
+ */
+npu_status npu_thread_start(const char *name, void *(*run)(void *argument), void *argument,
+                            pthread_t *out_thread);
 
 /* Makes room for one more element in an array that holds count. False without memory. */
 bool npu_array_grow(void *array_pointer, size_t *capacity, size_t count, size_t element_size);

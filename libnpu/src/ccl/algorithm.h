@@ -3,7 +3,7 @@
 #ifndef NPU_CCL_ALGORITHM_H
 #define NPU_CCL_ALGORITHM_H
 
-#include "program.h"
+#include "packet_list.h"
 
 /* A piece of a buffer, in elements. */
 struct ccl_part {
@@ -23,6 +23,7 @@ struct ccl_call {
     npu_ccl_op op;
     int root;                     /* or a message's peer */
     enum ccl_direction direction; /* of a message */
+    int tag;                      /* of a message */
     /* Owned. If they are unequal, each rank's part; in an all-to-all, those received follow. */
     struct ccl_part *parts;
 };
@@ -34,7 +35,9 @@ struct ccl_builder {
     npu_ccl_op op;
     size_t element;      /* in bytes */
     unsigned int parity; /* of the next barrier, and of the region that is staged before it */
-    struct ccl_program program;
+    /* A bit for each rank on another host: the call's next chunk to or from it takes slot 1. */
+    uint64_t odd_slots[CCL_DIRECTIONS][NPU_CCL_MAX_RANKS / 64];
+    struct ccl_packet_list packets;
 };
 
 /* local.c: among the ranks of this host. Parts are by index on the host. All include a barrier. */
@@ -57,6 +60,7 @@ struct ccl_flow {
     uint8_t *buffer;
     size_t size; /* in bytes */
     uint64_t signature;
+    int tag;
     bool accumulate; /* what arrives is combined with the buffer, by the builder's operation */
     size_t chunks;   /* emitted so far */
 };
@@ -67,7 +71,7 @@ void ccl_exchange(struct ccl_builder *builder, enum ccl_traffic traffic, struct 
 /* collective.c */
 npu_status ccl_collective_launch(const struct ccl_call *call);
 /* Adds a call to the history that a time-out prints. */
-void ccl_record(npu_ccl_comm *comm, uint64_t signature, int peer);
+void ccl_record(npu_ccl_comm *comm, uint64_t signature, int peer, int tag);
 
 /* message.c. Starts every message among the calls; side by side, they run on streams of their own.
  */

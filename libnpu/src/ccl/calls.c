@@ -36,7 +36,7 @@ static npu_status check_basics(const struct ccl_call *call)
 
     NPU_TRY(ccl_comm_check(comm));
     NPU_TRY(npu_check_stream(call->stream, call_name(call)));
-    NPU_TRY(ccl_comm_status(comm));
+    NPU_TRY(ccl_comm_report(comm));
     if (npu_stream_device(call->stream) != comm->device)
         return invalid(call, "stream is on device %d, but comm is on device %d",
                        npu_stream_device(call->stream), comm->device);
@@ -310,23 +310,36 @@ npu_status npu_ccl_all_to_all_v(npu_stream *stream, npu_ccl_comm *comm, const vo
     return submit(CALL(CCL_ALL_TO_ALL_V, .count = 0), layouts);
 }
 
-static npu_status submit_message(npu_stream *stream, npu_ccl_comm *comm, const void *send,
-                                 void *receive, size_t count, npu_dtype dtype, int peer,
-                                 enum ccl_direction direction)
+npu_status npu_ccl_send_tagged(npu_stream *stream, npu_ccl_comm *comm, const void *buffer,
+                               size_t count, npu_dtype dtype, int peer, int tag)
 {
-    return submit(CALL(CCL_MESSAGE, .count = count, .root = peer, .direction = direction), NULL);
+    const void *send = buffer;
+    void *receive = NULL;
+
+    return submit(CALL(CCL_MESSAGE, .count = count, .root = peer, .direction = CCL_OUT, .tag = tag),
+                  NULL);
+}
+
+npu_status npu_ccl_receive_tagged(npu_stream *stream, npu_ccl_comm *comm, void *buffer,
+                                  size_t count, npu_dtype dtype, int peer, int tag)
+{
+    const void *send = NULL;
+    void *receive = buffer;
+
+    return submit(CALL(CCL_MESSAGE, .count = count, .root = peer, .direction = CCL_IN, .tag = tag),
+                  NULL);
 }
 
 npu_status npu_ccl_send(npu_stream *stream, npu_ccl_comm *comm, const void *buffer, size_t count,
                         npu_dtype dtype, int peer)
 {
-    return submit_message(stream, comm, buffer, NULL, count, dtype, peer, CCL_OUT);
+    return npu_ccl_send_tagged(stream, comm, buffer, count, dtype, peer, 0);
 }
 
 npu_status npu_ccl_receive(npu_stream *stream, npu_ccl_comm *comm, void *buffer, size_t count,
                            npu_dtype dtype, int peer)
 {
-    return submit_message(stream, comm, NULL, buffer, count, dtype, peer, CCL_IN);
+    return npu_ccl_receive_tagged(stream, comm, buffer, count, dtype, peer, 0);
 }
 
 npu_status npu_ccl_batch(npu_stream *stream, npu_ccl_comm *comm, const npu_ccl_transfer *transfers,
@@ -340,8 +353,11 @@ npu_status npu_ccl_batch(npu_stream *stream, npu_ccl_comm *comm, const npu_ccl_t
     for (size_t i = 0; i < count && !status; i++) {
         const npu_ccl_transfer *each = &transfers[i];
 
-        status = submit_message(stream, comm, each->buffer, each->buffer, each->count, each->dtype,
-                                each->peer, each->send ? CCL_OUT : CCL_IN);
+        if (each->send)
+            status = npu_ccl_send(stream, comm, each->buffer, each->count, each->dtype, each->peer);
+        else
+            status =
+                npu_ccl_receive(stream, comm, each->buffer, each->count, each->dtype, each->peer);
     }
     npu_status ended = npu_ccl_group_end();
 

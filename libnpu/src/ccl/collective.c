@@ -3,6 +3,7 @@
  * Each collective, from steps within a host and flows between hosts. Data is reduced before it
  * leaves a host, and crosses to each other host once.
  */
+#include <string.h>
 #include <sys/param.h>
 
 #include "algorithm.h"
@@ -88,7 +89,7 @@ static void finish_average(struct ccl_builder *builder, uint8_t *data, size_t co
         builder->dtype, builder->op, builder->comm->rank_count, 1, {data}, data, NULL};
 
     if (builder->op == NPU_CCL_AVG && early_divisor(builder) == 1)
-        ccl_emit_reduce(&builder->program, &division, count);
+        ccl_emit_reduce(&builder->packets, &division, count);
 }
 
 /* As many ranks as the smallest host has each take a part across the network. */
@@ -226,7 +227,7 @@ static void deliver_parts(struct ccl_builder *builder, const struct ccl_call *ca
 
         if (peer == comm->rank) {
             if (sends)
-                ccl_emit_result(&builder->program, in.buffer, out.buffer, out.size);
+                ccl_emit_result(&builder->packets, in.buffer, out.buffer, out.size);
             continue;
         }
         /* Unequal counts are checked pair by pair. */
@@ -289,12 +290,13 @@ static size_t result_count(const struct ccl_call *call)
     return total;
 }
 
-void ccl_record(npu_ccl_comm *comm, uint64_t signature, int peer)
+void ccl_record(npu_ccl_comm *comm, uint64_t signature, int peer, int tag)
 {
     struct ccl_record *record = &comm->history[comm->calls++ % CCL_HISTORY];
 
     atomic_store_explicit(&record->signature, signature, memory_order_relaxed);
     atomic_store_explicit(&record->peer, peer, memory_order_relaxed);
+    atomic_store_explicit(&record->tag, tag, memory_order_relaxed);
 }
 
 npu_status ccl_collective_launch(const struct ccl_call *call)
@@ -309,9 +311,10 @@ npu_status ccl_collective_launch(const struct ccl_call *call)
     builder.dtype = call->dtype;
     builder.op = call->op;
     builder.element = npu_hw_type_size(call->dtype);
-    ccl_program_init(&builder.program);
-    builder.program.streaming = result_count(call) * builder.element >= STREAMING_SIZE;
-    ccl_record(comm, builder.signature, 0);
+    memset(builder.odd_slots, 0, sizeof(builder.odd_slots));
+    ccl_packets_init(&builder.packets);
+    builder.packets.streaming = result_count(call) * builder.element >= STREAMING_SIZE;
+    ccl_record(comm, builder.signature, 0, 0);
 
     pthread_mutex_lock(&comm->order.lock);
     builder.parity = comm->parity;
@@ -321,7 +324,7 @@ npu_status ccl_collective_launch(const struct ccl_call *call)
     if (captured)
         ccl_local_graph_barrier(&builder, CCL_BARRIER_GRAPH_EXIT);
 
-    npu_status status = ccl_program_launch(&builder.program, comm, call->stream, &comm->order,
+    npu_status status = ccl_packets_launch(&builder.packets, comm, call->stream, &comm->order,
                                            ccl_kinds[call->kind].name);
 
     if (!status && !captured)

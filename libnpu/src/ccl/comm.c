@@ -15,19 +15,21 @@
 static pthread_mutex_t live_lock = PTHREAD_MUTEX_INITIALIZER;
 static npu_ccl_comm *live;
 
-static void say_goodbye(npu_ccl_comm *comm, uint64_t flush_ms)
+static npu_status say_goodbye(npu_ccl_comm *comm, uint64_t flush_ms)
 {
     ccl_comm_check_device(comm);
     if (comm->proxy)
-        ccl_proxy_flush(comm->proxy, ccl_deadline(flush_ms));
-    pthread_mutex_lock(&comm->lock);
+        NPU_TRY(ccl_proxy_flush(comm->proxy, npu_deadline_ms(flush_ms)));
+
+    NPU_GUARD(&comm->lock);
     ccl_mesh_broadcast(comm, &(struct ccl_message){.type = CCL_GOODBYE}, NULL);
-    pthread_mutex_unlock(&comm->lock);
+    return NPU_OK;
 }
 
 /* A rank that has finished and exits must not fail those that are still checking their results. */
 static void leave_all(void)
 {
+    NPU_UNINTERRUPTIBLE();
     pthread_mutex_lock(&live_lock);
     for (npu_ccl_comm *comm = live; comm; comm = comm->next) {
         say_goodbye(comm, EXIT_FLUSH_MS);
@@ -90,13 +92,25 @@ npu_status ccl_comm_check(const npu_ccl_comm *comm)
     return NPU_OK;
 }
 
-static npu_status find_hosts(npu_ccl_comm *comm, const struct ccl_card *cards)
+npu_status ccl_comm_wait(npu_ccl_comm *comm, uint64_t deadline)
+{
+    struct timespec until = npu_timespec(npu_min(deadline, npu_deadline(NPU_NAP_NS)));
+
+    pthread_cond_clockwait(&comm->changed, &comm->lock, CLOCK_MONOTONIC, &until);
+    pthread_mutex_unlock(&comm->lock);
+    npu_status status = npu_check_interrupt();
+
+    pthread_mutex_lock(&comm->lock);
+    return status;
+}
+
+static npu_status find_hosts(npu_ccl_comm *comm, const struct ccl_peer_info *peers)
 {
     for (int rank = 0; rank < comm->rank_count; rank++) {
         struct ccl_peer *peer = &comm->peers[rank];
 
         while (peer->host < comm->host_count &&
-               cards[comm->hosts[peer->host].ranks[0]].endpoint.host != cards[rank].endpoint.host)
+               peers[comm->hosts[peer->host].ranks[0]].endpoint.host != peers[rank].endpoint.host)
             peer->host++;
         if (peer->host == comm->host_count)
             comm->host_count++;
@@ -115,7 +129,7 @@ static npu_status find_hosts(npu_ccl_comm *comm, const struct ccl_card *cards)
     return NPU_OK;
 }
 
-static npu_status make_offer(npu_ccl_comm *comm, struct ccl_message *offer, int *fds)
+static npu_status export_memory(npu_ccl_comm *comm, struct ccl_message *setup, int *fds)
 {
     size_t size = ccl_scratch_offset(comm) + (comm->host_count > 1 ? CCL_SCRATCH_SIZE : 0), offset;
     void **control = (void **)&comm->controls[comm->local];
@@ -130,21 +144,19 @@ static npu_status make_offer(npu_ccl_comm *comm, struct ccl_message *offer, int 
                 ccl_comm_control(comm)->pipes[local][traffic][CCL_OUT][slot].semaphore.value =
                     CCL_SIGNATURE_CREDIT;
     if (comm->host_count > 1)
-        NPU_TRY(ccl_proxy_create(comm, &offer->fabric));
+        NPU_TRY(ccl_proxy_create(comm, &setup->fabric));
     NPU_TRY(npu_memory_export_fd(*control, &fds[0], &offset));
     return npu_memory_export_fd(*staging, &fds[1], &offset);
 }
 
-static npu_status take_offer(npu_ccl_comm *comm, int rank, const struct ccl_message *offer,
-                             const int *fds)
+static npu_status import_memory(npu_ccl_comm *comm, int rank, const struct ccl_message *setup,
+                                const int *fds)
 {
     const struct ccl_peer *peer = &comm->peers[rank];
     size_t size;
 
     if (peer->host != comm->host)
-        return ccl_proxy_add_peer(comm->proxy, rank, &offer->fabric);
-    if (fds[1] < 0)
-        return npu_fail(NPU_ERROR_LIMIT, "no descriptor is free for rank %d's memory", rank);
+        return ccl_proxy_add_peer(comm->proxy, rank, &setup->fabric);
     NPU_TRY(npu_memory_import_fd(comm->device, fds[0], NPU_IMPORT_HOST,
                                  (void **)&comm->controls[peer->local], &size));
     return npu_memory_import_fd(comm->device, fds[1], 0, (void **)&comm->stagings[peer->local],
@@ -153,12 +165,12 @@ static npu_status take_offer(npu_ccl_comm *comm, int rank, const struct ccl_mess
 
 static void close_fds(int *fds)
 {
-    for (int i = 0; i < CCL_MAX_FDS; i++)
+    for (int i = 0; i < NPU_SOCKET_MAX_FDS; i++)
         if (fds[i] >= 0)
             close(fds[i]);
 }
 
-/* Programs hold the addresses, so the device must have them mapped before the first one. */
+/* Packets hold the addresses, so the device must have them mapped before the first call. */
 static npu_status map_controls(npu_ccl_comm *comm)
 {
     npu_stream *stream;
@@ -170,51 +182,98 @@ static npu_status map_controls(npu_ccl_comm *comm)
     return NPU_OK;
 }
 
-/* A rank that fails still goes through both rounds, so that the others hear why. */
-static npu_status share_memory(npu_ccl_comm *comm, uint64_t deadline)
+static npu_status receive_message(npu_ccl_comm *comm, int rank, struct ccl_message *out_message,
+                                  int *out_fds, uint64_t deadline)
 {
-    struct ccl_message mine = {.type = CCL_OFFER}, theirs;
-    struct ccl_error heard = {0};
-    int fds[CCL_MAX_FDS] = {-1, -1};
+    if (!npu_socket_receive(comm->peers[rank].fd, out_message, sizeof(*out_message), out_fds,
+                            out_fds ? NPU_SOCKET_MAX_FDS : 0, deadline))
+        return ccl_mesh_error(rank);
+    return NPU_OK;
+}
 
-    ccl_error_catch(&mine.error, make_offer(comm, &mine, fds));
-    ccl_mesh_broadcast(comm, &mine, mine.error.status ? NULL : fds);
+/* Returns what this rank is to report, which is its own error before any other. */
+static npu_status exchange_setups(npu_ccl_comm *comm, uint64_t deadline)
+{
+    struct ccl_message mine = {.type = CCL_SETUP}, theirs;
+    int fds[NPU_SOCKET_MAX_FDS] = {-1, -1};
+    struct ccl_error *error = &mine.error;
+
+    ccl_error_catch(error, export_memory(comm, &mine, fds));
+    ccl_mesh_broadcast(comm, &mine, error->status ? NULL : fds);
     close_fds(fds);
     for (int rank = 0; rank < comm->rank_count; rank++) {
         if (rank == comm->rank)
             continue;
-        npu_status status = ccl_mesh_receive(comm, rank, &theirs, fds, deadline);
+        npu_status status = receive_message(comm, rank, &theirs, fds, deadline);
 
-        if (!heard.status && !ccl_error_catch(&heard, status) && !mine.error.status)
-            ccl_error_catch(&mine.error, take_offer(comm, rank, &theirs, fds));
+        if (!status && theirs.error.status)
+            status = ccl_cannot_join(rank, &theirs.error);
+        if (!status && !error->status)
+            status = import_memory(comm, rank, &theirs, fds);
         close_fds(fds);
+        if (status == NPU_ERROR_INTERRUPTED)
+            return status;
+        if (!error->status)
+            ccl_error_catch(error, status);
     }
-    if (!heard.status && !mine.error.status)
-        ccl_error_catch(&mine.error, map_controls(comm));
-    mine.type = CCL_READY;
-    ccl_mesh_broadcast(comm, &mine, NULL);
-    for (int rank = 0; rank < comm->rank_count; rank++) {
-        if (rank == comm->rank)
-            continue;
-        npu_status status = ccl_mesh_receive(comm, rank, &theirs, NULL, deadline);
-
-        if (!heard.status)
-            ccl_error_catch(&heard, status);
-    }
-    return ccl_error_raise(mine.error.status ? &mine.error : &heard);
+    return error->status ? ccl_error_raise(error) : map_controls(comm);
 }
 
-static npu_status connect_ranks(npu_ccl_comm *comm, struct ccl_plan *plan, int *spares)
+/*
+ * All ranks that live get a communicator, or none does. Each says how it has fared, and fails if
+ * any has. A rank that dies now may have told only some, so its silence is no error here. It is the
+ * new communicator's first failure.
+ */
+static npu_status agree_on_outcome(npu_ccl_comm *comm, npu_status own, uint64_t deadline)
 {
-    uint64_t deadline = ccl_deadline(plan->timeout_ms);
+    struct ccl_message mine = {.type = CCL_READY};
 
-    NPU_TRY(find_hosts(comm, plan->cards));
-    NPU_TRY(ccl_mesh_connect(comm, plan, deadline, spares));
-    ccl_gate_close(&plan->gate);
-    NPU_TRY(share_memory(comm, deadline));
+    ccl_error_catch(&mine.error, own);
+    ccl_mesh_broadcast(comm, &mine, NULL);
+    for (int rank = 0; rank < comm->rank_count && own != NPU_ERROR_INTERRUPTED; rank++) {
+        struct ccl_message theirs;
+
+        if (rank == comm->rank)
+            continue;
+        npu_status status = receive_message(comm, rank, &theirs, NULL, deadline);
+
+        if (status == NPU_ERROR_INTERRUPTED)
+            return status;
+        if (status == NPU_ERROR_REMOTE || mine.error.status)
+            continue;
+        if (!status && theirs.error.status)
+            status = ccl_cannot_join(rank, &theirs.error);
+        ccl_error_catch(&mine.error, status);
+    }
+    return ccl_error_raise(&mine.error);
+}
+
+static npu_status connect_ranks(npu_ccl_comm *comm, struct ccl_plan *plan)
+{
+    uint64_t deadline = npu_deadline_ms(plan->timeout_ms);
+
+    NPU_TRY(find_hosts(comm, plan->peers));
+    NPU_TRY(ccl_mesh_connect(comm, plan, deadline));
+    ccl_listener_close(&plan->listener);
+    NPU_TRY(agree_on_outcome(comm, exchange_setups(comm, deadline), deadline));
     if (comm->proxy)
         NPU_TRY(ccl_proxy_start(comm->proxy));
     return ccl_monitor_start(comm);
+}
+
+/* Each rank's listener has a random name, so no other communicator has this key. */
+static struct ccl_digest make_session_key(const struct ccl_plan *plan)
+{
+    uint64_t names[NPU_CCL_MAX_RANKS] = {0};
+
+    for (int rank = 0; rank < plan->rank_count; rank++)
+        names[rank] = plan->peers[rank].endpoint.name;
+    return ccl_hmac(&plan->listener.secret, "session", names, plan->rank_count * sizeof(*names));
+}
+
+static npu_status check_dependency(struct npu_dependency *dependency)
+{
+    return ccl_comm_status((npu_ccl_comm *)dependency);
 }
 
 static void disconnect(npu_ccl_comm *comm)
@@ -223,17 +282,16 @@ static void disconnect(npu_ccl_comm *comm)
     if (comm->proxy)
         ccl_proxy_stop(comm->proxy);
     for (int rank = 0; rank < comm->rank_count; rank++)
-        ccl_socket_close(&comm->peers[rank].fd);
+        npu_socket_close(&comm->peers[rank].fd);
 }
 
 npu_status ccl_comm_build(struct ccl_plan *plan, npu_ccl_comm **out_comm)
 {
     npu_ccl_comm *comm = calloc(1, sizeof(*comm) + plan->rank_count * sizeof(comm->peers[0]));
-    int spares[NPU_CCL_MAX_RANKS];
     struct ccl_error error = {0};
 
     if (!comm) {
-        ccl_gate_close(&plan->gate);
+        ccl_listener_close(&plan->listener);
         return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "no memory for a communicator");
     }
     comm->rank = plan->rank;
@@ -241,21 +299,21 @@ npu_status ccl_comm_build(struct ccl_plan *plan, npu_ccl_comm **out_comm)
     comm->device = plan->device;
     comm->device_generation = npu_device_generation(plan->device);
     comm->timeout_ms = plan->timeout_ms;
-    comm->address = plan->gate.endpoint.address;
+    comm->address = plan->listener.endpoint.address;
     comm->references = 1;
     comm->monitor_stop = -1;
     memcpy(comm->name, plan->name, sizeof(comm->name));
-    memcpy(comm->secret, plan->gate.secret, sizeof(comm->secret));
+    comm->secret = plan->listener.secret;
+    comm->session_key = make_session_key(plan);
+    comm->dependency.check = check_dependency;
+    pthread_mutex_init(&comm->pipes_lock, NULL);
     pthread_mutex_init(&comm->lock, NULL);
     pthread_cond_init(&comm->changed, NULL);
-    memset(spares, -1, sizeof(spares));
     for (int rank = 0; rank < comm->rank_count; rank++)
         comm->peers[rank].fd = -1;
 
-    ccl_error_catch(&error, connect_ranks(comm, plan, spares));
-    ccl_gate_close(&plan->gate);
-    for (int rank = 0; rank < comm->rank_count; rank++)
-        ccl_socket_close(&spares[rank]);
+    ccl_error_catch(&error, connect_ranks(comm, plan));
+    ccl_listener_close(&plan->listener);
     if (error.status) {
         disconnect(comm);
         ccl_comm_put(comm);
@@ -266,24 +324,17 @@ npu_status ccl_comm_build(struct ccl_plan *plan, npu_ccl_comm **out_comm)
     return NPU_OK;
 }
 
-#define PIPES_PER_PEER (CCL_TRAFFICS * CCL_DIRECTIONS)
-
-static struct ccl_pipe *pipe_at(npu_ccl_comm *comm, int index)
-{
-    return comm->peers[index / PIPES_PER_PEER]
-        .pipes[index / CCL_DIRECTIONS % CCL_TRAFFICS][index % CCL_DIRECTIONS];
-}
-
 void ccl_comm_put(void *data)
 {
     npu_ccl_comm *comm = data;
 
     if (atomic_fetch_sub(&comm->references, 1) > 1)
         return;
-    for (int i = 0; i < comm->rank_count * PIPES_PER_PEER; i++)
-        ccl_pipe_destroy(pipe_at(comm, i));
+    npu_dependency_forget(&comm->dependency);
     for (int rank = 0; rank < comm->rank_count; rank++) {
-        for (struct ccl_message *next, *each = comm->peers[rank].proposals; each; each = next) {
+        for (int i = 0; i < CCL_PIPES_PER_PEER; i++)
+            ccl_pipe_destroy(ccl_peer_pipe(&comm->peers[rank], i));
+        for (struct ccl_proposal *next, *each = comm->peers[rank].proposals; each; each = next) {
             next = each->next;
             free(each);
         }
@@ -298,62 +349,54 @@ void ccl_comm_put(void *data)
     ccl_order_fini(&comm->order);
     pthread_cond_destroy(&comm->changed);
     pthread_mutex_destroy(&comm->lock);
+    pthread_mutex_destroy(&comm->pipes_lock);
     free(comm);
+}
+
+/* The monitor ends this wait if a peer does not. If it fails, the work is gone as well. */
+static npu_status await_last_call(struct ccl_order *order, bool *spoilt)
+{
+    npu_status status = npu_event_synchronize(order->last);
+
+    *spoilt |= status != NPU_OK;
+    return status == NPU_ERROR_INTERRUPTED ? status : NPU_OK;
 }
 
 npu_status npu_ccl_comm_destroy(npu_ccl_comm *comm)
 {
+    struct ccl_error untold = {0};
+    bool spoilt = false;
+
     if (!comm)
         return NPU_OK;
     NPU_TRY(ccl_comm_check(comm));
-    /* The monitor ends these waits if a peer does not. If they fail, the work is gone as well. */
-    npu_event_synchronize(comm->order.last);
-    for (int i = 0; i < comm->rank_count * PIPES_PER_PEER; i++)
-        if (pipe_at(comm, i))
-            npu_event_synchronize(pipe_at(comm, i)->order.last);
+    NPU_TRY(await_last_call(&comm->order, &spoilt));
+    for (int rank = 0; rank < comm->rank_count; rank++) {
+        for (int i = 0; i < CCL_PIPES_PER_PEER; i++) {
+            struct ccl_pipe *pipe = ccl_peer_pipe(&comm->peers[rank], i);
+
+            if (pipe)
+                NPU_TRY(await_last_call(&pipe->order, &spoilt));
+        }
+    }
+    NPU_TRY(say_goodbye(comm, comm->timeout_ms));
+    /*
+     * This is the last chance to tell of a failure. A send can end before its receiver has found
+     * that they disagree, so that counts even if no call was spoilt.
+     */
+    npu_status failure = comm->reported ? NPU_OK : ccl_comm_status(comm);
+
+    if (spoilt || failure == NPU_ERROR_MISMATCH)
+        ccl_error_catch(&untold, failure);
+
+    NPU_UNINTERRUPTIBLE();
     set_live(comm, false);
-    say_goodbye(comm, comm->timeout_ms);
     disconnect(comm);
     if (comm->references > 1)
         ccl_comm_release(comm);
+    npu_dependency_forget(&comm->dependency);
     ccl_comm_put(comm);
-    return NPU_OK;
-}
-
-npu_status npu_ccl_comm_abort(npu_ccl_comm *comm)
-{
-    NPU_TRY(ccl_comm_check(comm));
-    ccl_comm_check_device(comm);
-    ccl_comm_fail(comm, NPU_ERROR_ABORTED, "rank %d aborted the communicator", comm->rank);
-    return NPU_OK;
-}
-
-npu_status npu_ccl_comm_query(npu_ccl_comm *comm)
-{
-    NPU_TRY(ccl_comm_check(comm));
-    ccl_comm_check_device(comm);
-    return ccl_comm_status(comm);
-}
-
-npu_status npu_ccl_synchronize(npu_stream *stream, npu_ccl_comm *comm)
-{
-    NPU_TRY(ccl_comm_check(comm));
-    npu_status status = npu_stream_synchronize(stream);
-
-    NPU_TRY(npu_ccl_comm_query(comm));
-    return status;
-}
-
-npu_status npu_ccl_comm_lost_ranks(npu_ccl_comm *comm, int *out_ranks, int *out_count)
-{
-    NPU_TRY(ccl_comm_check(comm));
-    if (!out_ranks || !out_count)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "out_ranks or out_count is NULL");
-    *out_count = 0;
-    for (int rank = 0; rank < comm->rank_count; rank++)
-        if (comm->peers[rank].lost)
-            out_ranks[(*out_count)++] = rank;
-    return NPU_OK;
+    return ccl_error_raise(&untold);
 }
 
 npu_status npu_ccl_comm_set_timeout(npu_ccl_comm *comm, uint64_t timeout_ms)

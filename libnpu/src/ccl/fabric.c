@@ -2,6 +2,7 @@
 #include "fabric.h"
 
 #include <dlfcn.h>
+#include <poll.h>
 #include <pthread.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>
@@ -12,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/runtime.h"
+#include "base/support.h"
 
 #define LIBRARY     "libfabric.so.1"
 #define API_VERSION FI_VERSION(1, 11)
@@ -37,6 +38,7 @@ static struct {
     typeof(fi_freeinfo) *freeinfo;
     typeof(fi_fabric) *fabric;
     typeof(fi_strerror) *strerror;
+    typeof(fi_version) *version;
     char error[256];
 } library;
 
@@ -59,6 +61,7 @@ static void load_library(void)
         !(library.dupinfo = dlsym(handle, "fi_dupinfo")) ||
         !(library.freeinfo = dlsym(handle, "fi_freeinfo")) ||
         !(library.fabric = dlsym(handle, "fi_fabric")) ||
+        !(library.version = dlsym(handle, "fi_version")) ||
         !(library.strerror = dlsym(handle, "fi_strerror")))
         snprintf(library.error, sizeof(library.error), "%s", dlerror());
 }
@@ -86,7 +89,7 @@ static npu_status find_provider(const union ccl_address *address, struct fi_info
     hints->ep_attr->type = FI_EP_RDM;
     hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
     hints->tx_attr->size = QUEUE_SIZE;
-    hints->tx_attr->op_flags = FI_TRANSMIT_COMPLETE;
+    hints->tx_attr->inject_size = CCL_FABRIC_INJECT_SIZE;
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
     hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 
@@ -146,7 +149,8 @@ npu_status ccl_fabric_open(const union ccl_address *address, int rank_count,
         ccl_fabric_close(fabric);
         return status;
     }
-    npu_log(NPU_LOG_INFO, "ccl: reaching other hosts through libfabric's %s on %s",
+    npu_log(NPU_LOG_INFO, "ccl: reaching other hosts through libfabric %u.%u's %s on %s",
+            FI_MAJOR(library.version()), FI_MINOR(library.version()),
             fabric->info->fabric_attr->prov_name, fabric->info->domain_attr->name);
     *out_fabric = fabric;
     return NPU_OK;
@@ -175,21 +179,37 @@ npu_status ccl_fabric_add_peer(struct ccl_fabric *fabric, int rank,
     return check("fi_av_insert", added ? added : -FI_EINVAL);
 }
 
-npu_status ccl_fabric_send(struct ccl_fabric *fabric, int rank, uint64_t tag, const void *data,
-                           size_t size, struct ccl_fabric_request *request)
+static npu_status check_post(const char *call, ssize_t result)
 {
-    ssize_t result =
-        fi_tsend(fabric->endpoint, data, size, NULL, fabric->addresses[rank], tag, request);
+    return result == -FI_EAGAIN ? NPU_NOT_READY : check(call, result);
+}
 
-    return result == -FI_EAGAIN ? NPU_NOT_READY : check("fi_tsend", result);
+npu_status ccl_fabric_send(struct ccl_fabric *fabric, int rank, uint64_t tag, const void *data,
+                           size_t size, bool confirmed, struct ccl_fabric_request *request)
+{
+    struct iovec piece = {(void *)data, size};
+    struct fi_msg_tagged message = {.msg_iov = &piece,
+                                    .iov_count = 1,
+                                    .addr = fabric->addresses[rank],
+                                    .tag = tag,
+                                    .context = request};
+    uint64_t flags = FI_COMPLETION | (confirmed ? FI_TRANSMIT_COMPLETE : FI_INJECT_COMPLETE);
+
+    return check_post("fi_tsendmsg", fi_tsendmsg(fabric->endpoint, &message, flags));
+}
+
+npu_status ccl_fabric_inject(struct ccl_fabric *fabric, int rank, uint64_t tag, const void *data,
+                             size_t size)
+{
+    return check_post("fi_tinject",
+                      fi_tinject(fabric->endpoint, data, size, fabric->addresses[rank], tag));
 }
 
 npu_status ccl_fabric_receive(struct ccl_fabric *fabric, uint64_t tag, void *data, size_t size,
                               struct ccl_fabric_request *request)
 {
-    ssize_t result = fi_trecv(fabric->endpoint, data, size, NULL, FI_ADDR_UNSPEC, tag, 0, request);
-
-    return result == -FI_EAGAIN ? NPU_NOT_READY : check("fi_trecv", result);
+    return check_post(
+        "fi_trecv", fi_trecv(fabric->endpoint, data, size, NULL, FI_ADDR_UNSPEC, tag, 0, request));
 }
 
 struct ccl_fabric_request *ccl_fabric_reap(struct ccl_fabric *fabric)
@@ -205,8 +225,11 @@ struct ccl_fabric_request *ccl_fabric_reap(struct ccl_fabric *fabric)
         request->error = NULL;
     } else if (result == -FI_EAVAIL && fi_cq_readerr(fabric->completions, &failure, 0) == 1) {
         request = failure.op_context;
-        if (request)
-            request->error = library.strerror(abs(failure.err));
+        if (request) {
+            request->received = SIZE_MAX;
+            request->error =
+                abs(failure.err) == FI_ETRUNC ? NULL : library.strerror(abs(failure.err));
+        }
     }
     return request;
 }

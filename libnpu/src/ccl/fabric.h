@@ -6,7 +6,7 @@
 #ifndef NPU_CCL_FABRIC_H
 #define NPU_CCL_FABRIC_H
 
-#include "socket.h"
+#include "address.h"
 
 struct ccl_fabric;
 
@@ -17,7 +17,7 @@ struct ccl_fabric_name {
 /* One message in flight; it must stay in place until ccl_fabric_reap() returns it. */
 struct ccl_fabric_request {
     void *provider[8];
-    size_t received;
+    size_t received;   /* SIZE_MAX if the message did not fit */
     const char *error; /* NULL on success */
 };
 
@@ -28,9 +28,17 @@ void ccl_fabric_close(struct ccl_fabric *fabric);
 npu_status ccl_fabric_add_peer(struct ccl_fabric *fabric, int rank,
                                const struct ccl_fabric_name *name);
 
-/* NPU_NOT_READY: reap, then try again. A send completes once the peer's host has it. */
+#define CCL_FABRIC_INJECT_SIZE 64
+
+/*
+ * These three may give NPU_NOT_READY: reap, then try again. A send completes once its data may be
+ * reused or, if confirmed, once the peer's host has it. inject() copies a small message, and
+ * nothing completes.
+ */
 npu_status ccl_fabric_send(struct ccl_fabric *fabric, int rank, uint64_t tag, const void *data,
-                           size_t size, struct ccl_fabric_request *request);
+                           size_t size, bool confirmed, struct ccl_fabric_request *request);
+npu_status ccl_fabric_inject(struct ccl_fabric *fabric, int rank, uint64_t tag, const void *data,
+                             size_t size);
 npu_status ccl_fabric_receive(struct ccl_fabric *fabric, uint64_t tag, void *data, size_t size,
                               struct ccl_fabric_request *request);
 

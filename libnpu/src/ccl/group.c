@@ -83,8 +83,9 @@ static npu_status run_calls(struct ccl_call *calls, size_t count)
     ccl_error_catch(&error, status);
     for (size_t i = 0; i < count; i++) {
         ccl_comm_check_device(calls[i].comm);
-        ccl_comm_fail(calls[i].comm, status, "rank %d could not queue a call: %s",
-                      calls[i].comm->rank, error.text);
+        ccl_comm_fail(calls[i].comm, status == NPU_ERROR_INTERRUPTED ? NPU_ERROR_ABORTED : status,
+                      "rank %d could not queue a call: %s", calls[i].comm->rank, error.text);
+        ccl_comm_report(calls[i].comm);
     }
     return ccl_error_raise(&error);
 }
@@ -99,16 +100,9 @@ npu_status ccl_group_add_call(struct ccl_call *call)
         free(call->parts);
         return status;
     }
-    if (group->call_count == group->capacity) {
-        size_t capacity = 2 * group->capacity + 8;
-        struct ccl_call *calls = reallocarray(group->calls, capacity, sizeof(*calls));
-
-        if (!calls) {
-            free(call->parts);
-            return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "no memory for a group");
-        }
-        group->calls = calls;
-        group->capacity = capacity;
+    if (!npu_array_grow(&group->calls, &group->capacity, group->call_count, sizeof(*call))) {
+        free(call->parts);
+        return npu_fail_no_memory();
     }
     group->calls[group->call_count++] = *call;
     return NPU_OK;
@@ -118,22 +112,39 @@ static void *task_run(void *data)
 {
     struct ccl_task *task = data;
 
+    npu_interrupt_on(&task->interrupted);
     ccl_error_catch(&task->error, task->run(task));
     return NULL;
+}
+
+/* Only this thread hears the program's interrupt, so it passes it on to all the tasks. */
+static void join_task(struct group *group, struct ccl_task *task)
+{
+    for (;;) {
+        struct timespec nap = npu_timespec(npu_deadline(NPU_NAP_NS));
+
+        if (!pthread_clockjoin_np(task->thread, NULL, CLOCK_MONOTONIC, &nap))
+            return;
+        if (!task->interrupted && npu_check_interrupt())
+            for (struct ccl_task *each = group->tasks; each; each = each->next)
+                each->interrupted = true;
+    }
 }
 
 static void run_tasks(struct group *group)
 {
     for (struct ccl_task *task = group->tasks; task; task = task->next)
         task->started = !ccl_error_catch(
-            &task->error, ccl_thread_start(&task->thread, "npu-ccl-join", task_run, task));
+            &task->error, npu_thread_start("npu-ccl-join", task_run, task, &task->thread));
     for (struct ccl_task *task = group->tasks; task; task = task->next) {
         if (task->started)
-            pthread_join(task->thread, NULL);
+            join_task(group, task);
         /* A rank's own error says more than its echo from the others. */
         if (task->error.status && (!group->error.status || group->error.status == NPU_ERROR_REMOTE))
             group->error = task->error;
     }
+    if (group->error.status && group->tasks->interrupted)
+        group->error.status = NPU_ERROR_INTERRUPTED;
 }
 
 npu_status npu_ccl_group_start(void)

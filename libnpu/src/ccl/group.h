@@ -5,12 +5,13 @@
 
 #include "algorithm.h"
 
-/* Work that blocks on other ranks. It opens a block from malloc(). */
+/* Work that blocks on other ranks. It is the first member of a block from malloc(). */
 struct ccl_task {
     npu_status (*run)(struct ccl_task *task);
     struct ccl_task *next;
     pthread_t thread;
     bool started;
+    atomic_bool interrupted;
     struct ccl_error error;
 };
 

@@ -20,12 +20,12 @@ static void barrier_on(struct ccl_builder *builder, enum ccl_barrier_set set)
 
     for (int local = 0; local < comm->local_count; local++)
         if (local != comm->local)
-            ccl_emit_post(&builder->program, &comm->controls[local]->barriers[comm->local][set],
+            ccl_emit_post(&builder->packets, &comm->controls[local]->barriers[comm->local][set],
                           builder->signature);
     for (int local = 0; local < comm->local_count; local++)
         if (local != comm->local)
-            ccl_emit_expect(&builder->program, &ccl_comm_control(comm)->barriers[local][set],
-                            builder->signature);
+            ccl_emit_expect(&builder->packets, &ccl_comm_control(comm)->barriers[local][set],
+                            builder->signature, NULL);
 }
 
 void ccl_local_barrier(struct ccl_builder *builder)
@@ -107,7 +107,7 @@ static void stage_for_peers(struct ccl_builder *builder, const uint8_t *all,
         struct ccl_part bytes = piece(builder, parts[local], cell, round);
 
         if (local != builder->comm->local)
-            ccl_emit_copy(&builder->program, outgoing(builder) + cells[local], all + bytes.offset,
+            ccl_emit_copy(&builder->packets, outgoing(builder) + cells[local], all + bytes.offset,
                           bytes.count);
     }
 }
@@ -123,9 +123,9 @@ static void reduce_staged(struct ccl_builder *builder, void *to, void *result, c
     for (int local = 0; local < comm->local_count; local++)
         reduction.inputs[local] = local == comm->local ? own : incoming(builder, local) + offset;
     if (comm->local_count == 1 && divisor == 1)
-        ccl_emit_copy(&builder->program, to, own, size);
+        ccl_emit_copy(&builder->packets, to, own, size);
     else
-        ccl_emit_reduce(&builder->program, &reduction, size / builder->element);
+        ccl_emit_reduce(&builder->packets, &reduction, size / builder->element);
 }
 
 void ccl_local_reduce_scatter(struct ccl_builder *builder, const uint8_t *all, uint8_t *mine,
@@ -157,13 +157,13 @@ void ccl_local_all_gather(struct ccl_builder *builder, const uint8_t *mine, uint
         const uint8_t *own = mine + round * CELL_SIZE;
 
         if (comm->local_count > 1)
-            ccl_emit_copy(&builder->program, outgoing(builder), own,
+            ccl_emit_copy(&builder->packets, outgoing(builder), own,
                           piece(builder, parts[comm->local], CELL_SIZE, round).count);
         ccl_local_barrier(builder);
         for (int local = 0; local < comm->local_count; local++) {
             struct ccl_part bytes = piece(builder, parts[local], CELL_SIZE, round);
 
-            ccl_emit_result(&builder->program, all + bytes.offset,
+            ccl_emit_result(&builder->packets, all + bytes.offset,
                             local == comm->local ? own : incoming(builder, local), bytes.count);
         }
     }
@@ -190,7 +190,7 @@ static void all_reduce_pipelined(struct ccl_builder *builder, const uint8_t *sen
             struct ccl_part bytes = piece(builder, parts[local], cell, round - 1);
 
             if (local != self)
-                ccl_emit_result(&builder->program, receive + bytes.offset,
+                ccl_emit_result(&builder->packets, receive + bytes.offset,
                                 incoming(builder, local) + cells[local], bytes.count);
         }
         reduce_staged(builder, outgoing(builder) + cells[self], receive + own.offset,
@@ -199,8 +199,9 @@ static void all_reduce_pipelined(struct ccl_builder *builder, const uint8_t *sen
 }
 
 /*
- * The same for two ranks, with each cache line of staging changing cores just twice. A rank writes
- * its result over what the other staged, and that one takes it out as it stages there again.
+ * The same for two ranks, arranged so that each cache line of staging changes cores just twice. A
+ * rank writes its sum over the data that the other staged. Two rounds after it staged that data,
+ * the other rank copies the sum out and puts new data in its place, in one pass.
  */
 static void all_reduce_pair(struct ccl_builder *builder, const uint8_t *send, uint8_t *receive,
                             const struct ccl_part *parts, int divisor)
@@ -213,7 +214,7 @@ static void all_reduce_pair(struct ccl_builder *builder, const uint8_t *send, ui
         struct ccl_part own = piece(builder, parts[self], CELL_SIZE, round);
         struct ccl_part staged = piece(builder, parts[!self], CELL_SIZE, round);
 
-        ccl_emit_relay(&builder->program, receive + returned.offset, returned.count,
+        ccl_emit_relay(&builder->packets, receive + returned.offset, returned.count,
                        outgoing(builder), send + staged.offset, staged.count);
         ccl_local_barrier(builder);
         reduce_staged(builder, incoming(builder, !self), receive + own.offset, send + own.offset, 0,
@@ -221,7 +222,7 @@ static void all_reduce_pair(struct ccl_builder *builder, const uint8_t *send, ui
         if (round)
             returned = piece(builder, parts[!self], CELL_SIZE, round - 1);
     }
-    ccl_emit_result(&builder->program, receive + returned.offset, outgoing(builder),
+    ccl_emit_result(&builder->packets, receive + returned.offset, outgoing(builder),
                     returned.count);
 }
 
@@ -242,7 +243,7 @@ void ccl_local_all_reduce(struct ccl_builder *builder, const uint8_t *send, uint
         return;
     }
     if (ranks > 1) {
-        ccl_emit_copy(&builder->program, outgoing(builder), send, size);
+        ccl_emit_copy(&builder->packets, outgoing(builder), send, size);
         ccl_local_barrier(builder);
     }
     reduce_staged(builder, receive, NULL, send, 0, size, divisor);

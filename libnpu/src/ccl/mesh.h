@@ -7,35 +7,49 @@
 #include "comm.h"
 
 enum ccl_message_type {
-    CCL_OFFER, /* within a host, with the control page and staging attached */
-    CCL_READY, /* all offers have been taken up */
+    CCL_SETUP, /* within a host, with the control page and staging attached */
+    CCL_READY, /* the sender has imported everyone's memory */
     CCL_FAILED,
     CCL_GOODBYE,
     CCL_SPLIT,
     CCL_SHRINK,
+    CCL_OPEN_PIPE, /* the sender has data for the receiver's host, and is ready for grants */
+    CCL_PING,
+    CCL_PONG,
 };
 
 struct ccl_message {
     uint32_t type;
-    struct ccl_error error; /* why the sender cannot join */
-    struct ccl_failure failure;
-    struct ccl_fabric_name fabric;
-    int64_t color; /* in a shrink, a hash of the excluded ranks */
-    int32_t key;
-    struct ccl_card card;
-    struct ccl_message *next; /* the receiver's own */
+    struct ccl_error error; /* CCL_FAILED's cause, or why the sender cannot join */
+    union {
+        bool lost[NPU_CCL_MAX_RANKS];  /* CCL_FAILED */
+        struct ccl_fabric_name fabric; /* CCL_SETUP */
+        uint32_t traffic;              /* CCL_OPEN_PIPE */
+        struct {                       /* CCL_SPLIT and CCL_SHRINK */
+            int64_t color;             /* in a shrink, a hash of the excluded ranks */
+            int32_t key;
+            uint32_t attempt; /* how many shrinks the sender has tried */
+            struct ccl_peer_info info;
+        };
+    };
 };
 
+/* A peer's CCL_SPLIT or CCL_SHRINK, until this rank makes the same call. */
+struct ccl_proposal {
+    struct ccl_proposal *next;
+    struct ccl_message message;
+};
+
+/* Fills in the peers' descriptors. */
+npu_status ccl_mesh_connect(npu_ccl_comm *comm, struct ccl_plan *plan, uint64_t deadline);
+/* Explains errno after an exchange with a rank that is joining has failed. */
+npu_status ccl_mesh_error(int rank);
+
 /*
- * Fills in the peers' descriptors. Until every rank has done so, each pair has a spare connection
- * as well, which the caller closes then.
+ * To one rank, or to all that are still connected. Once there is a monitor, the caller holds the
+ * lock. A broken connection is left for its reader to notice.
  */
-npu_status ccl_mesh_connect(npu_ccl_comm *comm, struct ccl_plan *plan, uint64_t deadline,
-                            int *out_spares);
-/* To every rank that is still connected. Called with the lock held, once there is a monitor. */
+void ccl_mesh_send(npu_ccl_comm *comm, int rank, const struct ccl_message *message, const int *fds);
 void ccl_mesh_broadcast(npu_ccl_comm *comm, const struct ccl_message *message, const int *fds);
-/* For use until there is a monitor. */
-npu_status ccl_mesh_receive(npu_ccl_comm *comm, int rank, struct ccl_message *out_message,
-                            int *out_fds, uint64_t deadline);
 
 #endif

@@ -15,7 +15,13 @@ static bool is_to_self(const struct ccl_call *call)
 
 static uint64_t message_signature(const struct ccl_call *call)
 {
-    return ccl_signature(CCL_MESSAGE, call->dtype, 0, 0, call->count);
+    return ccl_signature(CCL_MESSAGE, call->dtype, 0, 0, call->count) |
+           (call->tag ? CCL_SIGNATURE_TAGGED : 0);
+}
+
+static struct ccl_description describe(const struct ccl_call *call)
+{
+    return ccl_signature_describe(message_signature(call), call->tag);
 }
 
 static bool share_pipe(const struct ccl_call *a, const struct ccl_call *b)
@@ -52,10 +58,9 @@ npu_status ccl_messages_check(const struct ccl_call *calls, size_t count)
                             "peer is this rank, %d: such a send and its receive must be in one "
                             "group, on one stream",
                             call->root);
-        if (message_signature(call) != message_signature(other))
+        if (message_signature(call) != message_signature(other) || call->tag != other->tag)
             return npu_fail(NPU_ERROR_MISMATCH, "rank %d disagrees with itself: %s against %s",
-                            call->root, ccl_signature_describe(message_signature(call)).text,
-                            ccl_signature_describe(message_signature(other)).text);
+                            call->root, describe(call).text, describe(other).text);
     }
     return NPU_OK;
 }
@@ -64,47 +69,48 @@ static struct ccl_flow message_flow(const struct ccl_call *call)
 {
     bool out = call->direction == CCL_OUT;
 
-    ccl_record(call->comm, message_signature(call), out ? call->root : ~call->root);
+    ccl_record(call->comm, message_signature(call), out ? call->root : ~call->root, call->tag);
     return (struct ccl_flow){.peer = call->root,
                              .direction = call->direction,
                              .buffer = out ? (uint8_t *)call->send : call->receive,
                              .size = call->count * npu_hw_type_size(call->dtype),
-                             .signature = message_signature(call)};
+                             .signature = message_signature(call),
+                             .tag = call->tag};
 }
 
 /* Called with the pipe's lock held. */
-static npu_status fork_lane(struct ccl_pipe *pipe, const struct ccl_call *call)
+static npu_status fork_side_stream(struct ccl_pipe *pipe, const struct ccl_call *call)
 {
     if (!pipe->fork)
         NPU_TRY(npu_event_create(0, &pipe->fork));
-    if (!pipe->lane)
-        NPU_TRY(npu_stream_create(call->comm->device, NPU_PRIORITY_NORMAL, &pipe->lane));
+    if (!pipe->side_stream)
+        NPU_TRY(npu_stream_create(call->comm->device, NPU_PRIORITY_NORMAL, &pipe->side_stream));
     NPU_TRY(npu_event_record(pipe->fork, call->stream));
-    return npu_stream_wait_event(pipe->lane, pipe->fork);
+    return npu_stream_wait_event(pipe->side_stream, pipe->fork);
 }
 
 static npu_status launch_flows(const struct ccl_call *first, struct ccl_flow *flows, size_t count,
-                               bool on_lane)
+                               bool aside)
 {
     struct ccl_builder builder = {.comm = first->comm};
     struct ccl_pipe *pipe;
 
     NPU_TRY(ccl_pipe_get(first->comm, first->root, CCL_TRAFFIC_USER, first->direction, &pipe));
-    ccl_program_init(&builder.program);
+    ccl_packets_init(&builder.packets);
     ccl_exchange(&builder, CCL_TRAFFIC_USER, flows, count);
     pthread_mutex_lock(&pipe->order.lock);
-    if (on_lane && !builder.program.status)
-        builder.program.status = fork_lane(pipe, first);
+    if (aside && !builder.packets.status)
+        builder.packets.status = fork_side_stream(pipe, first);
 
     npu_status status =
-        ccl_program_launch(&builder.program, first->comm, on_lane ? pipe->lane : first->stream,
+        ccl_packets_launch(&builder.packets, first->comm, aside ? pipe->side_stream : first->stream,
                            &pipe->order, first->direction == CCL_OUT ? "send" : "receive");
 
     pthread_mutex_unlock(&pipe->order.lock);
     return status;
 }
 
-/* Launches calls[0] with the later ones that can share its program, and marks them as taken. */
+/* Launches calls[0] with the later ones that can share its packet list, and marks them as taken. */
 static npu_status start_from(const struct ccl_call *calls, size_t count, bool *taken,
                              struct ccl_flow *flows, bool side_by_side)
 {
@@ -174,8 +180,10 @@ npu_status ccl_messages_join(const struct ccl_call *calls, size_t count)
     return NPU_OK;
 }
 
-npu_status npu_ccl_probe(npu_ccl_comm *comm, int *out_peer)
+npu_status npu_ccl_probe_tagged(npu_ccl_comm *comm, int tag, int *out_peer)
 {
+    int other_peer = -1, other_tag = 0;
+
     NPU_TRY(npu_ccl_comm_query(comm));
     if (!out_peer)
         return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "out_peer is NULL");
@@ -187,11 +195,28 @@ npu_status npu_ccl_probe(npu_ccl_comm *comm, int *out_peer)
         if (peer == comm->rank)
             continue;
         NPU_TRY(ccl_pipe_get(comm, peer, CCL_TRAFFIC_USER, CCL_IN, &pipe));
-        if (npu_event_query(pipe->order.last) == NPU_OK &&
-            __atomic_load_n(&pipe->mine[0].semaphore.value, __ATOMIC_SEQ_CST)) {
+        if (npu_event_query(pipe->order.last) == NPU_NOT_READY)
+            continue;
+        uint64_t signature = __atomic_load_n(&pipe->mine[0].semaphore.value, __ATOMIC_SEQ_CST);
+
+        if (!signature)
+            continue;
+        NPU_TRY(ccl_comm_report(comm));
+        other_peer = peer;
+        other_tag = ccl_envelope_tag(pipe->mine[0].envelope, signature);
+        if (other_tag == tag) {
             *out_peer = peer;
-            return ccl_comm_status(comm);
+            return NPU_OK;
         }
     }
-    return NPU_NOT_READY;
+    if (other_peer < 0)
+        return npu_fail(NPU_NOT_READY, "no rank has sent to rank %d", comm->rank);
+    return npu_fail(NPU_NOT_READY,
+                    "rank %d looks for tag %d, but rank %d's next message has tag %d", comm->rank,
+                    tag, other_peer, other_tag);
+}
+
+npu_status npu_ccl_probe(npu_ccl_comm *comm, int *out_peer)
+{
+    return npu_ccl_probe_tagged(comm, 0, out_peer);
 }

@@ -47,9 +47,12 @@ static npu_status pipe_create(npu_ccl_comm *comm, int rank, enum ccl_traffic tra
         ccl_pipe_destroy(pipe);
         return status;
     }
+    /* In this order, either the failure finds the pipe or the pipe finds the failure. */
     peer->pipes[traffic][direction] = pipe;
-    if (comm->failed)
+    if (comm->failed) {
+        NPU_GUARD(&comm->lock);
         ccl_comm_release(comm);
+    }
     return NPU_OK;
 }
 
@@ -60,21 +63,36 @@ npu_status ccl_pipe_get(npu_ccl_comm *comm, int peer, enum ccl_traffic traffic,
     npu_status status = NPU_OK;
 
     if (npu_unlikely(!*pipe)) {
-        pthread_mutex_lock(&comm->lock);
+        NPU_GUARD(&comm->pipes_lock);
         if (!*pipe)
             status = pipe_create(comm, peer, traffic, direction);
-        pthread_mutex_unlock(&comm->lock);
     }
     *out_pipe = *pipe;
     return status;
+}
+
+void ccl_for_each_token(npu_ccl_comm *comm, ccl_token_fn *visit)
+{
+    for (int rank = 0; rank < comm->rank_count; rank++) {
+        struct ccl_peer *peer = &comm->peers[rank];
+
+        for (int set = 0; peer->host == comm->host && set < CCL_BARRIER_SETS; set++)
+            visit(comm, &ccl_comm_control(comm)->barriers[peer->local][set], rank);
+        for (int i = 0; i < CCL_PIPES_PER_PEER; i++) {
+            struct ccl_pipe *pipe = ccl_peer_pipe(peer, i);
+
+            for (int slot = 0; pipe && slot < CCL_SLOTS; slot++)
+                visit(comm, &pipe->mine[slot], rank);
+        }
+    }
 }
 
 void ccl_pipe_destroy(struct ccl_pipe *pipe)
 {
     if (!pipe)
         return;
-    if (pipe->lane)
-        npu_stream_destroy(pipe->lane);
+    if (pipe->side_stream)
+        npu_stream_destroy(pipe->side_stream);
     if (pipe->fork)
         npu_event_destroy(pipe->fork);
     ccl_order_fini(&pipe->order);

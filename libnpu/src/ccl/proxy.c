@@ -1,46 +1,70 @@
 // SPDX-License-Identifier: MIT
+/*
+ * DOC: Flow control between hosts
+ *
+ * All of two ranks' pipes share one connection of libfabric's. A message for which no receive has
+ * been posted may stall that connection, and with it the other pipes. So none is ever sent:
+ *
+ * 1. The sender posts a receive for each slot's grant, then asks over the mesh to open the pipe.
+ * 2. Whenever a slot is free, the receiver posts a receive into it and then sends a grant.
+ * 3. The sender answers each grant with one frame, after it has posted a receive for the next.
+ */
 #include "proxy.h"
 
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "frame.h"
+#include "mesh.h"
+
 /* A peer's death or goodbye breaks its connections too, and is the better explanation. */
 #define EXPLANATION_MS 1000
 #define RETRY_MS       1
 #define IDLE_MS        100
 
-/* What crosses the network for one slot: the token's value, then the payload. */
 struct frame {
-    uint64_t signature;
-    _Alignas(64) uint8_t payload[CCL_SLOT_SIZE];
+    _Alignas(64) struct ccl_frame_header header;
+    uint8_t payload[CCL_SLOT_SIZE];
 };
 
-#define FRAME_HEADER_SIZE offsetof(struct frame, payload)
+_Static_assert(sizeof(struct ccl_frame_header) <= CCL_FABRIC_INJECT_SIZE, "a grant is injected");
+_Static_assert(2 * CCL_TRAFFICS * CCL_SLOTS <= CCL_CHANNELS, "a slot needs two channels");
 
 /* In pinned memory. */
 struct link_memory {
     struct ccl_token device_waits[CCL_SLOTS];
     struct ccl_token proxy_waits[CCL_SLOTS];
-    uint64_t sizes[CCL_SLOTS];
     struct frame frames[CCL_SLOTS];
 };
 
-/* A slot has its own tag and one frame in flight, so frames cannot overtake each other. */
+/* A slot's frames, or its grants. One at a time is in flight, so none overtakes another. */
 struct transfer {
     struct ccl_fabric_request request;
-    struct link *link;
-    int slot;
-    atomic_bool posted;
+    struct slot *slot;
+    struct ccl_channel channel;
+    bool posted;
 };
 
+struct slot {
+    struct link *link;
+    struct ccl_token *device_token;
+    struct ccl_token *proxy_token; /* raised while the slot is the proxy's */
+    struct frame *frame;
+    struct ccl_frame_header grant;
+    struct transfer frames;
+    struct transfer grants;
+};
+
+/* The proxy's end of a pipe. */
 struct link {
     struct link *next;
     struct link_memory *memory;
     int rank;
     enum ccl_traffic traffic;
     enum ccl_direction direction;
-    struct transfer transfers[CCL_SLOTS];
+    atomic_bool open; /* the sender has asked for grants */
+    struct slot slots[CCL_SLOTS];
     struct ccl_error error;
     _Atomic uint64_t failed_at;
 };
@@ -53,12 +77,27 @@ struct ccl_proxy {
     pthread_t threads[2];
     int thread_count;
     atomic_bool stopping;
+    bool warned; /* of a stranger */
     _Atomic uint64_t bytes[CCL_DIRECTIONS];
 };
 
-static uint64_t *proxy_token(struct link *link, int slot)
+static uint64_t proxy_token(const struct slot *slot)
 {
-    return &link->memory->proxy_waits[slot].semaphore.value;
+    return __atomic_load_n(&slot->proxy_token->semaphore.value, __ATOMIC_SEQ_CST);
+}
+
+static bool is_granted(const struct slot *slot)
+{
+    return slot->grants.channel.frames > slot->frames.channel.frames;
+}
+
+/*
+ * A rank that leaves must know that its frames have arrived. A collective's are taken at once, so
+ * the next grant tells it. A message may wait for its receive, so libfabric has to confirm it.
+ */
+static bool needs_confirmation(const struct link *link)
+{
+    return link->traffic == CCL_TRAFFIC_USER;
 }
 
 static void link_fail(struct link *link, const char *cause)
@@ -66,53 +105,116 @@ static void link_fail(struct link *link, const char *cause)
     if (link->failed_at)
         return;
     ccl_error_set(&link->error, NPU_ERROR_REMOTE, "%s", cause);
-    link->failed_at = ccl_now();
+    link->failed_at = npu_now();
 }
 
-/* Returns false if the fabric wants another try. */
-static bool post(struct ccl_proxy *proxy, struct link *link, int slot)
+static npu_status post_receive(struct ccl_proxy *proxy, struct transfer *transfer, void *data,
+                               size_t size)
 {
-    struct transfer *transfer = &link->transfers[slot];
-    struct frame *frame = &link->memory->frames[slot];
-    uint64_t token = __atomic_load_n(proxy_token(link, slot), __ATOMIC_SEQ_CST);
-    int sender = link->direction == CCL_OUT ? proxy->comm->rank : link->rank;
-    uint64_t tag = (sender * CCL_TRAFFICS + link->traffic) * CCL_SLOTS + slot;
-    npu_status status;
+    if (!transfer->posted)
+        NPU_TRY(ccl_fabric_receive(proxy->fabric, transfer->channel.tag, data, size,
+                                   &transfer->request));
+    transfer->posted = true;
+    return NPU_OK;
+}
 
+static npu_status serve_outgoing(struct ccl_proxy *proxy, struct slot *slot)
+{
+    struct transfer *frames = &slot->frames;
+    uint64_t signature = proxy_token(slot);
+
+    NPU_TRY(post_receive(proxy, &slot->grants, &slot->grant, sizeof(slot->grant)));
     /* After a failure, whatever the device stages is garbage. */
-    if (!token || transfer->posted || link->failed_at || ccl_comm_status(proxy->comm))
-        return true;
-    if (link->direction == CCL_OUT) {
-        frame->signature = token;
-        status = ccl_fabric_send(proxy->fabric, link->rank, tag, frame,
-                                 FRAME_HEADER_SIZE + link->memory->sizes[slot], &transfer->request);
-    } else {
-        status = ccl_fabric_receive(proxy->fabric, tag, frame, sizeof(*frame), &transfer->request);
+    if (!signature || frames->posted || !is_granted(slot) || ccl_comm_status(proxy->comm))
+        return NPU_OK;
+
+    uint64_t envelope = slot->proxy_token->envelope;
+
+    ccl_frame_seal(&frames->channel, signature, envelope, &slot->frame->header);
+    NPU_TRY(ccl_fabric_send(proxy->fabric, slot->link->rank, frames->channel.tag, slot->frame,
+                            sizeof(slot->frame->header) + ccl_envelope_size(envelope),
+                            needs_confirmation(slot->link), &frames->request));
+    frames->posted = true;
+    frames->channel.frames++;
+    return NPU_OK;
+}
+
+static npu_status serve_incoming(struct ccl_proxy *proxy, struct slot *slot)
+{
+    struct ccl_channel *grants = &slot->grants.channel;
+    struct link *link = slot->link;
+
+    if (!link->open || !proxy_token(slot))
+        return NPU_OK;
+    NPU_TRY(post_receive(proxy, &slot->frames, slot->frame, sizeof(*slot->frame)));
+    if (is_granted(slot) || proxy->comm->peers[link->rank].left)
+        return NPU_OK;
+    ccl_frame_seal(grants, CCL_SIGNATURE_CREDIT, 0, &slot->grant);
+    NPU_TRY(ccl_fabric_inject(proxy->fabric, link->rank, grants->tag, &slot->grant,
+                              sizeof(slot->grant)));
+    grants->frames++;
+    return NPU_OK;
+}
+
+/* NPU_NOT_READY if the fabric wants another try. */
+static npu_status serve_link(struct ccl_proxy *proxy, struct link *link)
+{
+    bool outgoing = link->direction == CCL_OUT;
+
+    if (link->failed_at || proxy->comm->failed)
+        return NPU_OK;
+    for (struct slot *slot = link->slots; slot < link->slots + CCL_SLOTS; slot++)
+        NPU_TRY(outgoing ? serve_outgoing(proxy, slot) : serve_incoming(proxy, slot));
+    if (outgoing && !link->open) {
+        struct ccl_message message = {.type = CCL_OPEN_PIPE};
+
+        message.traffic = link->traffic;
+        NPU_GUARD(&proxy->comm->lock);
+        ccl_mesh_send(proxy->comm, link->rank, &message, NULL);
+        link->open = true;
     }
-    if (status == NPU_OK)
-        transfer->posted = true;
-    else if (status != NPU_NOT_READY)
-        link_fail(link, npu_last_error());
-    return status != NPU_NOT_READY;
+    return NPU_OK;
+}
+
+/* A stranger's message is dropped, and the receive that it used up is posted again. */
+static bool accept_frame(struct ccl_proxy *proxy, struct transfer *transfer,
+                         const struct ccl_frame_header *header, size_t max_payload)
+{
+    enum ccl_frame_verdict verdict =
+        ccl_frame_accept(&transfer->channel, header, transfer->request.received, max_payload);
+
+    if (verdict == CCL_FRAME_BAD_LENGTH)
+        link_fail(transfer->slot->link, "a frame has the wrong length");
+    if (verdict == CCL_FRAME_FOREIGN && !proxy->warned) {
+        npu_log(NPU_LOG_WARN, "%s: rank %d is dropping data that no rank sent", proxy->comm->name,
+                proxy->comm->rank);
+        proxy->warned = true;
+    }
+    return verdict == CCL_FRAME_GOOD;
 }
 
 static void complete(struct ccl_proxy *proxy, struct transfer *transfer)
 {
-    struct link *link = transfer->link;
-    struct link_memory *memory = link->memory;
-    int slot = transfer->slot;
-    bool sent = link->direction == CCL_OUT;
+    struct slot *slot = transfer->slot;
+    struct ccl_frame_header *header = &slot->frame->header;
+    bool sent = slot->link->direction == CCL_OUT;
 
+    transfer->posted = false;
     if (transfer->request.error) {
-        link_fail(link, transfer->request.error);
+        link_fail(slot->link, transfer->request.error);
         return;
     }
-    proxy->bytes[link->direction] +=
-        sent ? memory->sizes[slot] : transfer->request.received - FRAME_HEADER_SIZE;
-    __atomic_store_n(proxy_token(link, slot), 0, __ATOMIC_SEQ_CST);
-    transfer->posted = false;
-    npu_semaphore_signal(proxy->comm->device, &memory->device_waits[slot].semaphore, NPU_SIGNAL_MAX,
-                         sent ? CCL_SIGNATURE_CREDIT : memory->frames[slot].signature);
+    if (transfer == &slot->grants) {
+        accept_frame(proxy, transfer, &slot->grant, 0);
+        return;
+    }
+    if (!sent && !accept_frame(proxy, transfer, header, CCL_SLOT_SIZE))
+        return;
+    proxy->bytes[slot->link->direction] += ccl_envelope_size(header->envelope);
+    slot->device_token->envelope = header->envelope;
+    __atomic_store_n(&slot->proxy_token->semaphore.value, 0, __ATOMIC_SEQ_CST);
+    npu_semaphore_signal(proxy->comm->device, &slot->device_token->semaphore, NPU_SIGNAL_MAX,
+                         sent ? CCL_SIGNATURE_CREDIT : header->signature);
 }
 
 static void *proxy_run(void *data)
@@ -125,9 +227,14 @@ static void *proxy_run(void *data)
         eventfd_t count;
 
         eventfd_read(proxy->wake, &count);
-        for (struct link *link = proxy->links; link; link = link->next)
-            for (int slot = 0; slot < CCL_SLOTS; slot++)
-                settled &= post(proxy, link, slot);
+        for (struct link *link = proxy->links; link; link = link->next) {
+            npu_status status = serve_link(proxy, link);
+
+            if (status == NPU_NOT_READY)
+                settled = false;
+            else if (status)
+                link_fail(link, npu_last_error());
+        }
         while ((request = ccl_fabric_reap(proxy->fabric))) {
             complete(proxy, (struct transfer *)request);
             progressed = true;
@@ -175,9 +282,9 @@ npu_status ccl_proxy_add_peer(struct ccl_proxy *proxy, int rank, const struct cc
 
 npu_status ccl_proxy_start(struct ccl_proxy *proxy)
 {
-    NPU_TRY(ccl_thread_start(&proxy->threads[0], "npu-ccl-proxy", proxy_run, proxy));
+    NPU_TRY(npu_thread_start("npu-ccl-proxy", proxy_run, proxy, &proxy->threads[0]));
     proxy->thread_count++;
-    NPU_TRY(ccl_thread_start(&proxy->threads[1], "npu-ccl-relay", relay_run, proxy));
+    NPU_TRY(npu_thread_start("npu-ccl-relay", relay_run, proxy, &proxy->threads[1]));
     proxy->thread_count++;
     return NPU_OK;
 }
@@ -187,17 +294,20 @@ static bool is_sending(struct ccl_proxy *proxy)
     for (struct link *link = proxy->links; link; link = link->next) {
         if (link->direction != CCL_OUT || link->failed_at || proxy->comm->peers[link->rank].left)
             continue;
-        for (int slot = 0; slot < CCL_SLOTS; slot++)
-            if (__atomic_load_n(proxy_token(link, slot), __ATOMIC_SEQ_CST))
+        for (struct slot *slot = link->slots; slot < link->slots + CCL_SLOTS; slot++)
+            if (proxy_token(slot) || (!needs_confirmation(link) && !is_granted(slot)))
                 return true;
     }
     return false;
 }
 
-void ccl_proxy_flush(struct ccl_proxy *proxy, uint64_t deadline)
+npu_status ccl_proxy_flush(struct ccl_proxy *proxy, uint64_t deadline)
 {
-    while (proxy->fabric && is_sending(proxy) && !proxy->comm->failed && ccl_now() < deadline)
+    while (proxy->fabric && is_sending(proxy) && !proxy->comm->failed && npu_now() < deadline) {
+        NPU_TRY(npu_check_interrupt());
         usleep(1000);
+    }
+    return NPU_OK;
 }
 
 void ccl_proxy_stop(struct ccl_proxy *proxy)
@@ -241,6 +351,23 @@ static npu_status alloc_link_memory(int device, struct link_memory **out_memory)
     return status;
 }
 
+static void slot_init(const npu_ccl_comm *comm, struct link *link, int index)
+{
+    struct slot *slot = &link->slots[index];
+    bool outgoing = link->direction == CCL_OUT;
+    int sender = outgoing ? comm->rank : link->rank, receiver = outgoing ? link->rank : comm->rank;
+    int channel = 2 * ((int)link->traffic * CCL_SLOTS + index);
+
+    slot->link = link;
+    slot->device_token = &link->memory->device_waits[index];
+    slot->proxy_token = &link->memory->proxy_waits[index];
+    slot->frame = &link->memory->frames[index];
+    slot->frames.slot = slot->grants.slot = slot;
+    ccl_channel_init(&slot->frames.channel, &comm->session_key, sender, receiver, channel);
+    ccl_channel_init(&slot->grants.channel, &comm->session_key, receiver, sender, channel + 1);
+    (outgoing ? slot->device_token : slot->proxy_token)->semaphore.value = CCL_SIGNATURE_CREDIT;
+}
+
 npu_status ccl_proxy_attach(struct ccl_proxy *proxy, struct ccl_pipe *pipe, int rank,
                             enum ccl_traffic traffic, enum ccl_direction direction)
 {
@@ -260,15 +387,24 @@ npu_status ccl_proxy_attach(struct ccl_proxy *proxy, struct ccl_pipe *pipe, int 
                           .direction = direction};
     pipe->mine = memory->device_waits;
     pipe->theirs = memory->proxy_waits;
-    pipe->sizes = memory->sizes;
+    pipe->remote = true;
     for (int slot = 0; slot < CCL_SLOTS; slot++) {
-        link->transfers[slot].link = link;
-        link->transfers[slot].slot = slot;
+        slot_init(proxy->comm, link, slot);
         pipe->slots[slot] = memory->frames[slot].payload;
-        (direction == CCL_OUT ? pipe->mine : pipe->theirs)[slot].semaphore.value =
-            CCL_SIGNATURE_CREDIT;
     }
     proxy->links = link;
+    eventfd_write(proxy->wake, 1);
+    return NPU_OK;
+}
+
+npu_status ccl_proxy_open_pipe(struct ccl_proxy *proxy, int rank, enum ccl_traffic traffic)
+{
+    struct ccl_pipe *pipe;
+
+    NPU_TRY(ccl_pipe_get(proxy->comm, rank, traffic, CCL_IN, &pipe));
+    for (struct link *link = proxy->links; link; link = link->next)
+        if (link->rank == rank && link->traffic == traffic && link->direction == CCL_IN)
+            link->open = true;
     eventfd_write(proxy->wake, 1);
     return NPU_OK;
 }
@@ -278,7 +414,7 @@ void ccl_proxy_check(struct ccl_proxy *proxy)
     npu_ccl_comm *comm = proxy->comm;
 
     for (struct link *link = proxy->links; link; link = link->next)
-        if (link->failed_at && ccl_now() >= link->failed_at + EXPLANATION_MS &&
+        if (link->failed_at && npu_now() >= link->failed_at + EXPLANATION_MS * NPU_MS &&
             !comm->peers[link->rank].left)
             ccl_comm_fail(comm, NPU_ERROR_REMOTE, "the network failed between ranks %d and %d: %s",
                           comm->rank, link->rank, link->error.text);

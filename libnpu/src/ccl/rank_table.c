@@ -5,10 +5,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/json.h"
-#include "runtime/runtime.h"
 
 #define MAX_FILE_SIZE   (1 << 20)
 #define DEFAULT_PORT    60000
@@ -19,6 +19,7 @@
 struct parser {
     struct ccl_rank_table *table;
     int server_of[NPU_CCL_MAX_RANKS]; /* -1 for a rank not seen yet */
+    json_t *first_device;             /* rank 0's */
     char where[64];                   /* the object being read, as a prefix for its keys */
 };
 
@@ -68,6 +69,8 @@ static npu_status read_server(struct parser *parser, json_t *server, int index)
             return invalid("%srank_id: duplicate rank %d", parser->where, rank);
         NPU_TRY(read_integer(parser, entry, "device_id", true, 0, INT16_MAX,
                              &parser->table->devices[rank]));
+        if (rank == 0)
+            parser->first_device = entry;
         parser->server_of[rank] = index;
         parser->table->rank_count++;
     }
@@ -75,39 +78,46 @@ static npu_status read_server(struct parser *parser, json_t *server, int index)
     return NPU_OK;
 }
 
-/* Rank 0's server is the meeting place. */
+/* A string that is not empty, or NULL. */
+static const char *read_text(json_t *object, const char *key)
+{
+    const char *text = json_string_value(npu_json_member(object, key));
+
+    return text && *text ? text : NULL;
+}
+
+/* The ranks meet on rank 0's server. Its server_id may be a mere label. */
 static npu_status read_address(struct parser *parser, json_t *top, json_t *servers)
 {
     union ccl_address *address = &parser->table->root.endpoint.address;
     json_t *server = json_array_get(servers, parser->server_of[0]);
-    const char *text = json_string_value(npu_json_member(server, "host_ip"));
+    const char *host_ip = read_text(server, "host_ip"), *name = read_text(server, "server_id");
+    const char *device_ip = read_text(parser->first_device, "device_ip");
     int port = DEFAULT_PORT;
 
-    if (!text)
-        text = json_string_value(npu_json_member(server, "server_id"));
-    if (!text)
-        return invalid("server_list[%d] has rank 0, so it needs an address in host_ip or server_id",
-                       parser->server_of[0]);
     NPU_TRY(read_integer(parser, top, "port", false, 1, UINT16_MAX, &port));
-    NPU_TRY(ccl_address_resolve(text, address));
+    if (host_ip)
+        NPU_TRY(ccl_address_resolve(host_ip, address));
+    else if ((!name || ccl_address_resolve(name, address)) &&
+             (!device_ip || ccl_address_resolve(device_ip, address)))
+        return invalid("server_list[%d] has rank 0, so the others need its address, and neither "
+                       "server_id nor device_ip gives one: add host_ip",
+                       parser->server_of[0]);
     ccl_address_set_port(address, port);
     return NPU_OK;
 }
 
-static npu_status read_secret(json_t *top, bool networked, uint8_t *secret)
+static npu_status read_secret(json_t *top, bool networked, struct ccl_digest *out_secret)
 {
-    const char *text = getenv("NPU_CCL_SECRET");
+    const char *text = npu_setting("NPU_CCL_SECRET") ?: read_text(top, "secret");
 
-    if (!text || !*text)
-        text = json_string_value(npu_json_member(top, "secret"));
     /* Within a host, only this user's processes are let in anyway. */
     if (!text && !networked)
         return NPU_OK;
     if (!text || strlen(text) < MIN_SECRET_SIZE)
         return invalid("%s needs at least %d random characters in \"secret\" or NPU_CCL_SECRET",
                        text ? "the secret" : "a job on several servers", MIN_SECRET_SIZE);
-    for (size_t i = 0; text[i]; i++)
-        secret[i % CCL_SECRET_SIZE] = secret[i % CCL_SECRET_SIZE] * 31 + text[i];
+    *out_secret = ccl_sha256(text, strlen(text));
     return NPU_OK;
 }
 
@@ -130,34 +140,64 @@ static npu_status read_table(json_t *top, struct ccl_rank_table *table)
         if (parser.server_of[rank] < 0)
             return invalid("rank %d is missing: %d ranks must be numbered from 0 to %d", rank,
                            table->rank_count, table->rank_count - 1);
-    NPU_TRY(read_secret(top, server_count > 1, table->root.secret));
+    NPU_TRY(read_secret(top, server_count > 1, &table->root.secret));
     return server_count > 1 ? read_address(&parser, top, servers) : NPU_OK;
+}
+
+/* Launchers such as torchrun put each rank in a session of its own; theirs then counts. */
+static pid_t launcher_session(void)
+{
+    return getsid(getsid(0) == getpid() ? getppid() : 0);
+}
+
+/*
+ * Names the root's socket, so that only the ranks of one job find each other there. What a table
+ * says cannot tell jobs apart, since two may have equal ones. On one server, and unless
+ * NPU_CCL_SECRET names the job, the file itself and the session that started the ranks do.
+ */
+static npu_status name_root(const char *path, struct ccl_rank_table *table)
+{
+    struct ccl_root *root = &table->root;
+    bool one_server = root->endpoint.address.any.sa_family == AF_UNSPEC;
+    struct {
+        uint64_t port, user, file_system, file, pid_namespace, session;
+        struct ccl_digest devices;
+    } job = {.port = root->endpoint.address.v4.sin_port,
+             .user = one_server ? geteuid() : 0,
+             .devices = ccl_sha256(table->devices, table->rank_count * sizeof(table->devices[0]))};
+    struct stat file;
+
+    if (one_server && !npu_setting("NPU_CCL_SECRET")) {
+        if (stat(path, &file))
+            return npu_fail_errno("cannot look at it");
+        job.file_system = file.st_dev;
+        job.file = file.st_ino;
+        job.pid_namespace = stat("/proc/self/ns/pid", &file) ? 0 : file.st_ino;
+        job.session = launcher_session();
+        table->hint = "Ranks are one job only if they read the same file and were started from the "
+                      "same session, or if they have the same NPU_CCL_SECRET";
+    }
+    root->endpoint.name = ccl_hmac(&root->secret, "root", &job, sizeof(job)).words[0] | 1;
+    return NPU_OK;
 }
 
 npu_status ccl_rank_table_read(const char *path, struct ccl_rank_table *out_table)
 {
-    struct ccl_root *root = &out_table->root;
-    struct ccl_error error = {0};
     json_t *top = NULL;
 
     if (!path)
         return invalid("path is NULL");
     memset(out_table, 0, sizeof(*out_table));
-    ccl_root_init(root);
-    if (!ccl_error_catch(&error, npu_json_load(path, MAX_FILE_SIZE, &top)))
-        ccl_error_catch(&error, read_table(top, out_table));
+    ccl_root_init(&out_table->root);
+
+    npu_status status = npu_json_load(path, MAX_FILE_SIZE, &top);
+
+    if (!status)
+        status = read_table(top, out_table);
+    if (!status)
+        status = name_root(path, out_table);
     json_decref(top);
-    if (error.status == NPU_ERROR_SYSTEM)
-        error.status = NPU_ERROR_INVALID_ARGUMENT;
-    if (error.status)
-        return npu_fail(error.status, "rank table %s: %s", path, error.text);
-
-    /* The socket's name is public, so only a few bits of it depend on the secret. */
-    uint64_t job = ccl_hash(0, root->secret, sizeof(root->secret)) >> 48;
-
-    job = ccl_hash(job << 32 | geteuid(), &root->endpoint.address, sizeof(root->endpoint.address));
-    root->endpoint.name =
-        ccl_hash(job, out_table->devices, out_table->rank_count * sizeof(out_table->devices[0])) |
-        1;
-    return NPU_OK;
+    if (status == NPU_ERROR_SYSTEM)
+        status = NPU_ERROR_INVALID_ARGUMENT;
+    return status ? npu_fail(status, "rank table %s: %s", path, npu_last_error()) : NPU_OK;
 }

@@ -6,6 +6,7 @@
 
 struct ccl_rank_table {
     struct ccl_root root; /* rank 0 serves it */
+    const char *hint;     /* for struct ccl_join; may be NULL */
     int rank_count;
     int devices[NPU_CCL_MAX_RANKS];
 };

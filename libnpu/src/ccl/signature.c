@@ -30,7 +30,7 @@ const char *ccl_op_name(npu_ccl_op op)
     return (unsigned int)op <= NPU_CCL_BXOR ? names[op] : "?";
 }
 
-struct ccl_description ccl_signature_describe(uint64_t signature)
+struct ccl_description ccl_signature_describe(uint64_t signature, int tag)
 {
     struct ccl_description description = {"an unknown call"};
     enum ccl_kind kind = ccl_signature_kind(signature);
@@ -52,6 +52,8 @@ struct ccl_description ccl_signature_describe(uint64_t signature)
         at += sprintf(at, ", %s", ccl_op_name(signature >> 48 & 15));
     if (ccl_kinds[kind].rooted)
         at += sprintf(at, ", root=%d", root);
+    if (kind == CCL_MESSAGE)
+        at += sprintf(at, ", tag=%d", tag);
     sprintf(at, ")");
     return description;
 }

@@ -47,12 +47,39 @@ static inline enum ccl_kind ccl_signature_kind(uint64_t signature)
     return (enum ccl_kind)(signature >> 56);
 }
 
+/*
+ * A message's tag does not fit in its signature, which only says whether it is 0. The tag goes with
+ * each chunk in a second word, the envelope. So does the chunk's size.
+ */
+#define CCL_SIGNATURE_TAGGED (1ULL << 48)
+
+static inline bool ccl_signature_is_tagged(uint64_t signature)
+{
+    return ccl_signature_kind(signature) == CCL_MESSAGE && signature & CCL_SIGNATURE_TAGGED;
+}
+
+static inline uint64_t ccl_envelope(int tag, uint32_t size)
+{
+    return (uint64_t)(uint32_t)tag << 32 | size;
+}
+
+static inline uint32_t ccl_envelope_size(uint64_t envelope)
+{
+    return (uint32_t)envelope;
+}
+
+/* The envelope may be a stale one if the signature says that there is no tag. */
+static inline int ccl_envelope_tag(uint64_t envelope, uint64_t signature)
+{
+    return ccl_signature_is_tagged(signature) ? (int)(envelope >> 32) : 0;
+}
+
 struct ccl_description {
     char text[96];
 };
 
-/* Such as "reduce(count=8, f32, sum, root=1)". */
-struct ccl_description ccl_signature_describe(uint64_t signature);
+/* Such as "reduce(count=8, f32, sum, root=1)". Only a message has a tag. */
+struct ccl_description ccl_signature_describe(uint64_t signature, int tag);
 const char *ccl_op_name(npu_ccl_op op);
 
 #endif

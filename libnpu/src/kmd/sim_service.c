@@ -122,7 +122,7 @@ npu_status npu_sim_service_start(void)
     }
     if (listener < 0)
         npu_log(NPU_LOG_INFO, "npu-smi will not see this process: %s: %m", folder);
-    NPU_TRY(npu_thread_start("npu-sim", run, NULL));
+    NPU_TRY(npu_thread_start("npu-sim", run, NULL, NULL));
     started = true;
     return NPU_OK;
 }

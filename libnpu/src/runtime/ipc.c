@@ -93,7 +93,7 @@ static npu_status start_listening(void)
     if (listener < 0)
         return npu_fail_errno("cannot open a socket for importers");
 
-    npu_status status = npu_thread_start("npu-export", run, NULL);
+    npu_status status = npu_thread_start("npu-export", run, NULL, NULL);
 
     if (status == NPU_OK)
         pthread_atfork(NULL, NULL, forget_in_child);

@@ -121,7 +121,7 @@ npu_status npu_worker_add(npu_stream *stream, const struct npu_worker_task *task
 
     NPU_GUARD(&worker->lock);
     if (!worker->running)
-        NPU_TRY(npu_thread_start("npu-callback", work, stream));
+        NPU_TRY(npu_thread_start("npu-callback", work, stream, NULL));
     worker->running = true;
 
     struct npu_worker_task *copy = malloc(sizeof(*copy));

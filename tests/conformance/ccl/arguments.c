@@ -68,7 +68,7 @@ static void refuse_management(struct rank *rank)
     REFUSED(npu_ccl_comm_create(&rank->info, 2, 2, 0, NULL, &made), "rank is 2");
     EXPECT(npu_ccl_comm_create(&rank->info, 257, 0, 0, NULL, &made), NPU_ERROR_LIMIT, "256");
     EXPECT(npu_ccl_comm_create(&rank->info, 2, 0, 0, NULL, &made), NPU_ERROR_REMOTE, "been used");
-    EXPECT(npu_ccl_comm_create_all(9, NULL, NULL, &made), NPU_ERROR_LIMIT, "count is 9");
+    EXPECT(npu_ccl_comm_create_all(17, NULL, NULL, &made), NPU_ERROR_LIMIT, "count is 17");
     REFUSED(npu_ccl_comm_split(rank->comm, -2, 0, NULL, &made), "color");
     REFUSED(npu_ccl_comm_shrink(rank->comm, &rank->rank, 1, NULL, &made), "excluded[0]");
     REFUSED(npu_ccl_comm_info(rank->comm, NULL), "out_info");

@@ -139,7 +139,7 @@ static void abort_two(struct rank *rank)
     OK(npu_ccl_comm_abort(comms[first]));
     OK(npu_ccl_comm_abort(comms[!first]));
     OK(npu_ccl_comm_abort(comms[!first]));
-    OK(npu_stream_synchronize(rank->stream));
+    REQUIRE(npu_stream_synchronize(rank->stream) != NPU_OK, "aborted calls passed for done");
     OK(npu_ccl_comm_destroy(comms[first]));
     rank->comm = comms[!first];
     require_pattern(data, 0, COUNT);
@@ -161,7 +161,7 @@ static const char *const disagreements[][2] = {
     {"broadcast(count=100, i32, root=0)", "broadcast(count=100, i32, root=1)"},
     {"counts[2]=30", "counts[2]=31"},
     {"all_to_all_v(count=10, i32)", "all_to_all_v(count=11, i32)"},
-    {"message(count=100, i32)", "message(count=101, i32)"},
+    {"message(count=100, i32, tag=0)", "message(count=101, i32, tag=0)"},
     {"all_reduce(count=100, i32, sum)", "all_reduce(count=101, i32, sum)"},
 };
 

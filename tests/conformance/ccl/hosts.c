@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Jobs on several hosts. */
+#include <dlfcn.h>
 #include <inttypes.h>
+#include <rdma/fabric.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "job.h"
 
@@ -80,6 +83,49 @@ TEST_LOOP(network_delivers_what_was_sent_before_a_destroy_or_an_exit, 2)
     if (!network_create(2))
         SKIP("cannot create network namespaces");
     job_run(&(struct job){2, send_and_leave, _i, .hosts = "01"});
+}
+
+/* The suite says which libfabric it means to test. */
+static void require_chosen_libfabric(void)
+{
+    const char *major = getenv("FABRIC_MAJOR");
+    void *library = dlopen("libfabric.so.1", RTLD_NOW | RTLD_NOLOAD);
+
+    REQUIRE(library, "libfabric was not loaded");
+    uint32_t version = ((typeof(fi_version) *)dlsym(library, "fi_version"))();
+
+    REQUIRE(!major || FI_MAJOR(version) == strtoul(major, NULL, 10), "it is version %#x", version);
+}
+
+/* One large message or many small ones wait for their receives, while collectives pass. */
+static void send_ahead(struct rank *rank)
+{
+    size_t messages = rank->job->variant ? 100 : 1, count = rank->job->variant ? 1000 : 8 << 20;
+    uint32_t *data = device_pattern(rank, rank->rank, messages * count);
+    npu_ccl_info info = NPU_CCL_INFO_INIT;
+    npu_stream *side;
+
+    require_chosen_libfabric();
+    OK(npu_stream_create(rank->device, NPU_PRIORITY_NORMAL, &side));
+    for (size_t i = 0; rank->rank == 0 && i < messages; i++)
+        OK(npu_ccl_send(side, rank->comm, data + i * count, count, NPU_I32, 1));
+    job_meet(2);
+    usleep(300000);
+    OK(npu_ccl_comm_info(rank->comm, &info));
+    REQUIRE(info.network_bytes_sent <= 512 << 10, "%" PRIu64 " bytes went without a grant",
+            info.network_bytes_sent);
+    check_collective(rank, ALL_REDUCE, 200001, false);
+    for (size_t i = 0; rank->rank == 1 && i < messages; i++)
+        OK(npu_ccl_receive(side, rank->comm, data + i * count, count, NPU_I32, 0));
+    OK(npu_ccl_synchronize(side, rank->comm));
+    require_pattern(data, 0, messages * count);
+}
+
+TEST_LOOP(network_sends_only_what_the_receiver_has_granted, 2)
+{
+    if (!network_create(2))
+        SKIP("cannot create network namespaces");
+    job_run(&(struct job){2, send_ahead, _i, .hosts = "01"});
 }
 
 static void join_from_afar(struct rank *rank)

@@ -129,7 +129,7 @@ void job_run(const struct job *job)
 
     shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     ck_assert_ptr_ne(shared, MAP_FAILED);
-    setenv("NPU_SIM_DEVICES", "8", 1);
+    setenv("NPU_SIM_DEVICES", "16", 1);
     unsetenv("NPU_CCL_ADDRESS");
     fflush(NULL);
     for (int i = 0; i < processes; i++) {

@@ -10,7 +10,7 @@
 #include "harness.h"
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
-#define MAX_RANKS         8
+#define MAX_RANKS         16
 
 struct rank {
     const struct job *job;

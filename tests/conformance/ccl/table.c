@@ -71,13 +71,26 @@ TEST(tables_are_read_however_they_were_saved)
     job_run(&(struct job){2, join_by_each_table, .unjoined = true});
 }
 
+#define TWO_SERVERS(server_keys, device_keys)                                                      \
+    "{'secret': 'not so random, for a test', 'port': '4321', 'server_list': ["                     \
+    "{'server_id': 'node_1', 'device': [{'device_id': 0, 'rank_id': 1}]}, {" server_keys           \
+    ", 'device': [{" device_keys "'device_id': 1, 'rank_id': 0}]}]}"
+
 static void join_two_servers(struct rank *rank)
 {
-    join_by_table(rank, "{'secret': 'not so random, for a test', 'port': '4321', 'server_list': ["
-                        "{'server_id': 'b', 'device': [" ENTRY(
-                            0, 1) "]},"
-                                  "{'server_id': '10.77.0.1', 'device': [" ENTRY(1, 0) "]}]}");
+    static const char *const tables[] = {
+        TWO_SERVERS("'server_id': '10.77.0.1'", "'device_ip': '10.77.0.9', "),
+        TWO_SERVERS("'server_id': 'node_0', 'host_ip': '10.77.0.1'", "'device_ip': '10.77.0.9', "),
+        TWO_SERVERS("'server_id': 'node_0'", "'device_ip': '10.77.0.1', "),
+        TWO_SERVERS("'server_id': '0', 'host_ip': ''", "'device_ip': '10.77.0.1', "),
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
+        join_by_table(rank, tables[i]);
     REQUIRE(network_bytes_sent() > 400, "nothing crossed the link");
+    EXPECT(npu_ccl_comm_create_from_table(write_table(TWO_SERVERS("'server_id': 'node_0'", "")),
+                                          rank->rank, NULL, &rank->comm),
+           NPU_ERROR_INVALID_ARGUMENT, "add host_ip");
 }
 
 TEST(network_table_with_two_servers)
@@ -95,7 +108,7 @@ static const char *const bad_tables[][2] = {
     {"{'version': '2.0'}", "version 2 is not supported"},
     {"{'status': 'initializing'}", "initializing"},
     {"{'server_count': 2, 'server_list': [{}]}", "server_count is 2, but server_list has 1"},
-    {DEVICES(""), "server_list[0].device must be a list of 1 to 8"},
+    {DEVICES(""), "server_list[0].device must be a list of 1 to 16"},
     {DEVICES("{'rank_id': 0}"), "server_list[0].device[0].device_id is missing"},
     {DEVICES("{'rank_id': 0, 'rank_id': 1}"), "duplicate"},
     {DEVICES(ENTRY(0, 0) "," ENTRY(1, 0)), "device[1].rank_id: duplicate rank 0"},

@@ -12,6 +12,7 @@ _LIBRARIES = {
     "libdrm.so.2": "libdrm2",
     "libjansson.so.4": "libjansson4",
     "libsleef.so.3": "libsleef3",
+    "libsodium.so.23": "libsodium23",
     "libudev.so.1": "libudev1",
     "libz.so.1": "zlib1g",
 }

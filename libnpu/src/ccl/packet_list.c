@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "program.h"
+#include "packet_list.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,7 +7,7 @@
 #include "npu_packet_dma.h"
 #include "npu_packet_vector.h"
 
-#define MAX_PROGRAM_SIZE (1UL << 30)
+#define MAX_LIST_SIZE (1UL << 30)
 /* Above every signature, and below what a failed token holds after one has been taken from it. */
 #define FAILED_LEVEL (1ULL << 63)
 
@@ -18,69 +18,68 @@
 
 _Static_assert((int)NPU_BF16 == NPU_HW_BF16 && (int)NPU_F64 == NPU_HW_F64, "the types differ");
 
-void ccl_program_init(struct ccl_program *program)
+void ccl_packets_init(struct ccl_packet_list *list)
 {
-    program->packets = (uint8_t *)program->space;
-    program->capacity = sizeof(program->space);
-    program->size = program->last_exit = program->bytes = 0;
-    program->streaming = false;
-    program->status = NPU_OK;
+    list->data = (uint8_t *)list->space;
+    list->capacity = sizeof(list->space);
+    list->size = list->last_exit = list->bytes = 0;
+    list->streaming = false;
+    list->status = NPU_OK;
 }
 
-static bool is_inline(const struct ccl_program *program)
+static bool is_inline(const struct ccl_packet_list *list)
 {
-    return program->packets == (const uint8_t *)program->space;
+    return list->data == (const uint8_t *)list->space;
 }
 
-static void grow(struct ccl_program *program)
+static void grow(struct ccl_packet_list *list)
 {
-    size_t capacity = 4 * program->capacity;
+    size_t capacity = 4 * list->capacity;
     uint8_t *packets = NULL;
 
-    if (!program->status && capacity <= MAX_PROGRAM_SIZE)
-        packets = realloc(is_inline(program) ? NULL : program->packets, capacity);
+    if (!list->status && capacity <= MAX_LIST_SIZE)
+        packets = realloc(is_inline(list) ? NULL : list->data, capacity);
     if (!packets) {
         /* It will never run, so the packets that follow may overwrite it. */
-        if (!program->status)
-            program->status = npu_fail(NPU_ERROR_OUT_OF_MEMORY, "no memory for a call's packets");
-        program->size = 0;
+        if (!list->status)
+            list->status = npu_fail(NPU_ERROR_OUT_OF_MEMORY, "no memory for a call's packets");
+        list->size = 0;
         return;
     }
-    if (is_inline(program))
-        memcpy(packets, program->space, program->size);
-    program->packets = packets;
-    program->capacity = capacity;
+    if (is_inline(list))
+        memcpy(packets, list->space, list->size);
+    list->data = packets;
+    list->capacity = capacity;
 }
 
-static void *append(struct ccl_program *program, size_t size)
+static void *append(struct ccl_packet_list *list, size_t size)
 {
-    if (npu_unlikely(program->size + size > program->capacity))
-        grow(program);
-    program->size += size;
-    return program->packets + program->size - size;
+    if (npu_unlikely(list->size + size > list->capacity))
+        grow(list);
+    list->size += size;
+    return list->data + list->size - size;
 }
 
-static void emit_copy(struct ccl_program *program, uint8_t type, void *to, const void *from,
+static void emit_copy(struct ccl_packet_list *list, uint8_t type, void *to, const void *from,
                       size_t size)
 {
     if (!size || to == from)
         return;
-    struct npu_packet_dma_copy *packet = append(program, sizeof(*packet));
+    struct npu_packet_dma_copy *packet = append(list, sizeof(*packet));
 
     *packet =
         (struct npu_packet_dma_copy){HEADER(type, *packet), (uintptr_t)to, (uintptr_t)from, size};
-    program->bytes += 2 * size;
+    list->bytes += 2 * size;
 }
 
-void ccl_emit_copy(struct ccl_program *program, void *to, const void *from, size_t size)
+void ccl_emit_copy(struct ccl_packet_list *list, void *to, const void *from, size_t size)
 {
-    emit_copy(program, NPU_PACKET_DMA_COPY, to, from, size);
+    emit_copy(list, NPU_PACKET_DMA_COPY, to, from, size);
 }
 
-void ccl_emit_result(struct ccl_program *program, void *to, const void *from, size_t size)
+void ccl_emit_result(struct ccl_packet_list *list, void *to, const void *from, size_t size)
 {
-    emit_copy(program, program->streaming ? NPU_PACKET_DMA_STREAM : NPU_PACKET_DMA_COPY, to, from,
-              size);
+    emit_copy(list, list->streaming ? NPU_PACKET_DMA_STREAM : NPU_PACKET_DMA_COPY, to, from, size);
 }
 
 static uint8_t vector_opcode(const struct ccl_reduction *reduction)
@@ -141,12 +140,12 @@ static void add_store(struct formula *formula, void *to, uint8_t value)
     add_instruction(formula, NPU_VOP_STORE, value, add_operand(formula, to, NPU_VECTOR_OUTPUT));
 }
 
-static void emit_formula(struct ccl_program *program, const struct formula *formula, uint8_t type,
+static void emit_formula(struct ccl_packet_list *list, const struct formula *formula, uint8_t type,
                          uint64_t count)
 {
     size_t size =
         npu_vector_packet_size(1, formula->operand_count, formula->has_immediate, formula->length);
-    struct npu_packet_vector *packet = append(program, size);
+    struct npu_packet_vector *packet = append(list, size);
     void *next = packet + 1;
 
     ((uint64_t *)packet)[size / sizeof(uint64_t) - 1] = 0;
@@ -160,18 +159,18 @@ static void emit_formula(struct ccl_program *program, const struct formula *form
     if (formula->has_immediate)
         next = mempcpy(next, &formula->immediate, sizeof(formula->immediate));
     memcpy(next, formula->code, formula->length * sizeof(*formula->code));
-    program->bytes += count * formula->operand_count * npu_hw_type_size(formula->dtype);
+    list->bytes += count * formula->operand_count * npu_hw_type_size(formula->dtype);
 }
 
-void ccl_emit_relay(struct ccl_program *program, void *result, size_t result_size, void *cell,
+void ccl_emit_relay(struct ccl_packet_list *list, void *result, size_t result_size, void *cell,
                     const void *from, size_t size)
 {
     bool in_words = ((uintptr_t)result | (uintptr_t)from | size) % sizeof(uint64_t) == 0;
     struct formula formula;
 
-    if (!program->streaming || !size || size != result_size || !in_words) {
-        ccl_emit_result(program, result, cell, result_size);
-        ccl_emit_copy(program, cell, from, size);
+    if (!list->streaming || !size || size != result_size || !in_words) {
+        ccl_emit_result(list, result, cell, result_size);
+        ccl_emit_copy(list, cell, from, size);
         return;
     }
     formula_init(&formula, NPU_I64);
@@ -180,13 +179,13 @@ void ccl_emit_relay(struct ccl_program *program, void *result, size_t result_siz
 
     add_store(&formula, result, old);
     add_instruction(&formula, NPU_VOP_STORE, new, refilled);
-    emit_formula(program, &formula, NPU_PACKET_VECTOR_STREAM, size / sizeof(uint64_t));
+    emit_formula(list, &formula, NPU_PACKET_VECTOR_STREAM, size / sizeof(uint64_t));
 }
 
-void ccl_emit_reduce(struct ccl_program *program, const struct ccl_reduction *reduction,
+void ccl_emit_reduce(struct ccl_packet_list *list, const struct ccl_reduction *reduction,
                      size_t count)
 {
-    bool streaming = reduction->result && program->streaming;
+    bool streaming = reduction->result && list->streaming;
     struct formula formula;
 
     if (!count)
@@ -206,83 +205,87 @@ void ccl_emit_reduce(struct ccl_program *program, const struct ccl_reduction *re
     add_store(&formula, reduction->output, value);
     if (reduction->result)
         add_store(&formula, reduction->result, value);
-    emit_formula(program, &formula, streaming ? NPU_PACKET_VECTOR_STREAM : NPU_PACKET_VECTOR,
-                 count);
+    emit_formula(list, &formula, streaming ? NPU_PACKET_VECTOR_STREAM : NPU_PACKET_VECTOR, count);
 }
 
-static void emit_word(struct ccl_program *program, uint8_t type, const uint64_t *word,
+static void emit_word(struct ccl_packet_list *list, uint8_t type, const uint64_t *word,
                       uint8_t compare, uint64_t value, uint32_t skip)
 {
-    struct npu_packet_word *packet = append(program, sizeof(*packet));
+    struct npu_packet_word *packet = append(list, sizeof(*packet));
 
     *packet = (struct npu_packet_word){
         HEADER(type, *packet), (uintptr_t)word, value, sizeof(*word), compare, 0, skip};
 }
 
-static void emit_semaphore(struct ccl_program *program, uint8_t type,
+static void emit_semaphore(struct ccl_packet_list *list, uint8_t type,
                            struct npu_semaphore *semaphore, uint32_t mode, uint64_t value)
 {
-    struct npu_packet_semaphore *packet = append(program, sizeof(*packet));
+    struct npu_packet_semaphore *packet = append(list, sizeof(*packet));
 
     *packet =
         (struct npu_packet_semaphore){HEADER(type, *packet), (uintptr_t)semaphore, value, mode, 0};
 }
 
-void ccl_emit_write(struct ccl_program *program, uint64_t *word, uint64_t value)
+void ccl_emit_write(struct ccl_packet_list *list, uint64_t *word, uint64_t value)
 {
-    emit_word(program, NPU_PACKET_WRITE, word, 0, value, 0);
+    emit_word(list, NPU_PACKET_WRITE, word, 0, value, 0);
 }
 
-void ccl_emit_increment(struct ccl_program *program, struct npu_semaphore *semaphore)
+void ccl_emit_increment(struct ccl_packet_list *list, struct npu_semaphore *semaphore)
 {
-    emit_semaphore(program, NPU_PACKET_SIGNAL, semaphore, NPU_SIGNAL_ADD, 1);
+    emit_semaphore(list, NPU_PACKET_SIGNAL, semaphore, NPU_SIGNAL_ADD, 1);
 }
 
-void ccl_emit_post(struct ccl_program *program, struct ccl_token *token, uint64_t signature)
+void ccl_emit_post(struct ccl_packet_list *list, struct ccl_token *token, uint64_t signature)
 {
     /* A maximum cannot undo a failure. */
-    emit_semaphore(program, NPU_PACKET_SIGNAL, &token->semaphore, NPU_SIGNAL_MAX, signature);
+    emit_semaphore(list, NPU_PACKET_SIGNAL, &token->semaphore, NPU_SIGNAL_MAX, signature);
 }
 
-void ccl_emit_expect(struct ccl_program *program, struct ccl_token *token, uint64_t signature)
+void ccl_emit_expect(struct ccl_packet_list *list, struct ccl_token *token, uint64_t signature,
+                     const uint64_t *envelope)
 {
+    const size_t word = sizeof(struct npu_packet_word);
     struct npu_semaphore *semaphore = &token->semaphore;
 
-    emit_semaphore(program, NPU_PACKET_WAIT, semaphore, NPU_WAIT_REACH, 1);
-    emit_word(program, NPU_PACKET_SKIP, &semaphore->value, NPU_HW_COMPARE_EQ, signature,
-              2 * sizeof(struct npu_packet_word) + sizeof(struct npu_packet_semaphore));
+    emit_semaphore(list, NPU_PACKET_WAIT, semaphore, NPU_WAIT_REACH, 1);
+    if (envelope)
+        emit_word(list, NPU_PACKET_SKIP, &token->envelope, NPU_HW_COMPARE_NE, *envelope, word);
+    emit_word(list, NPU_PACKET_SKIP, &semaphore->value, NPU_HW_COMPARE_EQ, signature,
+              (envelope ? 3 : 2) * word + sizeof(struct npu_packet_semaphore));
 
     /* Leave both values for the monitor, and hold the stream until it has recorded the failure. */
-    ccl_emit_write(program, &token->expected, signature);
-    emit_semaphore(program, NPU_PACKET_WAIT, semaphore, NPU_WAIT_REACH, FAILED_LEVEL);
-    emit_word(program, NPU_PACKET_SKIP, &semaphore->value, NPU_HW_COMPARE_GE, 0,
-              program->last_exit);
-    program->last_exit = program->size;
+    if (envelope)
+        ccl_emit_write(list, &token->expected_envelope, *envelope);
+    ccl_emit_write(list, &token->expected, signature);
+    emit_semaphore(list, NPU_PACKET_WAIT, semaphore, NPU_WAIT_REACH, FAILED_LEVEL);
+    emit_word(list, NPU_PACKET_SKIP, &semaphore->value, NPU_HW_COMPARE_GE, 0, list->last_exit);
+    list->last_exit = list->size;
 
-    emit_semaphore(program, NPU_PACKET_WAIT, semaphore, NPU_WAIT_TAKE, signature);
+    emit_semaphore(list, NPU_PACKET_WAIT, semaphore, NPU_WAIT_TAKE, signature);
 }
 
-static void resolve_exits(struct ccl_program *program)
+static void resolve_exits(struct ccl_packet_list *list)
 {
-    for (size_t end = program->last_exit; end;) {
-        struct npu_packet_word *packet = (struct npu_packet_word *)(program->packets + end) - 1;
+    for (size_t end = list->last_exit; end;) {
+        struct npu_packet_word *packet = (struct npu_packet_word *)(list->data + end) - 1;
         size_t before = packet->skip;
 
-        packet->skip = program->size - end;
+        packet->skip = list->size - end;
         end = before;
     }
 }
 
-/* A long program in the ring would block the host until the peers came. */
-static npu_status submit(const struct ccl_program *program, npu_stream *stream, const char *name)
+/* A long list in the ring would block the host until the peers came. */
+static npu_status submit(const struct ccl_packet_list *list, npu_stream *stream, const char *name)
 {
-    struct npu_packet_call call = {HEADER(NPU_PACKET_CALL, call), 0, program->size, 0};
-    struct npu_cost cost = {.bytes = program->bytes};
+    struct npu_packet_call call = {HEADER(NPU_PACKET_CALL, call), 0, list->size, 0};
+    struct npu_cost cost = {.bytes = list->bytes};
     void *copy;
 
-    if (is_inline(program))
-        return npu_launch(stream, name, program->packets, program->size, &cost);
-    NPU_TRY(npu_scratch_upload(stream, program->packets, program->size, &copy));
+    if (is_inline(list))
+        return npu_launch(stream, name, list->data, list->size, &cost);
+    NPU_TRY(npu_scratch_upload(stream, list->data, list->size, &copy));
     call.address = (uintptr_t)copy;
     npu_status status = npu_launch(stream, name, &call, sizeof(call), &cost);
 
@@ -290,34 +293,36 @@ static npu_status submit(const struct ccl_program *program, npu_stream *stream, 
     return status;
 }
 
-static npu_status launch(struct ccl_program *program, npu_ccl_comm *comm, npu_stream *stream,
+static npu_status launch(struct ccl_packet_list *list, npu_ccl_comm *comm, npu_stream *stream,
                          struct ccl_order *order, const char *name)
 {
     uint64_t stream_id;
 
-    NPU_TRY(program->status);
-    if (!program->size)
+    NPU_TRY(list->status);
+    if (!list->size)
         return NPU_OK;
-    resolve_exits(program);
+    resolve_exits(list);
     if (npu_stream_is_captured(stream)) {
         NPU_TRY(npu_capture_on_release(stream, ccl_comm_put, comm));
         comm->references++;
-        return submit(program, stream, name);
+        NPU_TRY(submit(list, stream, name));
+        return npu_stream_depend(stream, &comm->dependency);
     }
     NPU_TRY(npu_stream_get_id(stream, &stream_id));
     if (stream_id != order->stream_id)
         NPU_TRY(npu_stream_wait_event(stream, order->last));
-    NPU_TRY(submit(program, stream, name));
+    NPU_TRY(submit(list, stream, name));
+    NPU_TRY(npu_stream_depend(stream, &comm->dependency));
     order->stream_id = stream_id;
     return npu_event_record(order->last, stream);
 }
 
-npu_status ccl_program_launch(struct ccl_program *program, npu_ccl_comm *comm, npu_stream *stream,
+npu_status ccl_packets_launch(struct ccl_packet_list *list, npu_ccl_comm *comm, npu_stream *stream,
                               struct ccl_order *order, const char *name)
 {
-    npu_status status = launch(program, comm, stream, order, name);
+    npu_status status = launch(list, comm, stream, order, name);
 
-    if (!is_inline(program))
-        free(program->packets);
+    if (!is_inline(list))
+        free(list->data);
     return status;
 }
