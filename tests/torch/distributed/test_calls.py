@@ -240,6 +240,14 @@ def test_point_to_point(rank, size):
         dist.send(mine, 0)
     assert rank or sources == set(range(1, size))
 
+    # From any source, a tag picks the sender.
+    meet("untagged")
+    if rank:
+        dist.send(mine, 0, tag=10 * rank)
+    for source in reversed(range(1, size) if rank == 0 else []):
+        assert dist.recv(received, tag=10 * source) == source
+        same(received, values(source, count))
+
 
 def check_subgroups(rank, size):
     # Before the device has been used, and after.

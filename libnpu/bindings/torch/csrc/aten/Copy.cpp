@@ -214,7 +214,7 @@ void transfer(const at::Tensor &to, const at::Tensor &from, bool non_blocking)
         at::getHostAllocator(kNPU)->record_event(block.get(), block.get_context(), stream);
     }
     if (!non_blocking)
-        c10_npu::finish_wait(status);
+        NPU_CHECK(status);
 }
 
 void upload(const at::Tensor &to, const at::Tensor &from, bool non_blocking)

@@ -89,17 +89,15 @@ c10::DeviceIndex resolve_device(c10::DeviceIndex device)
     return device;
 }
 
-std::atomic<void (*)()> after_wait;
-
 void device_synchronize(c10::DeviceIndex device)
 {
-    finish_wait(npu_device_synchronize(resolve_device(device)));
+    NPU_CHECK(npu_device_synchronize(resolve_device(device)));
 }
 
 void stream_synchronize(npu_stream *stream)
 {
     warn_or_error_on_sync();
-    finish_wait(npu_stream_synchronize(stream));
+    NPU_CHECK(npu_stream_synchronize(stream));
 }
 
 WarningState &warning_state()

@@ -71,7 +71,7 @@ bool NPUEvent::query() const
 void NPUEvent::synchronize() const
 {
     if (event_)
-        finish_wait(npu_event_synchronize(event_));
+        NPU_CHECK(npu_event_synchronize(event_));
 }
 
 float NPUEvent::elapsed_time(const NPUEvent &end) const

@@ -21,18 +21,6 @@ c10::DeviceIndex exchange_device(c10::DeviceIndex device) noexcept;
 extern TORCH_NPU_API std::atomic<void (*)()> on_interrupt;
 extern std::atomic<void (*)()> on_remote_failure;
 
-// Throws for failures that a device does not report by itself: those of collectives. Null until
-// there are any.
-extern std::atomic<void (*)()> after_wait;
-
-// Ends a wait of the host's, after which it may read results.
-inline void finish_wait(npu_status status)
-{
-    NPU_CHECK(status);
-    if (const auto check = after_wait.load(std::memory_order_relaxed))
-        check();
-}
-
 // The answer of a libnpu query: true for NPU_OK, false for NPU_NOT_READY, or else it throws.
 inline bool is_ready(npu_status status)
 {

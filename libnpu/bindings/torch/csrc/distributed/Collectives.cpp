@@ -179,7 +179,7 @@ public:
         }});
     }
 
-    void add_message(const at::Tensor &tensor, int64_t peer, bool send)
+    void add_message(const at::Tensor &tensor, int64_t peer, bool send, int tag)
     {
         const Element element(tensor.scalar_type());
         const size_t count = element.count(tensor);
@@ -188,12 +188,14 @@ public:
 
         if (send)
             operation_.results.push_back(tensor);
-        operation_.steps.push_back(
-            {[=](npu_stream *stream, npu_ccl_comm *comm, int other) {
-                 return send ? npu_ccl_send(stream, comm, from, count, element.dtype, other)
-                             : npu_ccl_receive(stream, comm, to, count, element.dtype, other);
-             },
-             rank(peer)});
+        operation_.steps.push_back({[=](npu_stream *stream, npu_ccl_comm *comm, int other) {
+                                        return send ? npu_ccl_send_tagged(stream, comm, from, count,
+                                                                          element.dtype, other, tag)
+                                                    : npu_ccl_receive_tagged(stream, comm, to,
+                                                                             count, element.dtype,
+                                                                             other, tag);
+                                    },
+                                    rank(peer)});
     }
 
     const char *title() const { return operation_.title; }
@@ -536,19 +538,19 @@ WorkPtr ProcessGroupHCCL::all_to_all_single(at::Tensor &output, at::Tensor &inpu
     return submit(builder.finish());
 }
 
-WorkPtr ProcessGroupHCCL::send(Tensors &tensors, int peer, int)
+WorkPtr ProcessGroupHCCL::send(Tensors &tensors, int peer, int tag)
 {
     Builder builder(*this, OpType::SEND, "hccl:send", true);
 
-    builder.add_message(builder.only(tensors), peer, true);
+    builder.add_message(builder.only(tensors), peer, true, tag);
     return submit(builder.finish());
 }
 
-WorkPtr ProcessGroupHCCL::recv(Tensors &tensors, int peer, int)
+WorkPtr ProcessGroupHCCL::recv(Tensors &tensors, int peer, int tag)
 {
     Builder builder(*this, OpType::RECV, "hccl:recv", true);
 
-    builder.add_message(builder.only(tensors), peer, false);
+    builder.add_message(builder.only(tensors), peer, false, tag);
     return submit(builder.finish());
 }
 
@@ -563,7 +565,7 @@ WorkPtr ProcessGroupHCCL::batch_isend_irecv(std::vector<std::string> &kinds, Ten
     for (size_t i = 0; i < kinds.size(); i++) {
         TORCH_CHECK_VALUE(kinds[i] == "isend" || kinds[i] == "irecv", builder.title(),
                           ": a kind is isend or irecv, not ", kinds[i]);
-        builder.add_message(tensors[i], peers[i], kinds[i] == "isend");
+        builder.add_message(tensors[i], peers[i], kinds[i] == "isend", 0);
     }
     return submit(builder.finish());
 }

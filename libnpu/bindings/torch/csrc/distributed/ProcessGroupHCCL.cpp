@@ -13,6 +13,7 @@
 #include "aten/Kernel.h"
 #include "core/Internal.h"
 #include "distributed/Operation.h"
+#include "distributed/StoreRendezvous.h"
 
 namespace c10d_npu
 {
@@ -91,7 +92,8 @@ public:
             end_profile();
     }
 
-    bool isCompleted() override { return npu_event_query(event_) != NPU_NOT_READY; }
+    // Throws if the call has failed.
+    bool isCompleted() override { return c10_npu::is_ready(npu_event_query(event_)); }
     bool isSuccess() const override { return !exception(); }
     std::vector<at::Tensor> result() override { return results_; }
     c10::intrusive_ptr<c10::ivalue::Future> getFuture() override { return future_; }
@@ -105,6 +107,7 @@ public:
     {
         try {
             check();
+            c10_npu::is_ready(npu_event_query(event_));
         } catch (const c10::Error &) {
             return std::current_exception();
         }
@@ -127,7 +130,8 @@ public:
             status = npu_event_wait(event_, std::chrono::nanoseconds(timeout).count());
         else if (opType_ == c10d::OpType::BARRIER && !capturing)
             status = npu_event_synchronize(event_);
-        check();
+        if (status != NPU_ERROR_INTERRUPTED)
+            check();
         TORCH_CHECK_WITH(DistBackendError, status != NPU_ERROR_TIMEOUT,
                          "hccl: timed out: ", c10d::opTypeToString(opType_),
                          " did not finish within ", timeout.count(), " ms");
@@ -158,6 +162,16 @@ private:
     c10_npu::NPUEvent event_;
     c10::intrusive_ptr<c10::ivalue::Future> future_;
 };
+
+// Another thread may hold it for as long as it waits for a peer.
+std::unique_lock<std::recursive_timed_mutex> lock_interruptibly(std::recursive_timed_mutex &mutex)
+{
+    std::unique_lock lock(mutex, std::try_to_lock);
+
+    while (!lock && !lock.try_lock_for(milliseconds(100)))
+        NPU_CHECK(npu_check_interrupt());
+    return lock;
+}
 
 ProcessGroupHCCL::WorkPtr finished_work()
 {
@@ -265,7 +279,7 @@ void ProcessGroupHCCL::connect(const Operation &operation)
 {
     struct Joining {
         std::vector<int> ranks;
-        std::optional<Meeting> meeting;
+        std::optional<StoreRendezvous> rendezvous;
         std::string name;
         npu_ccl_root_info info;
         npu_ccl_comm *handle = nullptr;
@@ -286,11 +300,11 @@ void ProcessGroupHCCL::connect(const Operation &operation)
             joining.ranks.assign(pair.begin(), pair.end());
             joining.name += c10::str(", numbering ranks ", c10::Join(" and ", pair), " from 0");
         }
-        joining.meeting.emplace(*store_, joining.ranks, rank_, options_->timeout);
+        joining.rendezvous.emplace(*store_, joining.ranks, rank_, options_->timeout);
     }
     // Answer before waiting for an answer.
     for (auto each = missing.rbegin(); each != missing.rend(); ++each)
-        each->second.info = each->second.meeting->shareRootInfo();
+        each->second.info = each->second.rendezvous->shareRootInfo();
 
     npu_ccl_group_start();
     for (auto &[peer, joining] : missing) {
@@ -359,7 +373,13 @@ ProcessGroupHCCL::WorkPtr ProcessGroupHCCL::launch(Operation &operation)
         if (step.call(stream, communicatorFor(step.peer)->handle(), peer) != NPU_OK)
             break;
     }
-    check_ccl(npu_ccl_group_end());
+    try {
+        check_ccl(npu_ccl_group_end());
+    } catch (...) {
+        for (const auto &communicator : involved)
+            communicator->acknowledge();
+        throw;
+    }
     for (const auto &communicator : involved)
         communicator->track(stream);
     for (const auto &[to, from] : operation.copies) {
@@ -372,7 +392,7 @@ ProcessGroupHCCL::WorkPtr ProcessGroupHCCL::launch(Operation &operation)
 
 ProcessGroupHCCL::WorkPtr ProcessGroupHCCL::submit(Operation operation)
 {
-    const std::lock_guard lock(mutex_);
+    const auto lock = lock_interruptibly(mutex_);
 
     if (!coalesced_ || operation.steps.empty())
         return launch(operation);
@@ -392,14 +412,14 @@ ProcessGroupHCCL::WorkPtr ProcessGroupHCCL::submit(Operation operation)
 
 void ProcessGroupHCCL::startCoalescing()
 {
-    const std::lock_guard lock(mutex_);
+    const auto lock = lock_interruptibly(mutex_);
 
     coalesced_ = std::make_unique<Operation>(c10d::OpType::COALESCED, "hccl:coalesced", true);
 }
 
 ProcessGroupHCCL::WorkPtr ProcessGroupHCCL::endCoalescing()
 {
-    const std::lock_guard lock(mutex_);
+    const auto lock = lock_interruptibly(mutex_);
     const std::unique_ptr<Operation> operation = std::move(coalesced_);
 
     TORCH_CHECK(operation, "hccl: endCoalescing() without startCoalescing()");
@@ -408,7 +428,7 @@ ProcessGroupHCCL::WorkPtr ProcessGroupHCCL::endCoalescing()
 
 ProcessGroupHCCL::WorkPtr ProcessGroupHCCL::barrier(const c10d::BarrierOptions &options)
 {
-    const std::lock_guard lock(mutex_);
+    const auto lock = lock_interruptibly(mutex_);
     Operation operation(c10d::OpType::BARRIER, "hccl:barrier", options.asyncOp);
 
     // A barrier has no tensor to say which device the group is to use, and a guess would stick.
@@ -416,7 +436,7 @@ ProcessGroupHCCL::WorkPtr ProcessGroupHCCL::barrier(const c10d::BarrierOptions &
         TORCH_CHECK_WITH(DistBackendError, !closed_, name(), " has been aborted or destroyed");
         if (npu_device_is_open(c10_npu::current_device()))
             c10_npu::getCurrentNPUStream().synchronize();
-        Meeting(*store_, all_ranks(size_), rank_, options_->timeout).barrier();
+        StoreRendezvous(*store_, all_ranks(size_), rank_, options_->timeout).barrier();
         return finished_work();
     }
     operation.device.emplace(c10_npu::kNPU, device_);
@@ -433,7 +453,9 @@ ProcessGroupHCCL::WorkPtr ProcessGroupHCCL::recvAnysource(Tensors &tensors, int 
     if (size_ == 2)
         return recv(tensors, 1 - rank_, tag);
     for (;; std::this_thread::sleep_for(milliseconds(1))) {
-        const std::lock_guard lock(mutex_);
+        NPU_CHECK(npu_check_interrupt());
+        const auto lock = lock_interruptibly(mutex_);
+        std::string found;
 
         TORCH_CHECK(communicators_.contains(kEveryone),
                     "hccl: to receive from any rank, the group must be connected: run a collective "
@@ -442,17 +464,19 @@ ProcessGroupHCCL::WorkPtr ProcessGroupHCCL::recvAnysource(Tensors &tensors, int 
             int peer;
 
             communicator->check();
-            if (npu_ccl_probe(communicator->handle(), &peer) == NPU_OK)
+            if (npu_ccl_probe_tagged(communicator->handle(), tag, &peer) == NPU_OK)
                 return recv(tensors, pair == kEveryone ? peer : pair, tag);
+            if (pair == kEveryone)
+                found = npu_last_error();
         }
         TORCH_CHECK_WITH(DistBackendError, std::chrono::steady_clock::now() < deadline, name(),
-                         ": timed out: no rank sent to rank ", rank_);
+                         ": timed out: ", found);
     }
 }
 
 void ProcessGroupHCCL::eagerConnectSingleDevice(at::Device device)
 {
-    const std::lock_guard lock(mutex_);
+    const auto lock = lock_interruptibly(mutex_);
     Operation operation(c10d::OpType::UNKNOWN, nullptr, false);
 
     operation.steps.emplace_back();
@@ -481,7 +505,7 @@ c10::intrusive_ptr<c10d::Backend>
 ProcessGroupHCCL::shrink(const std::vector<int64_t> &excluded, int flags,
                          const c10::intrusive_ptr<c10d::Backend::Options> &given)
 {
-    const std::lock_guard lock(mutex_);
+    const auto lock = lock_interruptibly(mutex_);
     const std::vector<int> ranks(excluded.begin(), excluded.end());
     const auto options = derive_options(*options_, given);
     const std::string label = name() + ", shrunk";
@@ -494,6 +518,8 @@ ProcessGroupHCCL::shrink(const std::vector<int64_t> &excluded, int flags,
         for (const auto &communicator : communicators())
             communicator->abort();
     }
+    // Whoever shrinks a group knows what has become of it.
+    communicatorFor(kEveryone)->acknowledge();
     check_ccl(npu_ccl_comm_shrink(communicatorFor(kEveryone)->handle(), ranks.data(),
                                   static_cast<int>(ranks.size()), &config, &handle));
     auto communicator = std::make_shared<Communicator>(handle);
@@ -517,7 +543,7 @@ void ProcessGroupHCCL::setTimeout(milliseconds timeout)
 c10d::ErrorType ProcessGroupHCCL::getError()
 {
     for (const auto &communicator : communicators()) {
-        const npu_status status = npu_ccl_comm_query(communicator->handle());
+        const npu_status status = communicator->acknowledge();
 
         if (status == NPU_ERROR_TIMEOUT)
             return c10d::ErrorType::TIMEOUT;
@@ -531,21 +557,27 @@ c10d::ErrorType ProcessGroupHCCL::getError()
 
 std::vector<int> ProcessGroupHCCL::lostRanks()
 {
-    const std::lock_guard lock(communicators_mutex_);
     std::vector<int> ranks(size_);
+    CommunicatorPtr everyone;
     int count = 0;
+    {
+        const std::lock_guard lock(communicators_mutex_);
 
-    if (communicators_.contains(kEveryone))
-        check_ccl(
-            npu_ccl_comm_lost_ranks(communicatorFor(kEveryone)->handle(), ranks.data(), &count));
+        if (communicators_.contains(kEveryone))
+            everyone = communicatorFor(kEveryone);
+    }
+    if (everyone)
+        check_ccl(npu_ccl_comm_lost_ranks(everyone->handle(), ranks.data(), &count));
     ranks.resize(count);
     return ranks;
 }
 
 void ProcessGroupHCCL::waitForPendingWorks()
 {
-    for (const auto &communicator : communicators())
-        communicator->drain();
+    for (const auto &communicator : communicators()) {
+        if (communicator->drain() != NPU_OK)
+            communicator->check();
+    }
 }
 
 void ProcessGroupHCCL::abort()
@@ -557,15 +589,25 @@ void ProcessGroupHCCL::abort()
 
 void ProcessGroupHCCL::shutdown()
 {
-    const std::lock_guard lock(mutex_);
-    // Destroyed after the lock below is released.
+    const auto lock = lock_interruptibly(mutex_);
     const std::vector<CommunicatorPtr> last = communicators();
+    CommunicatorPtr untold;
 
     closed_ = true;
-    waitForPendingWorks();
-    const std::lock_guard change(communicators_mutex_);
+    for (const auto &communicator : last) {
+        const bool spoilt = communicator->drain() == NPU_ERROR_REMOTE;
 
-    communicators_.clear();
+        if (!communicator->reported() &&
+            (communicator->acknowledge() == NPU_ERROR_MISMATCH || spoilt))
+            untold = communicator;
+    }
+    {
+        const std::lock_guard change(communicators_mutex_);
+        communicators_.clear();
+    }
+    // Once the communicator has gone, nothing would stop the program from reading spoilt results.
+    if (untold)
+        untold->check();
 }
 
 } // namespace c10d_npu

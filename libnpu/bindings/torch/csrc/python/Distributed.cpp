@@ -37,7 +37,7 @@ TORCH_NPU_BINDINGS(module)
             py::arg("store"), py::arg("rank"), py::arg("size"),
             py::arg("timeout") = kBackendDefaultTimeout)
         .def("batch_isend_irecv", &Group::batch_isend_irecv, WithoutGil())
-        .def("lost_ranks", &Group::lostRanks)
+        .def("lost_ranks", &Group::lostRanks, WithoutGil())
         .def("get_error", &Group::getError)
         // new_group() calls this on the ranks that it leaves out. Here a subgroup's members meet
         // alone.

@@ -63,7 +63,7 @@ public:
     shrink(const std::vector<int64_t> &excluded, int flags = 0,
            const c10::intrusive_ptr<c10d::Backend::Options> &options = nullptr) override;
     c10d::ErrorType getError() override;
-    // The ranks known to have died or lost their device.
+    // The ranks that have died or lost their device. After a failure it waits for that to settle.
     std::vector<int> lostRanks();
     void waitForPendingWorks() override;
     void abort() override;
@@ -106,10 +106,10 @@ public:
                               const c10d::AllToAllOptions &options = {}) override;
     WorkPtr barrier(const c10d::BarrierOptions &options = {}) override;
 
-    // Tags are ignored: messages between two ranks match in order.
+    // Messages between two ranks match in order. If their tags then differ, the group fails.
     WorkPtr send(Tensors &tensors, int peer, int tag) override;
     WorkPtr recv(Tensors &tensors, int peer, int tag) override;
-    // Blocks until some rank has begun to send.
+    // Blocks until some rank has begun to send with this tag.
     WorkPtr recvAnysource(Tensors &tensors, int tag) override;
     // Each kind is "isend" or "irecv". The transfers run side by side.
     WorkPtr batch_isend_irecv(std::vector<std::string> &kinds, Tensors &tensors,
@@ -132,7 +132,7 @@ private:
     std::atomic<uint64_t> sequence_ = 0;
     std::atomic<bool> closed_ = false;
 
-    std::recursive_mutex mutex_; // held through a call, which may wait for peers
+    std::recursive_timed_mutex mutex_; // held through a call, which may wait for peers
     c10::DeviceIndex device_ = -1;
     std::unique_ptr<Operation> coalesced_;
     std::map<int, c10_npu::NPUStream> streams_;
