@@ -2,6 +2,7 @@
 """Helpers for the tests of torch.compile."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -66,3 +67,37 @@ def check(function, *arguments, compiled=None, calls=3, exact=False, **tolerance
     torch.testing.assert_close(
         actual, expected, **({"atol": 0, "rtol": 0} if exact else tolerances)
     )
+
+
+def compile_directly(function):
+    """The back end without Dynamo, which would add only time to a test of the back end's rules."""
+    from torch._functorch.aot_autograd import aot_function
+
+    from torch_npu._compile.decompositions import DECOMPOSITIONS
+    from torch_npu._compile.lowering import lower
+
+    compiler = functools.partial(lower, folds=True, replays=True)
+    return aot_function(
+        function, compiler, decompositions=DECOMPOSITIONS, keep_inference_input_mutations=True
+    )
+
+
+def lower_directly(function, *tensors):
+    """Quicker still, for a function with no mutation and no gradient. Gives its result."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    from torch_npu._compile.decompositions import DECOMPOSITIONS
+    from torch_npu._compile.lowering import lower
+
+    module = make_fx(lambda *given: function(*given), DECOMPOSITIONS, "fake")(*tensors)
+    return lower(module, None, folds=True, replays=False)([*tensors])
+
+
+def assert_identical(actual, expected, what):
+    """Equal in type and in every value, the signs of zeros included."""
+    actual, expected = actual.cpu(), expected.cpu()
+    torch.testing.assert_close(
+        actual, expected, atol=0, rtol=0, equal_nan=True, msg=lambda text: f"{what}: {text}"
+    )
+    zeros = expected == 0
+    assert torch.equal(actual[zeros].signbit(), expected[zeros].signbit()), f"{what}: signed zeros"

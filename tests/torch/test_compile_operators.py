@@ -4,10 +4,9 @@
 Dynamo would add only time here, so the graphs come straight from AOTAutograd.
 """
 
-import functools
-
 import pytest
 import torch
+from compiling import compile_directly
 from torch.utils import _pytree
 
 pytestmark = pytest.mark.full
@@ -15,16 +14,6 @@ pytestmark = pytest.mark.full
 SAMPLES = 3
 # Their results are undefined, or differ from call to call in eager mode too.
 UNREPEATABLE = ("empty", "new_empty", "resize", "as_strided", "jiterator")
-
-
-def compile_directly(function):
-    from torch._functorch.aot_autograd import aot_function
-
-    from torch_npu._compile.decompositions import DECOMPOSITIONS
-    from torch_npu._compile.lowering import lower
-
-    compiler = functools.partial(lower, folds=True, replays=True)
-    return aot_function(function, compiler, decompositions=DECOMPOSITIONS)
 
 
 def outcome(function, tensors):
@@ -82,7 +71,7 @@ def compare(info, sample):
 
 def is_fusible(info):
     from torch_npu._compile.decompositions import DECOMPOSITIONS
-    from torch_npu._compile.formulas import RULES
+    from torch_npu._compile.rules import RULES
 
     names = {target.__name__.partition(".")[0].strip("_") for target in (*RULES, *DECOMPOSITIONS)}
     return info.name.rpartition(".")[2] in names

@@ -10,6 +10,7 @@
 #ifndef NPU_OPS_H
 #define NPU_OPS_H
 
+#include <npu/formula.h>
 #include <npu/ops/attention.h>
 #include <npu/ops/conv.h>
 #include <npu/ops/copy.h>

@@ -13,8 +13,8 @@
 
 #include "ops/contraction.h"
 #include "ops/copy.h"
-#include "ops/formula.h"
 #include "ops/kernel.h"
+#include "ops/program_ops.h"
 
 #define BLOCK_SCORES (1 << 20)
 #define FEWEST_ROWS  32  /* below this, packing the keys would outweigh the products */

@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "npu_packet_dma.h"
-#include "ops/formula.h"
 #include "ops/kernel.h"
+#include "ops/program_ops.h"
 
 static npu_status queue_linear(npu_stream *stream, unsigned int type, const npu_tensor *to,
                                uint64_t from, const char *name)

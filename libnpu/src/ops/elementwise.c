@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include <npu/ops/elementwise.h>
 
-#include "ops/formula.h"
 #include "ops/kernel.h"
+#include "ops/program_ops.h"
 
 /*
  * Widens *type to suit a tensor. A description that is not valid changes nothing here, and is

@@ -1,241 +1,265 @@
 /* SPDX-License-Identifier: MIT */
-/* The public operations, in terms of the engine's instructions. */
-#include "ops/formula.h"
-
+/* Finds formulas, converts their arguments, and splices or launches them. */
 #include <math.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
 
+#include "ops/formula_text.h"
 #include "ops/program.h"
 
-/* GELU_TANH is x * sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x^2)), as 1 + tanh(u) = 2 sigmoid(2u).
- */
-#define GELU_LINEAR (M_2_SQRTPI * M_SQRT2)
-#define GELU_CUBIC  (GELU_LINEAR * 0.044715)
+/* All that a launched formula's program depends on. */
+union form {
+    struct {
+        uint8_t type;
+        uint8_t input_count, output_count;
+        uint8_t known;     /* which of the cases the last scalar is; case_count if none */
+        uint8_t foreign;   /* a bit for each input of another type, but for bool */
+        uint8_t elements;  /* a bit for each of those that is one element */
+        uint8_t converted; /* a bit for each output of another type */
+    };
+    uint64_t key;
+};
 
-/* Checks and promotes an operation's operands. */
-static bool admit(npu_program *p, npu_op op, npu_value *values, unsigned int count,
-                  npu_dtype *out_type)
+/* These are only ever added, at the head of a formula's list, so that readers need no lock. */
+struct npu_formula_program {
+    struct npu_formula_program *next;
+    uint64_t key;
+    npu_program *program;
+};
+
+const npu_formula *npu_formula_find(const char *name)
 {
-    unsigned int domain;
+    const npu_formula *found =
+        name ? npu_formula_lookup((struct npu_word){name, (int)strnlen(name, 64)}) : NULL;
 
-    if (!npu_program_ready(p, values, count))
-        return false;
-    if (count == 1 ? !npu_op_is_unary(op) : !npu_op_is_binary(op))
-        return npu_program_mistake(p, NPU_ERROR_INVALID_ARGUMENT, "op %#x is not %s", op,
-                                   count == 1 ? "unary" : "binary");
+    return found && found->types ? found : NULL;
+}
 
-    domain = npu_op_info(op)->domain;
-    *out_type =
-        npu_program_promote(p, values, count, domain == NPU_DOMAIN_FLOAT ? NPU_F32 : NPU_I32);
-    if (domain == NPU_DOMAIN_INTEGER && npu_dtype_is_float(*out_type))
-        return npu_program_mistake(p, NPU_ERROR_INVALID_ARGUMENT, "%s takes no floats",
-                                   npu_op_info(op)->name);
+const npu_formula *npu_formula_at(uint32_t index)
+{
+    const npu_formula *all = npu_formulas();
+
+    for (unsigned int i = 0; all && i < npu_formula_count; i++) {
+        if (all[i].types && !index--)
+            return &all[i];
+    }
+    return NULL;
+}
+
+const char *npu_formula_name(const npu_formula *formula)
+{
+    return formula ? formula->name : "";
+}
+
+bool npu_formula_takes(const npu_formula *formula, npu_dtype type)
+{
+    return formula && (unsigned int)type < NPU_DTYPE_COUNT && formula->types >> type & 1;
+}
+
+uint32_t npu_formula_parameter_count(const npu_formula *formula)
+{
+    return formula ? formula->parameter_count : 0;
+}
+
+/* The type that an argument is rounded or wrapped to. */
+static npu_dtype type_for(enum npu_conversion conversion, npu_formula_source source, npu_dtype type)
+{
+    bool as_number = source == NPU_FORMULA_NUMBER ||
+                     (source == NPU_FORMULA_ELEMENT && conversion == NPU_CONVERT_WIDE);
+
+    if (conversion == NPU_CONVERT_BOOL)
+        return NPU_BOOL;
+    if (!as_number || conversion == NPU_CONVERT_NARROW)
+        return type;
+    if (conversion == NPU_CONVERT_F64)
+        return NPU_F64;
+    return type == NPU_F16 || type == NPU_BF16 ? NPU_F32 : type;
+}
+
+npu_dtype npu_formula_number_type(const npu_formula *formula, uint32_t parameter, npu_dtype type)
+{
+    if (parameter >= npu_formula_parameter_count(formula))
+        return type;
+    return type_for(formula->conversions[parameter], NPU_FORMULA_NUMBER, type);
+}
+
+static npu_value convert(npu_program *program, enum npu_conversion conversion,
+                         npu_formula_argument argument, npu_dtype type)
+{
+    npu_dtype wanted = type_for(conversion, argument.source, type);
+    npu_value value = argument.value;
+
+    /* As a load would, so that an f64 reaches a half type by way of f32 here too. */
+    if (wanted != NPU_BOOL)
+        value = npu_program_cast(program, value, npu_vector_register_type(wanted));
+    if (wanted != argument.dtype && argument.dtype != NPU_BOOL)
+        value = npu_program_cast(program, value, wanted);
+    return conversion == NPU_CONVERT_F64 ? npu_program_cast(program, value, NPU_F64) : value;
+}
+
+npu_value npu_program_formula(npu_program *program, const npu_formula *formula, npu_dtype type,
+                              const npu_formula_argument *arguments, uint32_t count,
+                              uint32_t result)
+{
+    npu_value values[NPU_FORMULA_MAX_PARAMETERS], results[NPU_FORMULA_MAX_RESULTS];
+    double known = NAN;
+
+    if (!npu_program_ready(program, NULL, 0))
+        return 0;
+    if (!formula || !arguments)
+        return npu_program_mistake(program, NPU_ERROR_INVALID_ARGUMENT, "%s is NULL",
+                                   formula ? "arguments" : "formula");
+    if (!npu_formula_takes(formula, type))
+        return npu_program_mistake(program, NPU_ERROR_NOT_SUPPORTED, "%s does not take %s",
+                                   formula->name, npu_dtype_name(type));
+    if (count != formula->parameter_count)
+        return npu_program_mistake(program, NPU_ERROR_INVALID_ARGUMENT,
+                                   "%s takes %u arguments, not %u", formula->name,
+                                   formula->parameter_count, count);
+
+    for (unsigned int i = 0; i < count; i++) {
+        if ((unsigned int)arguments[i].source > NPU_FORMULA_NUMBER)
+            return npu_program_mistake(program, NPU_ERROR_INVALID_ARGUMENT,
+                                       "argument %u of %s has an unknown source", i, formula->name);
+        values[i] = convert(program, formula->conversions[i], arguments[i], type);
+        known = arguments[i].source == NPU_FORMULA_NUMBER
+                    ? npu_program_literal(program, arguments[i].value)
+                    : NAN;
+    }
+    if (result >= npu_formula_expand(program, formula, type, values, known, results))
+        return npu_program_mistake(program, NPU_ERROR_INVALID_ARGUMENT, "%s has no result %u",
+                                   formula->name, result);
+    return results[result];
+}
+
+static void build(npu_program *program, const npu_formula *formula, union form form)
+{
+    npu_value values[NPU_FORMULA_MAX_PARAMETERS], results[NPU_FORMULA_MAX_RESULTS];
+    double known = form.known < formula->case_count ? formula->cases[form.known] : NAN;
+    unsigned int count;
+
+    for (int i = 0; i < (int)formula->parameter_count; i++) {
+        bool is_input = i < form.input_count;
+        npu_formula_argument argument = {
+            .source = !is_input                ? NPU_FORMULA_NUMBER
+                      : form.elements >> i & 1 ? NPU_FORMULA_ELEMENT
+                                               : NPU_FORMULA_TENSOR,
+        };
+        npu_dtype wanted = type_for(formula->conversions[i], argument.source, form.type);
+
+        argument.value = is_input ? npu_program_input(program, i, wanted)
+                                  : npu_program_scalar(program, i - form.input_count, wanted);
+        argument.dtype = is_input && !(form.foreign >> i & 1) ? wanted : NPU_F64;
+        values[i] = convert(program, formula->conversions[i], argument, form.type);
+    }
+
+    count = npu_formula_expand(program, formula, form.type, values, known, results);
+    if (count != form.output_count)
+        npu_program_mistake(program, NPU_ERROR_INVALID_ARGUMENT,
+                            "output_count is %u, but it has %u results", form.output_count, count);
+    for (int i = 0; i < (int)count; i++) {
+        /* A result has the element type, whatever it is stored as. An index does not. */
+        if (form.converted >> i & 1 && npu_program_type(program, results[i]) != NPU_I64)
+            results[i] = npu_program_cast(program, results[i], form.type);
+        npu_program_output(program, i, results[i]);
+    }
+}
+
+/* Two threads may both build one program; the copy that ends up second is never found. */
+__attribute__((cold)) static npu_status add_program(const npu_formula *formula, union form form,
+                                                    struct npu_formula_program **out_entry)
+{
+    struct npu_formula *owner = &npu_formulas()[formula - npu_formulas()];
+    struct npu_formula_program *entry = calloc(1, sizeof(*entry));
+    npu_status status;
+
+    if (!entry)
+        return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "%s: out of host memory", formula->name);
+    status = npu_program_create(formula->name, &entry->program);
+    if (status == NPU_OK) {
+        build(entry->program, formula, form);
+        status = npu_program_finish(entry->program);
+    }
+    if (status != NPU_OK) {
+        npu_program_destroy(entry->program);
+        free(entry);
+        return status;
+    }
+
+    entry->key = form.key;
+    entry->next = atomic_load(&owner->programs);
+    while (!atomic_compare_exchange_weak(&owner->programs, &entry->next, entry))
+        continue;
+    *out_entry = entry;
+    return NPU_OK;
+}
+
+static bool is_one_element(const npu_tensor *tensor)
+{
+    for (int d = 0; d < tensor->ndim && d < NPU_MAX_DIMS; d++) {
+        if (tensor->shape[d] != 1 && tensor->strides[d])
+            return false;
+    }
     return true;
 }
 
-static npu_value normal_cdf(npu_program *p, npu_value x)
+static union form form_of(const npu_formula *formula, npu_dtype type, const npu_program_args *args)
 {
-    return MULADD(UNARY(ERF, MUL(x, REAL(M_SQRT1_2))), REAL(0.5), REAL(0.5));
-}
+    union form form = {.key = 0};
 
-static npu_value gelu_gate(npu_program *p, npu_value x)
-{
-    return UNARY(SIGMOID, MUL(x, MULADD(MUL(x, x), REAL(GELU_CUBIC), REAL(GELU_LINEAR))));
-}
-
-npu_value npu_program_unary(npu_program *p, npu_op op, npu_value x)
-{
-    npu_dtype type = NPU_I32;
-    bool real;
-
-    if (!admit(p, op, &x, 1, &type))
-        return 0;
-    real = npu_dtype_is_float(type);
-    if (!real && op >= NPU_OP_FLOOR && op <= NPU_OP_ROUND)
-        return x;
-
-    switch (op) {
-    case NPU_OP_SIGN:
-        return CAST(SUB(BINARY(GT, x, INT(0)), BINARY(LT, x, INT(0))), type);
-    case NPU_OP_SQUARE:
-        return MUL(x, x);
-    case NPU_OP_RELU:
-        return BINARY(MAX, x, INT(0));
-    case NPU_OP_NOT:
-        return BINARY(XOR, x, INT(-1));
-    case NPU_OP_LOGICAL_NOT:
-        return BINARY(EQ, x, INT(0));
-    case NPU_OP_ISNAN:
-        return BINARY(NE, x, x);
-    case NPU_OP_ISINF:
-        return real ? BINARY(EQ, UNARY(ABS, x), REAL(INFINITY)) : BINARY(NE, x, x);
-    case NPU_OP_ISFINITE:
-        return real ? BINARY(LT, UNARY(ABS, x), REAL(INFINITY)) : BINARY(EQ, x, x);
-    case NPU_OP_SIGNBIT:
-        return BINARY(LT, real ? npu_program_bitcast(p, x) : x, INT(0));
-    case NPU_OP_FRAC:
-        return SUB(x, UNARY(TRUNC, x));
-    case NPU_OP_RECIPROCAL:
-        return DIV(INT(1), x);
-    case NPU_OP_RSQRT:
-        return DIV(INT(1), UNARY(SQRT, x));
-    case NPU_OP_SILU:
-        return MUL(x, UNARY(SIGMOID, x));
-    case NPU_OP_GELU:
-        return MUL(x, normal_cdf(p, x));
-    case NPU_OP_GELU_TANH:
-        return MUL(x, gelu_gate(p, x));
-    default:
-        return npu_program_emit(p, npu_op_info(op)->opcode, x, 0, 0);
+    form.type = type;
+    form.input_count = args->input_count;
+    form.output_count = args->output_count;
+    form.known = formula->case_count;
+    for (unsigned int i = 0; i < args->input_count; i++) {
+        if (args->inputs[i].dtype != type && args->inputs[i].dtype != NPU_BOOL) {
+            form.foreign |= 1U << i;
+            form.elements |= is_one_element(&args->inputs[i]) << i;
+        }
     }
-}
+    for (unsigned int i = 0; i < args->output_count; i++)
+        form.converted |= (args->outputs[i].dtype != type && args->outputs[i].dtype != NPU_BOOL)
+                          << i;
+    for (unsigned int i = 0; i < formula->case_count && args->scalar_count; i++) {
+        const npu_scalar *last = &args->scalars[args->scalar_count - 1];
 
-/* Whether a truncating division of something by b, leaving rest, rounded upwards. */
-static npu_value rounded_up(npu_program *p, npu_value rest, npu_value b)
-{
-    return BINARY(AND, BINARY(NE, rest, INT(0)),
-                  BINARY(NE, BINARY(LT, rest, INT(0)), BINARY(LT, b, INT(0))));
-}
-
-/* For floats floor(a / b) would be wrong where the quotient rounds up to a whole number. */
-static npu_value floor_divide(npu_program *p, npu_value a, npu_value b, bool real)
-{
-    npu_value rest = BINARY(FMOD, a, b), down = rounded_up(p, rest, b), whole;
-
-    if (!real)
-        return SUB(BINARY(TRUNC_DIV, a, b), down);
-    whole = UNARY(ROUND, SUB(DIV(SUB(a, rest), b), down));
-    return SELECT(BINARY(EQ, b, INT(0)), DIV(a, b), BINARY(COPYSIGN, whole, DIV(a, b)));
-}
-
-/* The slope of x * gate, for a sigmoid gate whose argument has the slope inner. */
-static npu_value gated_slope(npu_program *p, npu_value x, npu_value gate, npu_value inner)
-{
-    return MULADD(MUL(MUL(gate, SUB(INT(1), gate)), x), inner, gate);
-}
-
-static npu_value slope(npu_program *p, npu_op op, npu_value x)
-{
-    switch (op) {
-    case NPU_OP_SIGMOID_BACKWARD:
-        return MUL(x, SUB(INT(1), x));
-    case NPU_OP_TANH_BACKWARD:
-        return SUB(INT(1), MUL(x, x));
-    case NPU_OP_SILU_BACKWARD:
-        return gated_slope(p, x, UNARY(SIGMOID, x), INT(1));
-    case NPU_OP_GELU_BACKWARD:
-        return MULADD(UNARY(EXP, MUL(MUL(x, x), REAL(-0.5))),
-                      MUL(x, REAL(M_2_SQRTPI * M_SQRT1_2 / 2)), normal_cdf(p, x));
-    default:
-        return gated_slope(p, x, gelu_gate(p, x),
-                           MULADD(MUL(x, x), REAL(3 * GELU_CUBIC), REAL(GELU_LINEAR)));
+        if (formula->cases[i] ==
+            (last->dtype == NPU_F64 ? last->value.f64 : (double)last->value.i64))
+            form.known = i;
     }
+    return form;
 }
 
-npu_value npu_program_binary(npu_program *p, npu_op op, npu_value a, npu_value b)
+npu_status npu_formula_launch(npu_stream *stream, const npu_formula *formula, npu_dtype type,
+                              const npu_program_args *args)
 {
-    npu_value operands[] = {a, b}, rest;
-    npu_dtype type = NPU_I32;
+    struct npu_formula_program *entry;
+    union form form;
 
-    if (!admit(p, op, operands, 2, &type))
-        return 0;
-    a = operands[0];
-    b = operands[1];
+    if (npu_unlikely(!formula || !args))
+        return npu_invalid("%s: %s is NULL", __func__, formula ? "args" : "formula");
+    if (npu_unlikely(args->struct_size < sizeof(*args)))
+        return npu_invalid("%s: args has the struct_size %u; use NPU_PROGRAM_ARGS_INIT", __func__,
+                           args->struct_size);
+    if (npu_unlikely(!npu_formula_takes(formula, type)))
+        return npu_fail(NPU_ERROR_NOT_SUPPORTED, "%s does not take %s", formula->name,
+                        npu_dtype_name(type));
+    if (npu_unlikely((uint64_t)args->input_count + args->scalar_count != formula->parameter_count))
+        return npu_invalid("%s takes %u inputs and scalars, not %u and %u", formula->name,
+                           formula->parameter_count, args->input_count, args->scalar_count);
+    if (npu_unlikely(args->output_count > NPU_FORMULA_MAX_RESULTS))
+        return npu_invalid("%s: output_count is %u, which is more than its results", formula->name,
+                           args->output_count);
+    if (npu_unlikely((args->input_count && !args->inputs) ||
+                     (args->scalar_count && !args->scalars) || !args->outputs))
+        return npu_invalid("%s: inputs, scalars or outputs is NULL", formula->name);
 
-    switch (op) {
-    case NPU_OP_TRUNC_DIV:
-        return UNARY(TRUNC, npu_program_emit(p, NPU_VOP_DIV, a, b, 0));
-    case NPU_OP_FLOOR_DIV:
-        return floor_divide(p, a, b, npu_dtype_is_float(type));
-    case NPU_OP_REMAINDER:
-        rest = BINARY(FMOD, a, b);
-        return SUB(rest, SELECT(rounded_up(p, rest, b), UNARY(NEG, b), INT(0)));
-    case NPU_OP_FMIN:
-    case NPU_OP_FMAX:
-        return npu_program_binary(p, op == NPU_OP_FMIN ? NPU_OP_MIN : NPU_OP_MAX,
-                                  SELECT(UNARY(ISNAN, a), b, a), SELECT(UNARY(ISNAN, b), a, b));
-    case NPU_OP_GT:
-        return BINARY(LT, b, a);
-    case NPU_OP_GE:
-        return BINARY(LE, b, a);
-    case NPU_OP_LOGICAL_AND:
-        return BINARY(AND, npu_program_truth(p, a), npu_program_truth(p, b));
-    case NPU_OP_LOGICAL_OR:
-        return BINARY(OR, npu_program_truth(p, a), npu_program_truth(p, b));
-    case NPU_OP_LOGICAL_XOR:
-        return BINARY(XOR, npu_program_truth(p, a), npu_program_truth(p, b));
-    case NPU_OP_RELU_BACKWARD:
-        return SELECT(BINARY(LE, b, INT(0)), INT(0), a);
-    case NPU_OP_SIGMOID_BACKWARD ... NPU_OP_GELU_TANH_BACKWARD:
-        return MUL(a, slope(p, op, b));
-    default:
-        return npu_program_emit(p, npu_op_info(op)->opcode, a, b, 0);
-    }
-}
-
-npu_value npu_program_muladd(npu_program *p, npu_value a, npu_value b, npu_value c)
-{
-    npu_value operands[] = {a, b, c};
-
-    npu_program_promote(p, operands, 3, NPU_I32);
-    return npu_program_emit(p, NPU_VOP_MULADD, operands[0], operands[1], operands[2]);
-}
-
-npu_value npu_program_select(npu_program *p, npu_value condition, npu_value a, npu_value b)
-{
-    npu_value operands[] = {a, b};
-
-    condition = CAST(condition, npu_program_type(p, condition) == NPU_I32 ? NPU_I32 : NPU_BOOL);
-    npu_program_promote(p, operands, 2, NPU_I32);
-    return npu_program_emit(p, NPU_VOP_SELECT, operands[0], operands[1], condition);
-}
-
-/* A second pass finds the first element that is the extreme. A NaN is the extreme if there is one.
- */
-static npu_value position_of(npu_program *p, npu_value x, npu_value extreme)
-{
-    npu_value found = BINARY(EQ, x, extreme);
-
-    if (npu_dtype_is_float(npu_program_type(p, x)))
-        found = BINARY(OR, found, UNARY(ISNAN, x));
-    return REDUCE(MIN, SELECT(found, npu_program_row_index(p), INT(INT64_MAX)));
-}
-
-static npu_value log_sum_exp(npu_program *p, npu_value x)
-{
-    npu_value top = REDUCE(MAX, x), shift = SELECT(UNARY(ISINF, top), INT(0), top);
-
-    return ADD(UNARY(LOG, REDUCE(SUM, UNARY(EXP, SUB(x, shift)))), shift);
-}
-
-npu_value npu_program_reduce(npu_program *p, npu_reduction reduction, npu_value x)
-{
-    bool real = reduction == NPU_REDUCE_MEAN || reduction >= NPU_REDUCE_LOGSUMEXP;
-
-    if (!npu_program_ready(p, &x, 1))
-        return 0;
-    npu_program_promote(p, &x, 1, real ? NPU_F32 : NPU_I32);
-
-    switch (reduction) {
-    case NPU_REDUCE_SUM ... NPU_REDUCE_MAX:
-        return npu_program_emit(p, NPU_VOP_REDUCE_SUM + (reduction - NPU_REDUCE_SUM), x, 0, 0);
-    case NPU_REDUCE_MEAN:
-        return DIV(REDUCE(SUM, x), npu_program_row_length(p));
-    case NPU_REDUCE_ANY:
-        return BINARY(GT, REDUCE(MAX, npu_program_truth(p, x)), INT(0));
-    case NPU_REDUCE_ALL:
-        return BINARY(GT, REDUCE(MIN, npu_program_truth(p, x)), INT(0));
-    case NPU_REDUCE_ARGMIN:
-        return position_of(p, x, REDUCE(MIN, x));
-    case NPU_REDUCE_ARGMAX:
-        return position_of(p, x, REDUCE(MAX, x));
-    case NPU_REDUCE_LOGSUMEXP:
-        return log_sum_exp(p, x);
-    case NPU_REDUCE_NORM1:
-        return REDUCE(SUM, UNARY(ABS, x));
-    case NPU_REDUCE_NORM2:
-        return UNARY(SQRT, REDUCE(SUM, MUL(x, x)));
-    default:
-        return npu_program_mistake(p, NPU_ERROR_INVALID_ARGUMENT, "reduction %d is unknown",
-                                   (int)reduction);
-    }
+    form = form_of(formula, type, args);
+    entry = atomic_load_explicit(&formula->programs, memory_order_acquire);
+    while (entry && entry->key != form.key)
+        entry = entry->next;
+    if (npu_unlikely(!entry))
+        NPU_TRY(add_program(formula, form, &entry));
+    return npu_program_launch(stream, entry->program, args);
 }

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include <npu/ops/loss.h>
 
-#include "ops/formula.h"
+#include "ops/formula_text.h"
 #include "ops/kernel.h"
+#include "ops/program_ops.h"
 
 /* A variant is a reduction, and a loss's kind or a target's number of dimensions. */
 #define VARIANT(reduction, rest) ((rest) << 2 | (reduction))
@@ -17,94 +18,39 @@ enum {
     IN_TOTAL,
 };
 
-/* Where binary cross entropy stops its logarithms, and its gradient's denominator. */
-#define LOG_FLOOR         (-100)
-#define DENOMINATOR_FLOOR 1e-12
-
-/* max(log(x), LOG_FLOOR), with no division by zero to flag. log1p takes x - 1 in place of x. */
-static npu_value floored_log(npu_program *p, npu_op log, npu_value x)
-{
-    npu_value pole = BINARY(EQ, x, INT(log == NPU_OP_LOG ? 0 : -1));
-    npu_value value = npu_program_unary(p, log, SELECT(pole, INT(1), x));
-
-    return SELECT(pole, INT(LOG_FLOOR), BINARY(MAX, value, INT(LOG_FLOOR)));
-}
-
-/* The parameter as a divisor; where it is 0 the dividend is too. */
-static npu_value nonzero(npu_program *p, npu_value parameter)
-{
-    return SELECT(BINARY(EQ, parameter, INT(0)), INT(1), parameter);
-}
-
-static npu_value loss_of(npu_program *p, npu_loss_kind kind, npu_value x, npu_value t,
-                         npu_value parameter)
-{
-    npu_value size = UNARY(ABS, SUB(x, t)), near = BINARY(MIN, size, parameter);
-
-    switch (kind) {
-    case NPU_LOSS_MSE:
-        return UNARY(SQUARE, SUB(x, t));
-    case NPU_LOSS_L1:
-        return size;
-    case NPU_LOSS_SMOOTH_L1:
-        return MULADD(MUL(near, REAL(0.5)), DIV(near, nonzero(p, parameter)), SUB(size, near));
-    case NPU_LOSS_HUBER:
-        return MUL(near, MULADD(near, REAL(-0.5), size));
-    case NPU_LOSS_BCE:
-        return SUB(MUL(SUB(t, INT(1)), floored_log(p, NPU_OP_LOG1P, UNARY(NEG, x))),
-                   MUL(t, floored_log(p, NPU_OP_LOG, x)));
-    case NPU_LOSS_BCE_WITH_LOGITS:
-        return ADD(SUB(UNARY(RELU, x), MUL(x, t)),
-                   UNARY(LOG1P, UNARY(EXP, UNARY(NEG, UNARY(ABS, x)))));
-    default:
-        return MUL(t, SUB(UNARY(LOG, nonzero(p, t)), x));
-    }
-}
-
-static npu_value slope_of(npu_program *p, npu_loss_kind kind, npu_value x, npu_value t,
-                          npu_value parameter)
-{
-    npu_value error = SUB(x, t);
-    npu_value clipped = BINARY(MIN, BINARY(MAX, error, UNARY(NEG, parameter)), parameter);
-
-    switch (kind) {
-    case NPU_LOSS_MSE:
-        return MUL(error, INT(2));
-    case NPU_LOSS_L1:
-        return UNARY(SIGN, error);
-    case NPU_LOSS_SMOOTH_L1:
-        return SELECT(BINARY(EQ, parameter, INT(0)), UNARY(SIGN, error),
-                      DIV(clipped, nonzero(p, parameter)));
-    case NPU_LOSS_HUBER:
-        return clipped;
-    case NPU_LOSS_BCE:
-        return DIV(error, BINARY(MAX, MUL(x, SUB(INT(1), x)), REAL(DENOMINATOR_FLOOR)));
-    case NPU_LOSS_BCE_WITH_LOGITS:
-        return SUB(UNARY(SIGMOID, x), t);
-    default:
-        return UNARY(NEG, t);
-    }
-}
+static const struct {
+    const char *loss, *slope;
+    bool has_parameter;
+} formulas[] = {
+    [NPU_LOSS_MSE] = {"mse", "mse_slope", false},
+    [NPU_LOSS_L1] = {"l1", "l1_slope", false},
+    [NPU_LOSS_SMOOTH_L1] = {"smooth_l1", "smooth_l1_slope", true},
+    [NPU_LOSS_HUBER] = {"huber", "huber_slope", true},
+    [NPU_LOSS_BCE] = {"bce", "bce_slope", false},
+    [NPU_LOSS_BCE_WITH_LOGITS] = {"bce_with_logits", "bce_with_logits_slope", false},
+    [NPU_LOSS_KL_DIV] = {"kl_div", "kl_div_slope", false},
+};
 
 /* With a gradient among the inputs, this is the backward. */
 static void build_loss(npu_program *p, const struct npu_recipe *recipe)
 {
-    npu_value x = npu_recipe_input(p, recipe, IN_X), t = npu_recipe_input(p, recipe, IN_TARGET);
-    npu_value parameter = npu_program_scalar(p, 0, recipe->type), value;
+    bool backward = npu_recipe_has(recipe, IN_GRAD);
+    npu_loss_kind kind = REST_OF(recipe);
+    const npu_value arguments[] = {npu_recipe_input(p, recipe, IN_X),
+                                   npu_recipe_input(p, recipe, IN_TARGET),
+                                   npu_program_scalar(p, 0, recipe->type)};
+    npu_value value = npu_formula_call(p, backward ? formulas[kind].slope : formulas[kind].loss,
+                                       recipe->type, arguments, 2 + formulas[kind].has_parameter);
 
-    if (npu_recipe_has(recipe, IN_GRAD)) {
+    value = npu_recipe_scale(p, recipe, value, IN_WEIGHT);
+    if (backward) {
         npu_value grad = npu_recipe_input(p, recipe, IN_GRAD);
 
         if (REDUCTION_OF(recipe) == NPU_LOSS_MEAN)
             grad = DIV(grad, npu_program_row_length(p));
-        value = slope_of(p, REST_OF(recipe), x, t, parameter);
-        value = MUL(npu_recipe_scale(p, recipe, value, IN_WEIGHT), grad);
-    } else {
-        value = loss_of(p, REST_OF(recipe), x, t, parameter);
-        value = npu_recipe_scale(p, recipe, value, IN_WEIGHT);
-        if (REDUCTION_OF(recipe) != NPU_LOSS_NONE)
-            value =
-                REDUCTION_OF(recipe) == NPU_LOSS_MEAN ? REDUCE(MEAN, value) : REDUCE(SUM, value);
+        value = MUL(value, grad);
+    } else if (REDUCTION_OF(recipe) != NPU_LOSS_NONE) {
+        value = REDUCTION_OF(recipe) == NPU_LOSS_MEAN ? REDUCE(MEAN, value) : REDUCE(SUM, value);
     }
     npu_program_output(p, 0, value);
 }
@@ -132,7 +78,7 @@ static npu_status launch_loss(npu_stream *stream, const struct npu_kernel *kerne
 
     if ((unsigned int)kind > NPU_LOSS_KL_DIV)
         return npu_invalid("%s: kind %d is unknown", name, (int)kind);
-    if ((kind == NPU_LOSS_SMOOTH_L1 || kind == NPU_LOSS_HUBER) && !(parameter >= 0))
+    if (formulas[kind].has_parameter && !(parameter >= 0))
         return npu_invalid("%s: parameter is %g, not 0 or more", name, parameter);
     NPU_TRY(npu_check_layout(target, name, "target"));
     NPU_TRY(npu_check_shape(target, input->ndim, input->shape, name, "target"));

@@ -7,8 +7,9 @@
 
 #include <inttypes.h>
 
-#include "ops/formula.h"
+#include "ops/formula_text.h"
 #include "ops/kernel.h"
+#include "ops/program_ops.h"
 
 /* Variants. */
 #define CENTRED    (1U << 0) /* the mean is taken off: all but RMS norm */
@@ -40,8 +41,9 @@ static void build_forward(npu_program *p, const struct npu_recipe *recipe)
     npu_value mean = frozen ? npu_recipe_input(p, recipe, IN_RUNNING_MEAN) : REDUCE(MEAN, x);
     npu_value centred = recipe->variant & CENTRED ? SUB(x, mean) : x;
     npu_value squares = REDUCE(SUM, MUL(centred, centred));
-    npu_value variance = frozen ? npu_recipe_input(p, recipe, IN_RUNNING_VAR) : DIV(squares, count);
-    npu_value rstd = UNARY(RSQRT, ADD(variance, npu_program_scalar(p, SCALAR_EPS, recipe->type)));
+    npu_value eps = npu_program_scalar(p, SCALAR_EPS, recipe->type);
+    npu_value rstd = frozen ? UNARY(RSQRT, ADD(npu_recipe_input(p, recipe, IN_RUNNING_VAR), eps))
+                            : FORMULA("rstd", recipe->type, centred, eps);
     npu_value bias = npu_recipe_input(p, recipe, IN_BIAS), y;
 
     if (recipe->variant & ROW_WEIGHT || !npu_recipe_has(recipe, IN_WEIGHT)) {
@@ -63,15 +65,10 @@ static void build_forward(npu_program *p, const struct npu_recipe *recipe)
                    DIV(squares, BINARY(MAX, SUB(count, INT(1)), INT(1))));
 }
 
-/*
- * With c the centred input and g the gradient times the weight, the input's gradient is
- * rstd * (g - mean(g) - c * rstd^2 * mean(g * c)). The factors that a row shares are worked out
- * once.
- */
 static void build_backward(npu_program *p, const struct npu_recipe *recipe)
 {
     npu_value c = npu_recipe_input(p, recipe, IN_X), grad = npu_recipe_input(p, recipe, IN_GRAD);
-    npu_value rstd = npu_recipe_input(p, recipe, IN_RSTD), g = grad, scale = rstd, slope, rest;
+    npu_value rstd = npu_recipe_input(p, recipe, IN_RSTD), g = grad, scale = rstd;
 
     if (recipe->variant & CENTRED)
         c = SUB(c, npu_recipe_input(p, recipe, IN_MEAN));
@@ -85,16 +82,13 @@ static void build_backward(npu_program *p, const struct npu_recipe *recipe)
         npu_recipe_output(p, recipe, OUT_GRAD_WEIGHT, REDUCE(SUM, MUL(grad, MUL(c, rstd))));
         g = npu_recipe_scale(p, recipe, grad, IN_WEIGHT);
     }
-    if (recipe->variant & FROZEN) {
-        npu_recipe_output(p, recipe, OUT_GRAD_X, MUL(g, scale));
-        return;
-    }
-
-    slope = UNARY(NEG, MUL(MUL(REDUCE(MEAN, MUL(g, c)), rstd), rstd));
-    rest = MULADD(c, slope, g);
-    if (recipe->variant & CENTRED)
-        rest = SUB(rest, REDUCE(MEAN, g));
-    npu_recipe_output(p, recipe, OUT_GRAD_X, MUL(rest, scale));
+    if (recipe->variant & FROZEN)
+        g = MUL(g, scale);
+    else if (recipe->variant & CENTRED)
+        g = FORMULA("norm_backward", recipe->type, g, c, rstd, scale);
+    else
+        g = MUL(FORMULA("rms_norm_slope", recipe->type, g, c, rstd), scale);
+    npu_recipe_output(p, recipe, OUT_GRAD_X, g);
 }
 
 static const struct npu_kernel forward = {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What each elementwise operation is called, what it takes, and the instruction that does it. */
 #include "npu_packet_vector.h"
-#include "ops/formula.h"
+#include "ops/program_ops.h"
 
 #define OP(op, name, domain, opcode) [NPU_OP_##op & 0xff] = {name, NPU_DOMAIN_##domain, opcode}
 

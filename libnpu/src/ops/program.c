@@ -2,6 +2,7 @@
 /* A program's graph: its leaves, its types, and its life. */
 #include "ops/program.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -234,6 +235,17 @@ npu_value npu_program_emit(npu_program *program, enum npu_vector_opcode opcode, 
     return add_node(program, (struct npu_node){.opcode = opcode,
                                                .type = npu_program_type(program, a),
                                                .sources = {a, b, c}});
+}
+
+double npu_program_literal(npu_program *program, npu_value value)
+{
+    npu_scalar number;
+
+    if (!npu_program_ready(program, &value, 1) || !program->nodes[value - 1].literal)
+        return NAN;
+    number.value.i64 = program->nodes[value - 1].number;
+    return program->nodes[value - 1].detail == NPU_F64 ? number.value.f64
+                                                       : (double)number.value.i64;
 }
 
 /* A literal at its full precision. */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Inside a vector program. program.c keeps a graph of the engine's instructions, formula.c builds
- * the public operations from them, assemble.c turns the graph into a packet's code, and
+ * Inside a vector program. program.c keeps a graph of the engine's instructions, program_ops.c
+ * builds the public operations from them, assemble.c turns the graph into a packet's code, and
  * program_launch.c joins that with a launch's tensors.
  */
 #ifndef NPU_OPS_PROGRAM_H
@@ -78,6 +78,9 @@ npu_dtype npu_program_promote(npu_program *program, npu_value *values, unsigned 
 /* One instruction on promoted values; those that it lacks are 0. */
 npu_value npu_program_emit(npu_program *program, enum npu_vector_opcode opcode, npu_value a,
                            npu_value b, npu_value c);
+
+/* A literal's number, or NaN for any other value. */
+double npu_program_literal(npu_program *program, npu_value value);
 
 /* value != 0 */
 npu_value npu_program_truth(npu_program *program, npu_value value);

@@ -5,8 +5,8 @@
 #include <math.h>
 
 #include "npu_packet_random.h"
-#include "ops/formula.h"
 #include "ops/kernel.h"
+#include "ops/program_ops.h"
 
 static npu_status check_call(npu_stream *stream, const npu_tensor *output,
                              const npu_generator *generator, const char *name, const char *argument)

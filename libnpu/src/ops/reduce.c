@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include <npu/ops/reduce.h>
 
-#include "ops/formula.h"
 #include "ops/kernel.h"
+#include "ops/program_ops.h"
 
 static npu_status check_dims(npu_stream *stream, const npu_tensor *input, uint32_t dims,
                              const char *name)

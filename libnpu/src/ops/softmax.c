@@ -1,26 +1,23 @@
 /* SPDX-License-Identifier: MIT */
 #include <npu/ops/norm.h>
 
-#include "ops/formula.h"
+#include "ops/formula_text.h"
 #include "ops/kernel.h"
 
 /* In both, the variant is whether the output is a logarithm. */
 static void build_forward(npu_program *p, const struct npu_recipe *recipe)
 {
-    npu_value x = npu_recipe_input(p, recipe, 0), shifted = SUB(x, REDUCE(MAX, x));
-    npu_value power = UNARY(EXP, shifted), sum = REDUCE(SUM, power);
+    npu_value x = npu_recipe_input(p, recipe, 0);
 
-    npu_program_output(
-        p, 0, recipe->variant ? SUB(shifted, UNARY(LOG, sum)) : MUL(power, UNARY(RECIPROCAL, sum)));
+    npu_program_output(p, 0, FORMULA(recipe->variant ? "log_softmax" : "softmax", recipe->type, x));
 }
 
 static void build_backward(npu_program *p, const struct npu_recipe *recipe)
 {
     npu_value grad = npu_recipe_input(p, recipe, 0), y = npu_recipe_input(p, recipe, 1);
+    const char *name = recipe->variant ? "log_softmax_backward" : "softmax_backward";
 
-    npu_program_output(p, 0,
-                       recipe->variant ? SUB(grad, MUL(UNARY(EXP, y), REDUCE(SUM, grad)))
-                                       : MUL(y, SUB(grad, REDUCE(SUM, MUL(grad, y)))));
+    npu_program_output(p, 0, FORMULA(name, recipe->type, grad, y));
 }
 
 static const struct npu_kernel forward = {build_forward, {"input"}, {"output"}};

@@ -2,7 +2,7 @@
 // Keys's cubic convolution filter. PyTorch's sharpness is -0.75, except where it follows Pillow.
 #pragma once
 
-#include "ops/formula.h"
+#include "ops/notation.h"
 
 namespace torch_npu::ops
 {

@@ -106,6 +106,9 @@ static Number end_point(const Scalar &value, const Tensor &out)
 
 static Tensor &linspace_out(const Scalar &start, const Scalar &end, int64_t steps, Tensor &out)
 {
+    check_fits(start, out.scalar_type());
+    if (steps > 1)
+        check_fits(end, out.scalar_type());
     return spaced(end_point(start, out), end_point(end, out), steps, {}, out);
 }
 

@@ -5,7 +5,8 @@ Usage: generate.py LIST FOLDER
 
 FOLDER/structured/NAME.h, for every structured operator, declares an impl() for us to define.
 FOLDER/shared_GROUP.cpp, for every group in LIST, registers operators whose code in ATen serves any
-device, because it ends in dispatch stubs. A file is rewritten only when its text changes.
+device, because it ends in dispatch stubs. For the group "elementwise" it implements the stubs too,
+by libnpu's formulas. A file is rewritten only when its text changes.
 """
 
 import sys
@@ -28,6 +29,7 @@ from torchgen.model import (
 )
 
 BANNER = "// Written by generate.py.\n"
+STUB_HEADERS = ("Activation", "BinaryOps", "PointwiseOps", "TensorCompare", "UnaryOps")
 
 
 def identifier(name: OperatorName) -> str:
@@ -138,6 +140,37 @@ def shared_source(
     return source([f"{functions[name].root_name}_native" for name in names], "", wrappers)
 
 
+def overloads(
+    operator: str, functions: dict[str, NativeFunction], structured: set[str], cpu: BackendIndex
+) -> list[str]:
+    """Those that need a kernel, as shared_source() names them."""
+    names = [
+        name
+        for name, function in functions.items()
+        if function.root_name == operator
+        and (name in structured or (cpu.has_kernel(function) and not function.structured))
+    ]
+    return names or sys.exit(f"this PyTorch has no kernel for {operator}")
+
+
+def formula_stubs(entries: list[str]) -> str:
+    stubs, pairs = [], []
+    for operator, _, stub in (entry.partition(":") for entry in entries):
+        formula = operator.removeprefix("special_")
+        stubs.append(f'NPU_FORMULA({stub or operator}_stub, "{formula}");')
+        pairs.append(f'    {{"{operator}", "{formula}"}},')
+    return "\n".join(
+        [
+            *(f"#include <ATen/native/{header}.h>" for header in STUB_HEADERS),
+            '\n#include "ops/formulas.h"\n\nnamespace torch_npu::ops\n{\n',
+            *stubs,
+            "\ndecltype(kElementwise) kElementwise = {",
+            *pairs,
+            "};\n\n} // namespace torch_npu::ops\n",
+        ]
+    )
+
+
 def write(path: Path, text: str) -> None:
     if not path.exists() or path.read_text() != text:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -158,11 +191,15 @@ def main() -> None:
         with native_function_manager(group):
             write(folder / "structured" / f"{meta.name(group)}.h", own_header(group))
     cpu = parsed.backend_indices[DispatchKey.CPU]
-    for title, names in tomllib.loads(listing.read_text()).items():
-        write(
-            folder / f"shared_{title}.cpp",
-            shared_source(names.split(), functions, groups, cpu),
-        )
+    for title, text in tomllib.loads(listing.read_text()).items():
+        names, stubs = text.split(), ""
+        if title == "elementwise":
+            stubs = "\n" + formula_stubs(names)
+            operators = [entry.partition(":")[0] for entry in names]
+            names = [
+                name for each in operators for name in overloads(each, functions, {*groups}, cpu)
+            ]
+        write(folder / f"shared_{title}.cpp", shared_source(names, functions, groups, cpu) + stubs)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@
 #include <ATen/native/TensorAdvancedIndexing.h>
 #include <ATen/ops/searchsorted.h>
 
+#include "ops/formulas.h"
 #include "ops/kernel.h"
 #include "ops/pieces.h"
 #include "structured/index_add.h"
@@ -291,16 +292,15 @@ void structured::index_reduce::impl(const Tensor &self, int64_t dim, const Tenso
 
 static Tensor &fill_where(Tensor &self, const Tensor &mask, Operand value)
 {
-    static Kernel kernel("masked_fill", kAnyType,
-                         [](Value x, Flag mask, Value value) { return select(mask, value, x); });
+    static const Formula formula("where");
 
     TORCH_CHECK(mask.scalar_type() == at::kBool,
                 "masked_fill_ only supports boolean masks, but got mask with dtype ", mask.dtype());
     if (at::has_internal_overlap(self) == at::MemOverlap::Yes)
         unsupported("masked_fill_ of an expanded tensor");
     at::assert_no_partial_overlap(self, mask);
-    kernel(self.scalar_type(), {self},
-           {self, *at::expand_inplace(self, mask, "masked_fill_"), value});
+    formula(self.scalar_type(), {self},
+            {*at::expand_inplace(self, mask, "masked_fill_"), value, self});
     return self;
 }
 

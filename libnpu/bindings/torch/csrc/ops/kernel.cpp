@@ -9,23 +9,16 @@ static Domain domain_of(ScalarType type)
     return type == at::kBool ? kBool : at::isFloatingType(type) ? kFloats : kIntegers;
 }
 
-// Whether the engine holds the type in a wider one.
-static bool is_narrow(ScalarType type)
-{
-    return c10::elementSize(type) < 4;
-}
-
-void Kernel::launch(ScalarType type, int variant, bool rounds, npu_program_args &launch,
-                    Numbers scalars)
+void Kernel::launch(ScalarType type, int variant, npu_program_args &launch, Numbers scalars)
 {
     static_assert(sizeof(Number) == sizeof(npu_scalar));
-    std::atomic<npu_program *> &slot = programs_[variant][engine_type(type)][rounds];
+    std::atomic<npu_program *> &slot = programs_[variant][engine_type(type)];
     npu_program *program = slot.load(std::memory_order_acquire);
 
     if (C10_UNLIKELY(!program)) {
         TORCH_CHECK_NOT_IMPLEMENTED(domain_ & domain_of(type), "\"", name_,
                                     "_npu\" not implemented for '", type, "'");
-        Builder builder(name_, type, variant, static_cast<int>(launch.input_count), rounds);
+        Builder builder(name_, type, variant, static_cast<int>(launch.input_count));
         build_(builder);
         npu_program *built = builder.finish();
         if (slot.compare_exchange_strong(program, built))
@@ -59,31 +52,25 @@ void Kernel::Variant::operator()(ScalarType type, Operands outputs, Operands inp
     launch.output_count = outputs.size();
     launch.inputs = tensors + outputs.size();
     launch.input_count = inputs.size();
-    kernel.launch(type, number, false, launch, scalars);
+    kernel.launch(type, number, launch, scalars);
 }
 
 void Kernel::Variant::operator()(const TensorIteratorBase &iter, Numbers scalars,
                                  ScalarType type) const
 {
     npu_tensor tensors[NPU_PROGRAM_MAX_TENSORS];
-    bool mixed = false;
 
     if (type == ScalarType::Undefined)
         type = iter.maybe_common_dtype().value_or(iter.dtype());
-    for (int i = 0; i < iter.ntensors(); i++) {
+    for (int i = 0; i < iter.ntensors(); i++)
         describe(iter, i, tensors[i]);
-        mixed |= iter.dtype(i) != type && iter.dtype(i) != at::kBool;
-    }
-    // ATen's rule is that operands are converted to the common type, and the result from it.
-    unsigned exempt = math_type(type) != type ? kExact | kUnrounded : kExact;
-    bool rounds = mixed && is_narrow(type) && !(kernel.domain_ & exempt);
 
     npu_program_args launch = NPU_PROGRAM_ARGS_INIT;
     launch.outputs = tensors;
     launch.output_count = iter.noutputs();
     launch.inputs = tensors + iter.noutputs();
     launch.input_count = iter.ninputs();
-    kernel.launch(type, number, rounds, launch, scalars);
+    kernel.launch(type, number, launch, scalars);
 }
 
 } // namespace torch_npu::ops

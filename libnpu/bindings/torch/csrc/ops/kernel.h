@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
-// A formula for one element, launched as one packet. Its program is built when a type is first
-// used.
+// A step of an operator that only PyTorch has, written for one element and launched as one packet.
+// Its program is built when a type is first used. Arithmetic that another binding or the compile
+// back end could use belongs among libnpu's formulas; see formulas.h.
 //
 //     static Kernel axpy("axpy", kNumbers, [](Value x, Value y, Value a) { return a * x + y; });
 //     axpy(out.scalar_type(), {out}, {x, y}, {a});
@@ -11,7 +12,7 @@
 
 #include <atomic>
 
-#include "ops/formula.h"
+#include "ops/notation.h"
 #include "ops/registry.h"
 
 namespace torch_npu::ops
@@ -25,11 +26,6 @@ enum Domain : unsigned {
     kBits = kBool | kIntegers,
     kNumbers = kIntegers | kFloats,
     kAnyType = kBool | kNumbers,
-    // An iterator's operand of a wider type, such as a Python number, is not rounded to a half
-    // first.
-    kUnrounded = 8,
-    // Nor does anything pass through a narrow integer type: the results may be indices.
-    kExact = 16,
 };
 
 class Kernel
@@ -85,25 +81,12 @@ private:
         (std::index_sequence_for<Args...>{});
     }
 
-    void launch(ScalarType type, int variant, bool rounds, npu_program_args &launch,
-                Numbers scalars);
+    void launch(ScalarType type, int variant, npu_program_args &launch, Numbers scalars);
 
     const char *name_;
     unsigned domain_;
     void (*build_)(Builder &);
-    std::atomic<npu_program *> programs_[kVariants][NPU_F64 + 1][2] = {};
+    std::atomic<npu_program *> programs_[kVariants][NPU_F64 + 1] = {};
 };
 
-// Fits a kernel to a stub that takes an iterator, and then the kernel's scalars.
-template <Kernel &kernel, typename Iterator, typename... Scalars>
-constexpr auto stub_for(void (*)(Iterator, Scalars...))
-{
-    return +[](Iterator iter, Scalars... scalars) { kernel(iter, {Number(scalars)...}); };
-}
-
 } // namespace torch_npu::ops
-
-// Implements the stub NAME_stub by a formula.
-#define NPU_FORMULA(name, domain, ...)                                                             \
-    static Kernel name##_formula(#name, domain, __VA_ARGS__);                                      \
-    NPU_STUB(name##_stub, stub_for<name##_formula>(decltype(at::native::name##_stub)::FnPtr{}))

@@ -5,6 +5,7 @@
 #include <ATen/native/LossMulti.h>
 #include <ATen/native/PointwiseOps.h>
 
+#include "ops/formulas.h"
 #include "ops/kernel.h"
 #include "structured/nll_loss_backward.h"
 #include "structured/nll_loss_forward.h"
@@ -12,30 +13,12 @@
 namespace torch_npu::ops
 {
 
-NPU_FORMULA(mse, kFloats, [](Value x, Value target) { return square(x - target); });
-NPU_FORMULA(mse_backward, kFloats, [](Value x, Value target, Value grad, Value scale) {
-    return scale * (x - target) * grad;
-});
-
-NPU_FORMULA(smooth_l1, kFloats, [](Value x, Value target, Value beta) {
-    Value d = abs(x - target);
-    return select(d < beta, 0.5 * d * d / select(beta == 0, 1, beta), d - 0.5 * beta);
-});
-NPU_FORMULA(smooth_l1_backward, kFloats,
-            [](Value x, Value target, Value grad, Value scale, Value beta) {
-                Value d = x - target;
-                return scale * grad *
-                       select(abs(d) >= beta, sign(d), d / select(beta == 0, 1, beta));
-            });
-
-NPU_FORMULA(huber, kFloats, [](Value x, Value target, Value delta) {
-    Value d = abs(x - target);
-    return select(d < delta, 0.5 * d * d, delta * (d - 0.5 * delta));
-});
-NPU_FORMULA(huber_backward, kFloats,
-            [](Value x, Value target, Value grad, Value scale, Value delta) {
-                return scale * grad * clamp(x - target, -delta, delta);
-            });
+NPU_FORMULA(mse_stub, "mse");
+NPU_FORMULA(mse_backward_stub, "mse_backward");
+NPU_FORMULA(smooth_l1_stub, "smooth_l1");
+NPU_FORMULA(smooth_l1_backward_stub, "smooth_l1_backward");
+NPU_FORMULA(huber_stub, "huber");
+NPU_FORMULA(huber_backward_stub, "huber_backward");
 
 static npu_loss_reduction mode(int64_t reduction)
 {

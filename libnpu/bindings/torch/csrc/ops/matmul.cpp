@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 // Matrix products. The cube engine reads any strides, so no operand is ever made contiguous.
 #include <ATen/ExpandUtils.h>
+#include <ATen/ops/addr_native.h>
+#include <ATen/ops/result_type.h>
 
 #include "structured/_addmm_activation.h"
 #include "structured/addmm.h"
@@ -29,6 +31,17 @@ static bool zero_alpha_hides_factors(const Tensor &a, const Tensor &b)
            (a.dim() == 2 || a.size(1) * a.size(2) * b.size(2) >= kTinyProduct);
 }
 
+// The engine takes its factors as doubles.
+static double factor(const Scalar &value, ScalarType type)
+{
+    check_fits(value, math_type(type));
+    if (at::isFloatingType(type))
+        return value.toDouble();
+    if (std::abs(value.toDouble()) >= 0x1p53)
+        unsupported("a factor of more than 53 bits");
+    return value.toLong();
+}
+
 static void multiply(const Tensor &out, const Tensor &a, const Tensor &b,
                      const Epilogue &epilogue = {})
 {
@@ -49,12 +62,11 @@ static void multiply(const Tensor &out, const Tensor &a, const Tensor &b,
     Tensor moved;
 
     if (epilogue.addend) {
-        bool real = out.is_floating_point();
         if (epilogue.addend->is_cpu() && epilogue.addend->dim() == 0)
             moved = full({}, epilogue.addend->item(), out.scalar_type());
         options.addend = addend.emplace(moved.defined() ? moved : *epilogue.addend);
-        options.alpha = real ? epilogue.alpha.toDouble() : epilogue.alpha.toLong();
-        options.beta = real ? epilogue.beta.toDouble() : epilogue.beta.toLong();
+        options.alpha = factor(epilogue.alpha, out.scalar_type());
+        options.beta = factor(epilogue.beta, out.scalar_type());
         options.activation = epilogue.activation;
         if (options.alpha == 0 && zero_alpha_hides_factors(a, b))
             left.shape[left.ndim - 1] = right.shape[right.ndim - 2] = 0;
@@ -102,6 +114,8 @@ void structured::addmv::impl(const Tensor &self, const Tensor &matrix, const Ten
     TORCH_CHECK(self.scalar_type() == matrix.scalar_type(),
                 "addmv input tensors must have the same dtype, but got ", self.scalar_type(),
                 " and ", matrix.scalar_type());
+    for (const Scalar &number : {beta, alpha})
+        check_fits(number, out.scalar_type());
     multiply(out.unsqueeze(0), vector.unsqueeze(0), matrix.t(), {&self, beta, alpha});
 }
 
@@ -164,6 +178,17 @@ static Tensor &addbmm_(Tensor &self, const Tensor &a, const Tensor &b, const Sca
     return addbmm_out(self, a, b, beta, alpha, self);
 }
 
+// ATen's version for other devices would let a factor wrap.
+static Tensor addr(const Tensor &self, const Tensor &a, const Tensor &b, const Scalar &beta,
+                   const Scalar &alpha)
+{
+    ScalarType type = at::promoteTypes(self.scalar_type(), at::result_type(a, b));
+
+    for (const Scalar &number : {beta, alpha})
+        check_fits(number, type);
+    return at::native::math_addr(self, a, b, beta, alpha);
+}
+
 static Tensor int_mm(const Tensor &a, const Tensor &b)
 {
     TORCH_CHECK(a.scalar_type() == at::kChar || a.scalar_type() == at::kByte,
@@ -207,6 +232,8 @@ NPU_OPERATORS(m)
     m.add("addbmm", addbmm);
     m.add("addbmm_", addbmm_);
     m.add("addbmm.out", addbmm_out);
+    m.add("addr", addr);
+    m.add_out("addr.out", "addr");
     m.add("_int_mm", int_mm);
     m.add_out("_int_mm.out", "_int_mm");
     m.add("mm.dtype", product_as<2>);

@@ -7,6 +7,7 @@
 
 #include <numbers>
 
+#include "ops/formulas.h"
 #include "ops/kernel.h"
 #include "ops/pieces.h"
 
@@ -206,13 +207,12 @@ static Tensor &randperm_out(int64_t n, Generator generator, Tensor &out)
 
 static Tensor scale_kept(const Tensor &input, const Tensor &mask, double scale)
 {
-    static Kernel kernel("dropout", kFloats,
-                         [](Value x, Value keep, Value scale) { return x * (keep * scale); });
+    static const Formula formula("dropout");
     ScalarType type = at::result_type(input, scale);
     at::DimVector sizes = at::infer_size_dimvector(input.sizes(), mask.sizes());
     Tensor out = empty_like(input.expand(sizes), type);
 
-    kernel(type, {out}, {input, mask}, {scale});
+    formula(type, {out}, {input, mask}, {scale});
     return out;
 }
 

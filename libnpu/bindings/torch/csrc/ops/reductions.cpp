@@ -13,6 +13,7 @@
 
 #include <numbers>
 
+#include "ops/formulas.h"
 #include "ops/kernel.h"
 #include "ops/pieces.h"
 #include "structured/mean_dim.h"
@@ -22,29 +23,20 @@
 namespace torch_npu::ops
 {
 
-#define REDUCTION(name, domain, reduction)                                                         \
-    NPU_FORMULA(name, domain | kExact, [](Value x) { return reduce(reduction, x); })
+NPU_FORMULA(min_values_stub, "amin");
+NPU_FORMULA(max_values_stub, "amax");
+NPU_FORMULA(argmin_stub, "argmin");
+NPU_FORMULA(argmax_stub, "argmax");
+NPU_FORMULA(nansum_stub, "nansum");
+NPU_FORMULA(and_stub, "all");
+NPU_FORMULA(or_stub, "any");
+NPU_FORMULA(renorm_scale_factor_stub, "renorm_scale");
 
-REDUCTION(min_values, kAnyType, NPU_REDUCE_MIN);
-REDUCTION(max_values, kAnyType, NPU_REDUCE_MAX);
-REDUCTION(argmin, kNumbers, NPU_REDUCE_ARGMIN);
-REDUCTION(argmax, kNumbers, NPU_REDUCE_ARGMAX);
-NPU_FORMULA(nansum, kAnyType | kExact, [](Value x) { return sum(select(isnan(x), 0, x)); });
-
-// The variant is whether x has another type than the result.
-static Value converted(Value x)
-{
-    return variant() ? cast(x, element_type()) : x;
-}
-
-static Kernel totals("sum", kAnyType, [](Value x) { return sum(converted(x)); });
-static Kernel products("prod", kAnyType,
-                       [](Value x) { return reduce(NPU_REDUCE_PROD, converted(x)); });
-static Kernel means("mean", kFloats, [](Value x) { return reduce(NPU_REDUCE_MEAN, converted(x)); });
+static const Formula totals("sum"), products("prod"), means("mean");
 
 // ATen's own code would first make a copy of self in the result's type, at up to 8 times its size.
-// The kernel converts each element as it reads it.
-static void accumulate(Kernel &kernel, const Scalar &of_nothing, const Tensor &out,
+// The formula converts each element as it reads it.
+static void accumulate(const Formula &formula, const Scalar &of_nothing, const Tensor &out,
                        const Tensor &self, at::OptionalIntArrayRef dims, bool keepdim)
 {
     TensorIterator iter = at::meta::make_reduction(self, out, dims, keepdim, self.scalar_type());
@@ -52,7 +44,7 @@ static void accumulate(Kernel &kernel, const Scalar &of_nothing, const Tensor &o
     if (iter.numel() == 0)
         out.fill_(of_nothing);
     else
-        kernel.variant(self.dtype() != out.dtype())(iter, {}, out.scalar_type());
+        formula(iter, {}, out.scalar_type());
 }
 
 void structured::sum_dim_IntList::impl(const Tensor &self, at::OptionalIntArrayRef dims,
@@ -88,14 +80,13 @@ static ScalarType floating_type(const Tensor &self)
 
 static Tensor logsumexp(const Tensor &self, IntArrayRef dims, bool keepdim)
 {
-    static Kernel kernel("logsumexp", kFloats,
-                         [](Value x) { return reduce(NPU_REDUCE_LOGSUMEXP, x); });
+    static const Formula formula("logsumexp");
 
     if (dims.empty() || self.is_complex() || self.dim() > NPU_MAX_DIMS)
         return at::native::logsumexp(self, dims, keepdim);
     Tensor out = empty(at::meta::get_reduction_shape(self, dims, keepdim), floating_type(self));
 
-    accumulate(kernel, -kInfinity, out, self, dims, keepdim);
+    accumulate(formula, -kInfinity, out, self, dims, keepdim);
     return out;
 }
 
@@ -122,26 +113,13 @@ static Tensor &mvlgamma_in_place(Tensor &self, int64_t p)
     return self.copy_(mvlgamma(self, p));
 }
 
-static Kernel all("all", kAnyType | kExact, [](Flag x) { return reduce(NPU_REDUCE_ALL, x); });
-static Kernel any("any", kAnyType | kExact, [](Flag x) { return reduce(NPU_REDUCE_ANY, x); });
-NPU_STUB(and_stub, [](TensorIterator &iter) { all(iter); });
-NPU_STUB(or_stub, [](TensorIterator &iter) { any(iter); });
-
 NPU_STUB(std_var_stub, [](TensorIterator &iter, double correction, bool root) {
-    enum {
-        kRoot = 1,
-        kWithMean = 2
-    };
-    static Kernel kernel("var", kFloats | kExact, [](Value x, Value correction) {
-        Value mean = reduce(NPU_REDUCE_MEAN, x);
-        Value variance = sum(square(x - mean)) / max(real(row_length()) - correction, 0);
-        Value spread = variant() & kRoot ? sqrt(variance) : variance;
-        return variant() & kWithMean ? Values{spread, mean} : Values{spread};
-    });
-    kernel.variant(root * kRoot | (iter.noutputs() == 2) * kWithMean)(iter, {correction});
+    static const Formula formulas[] = {Formula("var"), Formula("std"), Formula("var_mean"),
+                                       Formula("std_mean")};
+    formulas[root + 2 * (iter.noutputs() == 2)](iter, {correction}, iter.dtype());
 });
 
-// The norms that have a formula of their own. Their positions are the kernels' variants.
+// The norms that have a form of their own. Their positions are the kernels' variants.
 static constexpr double kOrders[] = {0, 1, 2, kInfinity, -kInfinity};
 
 static int norm_variant(double p)
@@ -151,13 +129,7 @@ static int norm_variant(double p)
 
 static Value norm(Value x, Value p)
 {
-    const Value forms[] = {sum(real(x != 0)),
-                           reduce(NPU_REDUCE_NORM1, x),
-                           reduce(NPU_REDUCE_NORM2, x),
-                           max(reduce(NPU_REDUCE_MAX, abs(x)), 0),
-                           reduce(NPU_REDUCE_MIN, abs(x)),
-                           pow(sum(pow(abs(x), p)), 1 / p)};
-    return forms[variant()];
+    return formula("norm", {x, variant() < std::ssize(kOrders) ? kOrders[variant()] : p});
 }
 
 // The norm's derivative by one element.
@@ -171,17 +143,14 @@ static Value norm_slope(Value x, Value norm, Value p)
 }
 
 NPU_STUB(norm_stub, [](TensorIterator &iter, const Scalar &order) {
-    static Kernel kernel("norm", kFloats | kExact, [](Value x, Value p) { return norm(x, p); });
+    static const Formula formula("norm");
     double p = order.toDouble();
 
     if (iter.numel() == 0)
         fill(iter.output(), p < 0 ? kInfinity : 0);
     else
-        kernel.variant(norm_variant(p))(iter, {p});
+        formula(iter, {p}, iter.dtype());
 });
-
-NPU_FORMULA(renorm_scale_factor, kFloats,
-            [](Value norm, Value limit) { return select(norm > limit, limit / (norm + 1e-7), 1); });
 
 // Over the last dimension of a and b, which are broadcast together.
 static void distances(const Tensor &result, const Tensor &a, const Tensor &b, double p)

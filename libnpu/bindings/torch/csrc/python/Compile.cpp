@@ -8,6 +8,7 @@
 #include "aten/Kernel.h"
 #include "compile/Launches.h"
 #include "compile/Replayer.h"
+#include "ops/formulas.h"
 #include "python/Bindings.h"
 
 namespace
@@ -15,50 +16,45 @@ namespace
 
 using namespace torch_npu::compile;
 using at_npu::native::to_dtype;
+using torch_npu::ops::Formula;
 using Values = Replayer::Values;
 
-// clang-format off
-#define FOR_EACH_OP(X)                                                                             \
-    X(NEG) X(ABS) X(SIGN) X(SQUARE) X(RELU) X(FLOOR) X(CEIL) X(TRUNC) X(ROUND) X(NOT)              \
-    X(LOGICAL_NOT) X(ISNAN) X(ISINF) X(ISFINITE) X(SIGNBIT) X(FRAC) X(RECIPROCAL) X(SQRT) X(RSQRT) \
-    X(CBRT) X(EXP) X(EXP2) X(EXPM1) X(LOG) X(LOG2) X(LOG10) X(LOG1P) X(SIN) X(COS) X(TAN) X(ASIN)  \
-    X(ACOS) X(ATAN) X(SINH) X(COSH) X(TANH) X(ASINH) X(ACOSH) X(ATANH) X(ERF) X(ERFC) X(LGAMMA)    \
-    X(SIGMOID) X(SILU) X(GELU) X(GELU_TANH) X(ADD) X(SUB) X(MUL) X(TRUNC_DIV) X(FLOOR_DIV) X(FMOD) \
-    X(REMAINDER) X(POW) X(MIN) X(MAX) X(FMIN) X(FMAX) X(AND) X(OR) X(XOR) X(SHL) X(SHR) X(GCD)     \
-    X(EQ) X(NE) X(LT) X(LE) X(GT) X(GE) X(LOGICAL_AND) X(LOGICAL_OR) X(LOGICAL_XOR) X(DIV)         \
-    X(ATAN2) X(HYPOT) X(COPYSIGN) X(NEXTAFTER) X(RELU_BACKWARD) X(SIGMOID_BACKWARD)                \
-    X(TANH_BACKWARD) X(SILU_BACKWARD) X(GELU_BACKWARD) X(GELU_TANH_BACKWARD)
-#define FOR_EACH_REDUCTION(X)                                                                      \
-    X(SUM) X(PROD) X(MIN) X(MAX) X(MEAN) X(ANY) X(ALL) X(ARGMIN) X(ARGMAX) X(LOGSUMEXP) X(NORM1)   \
-    X(NORM2)
-#define FOR_EACH_ACTIVATION(X) X(NONE) X(RELU) X(GELU) X(GELU_TANH) X(SILU) X(SIGMOID) X(TANH)
-// clang-format on
-
-#define OP(name)         {#name, NPU_OP_##name},
-#define REDUCTION(name)  {#name, NPU_REDUCE_##name},
-#define ACTIVATION(name) {#name, NPU_ACTIVATION_##name},
-
-template <typename Enum>
-using Names = std::initializer_list<std::pair<std::string_view, Enum>>;
-
-const Names<npu_op> kOps = {FOR_EACH_OP(OP)};
-const Names<npu_reduction> kReductions = {FOR_EACH_REDUCTION(REDUCTION)};
-const Names<npu_activation> kActivations = {FOR_EACH_ACTIVATION(ACTIVATION)};
-
-template <typename Enum>
-Enum named(Names<Enum> names, std::string_view name)
-{
-    const auto found = std::ranges::find(names, name, &Names<Enum>::value_type::first);
-
-    TORCH_CHECK_VALUE(found != names.end(), "libnpu has nothing called ", name);
-    return found->second;
-}
+const std::map<std::string_view, npu_activation> kActivations = {
+    {"none", NPU_ACTIVATION_NONE},           {"relu", NPU_ACTIVATION_RELU},
+    {"gelu", NPU_ACTIVATION_GELU},           {"silu", NPU_ACTIVATION_SILU},
+    {"gelu_tanh", NPU_ACTIVATION_GELU_TANH}, {"tanh", NPU_ACTIVATION_TANH},
+    {"sigmoid", NPU_ACTIVATION_SIGMOID},
+};
 
 // Binds an npu_program_* function whose arguments need no conversion.
 template <typename Result, typename... Args>
 auto building(Result (*function)(npu_program *, Args...))
 {
     return [function](Program &self, Args... args) { return function(self.handle(), args...); };
+}
+
+void define_formula(py::module_ &module)
+{
+    py::class_<Formula>(module, "Formula")
+        .def(py::init<const char *>())
+        .def("takes",
+             [](const Formula &self, at::ScalarType type, size_t count) {
+                 return npu_formula_takes(self.handle, to_dtype(type)) &&
+                        npu_formula_parameter_count(self.handle) == count;
+             })
+        .def("fits", [](const Formula &self, Program::Number number, uint32_t parameter,
+                        at::ScalarType type) {
+            try {
+                std::visit([&](auto value) { self.check_fits(value, parameter, type); }, number);
+                return true;
+            } catch (const std::exception &) {
+                return false;
+            }
+        });
+    module.attr("ELEMENTWISE") = torch_npu::ops::kElementwise;
+    module.attr("FORMULA_TENSOR") = int{NPU_FORMULA_TENSOR};
+    module.attr("FORMULA_ELEMENT") = int{NPU_FORMULA_ELEMENT};
+    module.attr("FORMULA_NUMBER") = int{NPU_FORMULA_NUMBER};
 }
 
 void define_program(py::module_ &module)
@@ -70,9 +66,6 @@ void define_program(py::module_ &module)
         .def("real", building(npu_program_float))
         .def("integer", building(npu_program_int))
         .def("coordinate", building(npu_program_coordinate))
-        .def("row_length", building(npu_program_row_length))
-        .def("muladd", building(npu_program_muladd))
-        .def("select", building(npu_program_select))
         .def("scalar",
              [](Program &self, int index, at::ScalarType type) {
                  return npu_program_scalar(self.handle(), index, to_dtype(type));
@@ -81,17 +74,15 @@ void define_program(py::module_ &module)
              [](Program &self, npu_value value, at::ScalarType type) {
                  return npu_program_cast(self.handle(), value, to_dtype(type));
              })
-        .def("unary",
-             [](Program &self, std::string_view op, npu_value a) {
-                 return npu_program_unary(self.handle(), named(kOps, op), a);
-             })
-        .def("binary",
-             [](Program &self, std::string_view op, npu_value a, npu_value b) {
-                 return npu_program_binary(self.handle(), named(kOps, op), a, b);
-             })
-        .def("reduce",
-             [](Program &self, std::string_view reduction, npu_value value) {
-                 return npu_program_reduce(self.handle(), named(kReductions, reduction), value);
+        .def("formula",
+             [](Program &self, const Formula &formula, at::ScalarType type,
+                const std::vector<std::tuple<npu_value, int, at::ScalarType>> &given) {
+                 std::vector<npu_formula_argument> arguments;
+
+                 for (const auto &[value, source, own] : given)
+                     arguments.push_back({value, npu_formula_source(source), to_dtype(own)});
+                 return npu_program_formula(self.handle(), formula.handle, to_dtype(type),
+                                            arguments.data(), arguments.size(), 0);
              })
         .def("finish",
              [](Program &self) {
@@ -183,12 +174,13 @@ py::object run_compiled(Replayer *replayer, const py::object &function, const py
 
 TORCH_NPU_BINDINGS(module)
 {
+    define_formula(module);
     define_program(module);
     module.def(
         "product",
         [](const at::Tensor &a, const at::Tensor &b, const std::optional<at::Tensor> &addend,
            double alpha, double beta, std::string_view activation) {
-            return product(a, b, addend, alpha, beta, named(kActivations, activation));
+            return product(a, b, addend, alpha, beta, kActivations.at(activation));
         },
         py::call_guard<py::gil_scoped_release>());
     module.def("laid_out", laid_out, py::call_guard<py::gil_scoped_release>());

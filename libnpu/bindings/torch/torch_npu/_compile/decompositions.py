@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Breaks operators up into the elementwise steps and reductions that programs can hold.
 
-Each follows its operator's kernel: half types are widened first and rounded once.
+The arithmetic is libnpu's. As in the kernels, half types are widened first and rounded once.
 """
 
 import functools
@@ -14,8 +14,7 @@ from torch._decomp import get_decompositions
 from torch._prims_common import suggest_memory_format
 
 from torch_npu._compile import nodes
-from torch_npu._compile.nodes import aten
-from torch_npu._compile.values import math_type
+from torch_npu._compile.nodes import aten, math_type
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
 
@@ -45,32 +44,53 @@ def _result(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x.to(dtype).contiguous()
 
 
-@_decomposes(aten._softmax.default)
-def _softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
-    wide = _wide(x)
-    power = (wide - wide.amax(dim, keepdim=True)).exp()
-    result = power * power.sum(dim, keepdim=True).reciprocal()
-    return _result(result, result.dtype if half_to_float else x.dtype)
+@torch.library.register_fake(nodes.ROW_FORMULA)
+def _formula_result(
+    tensors: list[Tensor], name: str, numbers: list[float], dims: list[int], reduces: bool
+) -> Tensor:
+    shape = list(tensors[0].shape)
+    for dim in dims if reduces else ():
+        shape[dim] = 1
+    return tensors[0].new_empty(shape)
 
 
-@_decomposes(aten._log_softmax.default)
-def _log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
-    wide = _wide(x)
-    shifted = wide - wide.amax(dim, keepdim=True)
-    result = shifted - shifted.exp().sum(dim, keepdim=True).log()
-    return _result(result, result.dtype if half_to_float else x.dtype)
+def _formula(name: str, *arguments: Any, dims: Sequence[int] = (), reduces: bool = False) -> Tensor:
+    """The first argument has the shape that it runs over."""
+    tensors = [_wide(each) for each in arguments if isinstance(each, Tensor)]
+    result: Tensor = nodes.ROW_FORMULA(tensors, name, arguments[len(tensors) :], dims, reduces)
+    return result
 
 
-@_decomposes(aten._softmax_backward_data.default)
-def _softmax_backward(grad: Tensor, y: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
-    grad, y = _wide(grad), _wide(y)
-    return _result(y * (grad - (grad * y).sum(dim, keepdim=True)), dtype)
+def _softmax(name: str, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    result = _formula(name, x, dims=[dim])
+    return result if half_to_float else result.to(x.dtype)
 
 
-@_decomposes(aten._log_softmax_backward_data.default)
-def _log_softmax_backward(grad: Tensor, y: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
-    grad = _wide(grad)
-    return _result(grad - _wide(y).exp() * grad.sum(dim, keepdim=True), dtype)
+def _softmax_backward(name: str, grad: Tensor, y: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
+    return _formula(f"{name}_backward", grad, y, dims=[dim]).to(dtype)
+
+
+def _named(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
+    return lambda *args, **kwargs: function(name, *args, **kwargs)
+
+
+for _name in ("softmax", "log_softmax"):
+    _decomposes(getattr(aten, f"_{_name}").default)(_named(_softmax, _name))
+    _decomposes(getattr(aten, f"_{_name}_backward_data").default)(_named(_softmax_backward, _name))
+
+
+@_decomposes(aten.mse_loss.default)
+def _mse_loss(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Any:
+    if (target.shape, target.dtype, target.device) != (x.shape, x.dtype, x.device):
+        return NotImplemented
+    if reduction == _NO_REDUCTION:
+        return NotImplemented
+    losses = _formula("mse", x, target).to(x.dtype)
+    return losses.mean() if reduction == _MEAN else losses.sum()
+
+
+def _affine(x: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
+    return x * scale if bias is None else torch.addcmul(bias, x, scale)
 
 
 @_decomposes(aten.native_layer_norm.default)
@@ -80,10 +100,8 @@ def _layer_norm(
     dims, wide = list(range(-len(shape), 0)), _wide(x)
     mean = wide.mean(dims, keepdim=True)
     centred = wide - mean
-    rstd = ((centred * centred).mean(dims, keepdim=True) + eps).rsqrt()
-    y = centred * rstd
-    y = y if weight is None else y * weight
-    y = y if bias is None else y + bias
+    rstd = _formula("rstd", centred, eps, dims=dims, reduces=True)
+    y = _affine(centred, rstd, bias) if weight is None else _affine(centred * rstd, weight, bias)
     return _result(y, x.dtype), mean, rstd
 
 
@@ -106,10 +124,9 @@ def _layer_norm_backward(
         _, weight_grad, bias_grad = aten.native_layer_norm_backward(
             grad, x, shape, mean, rstd, weight, bias, [False, *wanted[1:]]
         )
-    dims, normed = list(range(-len(shape), 0)), (_wide(x) - mean) * rstd
     scaled = _wide(grad) if weight is None else _wide(grad) * weight
-    along = (scaled * normed).mean(dims, keepdim=True)
-    x_grad = (scaled - scaled.mean(dims, keepdim=True) - normed * along) * rstd
+    dims = range(-len(shape), 0)
+    x_grad = _formula("norm_backward", scaled, _wide(x) - mean, rstd, rstd, dims=[*dims])
     return _result(x_grad, x.dtype), weight_grad, bias_grad
 
 
@@ -153,11 +170,11 @@ def _nll_loss_backward(
     """The forward pass has checked the targets."""
     if not nodes.fits_engines(x) or x.dim() != 2 or weight is not None:
         return NotImplemented
-    target = target.unsqueeze(1)
+    target = target.unsqueeze(1).long()
     share = -_wide(grad.unsqueeze(1) if reduction == _NO_REDUCTION else grad)
     if reduction == _MEAN:
         share = share / total_weight
-    chosen = torch.where(target == ignored, -1, target.long())
+    chosen = torch.where(target == ignored, -1, target)
     classes = torch.arange(x.shape[1], device=x.device)
     return torch.where(classes == chosen, share, 0).to(x.dtype)
 
@@ -201,7 +218,6 @@ for _name, _same in (("maximum", "clamp_min"), ("minimum", "clamp_max")):
 for _operator, _function in get_decompositions(
     [
         aten._safe_softmax.default,
-        aten.mse_loss.default,
         aten.tril.default,
         aten.triu.default,
     ]

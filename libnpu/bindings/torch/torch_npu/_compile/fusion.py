@@ -15,11 +15,11 @@ import torch
 from torch.fx import Graph, Node
 
 from torch_npu._compile import nodes
-from torch_npu._compile.formulas import Kind
 from torch_npu._compile.groups import Group, reads_of
 from torch_npu._compile.nodes import Size, aten, example, shape_of
 from torch_npu._compile.operations import Axes, Operation, as_operation, as_rearrangement
 from torch_npu._compile.programs import Assembly
+from torch_npu._compile.rules import Kind
 
 
 class Launch:
@@ -76,7 +76,7 @@ class Fuser:
         if new_sizes:
             return
         if operation := as_operation(node):
-            is_constant = operation.rule.kind is Kind.CONSTANT
+            is_constant = operation.kind is Kind.CONSTANT
             (self._constants if is_constant else self._operations)[node] = operation
         elif (axes := as_rearrangement(node)) is not None:
             self._rearrangements[node] = axes

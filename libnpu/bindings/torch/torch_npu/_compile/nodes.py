@@ -24,6 +24,7 @@ ENGINE_TYPES = {
     torch.float32,
     torch.float64,
 }
+ROW_FORMULA = torch.ops.npu._row_formula.default
 RESHAPES = (aten.view.default, aten._unsafe_view.default)
 
 # An integer, or an expression in the graph's symbols. Equal ones are equal in every call.
@@ -33,6 +34,11 @@ Size = Hashable
 def example(node: Any) -> Any:
     """A node's fake tensor or symbolic number. Any other argument stands for itself."""
     return node.meta.get("val") if isinstance(node, Node) else node
+
+
+def math_type(dtype: torch.dtype) -> torch.dtype:
+    """The type that sums and statistics are kept in: float32 for the half types."""
+    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
 
 
 def size_of(size: int | torch.SymInt) -> Size:
@@ -110,6 +116,11 @@ def is_operator(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload)
 
 
+def is_built_in(node: Node) -> bool:
+    """Whether an operator is PyTorch's or ours, and so does no more than its schema says."""
+    return node.target is ROW_FORMULA or node.target.namespace in ("aten", "prims")  # type: ignore[union-attr]
+
+
 def is_view(node: Node) -> bool:
     """Whether it only looks at the memory of its first argument in another way."""
     if node.target is operator.getitem:
@@ -120,6 +131,5 @@ def is_view(node: Node) -> bool:
 def is_barrier(node: Node) -> bool:
     """Whether it may change a tensor or the current stream, so that no work can move past it."""
     if is_operator(node):
-        target: Any = node.target
-        return bool(target._schema.is_mutable or target.namespace not in ("aten", "prims"))
+        return bool(node.target._schema.is_mutable) or not is_built_in(node)  # type: ignore[union-attr]
     return isinstance(node.target, torch._ops.HigherOrderOperator) or "barrier" in node.meta

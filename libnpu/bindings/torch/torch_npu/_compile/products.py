@@ -4,6 +4,7 @@
 import dataclasses
 from typing import Any
 
+import torch
 from torch.fx import Graph, Node
 
 from torch_npu import _C
@@ -13,16 +14,18 @@ from torch_npu._compile.nodes import aten, example, shape_of
 _PLAIN = (aten.mm.default, aten.bmm.default)
 _ADDING = (aten.addmm.default, aten.baddbmm.default)
 _ACTIVATIONS: dict[Any, str] = {
-    aten.relu.default: "RELU",
-    aten.gelu.default: "GELU",
-    aten.silu.default: "SILU",
-    aten.sigmoid.default: "SIGMOID",
-    aten.tanh.default: "TANH",
+    aten.relu.default: "relu",
+    aten.gelu.default: "gelu",
+    aten.silu.default: "silu",
+    aten.sigmoid.default: "sigmoid",
+    aten.tanh.default: "tanh",
 }
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, (int, float))
+def _is_ordinary(factor: Any, dtype: torch.dtype) -> bool:
+    """Whether this is a number that the epilogue holds in full, as it does its reciprocal."""
+    least = torch.finfo(nodes.math_type(dtype)).tiny
+    return isinstance(factor, (int, float)) and least <= abs(factor) <= 1 / least
 
 
 @dataclasses.dataclass
@@ -32,7 +35,7 @@ class _Product:
     addend: Any = None
     alpha: Any = 1
     beta: Any = 1
-    activation: str = "NONE"
+    activation: str = "none"
 
     def _has_addend_type(self, node: Any) -> bool:
         value, result = example(node), example(self.node)
@@ -46,8 +49,9 @@ class _Product:
             nodes.fits_engines(example(self.node))
             and example(self.node).is_floating_point()
             and all(map(self._has_addend_type, (*self.factors, self.addend or self.node)))
-            and _is_number(self.alpha)
-            and _is_number(self.beta)
+            and all(
+                _is_ordinary(each, example(self.node).dtype) for each in (self.alpha, self.beta)
+            )
         )
 
     def take(self, user: Node, value: Node) -> bool:
@@ -57,17 +61,21 @@ class _Product:
         if shape_of(user) != shape_of(value) or not nodes.is_contiguous(user):
             return False
         given = nodes.arguments_of(user)
-        other: Any = given.get("other") if given.get("self") is value else given.get("self")
+        is_first = given.get("self") is value
+        other: Any = given.get("other" if is_first else "self")
+        dtype = example(user).dtype
 
         if user.target in _ACTIVATIONS:
-            suffix = "_TANH" if given.get("approximate") == "tanh" else ""
+            suffix = "_tanh" if given.get("approximate") == "tanh" else ""
             self.activation = _ACTIVATIONS[user.target] + suffix
-        elif user.target in (aten.mul.Tensor, aten.div.Tensor):
-            # The device does not read what it would multiply by 0.
-            if not _is_number(other) or not 0 < abs(other) < float("inf"):
+        elif dtype == torch.float16:
+            # The product may overflow, and would not in the float32 that the epilogue works in.
+            return False
+        elif user.target is aten.mul.Tensor or (user.target is aten.div.Tensor and is_first):
+            # Two factors, or a factor and a sum, may overflow in one order and not in another.
+            if self.alpha != 1 or self.addend or not _is_ordinary(other, dtype):
                 return False
-            factor = other if user.target is aten.mul.Tensor else 1 / other
-            self.alpha, self.beta = self.alpha * factor, self.beta * factor
+            self.alpha = other if user.target is aten.mul.Tensor else 1 / other
         elif user.target is aten.add.Tensor and given["alpha"] == 1 and not self.addend:
             if other is value or not self._can_add(other, value):
                 return False
@@ -103,7 +111,7 @@ def _start(node: Node) -> _Product | None:
 
 def _fold(graph: Graph, product: _Product, epochs: dict[Node, int]) -> None:
     chain, length, reshapes = [product.node], 0, False
-    while len(chain[-1].users) == 1 and product.activation == "NONE":
+    while len(chain[-1].users) == 1 and product.activation == "none":
         value, (user,) = chain[-1], chain[-1].users
         if epochs[user] != epochs[product.node]:
             break

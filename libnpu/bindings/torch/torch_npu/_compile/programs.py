@@ -10,8 +10,7 @@ from torch_npu import _C
 from torch_npu._compile import nodes
 from torch_npu._compile.groups import Group, Member, Read
 from torch_npu._compile.nodes import example
-from torch_npu._compile.operations import Argument, Axes, Operation, Position
-from torch_npu._compile.values import Value, math_type
+from torch_npu._compile.operations import Axes, Operation, Position
 
 _NAMED_OPERATORS = 6
 
@@ -21,8 +20,11 @@ def _numbered(axes: Axes) -> list[int]:
 
 
 def _name(members: list[Node]) -> str:
-    packets = (node.target.overloadpacket for node in members)  # type: ignore[union-attr]
-    words = list(dict.fromkeys(packet.__name__.strip("_") for packet in packets))
+    def word(node: Any) -> str:
+        is_formula = node.target is nodes.ROW_FORMULA
+        return str(node.args[1] if is_formula else node.target.overloadpacket.__name__).strip("_")
+
+    words = list(dict.fromkeys(map(word, members)))
     return "_".join(["fused", *words[:_NAMED_OPERATORS]])
 
 
@@ -40,19 +42,19 @@ class Assembly:
         self.name = _name(members)
         device = example(members[0]).device.index
         self.program = _C.Program(self.name, device, sum(1 << axis for axis in group.rows))
-        self.loads: dict[tuple[Node, Axes], Value] = {}
+        self.loads: dict[tuple[Node, Axes], int] = {}
         self.scalars: list[Node] = []
         self.stores = {node: group.members[node].result for node in stored}
         self.reduces = bool(group.rows)
         self._constants = constants
-        self._unrounded: dict[Node, Value] = {}
+        self._unrounded: dict[Node, int] = {}
 
         for node in members:
             self._unrounded[node] = self._compute(group.members[node])
         for node, axes in self.stores.items():
             result = example(node)
             order = nodes.dense_order(result) or []
-            self.program.store(self._unrounded[node].handle, _numbered(axes), result.dtype, order)
+            self.program.store(self._unrounded[node], _numbered(axes), result.dtype, order)
 
     def finish(self) -> bool:
         """False if the program is more than the device can hold."""
@@ -62,40 +64,39 @@ class Assembly:
             and self.program.finish()
         )
 
-    def _compute(self, member: Member) -> Value:
-        arguments: list[Any] = []
-        for argument in member.operation.arguments:
-            if isinstance(argument, Position):
+    def _compute(self, member: Member) -> int:
+        operation, arguments = member.operation, []
+        for argument in operation.arguments:
+            source = argument.source
+            if isinstance(source, Position):
                 axis = member.result[-1] if member.result else None
-                handle = self.program.integer(0) if axis is None else self.program.coordinate(axis)
-                arguments.append(Value(self.program, handle))
-            elif not isinstance(argument, Argument):
-                arguments.append(argument)
+                value = self.program.integer(0) if axis is None else self.program.coordinate(axis)
+                dtype = torch.int64
             elif argument.is_tensor:
-                read = member.reads[argument.source]
-                value, dtype = self._read(member, read), example(read.source).dtype
-                is_ready = argument.dtype in (dtype, math_type(dtype))
-                arguments.append(value if is_ready else value.cast(argument.dtype))
+                value, dtype = self._read(member, member.reads[source]), example(source).dtype
             else:
-                arguments.append(self._number(argument.source, argument.dtype))
-        return member.operation.rule.formula(*arguments)
+                is_float = isinstance(example(source), (float, torch.SymFloat))
+                dtype = torch.float64 if is_float else torch.int64
+                value = self._number(source, dtype)
+            arguments.append((value, argument.role, dtype))
+        return self.program.formula(operation.formula, operation.dtype, arguments)
 
-    def _read(self, member: Member, read: Read) -> Value:
+    def _read(self, member: Member, read: Read) -> int:
         """A value has the precision that its tensor would have had."""
         node, axes, dtype = read.source, member.axes(read.dims), example(read.source).dtype
         if node in self._unrounded:
-            return self._unrounded[node].cast(dtype)
+            return self.program.cast(self._unrounded[node], dtype)
         if node in self._constants:
             placement = {dim: axis for dim, axis in enumerate(axes) if axis is not None}
-            return self._compute(Member(self._constants[node], {}, placement)).cast(dtype)
+            constant = self._compute(Member(self._constants[node], {}, placement))
+            return self.program.cast(constant, dtype)
         if (node, axes) not in self.loads:
-            self.loads[node, axes] = Value(self.program, self.program.load(_numbered(axes), dtype))
+            self.loads[node, axes] = self.program.load(_numbered(axes), dtype)
         return self.loads[node, axes]
 
-    def _number(self, source: Any, dtype: torch.dtype) -> Value:
+    def _number(self, source: Any, dtype: torch.dtype) -> int:
         if not isinstance(source, Node):
-            return Value(self.program, Value.of(self.program, source).cast(dtype).handle, source)
+            return (self.program.real if dtype.is_floating_point else self.program.integer)(source)
         if source not in self.scalars:
             self.scalars.append(source)
-        handle = self.program.scalar(self.scalars.index(source), dtype)
-        return Value(self.program, handle).cast(dtype)
+        return self.program.scalar(self.scalars.index(source), dtype)

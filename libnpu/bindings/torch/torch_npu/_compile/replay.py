@@ -46,7 +46,7 @@ def _only_queues_work(node: Node) -> bool:
     target: Any = node.target
     if not nodes.is_operator(node):
         return not nodes.is_barrier(node)
-    if target.namespace not in ("aten", "prims") or torch.Tag.inplace_view in target.tags:
+    if not nodes.is_built_in(node) or torch.Tag.inplace_view in target.tags:
         return False
     results = _tensors(node)
     if any(map(nodes.is_on_npu, results)):

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "ops/formula.h"
+#include "ops/notation.h"
 
 #include "ops/support.h"
 
@@ -8,8 +8,8 @@ namespace torch_npu::ops
 
 static thread_local Builder *current;
 
-Builder::Builder(const char *name, ScalarType type, int variant, int inputs, bool rounds)
-    : type(type), variant(variant), inputs_(inputs), rounds_(rounds)
+Builder::Builder(const char *name, ScalarType type, int variant, int inputs)
+    : type(type), variant(variant), inputs_(inputs)
 {
     check(npu_program_create(name, &program));
     current = this;
@@ -29,13 +29,12 @@ Value Builder::load(int index, npu_dtype held)
 
 Value Builder::load(int index, Value *)
 {
-    Value value = load(index, engine_type(math_type(type)));
-    return rounds_ && index < inputs_ ? cast(value, type) : value;
+    return load(index, engine_type(math_type(type)));
 }
 
 void Builder::store(Value value)
 {
-    npu_program_output(program, outputs_++, (rounds_ ? cast(value, type) : value).id);
+    npu_program_output(program, outputs_++, value.id);
 }
 
 void Builder::store(const Values &values)
@@ -123,6 +122,17 @@ Value bitcast(Value x)
 Value checked(Value index, Value limit)
 {
     return Value(npu_program_check_index(current->program, index.id, limit.id));
+}
+
+Value formula(const char *name, const Values &values)
+{
+    const npu_dtype type = engine_type(math_type(current->type));
+    std::vector<npu_formula_argument> arguments;
+
+    for (Value value : values)
+        arguments.push_back({value.id, NPU_FORMULA_NUMBER, type});
+    return Value(npu_program_formula(current->program, npu_formula_find(name), type,
+                                     arguments.data(), arguments.size(), 0));
 }
 
 Value polynomial(Value x, const std::vector<double> &coefficients)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Short names for building a program, which must be in a variable called p. */
-#ifndef NPU_OPS_FORMULA_H
-#define NPU_OPS_FORMULA_H
+#ifndef NPU_OPS_PROGRAM_OPS_H
+#define NPU_OPS_PROGRAM_OPS_H
 
 #include <npu/program.h>
 

@@ -58,6 +58,9 @@ Value real(Value x); // in the launch's floating-point type, unrounded
 Value bitcast(Value x);
 Value checked(Value index, Value limit); // faults the device unless 0 <= index < limit
 
+// One of libnpu's formulas. Its arguments count as numbers, so they are not rounded to a half type.
+Value formula(const char *name, const Values &values);
+
 // The coefficients begin with the constant.
 Value polynomial(Value x, const std::vector<double> &coefficients);
 
@@ -107,7 +110,7 @@ NPU_BINARY(operator||, LOGICAL_OR)
     class Builder
 {
 public:
-    Builder(const char *name, c10::ScalarType type, int variant, int inputs, bool rounds);
+    Builder(const char *name, c10::ScalarType type, int variant, int inputs);
     ~Builder();
 
     // A formula's parameters are the launch's inputs, and then its scalars.
@@ -131,7 +134,6 @@ private:
     Value load(int index, npu_dtype held);
 
     const int inputs_;
-    const bool rounds_; // whether values pass through type on their way in and out
     int outputs_ = 0;
 };
 
