@@ -70,6 +70,8 @@ static inline npu_status npu_errno_status(void)
     case EPERM:
     case EACCES:
         return NPU_ERROR_PERMISSION;
+    case EINTR:
+        return NPU_ERROR_INTERRUPTED;
     case ENODEV:
         return NPU_ERROR_DEVICE_GONE;
     case EBADF:

@@ -29,8 +29,7 @@
 
 void npu_sim_futex_wait(void *word, uint32_t value, uint64_t deadline)
 {
-    struct timespec until = {(time_t)(deadline / (1000 * NPU_MS)),
-                             (long)(deadline % (1000 * NPU_MS))};
+    struct timespec until = npu_timespec(deadline);
 
     syscall(SYS_futex, word, FUTEX_WAIT_BITSET, value, &until, NULL, FUTEX_BITSET_MATCH_ANY);
 }

@@ -5,18 +5,18 @@
  */
 #include <dirent.h>
 #include <limits.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/channel.h"
+#include "base/socket.h"
 #include "kmd/sim.h"
 
 #define PROTOCOL     1
 #define HEARTBEAT_MS 200
+#define PATIENCE_MS  5000
 #define FOLDER_SIZE  88
 
 struct question {
@@ -51,12 +51,13 @@ static bool find_folder(char out_folder[FOLDER_SIZE])
     return S_ISDIR(status.st_mode) && status.st_uid == geteuid() && !(status.st_mode & 0077);
 }
 
-static void serve(int channel)
+static void serve(int connection)
 {
+    uint64_t deadline = npu_deadline_ms(PATIENCE_MS);
     struct question question;
     struct answer answer = {0};
 
-    if (!npu_channel_receive(channel, &question, sizeof(question), NULL) ||
+    if (!npu_socket_receive(connection, &question, sizeof(question), NULL, 0, deadline) ||
         question.protocol != PROTOCOL || question.kind > NPU_INJECT_DEVICE_GONE)
         return;
 
@@ -69,7 +70,7 @@ static void serve(int channel)
                                              .argument = question.argument});
     else if (sim)
         npu_sim_describe_process(sim, &answer.process);
-    npu_channel_send(channel, &answer, sizeof(answer), -1);
+    npu_socket_send(connection, &answer, sizeof(answer), NULL, 0, deadline);
 }
 
 static void *run(void *unused)
@@ -78,11 +79,11 @@ static void *run(void *unused)
         struct pollfd waiting = {.fd = listener, .events = POLLIN};
 
         if (poll(&waiting, 1, HEARTBEAT_MS) > 0) {
-            int channel = npu_channel_accept(listener);
+            int connection = npu_socket_accept(listener);
 
-            if (channel >= 0) {
-                serve(channel);
-                close(channel);
+            if (connection >= 0) {
+                serve(connection);
+                close(connection);
             } else {
                 poll(NULL, 0, HEARTBEAT_MS); /* out of descriptors, most likely */
             }
@@ -117,7 +118,7 @@ npu_status npu_sim_service_start(void)
     if (listener < 0 && find_folder(folder)) {
         snprintf(own_socket, sizeof(own_socket), "%s/%d", folder, getpid());
         unlink(own_socket);
-        listener = npu_channel_listen(own_socket);
+        listener = npu_socket_listen_unix(own_socket, SOCK_SEQPACKET);
         pthread_atfork(NULL, NULL, forget_in_child);
     }
     if (listener < 0)
@@ -135,18 +136,22 @@ static bool ask(const char *folder, pid_t pid, const struct question *question,
 
     snprintf(path, sizeof(path), "%s/%d", folder, pid);
 
-    int channel = npu_channel_connect(path);
+    /* An interrupt here would pass for a process that does not answer. */
+    NPU_UNINTERRUPTIBLE();
+    uint64_t deadline = npu_deadline_ms(PATIENCE_MS);
+    int connection = npu_socket_connect_unix(path, SOCK_SEQPACKET, deadline);
 
-    if (channel < 0) {
+    if (connection < 0) {
         if (errno == ECONNREFUSED && kill(pid, 0) && errno == ESRCH)
             unlink(path);
         return false;
     }
 
-    bool answered = npu_channel_send(channel, question, sizeof(*question), -1) &&
-                    npu_channel_receive(channel, out_answer, sizeof(*out_answer), NULL);
+    bool answered =
+        npu_socket_send(connection, question, sizeof(*question), NULL, 0, deadline) &&
+        npu_socket_receive(connection, out_answer, sizeof(*out_answer), NULL, 0, deadline);
 
-    close(channel);
+    close(connection);
     return answered && out_answer->is_open;
 }
 

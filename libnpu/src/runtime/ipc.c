@@ -2,18 +2,18 @@
 #include "runtime/ipc.h"
 
 #include <inttypes.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/queue.h>
-#include <sys/random.h>
 #include <unistd.h>
 
-#include "base/channel.h"
+#include "base/socket.h"
 
 #define MAGIC     0x4855504e /* "NPUH" */
 #define VERSION   1
 #define NAME_SIZE 32
+/* For a whole exchange with another process. */
+#define PATIENCE_MS 5000
 
 _Static_assert(sizeof(struct npu_handle) == sizeof(npu_ipc_handle), "a handle fills its bytes");
 
@@ -33,12 +33,13 @@ static void name_socket(uint64_t process, char out_name[NAME_SIZE])
     snprintf(out_name, NAME_SIZE, "@libnpu-%016" PRIx64, process);
 }
 
-static void serve(int channel)
+static void serve(int connection)
 {
+    uint64_t deadline = npu_deadline_ms(PATIENCE_MS);
     struct npu_handle handle;
     struct npu_export *export;
 
-    if (!npu_channel_receive(channel, &handle, sizeof(handle), NULL))
+    if (!npu_socket_receive(connection, &handle, sizeof(handle), NULL, 0, deadline))
         return;
 
     NPU_GUARD(&lock);
@@ -47,17 +48,18 @@ static void serve(int channel)
             memcmp(export->handle.secret, handle.secret, sizeof(handle.secret)) == 0)
             break;
     }
-    npu_channel_send(channel, "", 1, export ? export->fd : -1);
+    npu_socket_send(connection, "", 1, export ? &export->fd : NULL, export != NULL, deadline);
 }
 
 static void *run(void *unused)
 {
     for (;;) {
-        int channel = npu_channel_accept(listener);
+        poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, -1);
+        int connection = npu_socket_accept(listener);
 
-        if (channel >= 0) {
-            serve(channel);
-            close(channel);
+        if (connection >= 0) {
+            serve(connection);
+            close(connection);
         } else if (errno != EPERM) {
             poll(NULL, 0, 100); /* out of descriptors, most likely */
         }
@@ -73,13 +75,6 @@ static void forget_in_child(void)
     listener = -1;
 }
 
-static npu_status randomise(void *bytes, size_t size)
-{
-    if (TEMP_FAILURE_RETRY(getrandom(bytes, size, 0)) != (ssize_t)size)
-        return npu_fail_errno("cannot get random bytes");
-    return NPU_OK;
-}
-
 /* The caller holds the lock. */
 static npu_status start_listening(void)
 {
@@ -87,9 +82,9 @@ static npu_status start_listening(void)
 
     if (listener >= 0)
         return NPU_OK;
-    NPU_TRY(randomise(&own_process, sizeof(own_process)));
+    NPU_TRY(npu_random(&own_process, sizeof(own_process)));
     name_socket(own_process, name);
-    listener = npu_channel_listen(name);
+    listener = npu_socket_listen_unix(name, SOCK_SEQPACKET);
     if (listener < 0)
         return npu_fail_errno("cannot open a socket for importers");
 
@@ -117,7 +112,7 @@ bool npu_ipc_process_has_ended(uint64_t process)
 
     name_socket(process, name);
 
-    int probe = npu_channel_listen(name);
+    int probe = npu_socket_listen_unix(name, SOCK_SEQPACKET);
 
     if (probe >= 0)
         close(probe);
@@ -132,7 +127,7 @@ static npu_status add_export(enum npu_export_kind kind, int fd, struct npu_expor
     struct npu_handle handle = {
         .magic = MAGIC, .version = VERSION, .kind = kind, .process = own_process, .pid = getpid()};
 
-    NPU_TRY(randomise(handle.secret, sizeof(handle.secret)));
+    NPU_TRY(npu_random(handle.secret, sizeof(handle.secret)));
 
     struct npu_export *export = malloc(sizeof(*export));
 
@@ -189,21 +184,23 @@ npu_status npu_handle_fetch(const struct npu_handle *handle, const char *name, i
 
     name_socket(handle->process, socket_name);
 
-    int channel = npu_channel_connect(socket_name);
+    uint64_t deadline = npu_deadline_ms(PATIENCE_MS);
+    int connection = npu_socket_connect_unix(socket_name, SOCK_SEQPACKET, deadline);
 
-    if (channel < 0 && errno == ECONNREFUSED)
+    if (connection < 0 && errno == ECONNREFUSED)
         return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
                         "%s: handle comes from process %d, which has ended or is on another host",
                         name, handle->pid);
-    if (channel < 0 || !npu_channel_send(channel, handle, sizeof(*handle), -1) ||
-        !npu_channel_receive(channel, &nothing, 1, out_fd))
+    if (connection < 0 ||
+        !npu_socket_send(connection, handle, sizeof(*handle), NULL, 0, deadline) ||
+        !npu_socket_receive(connection, &nothing, 1, out_fd, 1, deadline))
         status =
             npu_fail_errno("%s: cannot reach process %d, which exported handle", name, handle->pid);
     else if (*out_fd < 0)
         status =
             npu_fail(NPU_ERROR_INVALID_ARGUMENT,
                      "%s: handle names something that process %d has freed", name, handle->pid);
-    if (channel >= 0)
-        close(channel);
+    if (connection >= 0)
+        close(connection);
     return status;
 }
