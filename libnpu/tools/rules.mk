@@ -9,6 +9,8 @@ INSTALL += install-tools
 $(call objects,release,$(TOOL_SOURCES)): PART_CFLAGS += -Ilibnpu/include
 $(call objects,release,libnpu/tools/smi/dump.c): PART_CFLAGS += -Idriver/include/uapi \
 	$(patsubst -I%,-isystem%,$(shell pkg-config --cflags libdrm 2>/dev/null))
+$(call objects,release,libnpu/tools/smi/report.c): PART_CFLAGS += -Ilibnpu/src
+$(B)/bin/npu-smi: $(call objects,release,libnpu/src/base/json_string.c)
 
 $(TOOLS): $(B)/bin/npu-%: $$(call objects,release,$$(wildcard libnpu/tools/$$*/*.c)) $$(LIBNPU) \
 		| $$(MODEL_LIB) $$(FIRMWARE)

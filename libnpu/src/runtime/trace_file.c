@@ -8,6 +8,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "base/json_string.h"
 #include "runtime/trace.h"
 
 #define FORMAT_VERSION 1
@@ -25,45 +26,6 @@ static struct {
     uint64_t flushed_ns;
     uint64_t named_streams[KNOWN_STREAMS];
 } trace;
-
-/* The length of the well-formed UTF-8 character at text, or 0. */
-static size_t character_length(const uint8_t *text)
-{
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    size_t length = text[0] >= 0xf8   ? 0
-                    : text[0] >= 0xf0 ? 4
-                    : text[0] >= 0xe0 ? 3
-                    : text[0] >= 0xc0 ? 2
-                                      : 0;
-    uint32_t code = text[0] & 0x7fU >> length;
-
-    if (text[0] < 0x80)
-        return 1;
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3fU);
-    }
-    return code < least[length] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000) ? 0
-                                                                                        : length;
-}
-
-static void put_string(const char *string)
-{
-    fputc('"', trace.file);
-    for (const uint8_t *text = (const uint8_t *)string; *text;) {
-        size_t length = character_length(text);
-
-        if (!length)
-            fputs("\\ufffd", trace.file);
-        else if (*text < 0x20 || *text == '"' || *text == '\\')
-            fprintf(trace.file, "\\u%04x", *text);
-        else
-            fwrite(text, 1, length, trace.file);
-        text += length ? length : 1;
-    }
-    fputc('"', trace.file);
-}
 
 /* In microseconds, and without floating point, whose decimal mark follows the locale. */
 static void put_time(const char *key, uint64_t ns)
@@ -83,7 +45,7 @@ static void begin_event(char phase, const char *category, const char *name, stru
     fprintf(trace.file,
             ",\n{\"ph\":\"%c\",\"cat\":\"%s\",\"pid\":%" PRId64 ",\"tid\":%" PRId64 ",\"name\":",
             phase, category, track.process, track.thread);
-    put_string(name);
+    npu_json_put_string(trace.file, name, SIZE_MAX);
     put_time("ts", ns);
 }
 
@@ -114,7 +76,7 @@ static void put_slice(const npu_trace_record *record, const char *category, stru
     fprintf(trace.file, ",\"args\":{\"correlation\":%" PRIu64, record->correlation);
     if (record->label) {
         fputs(",\"label\":", trace.file);
-        put_string(record->label);
+        npu_json_put_string(trace.file, record->label, SIZE_MAX);
     }
     if (record->engine)
         fprintf(trace.file, ",\"engine\":\"%s\",\"bytes\":%" PRIu64 ",\"flops\":%" PRIu64,
@@ -191,7 +153,7 @@ static bool open_file(void)
             "{\"npuTraceVersion\":%d,\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n"
             "{\"ph\":\"M\",\"pid\":%d,\"name\":\"process_name\",\"args\":{\"name\":",
             FORMAT_VERSION, trace.pid);
-    put_string(program_invocation_short_name);
+    npu_json_put_string(trace.file, program_invocation_short_name, SIZE_MAX);
     fputs("}}", trace.file);
     return true;
 }

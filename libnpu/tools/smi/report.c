@@ -7,6 +7,7 @@
 #include <wchar.h>
 #include <wctype.h>
 
+#include "base/json_string.h"
 #include "smi.h"
 
 #define JSON_VERSION 1
@@ -94,19 +95,8 @@ void report_table(const struct snapshot *snapshot)
 
 static void json_string(const char *key, const char *text, size_t size)
 {
-    const char *end = text + strnlen(text, size);
-
-    printf(", \"%s\": \"", key);
-    while (text < end) {
-        wchar_t character = next_character(&text, end);
-
-        if (character < ' ' || character == '"' || character == '\\' ||
-            (character >= 0x7f && character < 0xa0) || character == REPLACEMENT)
-            printf("\\u%04x", (unsigned int)character);
-        else
-            printf("%lc", character);
-    }
-    putchar('"');
+    printf(", \"%s\": ", key);
+    npu_json_put_string(stdout, text, size);
 }
 
 #define JSON_FIELD(object, field) json_string(#field, (object)->field, sizeof((object)->field))
