@@ -3,10 +3,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/environment.h"
 #include "base/support.h"
 
 static _Thread_local char last_error[NPU_MESSAGE_SIZE];
@@ -94,14 +94,11 @@ void npu_set_errno_error(const char *format, ...)
 
 void npu_log(enum npu_log_level level, const char *format, ...)
 {
-    static const char *const names[] = {"error", "warn", "info", "debug"};
-    const char *setting = npu_setting("NPU_LOG");
-    int threshold = NPU_LOG_WARN;
+    const char *const *names = npu_env_variables[NPU_ENV_LOG].choices;
+    int chosen = npu_env_find_choice(NPU_ENV_LOG);
 
-    for (int i = 0; setting && i <= NPU_LOG_DEBUG; i++)
-        if (strcasecmp(setting, names[i]) == 0)
-            threshold = i;
-    if ((int)level > threshold || (setting && strcasecmp(setting, "off") == 0))
+    /* The choices are the levels, and then "off". */
+    if (chosen > NPU_LOG_DEBUG || (int)level > (chosen < 0 ? NPU_LOG_WARN : chosen))
         return;
 
     char text[2 * NPU_MESSAGE_SIZE];

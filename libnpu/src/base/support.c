@@ -2,10 +2,8 @@
 #include "base/support.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 #include <search.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -58,13 +56,6 @@ const char *npu_intern(const char *text)
     return interned;
 }
 
-const char *npu_setting(const char *name)
-{
-    const char *value = secure_getenv(name);
-
-    return value && *value ? value : NULL;
-}
-
 bool npu_parse_number(const char *text, uint64_t *out_value)
 {
     char *end;
@@ -78,36 +69,6 @@ bool npu_parse_number(const char *text, uint64_t *out_value)
     while (isspace((unsigned char)*end))
         end++;
     return !errno && !*end;
-}
-
-npu_status npu_setting_number(const char *name, uint64_t low, uint64_t high, uint64_t *value)
-{
-    const char *text = npu_setting(name);
-
-    if (text && (!npu_parse_number(text, value) || *value < low || *value > high))
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                        "%s is \"%s\", not a number from %" PRIu64 " to %" PRIu64, name, text, low,
-                        high);
-    return NPU_OK;
-}
-
-npu_status npu_setting_choice(const char *name, const char *const *choices, int *index)
-{
-    const char *text = npu_setting(name);
-    char list[128] = "";
-
-    if (!text)
-        return NPU_OK;
-    for (int i = 0; choices[i]; i++) {
-        size_t length = strlen(list);
-
-        if (strcasecmp(text, choices[i]) == 0) {
-            *index = i;
-            return NPU_OK;
-        }
-        snprintf(list + length, sizeof(list) - length, "%s%s", i ? ", " : "", choices[i]);
-    }
-    return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s is \"%s\", not one of: %s", name, text, list);
 }
 
 struct thread_start {

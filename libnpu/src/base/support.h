@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What every layer of libnpu needs: failure, logging, time, settings and threads. */
+/* What every layer of libnpu needs: failure, logging, time and threads. */
 #ifndef NPU_SUPPORT_H
 #define NPU_SUPPORT_H
 
@@ -115,17 +115,8 @@ void npu_interrupt_on(const _Atomic bool *flag);
 /* Up to 256 bytes that are fit for a key. */
 npu_status npu_random(void *bytes, size_t size);
 
-/* The variable's value, or NULL if it is unset or empty. */
-const char *npu_setting(const char *name);
-
 /* Reads a whole decimal number, with blanks round it. */
 bool npu_parse_number(const char *text, uint64_t *out_value);
-
-/* A variable that holds a number from low to high. Leaves *value alone if it is unset. */
-npu_status npu_setting_number(const char *name, uint64_t low, uint64_t high, uint64_t *value);
-
-/* The index of the variable's value in a NULL-terminated list. Leaves *index alone if unset. */
-npu_status npu_setting_choice(const char *name, const char *const *choices, int *index);
 
 /*
  * Starts a thread that takes none of the program's signals, and is uninterruptible. The caller

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/environment.h"
 #include "base/json.h"
 
 #define MAX_FILE_SIZE   (1 << 20)
@@ -109,7 +110,7 @@ static npu_status read_address(struct parser *parser, json_t *top, json_t *serve
 
 static npu_status read_secret(json_t *top, bool networked, struct ccl_digest *out_secret)
 {
-    const char *text = npu_setting("NPU_CCL_SECRET") ?: read_text(top, "secret");
+    const char *text = npu_env(NPU_ENV_CCL_SECRET) ?: read_text(top, "secret");
 
     /* Within a host, only this user's processes are let in anyway. */
     if (!text && !networked)
@@ -167,7 +168,7 @@ static npu_status name_root(const char *path, struct ccl_rank_table *table)
              .devices = ccl_sha256(table->devices, table->rank_count * sizeof(table->devices[0]))};
     struct stat file;
 
-    if (one_server && !npu_setting("NPU_CCL_SECRET")) {
+    if (one_server && !npu_env(NPU_ENV_CCL_SECRET)) {
         if (stat(path, &file))
             return npu_fail_errno("cannot look at it");
         job.file_system = file.st_dev;

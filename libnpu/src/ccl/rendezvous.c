@@ -6,6 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/environment.h"
+
 #define ROOT_MAGIC "NCCR"
 /* A rank sends its request right after the handshake. */
 #define REQUEST_TIMEOUT_MS 10000
@@ -197,7 +199,7 @@ npu_status npu_ccl_root_info_create(const char *address, npu_ccl_root_info *out_
         return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "out_info is NULL");
     ccl_root_init(&root);
     if (!address)
-        address = npu_setting("NPU_CCL_ADDRESS");
+        address = npu_env(NPU_ENV_CCL_ADDRESS);
     if (address && *address)
         NPU_TRY(ccl_address_choose(address, &root.endpoint.address));
     NPU_TRY(npu_random(&root.secret, sizeof(root.secret)));

@@ -7,6 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/environment.h"
+
 #define DEFAULT_DEVICES   2
 #define DEFAULT_MEBIBYTES 4096
 #define SPIN_NS           50000
@@ -28,7 +30,7 @@ static npu_status sim_enumerate(int *out_count)
 {
     uint64_t count = DEFAULT_DEVICES;
 
-    NPU_TRY(npu_setting_number("NPU_SIM_DEVICES", 0, NPU_MAX_DEVICES, &count));
+    NPU_TRY(npu_env_number(NPU_ENV_SIM_DEVICES, &count));
     *out_count = (int)count;
     return NPU_OK;
 }
@@ -37,7 +39,7 @@ static npu_status sim_describe(int index, struct npu_kmd *out_kmd)
 {
     uint64_t mebibytes = DEFAULT_MEBIBYTES;
 
-    NPU_TRY(npu_setting_number("NPU_SIM_MEMORY", 16, 1 << 18, &mebibytes));
+    NPU_TRY(npu_env_number(NPU_ENV_SIM_MEMORY, &mebibytes));
     *out_kmd = (struct npu_kmd){
         .properties = {.name = "NPU (in-process)",
                        .backend = "sim",

@@ -14,6 +14,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/environment.h"
 #include "kmd/sim.h"
 #include "npu_image.h"
 #include "npu_pagetable.h"
@@ -130,7 +131,7 @@ static npu_status load_model(struct npu_sim *sim)
 static npu_status read_image(void *image, size_t capacity, size_t *out_size)
 {
     char beside[PATH_MAX + sizeof("/firmware/" NPU_IMAGE_NAME)];
-    const char *path = npu_setting("NPU_FIRMWARE");
+    const char *path = npu_env(NPU_ENV_FIRMWARE);
 
     if (!path) {
         snprintf(beside, sizeof(beside), "%s/firmware/%s", library_folder, NPU_IMAGE_NAME);
@@ -160,13 +161,13 @@ static npu_status read_image(void *image, size_t capacity, size_t *out_size)
 /* The ranks of a job on one host divide its cores between them. */
 static npu_status count_threads(unsigned int *out_threads)
 {
-    static const char *const launchers[] = {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",
-                                            "MPI_LOCALNRANKS"};
+    static const enum npu_env launchers[] = {NPU_ENV_TORCHRUN_RANKS, NPU_ENV_OPEN_MPI_RANKS,
+                                             NPU_ENV_MPICH_RANKS};
     uint64_t threads = (uint64_t)sysconf(_SC_NPROCESSORS_ONLN), ranks;
     cpu_set_t allowed;
 
     for (size_t i = 0; i < sizeof(launchers) / sizeof(launchers[0]); i++) {
-        const char *text = npu_setting(launchers[i]);
+        const char *text = npu_env(launchers[i]);
 
         if (text && npu_parse_number(text, &ranks) && ranks) {
             threads = threads > ranks ? threads / ranks : 1;
@@ -175,7 +176,7 @@ static npu_status count_threads(unsigned int *out_threads)
     }
     if (!sched_getaffinity(0, sizeof(allowed), &allowed))
         threads = npu_min(threads, (uint64_t)CPU_COUNT(&allowed));
-    NPU_TRY(npu_setting_number("NPU_THREADS", 1, 256, &threads));
+    NPU_TRY(npu_env_number(NPU_ENV_THREADS, &threads));
     *out_threads = (unsigned int)threads;
     return NPU_OK;
 }

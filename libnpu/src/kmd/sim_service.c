@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/environment.h"
 #include "base/socket.h"
 #include "kmd/sim.h"
 
@@ -38,7 +39,7 @@ static char own_socket[PATH_MAX];
 
 static bool find_folder(char out_folder[FOLDER_SIZE])
 {
-    const char *base = npu_setting("XDG_RUNTIME_DIR");
+    const char *base = npu_env(NPU_ENV_XDG_RUNTIME_DIR);
     struct stat status;
 
     if (!base || stat(base, &status) || status.st_uid != geteuid() ||

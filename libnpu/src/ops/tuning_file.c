@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/environment.h"
 #include "base/json.h"
 #include "ops/tuning.h"
 
@@ -60,15 +61,18 @@ npu_status problem_path(const struct problem *problem, const char *folder, char 
 
 npu_status tuning_store_folder(char out_folder[PATH_MAX])
 {
-    static const char *const places[][2] = {{"NPU_TUNING_DIR", ""},
-                                            {"XDG_CACHE_HOME", "/npu/tilings"},
-                                            {"HOME", "/.cache/npu/tilings"}};
+    static const struct {
+        enum npu_env variable;
+        const char *rest;
+    } places[] = {{NPU_ENV_TUNING_DIR, ""},
+                  {NPU_ENV_XDG_CACHE_HOME, "/npu/tilings"},
+                  {NPU_ENV_HOME, "/.cache/npu/tilings"}};
 
     for (size_t i = 0; i < sizeof(places) / sizeof(places[0]); i++) {
-        const char *base = npu_setting(places[i][0]);
+        const char *base = npu_env(places[i].variable);
 
         if (base)
-            return check_length(snprintf(out_folder, PATH_MAX, "%s%s", base, places[i][1]), base);
+            return check_length(snprintf(out_folder, PATH_MAX, "%s%s", base, places[i].rest), base);
     }
     return npu_fail(NPU_ERROR_INVALID_STATE, "there is no folder for tilings: set NPU_TUNING_DIR");
 }

@@ -8,6 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/environment.h"
 #include "runtime/submit.h"
 
 struct npu_settings npu_settings;
@@ -39,7 +40,7 @@ __attribute__((constructor)) static void watch_forks(void)
 
 static npu_status choose_visible(struct npu_settings *settings, int present)
 {
-    const char *text = secure_getenv("NPU_VISIBLE_DEVICES");
+    const char *text = npu_env(NPU_ENV_VISIBLE_DEVICES);
     char list[256];
     uint32_t seen = 0;
 
@@ -75,19 +76,16 @@ static npu_status choose_visible(struct npu_settings *settings, int present)
 /* Reads the environment afresh until a device is open: a forked child may still change it. */
 static npu_status load_settings(void)
 {
-    static const char *const modes[] = {
-        [NPU_SUBMIT_DIRECT] = "direct", [NPU_SUBMIT_FENCED] = "fenced", NULL};
-    static const char *const switches[] = {"0", "1", "false", "true", "off", "on", NULL};
-    struct npu_settings settings = {.stress = npu_setting("NPU_STRESS") != NULL};
+    struct npu_settings settings = {.stress = npu_env(NPU_ENV_STRESS) != NULL};
     int present, mode = NPU_SUBMIT_DIRECT, blocking = 0;
 
     if (settled)
         return NPU_OK;
     NPU_TRY(npu_kmd_select(&settings.ops, &present));
     NPU_TRY(choose_visible(&settings, present));
-    NPU_TRY(npu_setting_choice("NPU_SUBMIT", modes, &mode));
-    NPU_TRY(npu_setting_choice("NPU_LAUNCH_BLOCKING", switches, &blocking));
-    NPU_TRY(npu_setting_number("NPU_STRESS", 0, UINT64_MAX, &settings.stress_seed));
+    NPU_TRY(npu_env_choice(NPU_ENV_SUBMIT, &mode));
+    NPU_TRY(npu_env_choice(NPU_ENV_LAUNCH_BLOCKING, &blocking));
+    NPU_TRY(npu_env_number(NPU_ENV_STRESS, &settings.stress_seed));
     settings.mode = (npu_submit_mode)mode;
     settings.submit = mode == NPU_SUBMIT_DIRECT ? &npu_direct_ops : &npu_fenced_ops;
     settings.launch_blocking = blocking % 2;

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/environment.h"
 #include "runtime/device.h"
 
 #define MAX_ENTRIES     16
@@ -189,7 +190,7 @@ static npu_status load(const char *setting, int device_count)
 
 npu_status npu_inject_load(int device_count)
 {
-    const char *setting = npu_setting("NPU_INJECT");
+    const char *setting = npu_env(NPU_ENV_INJECT);
 
     entry_count = 0;
     if (setting && load(setting, device_count) != NPU_OK)

@@ -8,6 +8,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "base/environment.h"
 #include "base/json_string.h"
 #include "runtime/trace.h"
 
@@ -196,7 +197,7 @@ static void forget_in_child(void)
 
 __attribute__((constructor)) static void start_trace(void)
 {
-    const char *pattern = npu_setting("NPU_TRACE");
+    const char *pattern = npu_env(NPU_ENV_TRACE);
 
     if (!pattern)
         return;
