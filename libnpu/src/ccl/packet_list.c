@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "npu_packet_dma.h"
-#include "npu_packet_vector.h"
+#include "ops/kernel.h"
 
 #define MAX_LIST_SIZE (1UL << 30)
 /* Above every signature, and below what a failed token holds after one has been taken from it. */
@@ -82,130 +82,93 @@ void ccl_emit_result(struct ccl_packet_list *list, void *to, const void *from, s
     emit_copy(list, list->streaming ? NPU_PACKET_DMA_STREAM : NPU_PACKET_DMA_COPY, to, from, size);
 }
 
-static uint8_t vector_opcode(const struct ccl_reduction *reduction)
+/* A streamed packet writes its last output past the cache. */
+static void emit_program(struct ccl_packet_list *list, const struct npu_kernel *kernel,
+                         struct npu_recipe recipe, const struct npu_program_vectors *vectors,
+                         bool streamed)
 {
-    static const uint8_t opcodes[] = {
-        [NPU_CCL_SUM] = NPU_VOP_ADD, [NPU_CCL_PROD] = NPU_VOP_MUL, [NPU_CCL_MIN] = NPU_VOP_MIN,
-        [NPU_CCL_MAX] = NPU_VOP_MAX, [NPU_CCL_AVG] = NPU_VOP_ADD,  [NPU_CCL_BAND] = NPU_VOP_AND,
-        [NPU_CCL_BOR] = NPU_VOP_OR,  [NPU_CCL_BXOR] = NPU_VOP_XOR,
-    };
+    const npu_program *program;
+    struct npu_packet_vector *packet;
 
-    return opcodes[reduction->op];
+    if (list->status == NPU_OK)
+        list->status = npu_kernel_program(kernel, recipe, "collective", &program);
+    if (list->status != NPU_OK)
+        return;
+    packet = append(list, npu_program_packet_size(program, 1));
+    npu_program_put_vectors(program, vectors, packet);
+    if (streamed)
+        packet->header.type = NPU_PACKET_VECTOR_STREAM;
+    list->bytes += vectors->length * packet->operand_count * npu_hw_type_size(vectors->dtype);
 }
 
-/* A vector program over dense operands of one type. */
-struct formula {
-    npu_dtype dtype;
-    int operand_count;
-    int length;
-    bool has_immediate;
-    uint64_t immediate;
-    struct {
-        struct npu_vector_operand operand;
-        int64_t stride;
-    } operands[NPU_CCL_MAX_LOCAL_RANKS + 2];
-    struct npu_vector_instruction code[2 * NPU_CCL_MAX_LOCAL_RANKS + 3];
-};
-
-static void formula_init(struct formula *formula, npu_dtype dtype)
+/* The cell is emptied before it is filled, so that the engine need not copy its old values. */
+static void build_relay(npu_program *p, const struct npu_recipe *recipe)
 {
-    formula->dtype = dtype;
-    formula->operand_count = formula->length = 0;
-    formula->has_immediate = false;
-}
+    npu_value old = npu_recipe_input(p, recipe, 0), new = npu_recipe_input(p, recipe, 1);
 
-/* Returns the instruction's register. */
-static uint8_t add_instruction(struct formula *formula, uint8_t opcode, uint8_t a, uint8_t b)
-{
-    formula->code[formula->length] =
-        (struct npu_vector_instruction){opcode, npu_vector_register_type(formula->dtype), a, b, 0};
-    return formula->length++;
-}
-
-static uint8_t add_operand(struct formula *formula, const void *address, uint8_t role)
-{
-    formula->operands[formula->operand_count].operand =
-        (struct npu_vector_operand){(uintptr_t)address, formula->dtype, role, {0}};
-    formula->operands[formula->operand_count].stride = 1;
-    return formula->operand_count++;
-}
-
-static uint8_t add_load(struct formula *formula, const void *from)
-{
-    return add_instruction(formula, NPU_VOP_LOAD, add_operand(formula, from, NPU_VECTOR_INPUT), 0);
-}
-
-static void add_store(struct formula *formula, void *to, uint8_t value)
-{
-    add_instruction(formula, NPU_VOP_STORE, value, add_operand(formula, to, NPU_VECTOR_OUTPUT));
-}
-
-static void emit_formula(struct ccl_packet_list *list, const struct formula *formula, uint8_t type,
-                         uint64_t count)
-{
-    size_t size =
-        npu_vector_packet_size(1, formula->operand_count, formula->has_immediate, formula->length);
-    struct npu_packet_vector *packet = append(list, size);
-    void *next = packet + 1;
-
-    ((uint64_t *)packet)[size / sizeof(uint64_t) - 1] = 0;
-    *packet = (struct npu_packet_vector){.header = {.type = type, .size = size},
-                                         .ndim = 1,
-                                         .operand_count = formula->operand_count,
-                                         .immediate_count = formula->has_immediate,
-                                         .instruction_count = formula->length};
-    next = mempcpy(next, &count, sizeof(count));
-    next = mempcpy(next, formula->operands, formula->operand_count * sizeof(*formula->operands));
-    if (formula->has_immediate)
-        next = mempcpy(next, &formula->immediate, sizeof(formula->immediate));
-    memcpy(next, formula->code, formula->length * sizeof(*formula->code));
-    list->bytes += count * formula->operand_count * npu_hw_type_size(formula->dtype);
+    npu_program_output(p, 1, old);
+    npu_program_output(p, 0, new);
 }
 
 void ccl_emit_relay(struct ccl_packet_list *list, void *result, size_t result_size, void *cell,
                     const void *from, size_t size)
 {
+    static const struct npu_kernel relay = {.build = build_relay};
     bool in_words = ((uintptr_t)result | (uintptr_t)from | size) % sizeof(uint64_t) == 0;
-    struct formula formula;
 
     if (!list->streaming || !size || size != result_size || !in_words) {
         ccl_emit_result(list, result, cell, result_size);
         ccl_emit_copy(list, cell, from, size);
         return;
     }
-    formula_init(&formula, NPU_I64);
-    uint8_t old = add_load(&formula, cell), new = add_load(&formula, from);
-    uint8_t refilled = add_operand(&formula, cell, NPU_VECTOR_OUTPUT);
+    emit_program(list, &relay, (struct npu_recipe){.type = NPU_I64},
+                 &(struct npu_program_vectors){NPU_I64, size / sizeof(uint64_t),
+                                               (const void *[]){cell, from},
+                                               (void *[]){cell, result}, NULL},
+                 true);
+}
 
-    add_store(&formula, result, old);
-    add_instruction(&formula, NPU_VOP_STORE, new, refilled);
-    emit_formula(list, &formula, NPU_PACKET_VECTOR_STREAM, size / sizeof(uint64_t));
+/* A reduction's variant is its operation, whether it divides, and the number of its inputs. */
+#define DIVIDES      (1U << 4)
+#define INPUTS_SHIFT 5
+
+static void build_reduction(npu_program *p, const struct npu_recipe *recipe)
+{
+    static const npu_op ops[] = {
+        [NPU_CCL_SUM] = NPU_OP_ADD, [NPU_CCL_PROD] = NPU_OP_MUL, [NPU_CCL_MIN] = NPU_OP_MIN,
+        [NPU_CCL_MAX] = NPU_OP_MAX, [NPU_CCL_AVG] = NPU_OP_ADD,  [NPU_CCL_BAND] = NPU_OP_AND,
+        [NPU_CCL_BOR] = NPU_OP_OR,  [NPU_CCL_BXOR] = NPU_OP_XOR,
+    };
+    npu_op divide = npu_dtype_is_float(recipe->type) ? NPU_OP_DIV : NPU_OP_TRUNC_DIV;
+    npu_value value = npu_recipe_input(p, recipe, 0);
+
+    for (int i = 1; i < recipe->variant >> INPUTS_SHIFT; i++)
+        value = npu_program_binary(p, ops[recipe->variant % DIVIDES], value,
+                                   npu_recipe_input(p, recipe, i));
+    if (recipe->variant & DIVIDES)
+        value = npu_program_binary(p, divide, value, npu_program_scalar(p, 0, recipe->type));
+    npu_recipe_output(p, recipe, 0, value);
+    npu_recipe_output(p, recipe, 1, value);
 }
 
 void ccl_emit_reduce(struct ccl_packet_list *list, const struct ccl_reduction *reduction,
                      size_t count)
 {
-    bool streaming = reduction->result && list->streaming;
-    struct formula formula;
+    static const struct npu_kernel kernel = {.build = build_reduction};
+    const npu_scalar divisor = npu_scalar_int(reduction->divisor);
+    const struct npu_recipe recipe = {
+        .type = npu_vector_register_type(reduction->dtype),
+        .outputs = reduction->result ? 3 : 1,
+        .variant = reduction->op | (reduction->divisor != 1 ? DIVIDES : 0) |
+                   reduction->input_count << INPUTS_SHIFT,
+    };
 
-    if (!count)
-        return;
-    formula_init(&formula, reduction->dtype);
-    uint8_t value = add_load(&formula, reduction->inputs[0]);
-
-    for (int i = 1; i < reduction->input_count; i++)
-        value = add_instruction(&formula, vector_opcode(reduction), value,
-                                add_load(&formula, reduction->inputs[i]));
-    if (reduction->divisor != 1) {
-        formula.has_immediate = true;
-        formula.immediate = reduction->divisor;
-        value = add_instruction(&formula, NPU_VOP_DIV, value,
-                                add_instruction(&formula, NPU_VOP_IMMEDIATE, 0, NPU_HW_I64));
-    }
-    add_store(&formula, reduction->output, value);
-    if (reduction->result)
-        add_store(&formula, reduction->result, value);
-    emit_formula(list, &formula, streaming ? NPU_PACKET_VECTOR_STREAM : NPU_PACKET_VECTOR, count);
+    if (count)
+        emit_program(list, &kernel, recipe,
+                     &(struct npu_program_vectors){reduction->dtype, count, reduction->inputs,
+                                                   (void *[]){reduction->output, reduction->result},
+                                                   &divisor},
+                     reduction->result && list->streaming);
 }
 
 static void emit_word(struct ccl_packet_list *list, uint8_t type, const uint64_t *word,

@@ -90,6 +90,17 @@ static unsigned int place_immediate(npu_program *program, const struct npu_node 
     return program->scalar_count + program->uses_row_length + i;
 }
 
+/* Outputs keep their own order among the operands, in whatever order they are stored. */
+static void place_outputs_before(npu_program *program, int64_t number)
+{
+    for (int64_t earlier = 0; earlier < number; earlier++) {
+        for (unsigned int i = 0; i < program->node_count; i++) {
+            if (program->nodes[i].opcode == NPU_VOP_STORE && program->nodes[i].number == earlier)
+                place_operand(program, &program->nodes[i]);
+        }
+    }
+}
+
 static void place_node(npu_program *program, struct placed *placed, unsigned int index)
 {
     const struct npu_node *node = &program->nodes[index];
@@ -111,6 +122,8 @@ static void place_node(npu_program *program, struct placed *placed, unsigned int
     } else if (node->opcode == NPU_VOP_IMMEDIATE) {
         fields[0] = place_immediate(program, node);
     } else if (node->opcode == NPU_VOP_STORE || node->opcode == NPU_VOP_LOOKUP) {
+        if (node->opcode == NPU_VOP_STORE)
+            place_outputs_before(program, node->number);
         fields[1] = place_operand(program, node);
         program->operands[fields[1]].needs = self->needs;
     } else if (npu_vop_is_reduction(node->opcode)) {

@@ -47,13 +47,28 @@ __attribute__((cold)) static npu_status add_entry(_Atomic(struct entry *) *bucke
     return NPU_OK;
 }
 
+npu_status npu_kernel_program(const struct npu_kernel *kernel, struct npu_recipe recipe,
+                              const char *name, const npu_program **out_program)
+{
+    uint64_t key =
+        (uint64_t)recipe.variant << 24 | recipe.type << 16 | recipe.inputs << 8 | recipe.outputs;
+    _Atomic(struct entry *) *bucket =
+        &buckets[(key ^ (uintptr_t)kernel) * 0x9e3779b97f4a7c15 >> (64 - BUCKET_BITS)];
+    struct entry *entry = atomic_load_explicit(bucket, memory_order_acquire);
+
+    while (entry && (entry->kernel != kernel || entry->key != key))
+        entry = entry->next;
+    if (npu_unlikely(!entry))
+        NPU_TRY(add_entry(bucket, kernel, key, &recipe, name, &entry));
+    *out_program = entry->program;
+    return NPU_OK;
+}
+
 npu_status npu_kernel_launch(npu_stream *stream, const struct npu_kernel *kernel,
                              const struct npu_kernel_call *call)
 {
     struct npu_recipe recipe = {.type = call->type, .variant = call->variant};
-    _Atomic(struct entry *) *bucket;
-    struct entry *entry;
-    uint64_t key;
+    const npu_program *program;
 
 #pragma GCC unroll 8
     for (int i = 0; i < NPU_KERNEL_MAX_INPUTS; i++)
@@ -64,15 +79,8 @@ npu_status npu_kernel_launch(npu_stream *stream, const struct npu_kernel *kernel
     if (!recipe.outputs)
         return NPU_OK;
 
-    key = (uint64_t)recipe.variant << 24 | recipe.type << 16 | recipe.inputs << 8 | recipe.outputs;
-    bucket = &buckets[(key ^ (uintptr_t)kernel) * 0x9e3779b97f4a7c15 >> (64 - BUCKET_BITS)];
-    entry = atomic_load_explicit(bucket, memory_order_acquire);
-    while (entry && (entry->kernel != kernel || entry->key != key))
-        entry = entry->next;
-    if (npu_unlikely(!entry))
-        NPU_TRY(add_entry(bucket, kernel, key, &recipe, call->name, &entry));
-
-    return npu_program_run(stream, entry->program,
+    NPU_TRY(npu_kernel_program(kernel, recipe, call->name, &program));
+    return npu_program_run(stream, program,
                            &(struct npu_program_call){call->name, call->row_dims, call->inputs,
                                                       call->outputs, kernel->inputs,
                                                       kernel->outputs, call->scalars});

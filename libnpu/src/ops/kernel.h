@@ -32,6 +32,10 @@ struct npu_kernel_call {
     const npu_scalar *scalars;
 };
 
+/* The kernel's program for this recipe. It lives as long as the process. */
+npu_status npu_kernel_program(const struct npu_kernel *kernel, struct npu_recipe recipe,
+                              const char *name, const npu_program **out_program);
+
 /* On a checked stream. The tensors are checked as a program's are. With no output, does nothing. */
 npu_status npu_kernel_launch(npu_stream *stream, const struct npu_kernel *kernel,
                              const struct npu_kernel_call *call);

@@ -101,4 +101,22 @@ struct npu_program_call {
 npu_status npu_program_run(npu_stream *stream, const npu_program *program,
                            const struct npu_program_call *call);
 
+/* A launch on dense vectors of one type and length, which the caller has checked. */
+struct npu_program_vectors {
+    npu_dtype dtype;
+    uint64_t length;
+    const void *const *inputs;
+    void *const *outputs;
+    const npu_scalar *scalars;
+};
+
+unsigned int npu_program_packet_size(const npu_program *program, unsigned int ndim);
+
+/*
+ * Writes the packet, of one dimension, for a caller that queues it among others. The program reads
+ * only inputs and scalars, and does not reduce. The outputs' operands are in their own order.
+ */
+void npu_program_put_vectors(const npu_program *program, const struct npu_program_vectors *vectors,
+                             struct npu_packet_vector *packet);
+
 #endif

@@ -238,22 +238,38 @@ static void put_operand(const struct launch *launch, unsigned int index, int ndi
     }
 }
 
-static void put_packet(const struct launch *launch, struct npu_packet_vector *packet)
+static unsigned int immediate_count(const npu_program *program)
 {
-    const npu_program *program = launch->program;
-    const npu_scalar *scalars = launch->call->scalars;
-    uint64_t *next = (uint64_t *)(packet + 1), row_length = 1;
-    struct npu_vector_instruction *code;
-    int ndim = packet->ndim;
+    return program->scalar_count + program->uses_row_length + program->constant_count;
+}
 
-    for (int d = 0; d < ndim; d++) {
-        *next++ = launch->shape[d];
-        row_length *= launch->row_dims >> d & 1 ? launch->shape[d] : 1;
-    }
-    for (unsigned int i = 0; i < program->operand_count; i++) {
-        put_operand(launch, i, ndim, (struct npu_vector_operand *)next);
-        next += sizeof(struct npu_vector_operand) / sizeof(*next) + ndim;
-    }
+unsigned int npu_program_packet_size(const npu_program *program, unsigned int ndim)
+{
+    return npu_vector_packet_size(ndim, program->operand_count, immediate_count(program),
+                                  program->instruction_count);
+}
+
+/* Returns where the shape goes. */
+static uint64_t *put_header(const npu_program *program, unsigned int ndim, uint32_t row_dims,
+                            struct npu_packet_vector *packet)
+{
+    *packet = (struct npu_packet_vector){
+        .header = {.type = NPU_PACKET_VECTOR, .size = npu_program_packet_size(program, ndim)},
+        .ndim = ndim,
+        .row_dims = program->reduces ? row_dims : 0,
+        .operand_count = program->operand_count,
+        .immediate_count = immediate_count(program),
+        .instruction_count = program->instruction_count,
+    };
+    return (uint64_t *)(packet + 1);
+}
+
+/* Writes what follows the operands. */
+static void put_code(const npu_program *program, const npu_scalar *scalars, uint64_t row_length,
+                     uint64_t *next)
+{
+    struct npu_vector_instruction *code;
+
     for (unsigned int i = 0; i < program->scalar_count; i++)
         *next++ = scalars[i].value.i64;
     if (program->uses_row_length)
@@ -267,6 +283,42 @@ static void put_packet(const struct launch *launch, struct npu_packet_vector *pa
 
         code[at].b = scalars[program->code[at].a].dtype;
     }
+}
+
+static void put_packet(const struct launch *launch, int ndim, struct npu_packet_vector *packet)
+{
+    const npu_program *program = launch->program;
+    uint64_t *next = put_header(program, ndim, launch->row_dims, packet), row_length = 1;
+
+    for (int d = 0; d < ndim; d++) {
+        *next++ = launch->shape[d];
+        row_length *= launch->row_dims >> d & 1 ? launch->shape[d] : 1;
+    }
+    for (unsigned int i = 0; i < program->operand_count; i++) {
+        put_operand(launch, i, ndim, (struct npu_vector_operand *)next);
+        next += sizeof(struct npu_vector_operand) / sizeof(*next) + ndim;
+    }
+    put_code(program, launch->call->scalars, row_length, next);
+}
+
+void npu_program_put_vectors(const npu_program *program, const struct npu_program_vectors *vectors,
+                             struct npu_packet_vector *packet)
+{
+    uint64_t *next = put_header(program, 1, 0, packet);
+
+    *next++ = vectors->length;
+    for (unsigned int i = 0; i < program->operand_count; i++) {
+        bool is_output = program->operands[i].origin == NPU_FROM_OUTPUT;
+        int number = program->operands[i].number;
+        const struct npu_vector_operand operand = {
+            .address = (uintptr_t)(is_output ? vectors->outputs[number] : vectors->inputs[number]),
+            .type = vectors->dtype,
+            .role = is_output ? NPU_VECTOR_OUTPUT : NPU_VECTOR_INPUT};
+
+        next = mempcpy(next, &operand, sizeof(operand));
+        *next++ = 1;
+    }
+    put_code(program, vectors->scalars, 1, next);
 }
 
 static struct npu_cost cost_of(const struct launch *launch)
@@ -289,26 +341,14 @@ static struct npu_cost cost_of(const struct launch *launch)
 
 static npu_status submit(npu_stream *stream, const struct launch *launch)
 {
-    const npu_program *program = launch->program;
-    unsigned int ndim = launch->ndim ? launch->ndim : 1;
-    unsigned int immediates =
-        program->scalar_count + program->uses_row_length + program->constant_count;
-    unsigned int size = npu_vector_packet_size(ndim, program->operand_count, immediates,
-                                               program->instruction_count);
+    int ndim = launch->ndim ? launch->ndim : 1;
+    unsigned int size = npu_program_packet_size(launch->program, ndim);
     bool tracing = npu_tracing();
     struct npu_cost cost = tracing ? cost_of(launch) : (struct npu_cost){0};
     void *space;
 
     NPU_TRY(npu_launch_reserve(stream, launch->call->name, size, &space));
-    *(struct npu_packet_vector *)space = (struct npu_packet_vector){
-        .header = {.type = NPU_PACKET_VECTOR, .size = size},
-        .ndim = ndim,
-        .row_dims = program->reduces ? launch->row_dims : 0,
-        .operand_count = program->operand_count,
-        .immediate_count = immediates,
-        .instruction_count = program->instruction_count,
-    };
-    put_packet(launch, space);
+    put_packet(launch, ndim, space);
     return npu_launch_commit(stream, size, tracing ? &cost : NULL);
 }
 
