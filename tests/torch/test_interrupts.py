@@ -4,7 +4,6 @@
 import contextlib
 import os
 import signal
-import sys
 import threading
 import time
 
@@ -15,32 +14,31 @@ from support import run_python
 import torch_npu
 from torch_npu import _C
 
-FOREVER_NS = 600 * 10**9
+FOREVER_NS = 60 * 10**9
+
+
+def press_ctrl_c():
+    raise KeyboardInterrupt
 
 
 @contextlib.contextmanager
-def signalled(number=signal.SIGINT, handler=signal.default_int_handler):
-    """Sends the signal once the main thread has stood still at one instruction for a while."""
-    done = threading.Event()
+def when_blocked(action=press_ctrl_c):
+    """Runs action from a signal handler, once two signals have found Python at the same place."""
+    places = [None]
 
-    def send():
-        last = None
-        while not done.wait(0.2):
-            frame = sys._current_frames()[threading.main_thread().ident]
-            now = (frame.f_code, frame.f_lasti, time.clock_gettime(clock) // 0.02)
-            if now == last:
-                return os.kill(os.getpid(), number)
-            last = now
+    def handle(number, frame):
+        places.append((frame.f_code, frame.f_lasti, frame.f_locals.get("turn")))
+        if places[-1] == places[-2]:
+            signal.signal(signal.SIGALRM, signal.SIG_IGN)
+            action()
 
-    clock = time.pthread_getcpuclockid(threading.get_ident())
-    previous, sender = signal.signal(number, handler), threading.Thread(target=send)
-    sender.start()
+    previous = signal.signal(signal.SIGALRM, handle)
+    signal.setitimer(signal.ITIMER_REAL, 0.03, 0.03)
     try:
         yield
     finally:
-        done.set()
-        sender.join()
-        signal.signal(number, previous)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
 
 
 @pytest.fixture
@@ -50,13 +48,14 @@ def x():
     torch.npu.synchronize()
     _C.delay(FOREVER_NS)
     yield tensor
+    assert not torch.npu.current_stream().query(), "the wait ran to its end"
     torch.npu.reset_device()
     assert tensor.fill_(3).item() == 3
 
 
 def fill_the_ring(x):
-    while True:
-        x.add_(1)
+    for turn in range(10**5):
+        x.add_(turn)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +75,7 @@ def fill_the_ring(x):
     ],
 )
 def test_ctrl_c_ends_each_wait(x, wait):
-    with signalled(), pytest.raises(KeyboardInterrupt):
+    with when_blocked(), pytest.raises(KeyboardInterrupt):
         wait(x)
 
 
@@ -88,29 +87,31 @@ def test_ctrl_c_ends_a_wait_in_backward_once(x):
 
         @staticmethod
         def backward(context, gradient):
+            threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
             return gradient * gradient.item()
 
     loss = Reads.apply(x.clone().requires_grad_())
-    with signalled():
-        with pytest.raises(KeyboardInterrupt):
-            loss.backward(x)
-        with pytest.raises(KeyboardInterrupt):
-            signal.raise_signal(signal.SIGINT)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        loss.backward(x)
+    with pytest.raises(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
+    signal.signal(signal.SIGINT, previous)
 
 
 def test_any_handlers_exception_comes_out(x):
-    def give_up(number, frame):
+    def give_up():
         raise TimeoutError("too slow")
 
-    with signalled(signal.SIGUSR1, give_up), pytest.raises(TimeoutError, match="too slow"):
+    with when_blocked(give_up), pytest.raises(TimeoutError, match="too slow"):
         x.item()
 
 
 def test_a_handler_that_returns_may_use_the_device_and_the_wait_goes_on():
     x, other, seen = torch.ones(1, device="npu"), torch.ones(1, device="npu:1"), []
     _C.delay(10**9)
-    with signalled(signal.SIGUSR1, lambda *_: seen.append((other.item(), stream.query()))):
-        stream = torch.npu.current_stream()
+    stream = torch.npu.current_stream()
+    with when_blocked(lambda: seen.append((other.item(), stream.query()))):
         assert (x + 1).item() == 2
     assert seen == [(1, False)]
 
@@ -118,7 +119,7 @@ def test_a_handler_that_returns_may_use_the_device_and_the_wait_goes_on():
 def test_an_interrupted_copy_keeps_its_pinned_memory_from_others(x):
     host = torch.empty(1, pin_memory=True)
     address = host.data_ptr()
-    with signalled(), pytest.raises(KeyboardInterrupt):
+    with when_blocked(), pytest.raises(KeyboardInterrupt):
         host.copy_(x)
     del host
     assert torch.empty(1, pin_memory=True).data_ptr() != address
@@ -126,7 +127,7 @@ def test_an_interrupted_copy_keeps_its_pinned_memory_from_others(x):
 
 def test_ctrl_c_is_not_lost_in_a_destructor(x):
     swapped = torch_npu.empty_with_swapped_memory((4,), device="npu")
-    with signalled(), pytest.raises(KeyboardInterrupt):
+    with when_blocked(), pytest.raises(KeyboardInterrupt):
         del swapped
         time.sleep(0)
 
@@ -134,12 +135,14 @@ def test_ctrl_c_is_not_lost_in_a_destructor(x):
 def test_the_process_exits_without_waiting_for_its_work():
     result = run_python(
         f"""
-        import signal, torch, torch_npu
+        import signal, time, torch, torch_npu
         signal.signal(signal.SIGINT, signal.default_int_handler)
         swapped = torch_npu.empty_with_swapped_memory((4,), device="npu")
         torch_npu._C.delay({FOREVER_NS})
+        print(time.monotonic(), flush=True)
         signal.raise_signal(signal.SIGINT)
         """,
         check=False,
     )
     assert result.returncode == -signal.SIGINT and result.stderr.endswith("KeyboardInterrupt\n")
+    assert time.monotonic() - float(result.stdout) < FOREVER_NS / 1e9
