@@ -32,9 +32,10 @@ libnpu-direct.cmd = NPU_SUBMIT=direct $(B)/bin/npu-vm --npus 2 -- $(LIBNPU_TEST)
 libnpu-fenced.deps = $(LIBNPU_TEST) $(VM)
 libnpu-fenced.cmd = NPU_SUBMIT=fenced $(B)/bin/npu-vm --npus 2 -- $(LIBNPU_TEST) $(call libnpu_tests)
 
-# The faults that reach a whole device. The last test leaves one gone, so each mode has its own boot.
+# What needs root. A fault that reaches a whole device leaves one gone, so each mode has its own boot.
 SUITES += libnpu-root-direct libnpu-root-fenced
-libnpu_as_root = NPU_SUBMIT=$(1) $(B)/bin/npu-vm --root --npus 2 -- $(LIBNPU_TEST) 'inject.*'
+libnpu_as_root = NPU_SUBMIT=$(1) $(B)/bin/npu-vm --root --npus 2 -- $(LIBNPU_TEST) 'inject.*' \
+	'sharing.root_*'
 libnpu-root-direct.deps = $(LIBNPU_TEST) $(VM)
 libnpu-root-direct.cmd = $(call libnpu_as_root,direct)
 libnpu-root-fenced.deps = $(LIBNPU_TEST) $(VM)

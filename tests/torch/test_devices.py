@@ -200,6 +200,9 @@ def test_start_up_is_lazy_and_forks_are_explained(tmp_path):
         assert torch.npu.is_available() and torch.npu.device_count() == 2
         assert not torch.npu.is_initialized() and not calls
         in_child(works)
+        assert torch.npu.get_device_name() and torch.npu.get_device_properties(1).total_memory
+        assert torch.npu.can_device_access_peer(0, 1)
+        in_child(works)
 
         loaded = torch.load(sys.argv[1])
         assert loaded.device.index == 1 and loaded.tolist() == [0, 1, 2]
