@@ -82,7 +82,7 @@ OTHERS = {
 
 # For each type, a number just within its range and some beyond it.
 NUMBERS = {
-    torch.bool: [True, 2],
+    torch.bool: [True, 2, -1],
     torch.uint8: [255, 256, -1, -256],
     torch.int8: [127, 128, -129, 1000.0],
     torch.int16: [32767, 32768, -40000],

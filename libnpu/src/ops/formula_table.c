@@ -47,7 +47,8 @@ const struct npu_formula_definition npu_formula_table[] = {
     {ANY, "identity(narrow x) = x"},
     {INTEGERS, "arange(position, start, step) = muladd(position, step, start)"},
     {ANY, "where(bool condition, narrow a, narrow b) = condition ? a : b"},
-    {ANY, "add(a, b, narrow alpha) = is(1) ? a + b : is(-1) ? a - b : muladd(alpha, b, a)"},
+    {ANY, "add(a, b, narrow alpha) = is(1) ? a + b :"
+          " is(-1) && !is_bool ? a - b : muladd(alpha, b, a)"},
     {NUMBERS, "addcmul(a, b, c, scale) = is(1) ? muladd(b, c, a) : muladd(scale * b, c, a)"},
     {FLOATS, "addcdiv(a, b, c, scale) = a + scale * b / c"},
     /* From the nearer end, so that both ends are exact. */

@@ -186,6 +186,8 @@ static Tensor addr(const Tensor &self, const Tensor &a, const Tensor &b, const S
 
     for (const Scalar &number : {beta, alpha})
         check_fits(number, type);
+    if (type == at::kBool && beta.isIntegral(true) && alpha.isIntegral(true))
+        return at::native::math_addr(self, a, b, beta.toBool(), alpha.toBool());
     return at::native::math_addr(self, a, b, beta, alpha);
 }
 
