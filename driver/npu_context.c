@@ -322,7 +322,7 @@ static int npu_context_init(struct npu_context *ctx, struct drm_file *file)
 	ctx->id = id;
 	atomic_inc(&ctx->ndev->context_count);
 
-	vm = npu_vm_create(ctx, &nfile->memory);
+	vm = npu_vm_create(ctx, &nfile->memory, &nfile->bindings);
 	if (IS_ERR(vm))
 		return PTR_ERR(vm);
 	ctx->vm = vm;

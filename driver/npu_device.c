@@ -335,6 +335,9 @@ static int npu_device_init_state(struct npu_device *ndev)
 	init_completion(&ndev->probed);
 	npu_recovery_init(ndev);
 
+	INIT_LIST_HEAD(&ndev->memory_accounts);
+	INIT_LIST_HEAD(&ndev->queue_accounts);
+	INIT_LIST_HEAD(&ndev->binding_accounts);
 	ndev->limits.pinned = (u64)(totalram_pages() / 2) << PAGE_SHIFT;
 	ndev->limits.queues = NPU_DEFAULT_QUEUES;
 	ndev->limits.job_timeout_ms = NPU_DEFAULT_JOB_TIMEOUT_MS;

@@ -21,9 +21,9 @@
 #define NPU_KERNEL_VA	BIT_ULL(46)
 
 /**
- * struct npu_limits - What each file may use; read as the file is opened
+ * struct npu_limits - What each user may have; read as a file is opened
  * @memory: Bytes of device memory, or 0 for all of it.
- * @pinned: Bytes of host memory.
+ * @pinned: Bytes of host memory, on all devices together.
  * @queues: Queues.
  * @job_timeout_ms: How long a fenced job may run; read as its queue is created.
  */
@@ -61,6 +61,12 @@ struct npu_device {
 	u32 threads;
 	/** @limits: Set through sysfs. */
 	struct npu_limits limits;
+	/** @memory_accounts: Each user's device memory; see npu_quota.c. */
+	struct list_head memory_accounts;
+	/** @queue_accounts: Each user's queues. */
+	struct list_head queue_accounts;
+	/** @binding_accounts: Each user's bound ranges. */
+	struct list_head binding_accounts;
 
 	/** @io_sem: Held for reading by users of the BARs that do not hold @hw_lock. */
 	struct rw_semaphore io_sem;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Open files: their limits, and what they can learn of the device and of themselves. */
 
+#include <linux/cred.h>
 #include <linux/uaccess.h>
 
 #include "npu_bo.h"
@@ -9,10 +10,28 @@
 #include "npu_file.h"
 #include "npu_recovery.h"
 
+/* Host memory is one resource, whichever device pins it. */
+static LIST_HEAD(npu_pinned_accounts);
+
+static int npu_file_init_quotas(struct npu_file *nfile, struct npu_device *ndev, kuid_t user)
+{
+	const struct npu_limits *limits = &ndev->limits;
+
+	return npu_quota_init(&nfile->memory, &ndev->memory_accounts, user,
+			      READ_ONCE(limits->memory) ?: S64_MAX) ?:
+	       npu_quota_init(&nfile->pinned, &npu_pinned_accounts, user,
+			      READ_ONCE(limits->pinned)) ?:
+	       npu_quota_init(&nfile->queues, &ndev->queue_accounts, user,
+			      READ_ONCE(limits->queues)) ?:
+	       npu_quota_init(&nfile->bindings, &ndev->binding_accounts, user,
+			      NPU_VM_MAX_BINDINGS);
+}
+
 int npu_file_open(struct drm_device *drm, struct drm_file *file)
 {
 	struct npu_device *ndev = to_npu_device(drm);
 	struct npu_file *nfile;
+	int ret;
 
 	if (npu_is_gone(ndev))
 		return -ENODEV;
@@ -23,9 +42,12 @@ int npu_file_open(struct drm_device *drm, struct drm_file *file)
 
 	kref_init(&nfile->ref);
 	mutex_init(&nfile->lock);
-	nfile->memory.limit = READ_ONCE(ndev->limits.memory) ?: S64_MAX;
-	nfile->pinned.limit = READ_ONCE(ndev->limits.pinned);
-	nfile->queues.limit = READ_ONCE(ndev->limits.queues);
+	ret = npu_file_init_quotas(nfile, ndev, current_uid());
+	if (ret) {
+		npu_file_put(nfile);
+		return ret;
+	}
+
 	file->driver_priv = nfile;
 	return 0;
 }
@@ -51,8 +73,10 @@ static void npu_file_release(struct kref *ref)
 {
 	struct npu_file *nfile = container_of(ref, struct npu_file, ref);
 
-	WARN_ON(npu_quota_used(&nfile->memory) || npu_quota_used(&nfile->pinned) ||
-		npu_quota_used(&nfile->queues));
+	npu_quota_fini(&nfile->bindings);
+	npu_quota_fini(&nfile->queues);
+	npu_quota_fini(&nfile->pinned);
+	npu_quota_fini(&nfile->memory);
 	mutex_destroy(&nfile->lock);
 	kfree(nfile);
 }
@@ -141,7 +165,7 @@ static void npu_query_device(struct npu_device *ndev, struct npu_file *nfile,
 	info->max_queues = nfile->queues.limit;
 	info->max_memory = min(nfile->memory.limit, info->memory_size);
 	info->max_pinned = nfile->pinned.limit;
-	info->max_mappings = NPU_VM_MAX_BINDINGS;
+	info->max_mappings = nfile->bindings.limit;
 	info->job_timeout_ms = READ_ONCE(ndev->limits.job_timeout_ms);
 }
 

@@ -17,6 +17,7 @@ struct npu_context;
  * @memory: Bytes of device memory.
  * @pinned: Bytes of host memory.
  * @queues: Queues.
+ * @bindings: Bound ranges.
  * @lock: Serialises the creation of @ctx.
  * @ctx: Set at most once, and freed as the file is closed.
  */
@@ -25,6 +26,7 @@ struct npu_file {
 	struct npu_quota memory;
 	struct npu_quota pinned;
 	struct npu_quota queues;
+	struct npu_quota bindings;
 	struct mutex lock; /* for creating @ctx */
 	struct npu_context *ctx;
 };

@@ -152,7 +152,7 @@ int npu_inject_text(struct npu_device *ndev, char *text)
 	u64 hw_flags = 0;
 	char *word;
 
-	text = skip_spaces(text + str_has_prefix(text, "\xef\xbb\xbf"));
+	text = skip_spaces(text);
 	word = strreplace(strsep(&text, separators), '_', '-');
 	while (strcasecmp(word, npu_inject_kinds[args.kind].name)) {
 		if (++args.kind == ARRAY_SIZE(npu_inject_kinds))

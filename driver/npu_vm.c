@@ -19,12 +19,13 @@
 struct npu_vm {
 	struct drm_gpuvm base;
 	struct npu_context *ctx;
+	/* Where the bound ranges are counted. */
+	struct npu_quota *bindings;
 	/* In npu_vms. */
 	struct list_head link;
 	/* Protects the ranges of @base, and what follows. */
 	struct mutex lock;
 	struct npu_pgtable pgt;
-	unsigned int binding_count;
 };
 
 /* Every device's address spaces. Its lock is taken before theirs. */
@@ -43,7 +44,8 @@ static const struct drm_gpuvm_ops npu_gpuvm_ops = {
 	.vm_free = npu_vm_free,
 };
 
-struct npu_vm *npu_vm_create(struct npu_context *ctx, struct npu_quota *quota)
+struct npu_vm *npu_vm_create(struct npu_context *ctx, struct npu_quota *memory,
+			     struct npu_quota *bindings)
 {
 	struct npu_device *ndev = ctx->ndev;
 	struct drm_gem_object *resv_obj;
@@ -61,12 +63,13 @@ struct npu_vm *npu_vm_create(struct npu_context *ctx, struct npu_quota *quota)
 	}
 
 	vm->ctx = ctx;
+	vm->bindings = bindings;
 	mutex_init(&vm->lock);
 	drm_gpuvm_init(&vm->base, "npu", 0, &ndev->drm, resv_obj, NPU_VM_START,
 		       NPU_VM_END - NPU_VM_START, 0, 0, &npu_gpuvm_ops);
 	drm_gem_object_put(resv_obj);
 
-	ret = npu_pgtable_init(&vm->pgt, &ndev->vram, quota);
+	ret = npu_pgtable_init(&vm->pgt, &ndev->vram, memory);
 	if (ret) {
 		drm_gpuvm_put(&vm->base);
 		return ERR_PTR(ret);
@@ -86,7 +89,7 @@ static void npu_vm_drop_bindings(struct npu_vm *vm, u64 start, u64 end)
 		drm_gpuva_remove(va);
 		drm_gem_object_put(va->gem.obj);
 		kfree(va);
-		vm->binding_count--;
+		npu_quota_uncharge(vm->bindings, 1);
 		cond_resched();
 	}
 }
@@ -211,12 +214,16 @@ static int npu_vm_map(struct npu_vm *vm, struct npu_bo *bo, const struct drm_npu
 
 	if (peer && npu_is_gone(peer))
 		return -ENODEV;
-	if (vm->binding_count == NPU_VM_MAX_BINDINGS)
-		return -EDQUOT;
+
+	ret = npu_quota_charge(vm->bindings, 1);
+	if (ret)
+		return ret;
 
 	va = kzalloc(sizeof(*va), GFP_KERNEL_ACCOUNT);
-	if (!va)
-		return -ENOMEM;
+	if (!va) {
+		ret = -ENOMEM;
+		goto err_uncharge;
+	}
 
 	va->va.addr = args->address;
 	va->va.range = args->size;
@@ -231,7 +238,6 @@ static int npu_vm_map(struct npu_vm *vm, struct npu_bo *bo, const struct drm_npu
 		goto err_clear;
 
 	drm_gem_object_get(obj);
-	vm->binding_count++;
 	return 0;
 
 err_clear:
@@ -239,6 +245,8 @@ err_clear:
 	drm_gpuva_remove(va);
 err_free:
 	kfree(va);
+err_uncharge:
+	npu_quota_uncharge(vm->bindings, 1);
 	return ret;
 }
 

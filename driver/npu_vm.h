@@ -25,7 +25,8 @@ static inline bool npu_vm_range_valid(u64 address, u64 size)
 	       size <= NPU_VM_END - address;
 }
 
-struct npu_vm *npu_vm_create(struct npu_context *ctx, struct npu_quota *quota);
+struct npu_vm *npu_vm_create(struct npu_context *ctx, struct npu_quota *memory,
+			     struct npu_quota *bindings);
 void npu_vm_destroy(struct npu_vm *vm);
 u64 npu_vm_root(struct npu_vm *vm);
 struct npu_bo *npu_vm_lookup(struct npu_vm *vm, u64 address, u64 *offset);

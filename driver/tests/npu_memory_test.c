@@ -14,6 +14,7 @@
 
 struct npu_fixture {
 	struct npu_vram vram;
+	struct list_head accounts;
 	struct npu_quota quota;
 	struct npu_pgtable pgt;
 	u8 *memory;
@@ -32,7 +33,8 @@ static int npu_vram_test_init(struct kunit *test)
 	f->memory = vmalloc(TEST_MEMORY);
 	KUNIT_ASSERT_NOT_NULL(test, f->memory);
 	memset(f->memory, 0xa5, TEST_MEMORY);
-	f->quota.limit = S64_MAX;
+	INIT_LIST_HEAD(&f->accounts);
+	KUNIT_ASSERT_EQ(test, npu_quota_init(&f->quota, &f->accounts, GLOBAL_ROOT_UID, S64_MAX), 0);
 	test->priv = f;
 
 	npu_vram_init(&f->vram, (void __force __iomem *)f->memory, TEST_MEMORY, npu_test_zero);
@@ -51,6 +53,7 @@ static void npu_vram_test_exit(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, npu_quota_used(&f->quota), 0);
 	KUNIT_EXPECT_NULL(test, memchr_inv(f->memory, 0, TEST_MEMORY));
 	npu_vram_fini(&f->vram);
+	npu_quota_fini(&f->quota);
 	vfree(f->memory);
 }
 

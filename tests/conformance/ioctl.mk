@@ -14,13 +14,13 @@ $(B)/tests/ioctl: $(call objects,release,$(sort $(IOCTL_SOURCES) $(IOCTL_CLIENT)
 
 SUITES += ioctl
 ioctl.deps = $(VM) $(B)/tests/ioctl
-ioctl.cmd = $(B)/bin/npu-vm --npus 2 -- $(B)/tests/ioctl
+ioctl.cmd = $(B)/bin/npu-vm --npus 2 -- $(B)/tests/ioctl '-*.full_*'
 
 FULL_SUITES += ioctl-iommu ioctl-debug
 ioctl-iommu.deps = $(ioctl.deps)
 ioctl-iommu.cmd = $(B)/bin/npu-vm --npus 2 --iommu -- $(B)/tests/ioctl
 ioctl-debug.deps = $(DEBUG_VM) $(B)/tests/ioctl
-ioctl-debug.cmd = $(DEBUG_GUEST) --npus 2 -- $(B)/tests/ioctl
+ioctl-debug.cmd = $(DEBUG_GUEST) --npus 2 -- $(B)/tests/ioctl '-*.full_*'
 
 FULL_SUITES += driver-builds
 driver-builds.deps = $(KERNEL)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* What one file may take. */
+/* What one user may take. */
 #include "admin.h"
 
 #include <sys/mman.h>
@@ -19,10 +19,19 @@ static struct client open_with_limit(const char *name, uint64_t limit, uint32_t 
     return client;
 }
 
+static struct client open_as_another_user(uint32_t mode)
+{
+    OK(setreuid(4321, -1));
+    struct client client = client_open(0, mode);
+
+    OK(setreuid(0, -1));
+    return client;
+}
+
 TEST(device_memory_with_its_page_tables)
 {
     struct client client = open_with_limit("file_memory_limit", MIB, FENCED);
-    struct client other = client_open(0, FENCED);
+    struct client other = open_as_another_user(FENCED);
     struct drm_npu_bo_create bo = {.size = MIB / 2};
     uint64_t address = 1ULL << 30;
     int error;
@@ -53,10 +62,74 @@ TEST(pinned_memory_of_both_kinds)
     OK(NPU(client.fd, BO_CREATE, bo_create, .size = 3 * PAGE, .placement = HOST));
 }
 
+static int take_device_memory(int fd)
+{
+    return NPU(fd, BO_CREATE, bo_create, .size = MIB);
+}
+
+static int take_host_memory(int fd)
+{
+    return NPU(fd, BO_CREATE, bo_create, .size = MIB, .placement = HOST);
+}
+
+static int take_queue(int fd)
+{
+    return NPU(fd, QUEUE_CREATE, queue_create, 0);
+}
+
+/* Each limit has room for one call of its function, and not for two. */
+static const struct {
+    const char *name;
+    uint64_t value;
+    int (*take)(int fd);
+    bool spans_devices;
+} limits[] = {
+    {"file_memory_limit", 3 * MIB / 2, take_device_memory, false},
+    {"file_pinned_limit", 3 * MIB / 2, take_host_memory, true},
+    {"file_queue_limit", 1, take_queue, false},
+};
+
+TEST_LOOP(all_files_of_a_user_share_the_limit, COUNT(limits))
+{
+    uint64_t usual = read_number(sysfs(0, limits[_i].name));
+
+    for (int device = 0; device < 2; device++)
+        OK(write_text(sysfs(device, limits[_i].name), text("%lu", limits[_i].value)));
+    struct client first = client_open(0, FENCED), second = client_open(0, FENCED);
+    struct client elsewhere = client_open(1, FENCED), other = open_as_another_user(FENCED);
+
+    for (int device = 0; device < 2; device++)
+        OK(write_text(sysfs(device, limits[_i].name), text("%lu", usual)));
+
+    OK(limits[_i].take(first.fd));
+    EXPECT(EDQUOT, limits[_i].take(second.fd));
+    EXPECT(limits[_i].spans_devices ? EDQUOT : 0, limits[_i].take(elsewhere.fd));
+    OK(limits[_i].take(other.fd));
+    client_close(&first);
+    OK(limits[_i].take(second.fd));
+}
+
+TEST(an_exported_object_counts_after_its_file_is_closed)
+{
+    int first = device_open(0);
+    struct drm_npu_bo_create bo = {.size = 2 * MIB, .placement = HOST};
+
+    OK(call(first, DRM_IOCTL_NPU_BO_CREATE, &bo));
+    int dmabuf = handle_export(first, bo.handle);
+
+    OK(close(first));
+    /* The user is already past this limit. */
+    struct client second = open_with_limit("file_pinned_limit", MIB, FENCED);
+
+    EXPECT(EDQUOT, take_host_memory(second.fd));
+    OK(close(dmabuf));
+    OK(take_host_memory(second.fd));
+}
+
 TEST(every_hardware_queue)
 {
     struct client client = open_with_limit("file_queue_limit", NPU_HW_QUEUES, DIRECT);
-    struct client other = client_open(0, FENCED);
+    struct client other = open_as_another_user(FENCED);
     struct buffer memory = buffer_create(&client, HOST, PAGE);
 
     for (int i = 0; i < NPU_HW_QUEUES; i++)

@@ -304,6 +304,7 @@ TEST(injection_text_is_checked)
         "slow requests=1",
         "slow after=18446744073709551616",
         "engine-hang arg=1",
+        "\xef\xbb\xbfslow",
     };
 
     for (size_t i = 0; i < COUNT(bad); i++)
@@ -314,7 +315,7 @@ TEST(injection_text_is_checked)
     struct client client = client_open(0, DIRECT);
     int64_t start = now();
 
-    OK(write_text(debugfs(0, "inject"), "\xef\xbb\xbf Slow,ARG=100000\r\n"));
+    OK(write_text(debugfs(0, "inject"), " Slow,ARG=100000\r\n"));
     client_check_works(&client);
     OK(write_text(debugfs(0, "inject"), "clear\n"));
     ck_assert_int_ge(now() - start, 200 * MS);

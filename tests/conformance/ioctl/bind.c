@@ -143,3 +143,22 @@ TEST_MODES(one_process_cannot_reach_another)
     ck_assert(all_words_are(loot.words, PAGE, 0));
     client_check_works(&owner);
 }
+
+TEST_FULL(full_limit_of_bindings_is_shared_by_the_files_of_a_user, 1, 600)
+{
+    struct client first = client_open(0, DIRECT), second = client_open(0, DIRECT);
+    struct buffer mine = buffer_create(&first, DEVICE, PAGE);
+    struct buffer theirs = buffer_create(&second, DEVICE, PAGE);
+    uint64_t count = 0;
+    int error;
+
+    /* A binding that fails does not count. */
+    EXPECT(EEXIST, client_bind(&first, mine.handle, mine.address, PAGE, 0));
+    while (!(error = client_bind(&first, mine.handle, UNBOUND + count * PAGE, PAGE, 0)))
+        count++;
+    EXPECT(EDQUOT, error);
+    EXPECT(device_info(first.fd).max_mappings, count + 2);
+    EXPECT(EDQUOT, client_bind(&second, theirs.handle, UNBOUND, PAGE, 0));
+    OK(client_unbind(&first, UNBOUND, PAGE));
+    OK(client_bind(&second, theirs.handle, UNBOUND, PAGE, 0));
+}

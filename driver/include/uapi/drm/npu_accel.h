@@ -26,10 +26,16 @@ extern "C" {
  *
  * EINVAL: a bad argument. ENOENT: no such handle or queue. EFAULT: a bad
  * pointer. ENXIO: the call needs a context and the file has none.
- * EOPNOTSUPP: not in this context's mode. EDQUOT: past one of the file's
+ * EOPNOTSUPP: not in this context's mode. EDQUOT: past one of the user's
  * limits. ENOSPC: the device has no memory, context or queue left.
  * ECANCELED: the context or queue has stopped; see DRM_NPU_QUERY_CONTEXT.
  * ENODEV: the device is gone. No call fails with EAGAIN.
+ *
+ * DOC: Limits
+ *
+ * A file's charges go to the real user who opened it, and all of that user's
+ * files share each limit. Pinned memory is counted over all devices, and the
+ * rest for each device.
  */
 
 #define DRM_NPU_QUERY			0x00
@@ -96,7 +102,7 @@ struct drm_npu_query {
 	__u64 pointer;
 };
 
-/** struct drm_npu_device_info - Properties of the device, and this file's limits */
+/** struct drm_npu_device_info - Properties of the device, and the user's limits */
 struct drm_npu_device_info {
 	/** @uuid: Identifies the device. */
 	__u8 uuid[16];
@@ -122,13 +128,13 @@ struct drm_npu_device_info {
 	__u32 huge_page_size;
 	/** @threads: Tiles that the device runs at once. */
 	__u32 threads;
-	/** @max_queues: The file's limit on queues. */
+	/** @max_queues: The limit on queues. */
 	__u32 max_queues;
-	/** @max_memory: Its limit on device memory, page tables included, in bytes. */
+	/** @max_memory: The limit on device memory, page tables included, in bytes. */
 	__u64 max_memory;
-	/** @max_pinned: Its limit on host and user-pointer objects, in bytes. */
+	/** @max_pinned: The limit on host and user-pointer objects, in bytes. */
 	__u64 max_pinned;
-	/** @max_mappings: Its limit on bound ranges. */
+	/** @max_mappings: The limit on bound ranges. */
 	__u32 max_mappings;
 	/** @job_timeout_ms: How long a job of a new fenced queue may run. */
 	__u32 job_timeout_ms;
@@ -317,7 +323,7 @@ struct drm_npu_bo_create {
 /**
  * struct drm_npu_bo_userptr - Argument of DRM_IOCTL_NPU_BO_USERPTR
  *
- * Pins the pages that are in the range now. They count against the file's limit
+ * Pins the pages that are in the range now. They count against the user's limit
  * (EDQUOT) and against RLIMIT_MEMLOCK (ENOMEM). The object can be neither
  * mapped nor exported: register the range with each device. A range that cannot
  * be pinned, such as another object's mapping, fails with EFAULT.
