@@ -37,11 +37,13 @@ endef
 $(foreach v,$(VARIANTS),$(eval $(call tidy_rule,$(v))))
 
 # Tracepoint definitions have a layout of their own throughout the kernel, which --strict rejects.
+# coherent9p fills its tables in as it loads, and checkpatch takes its `void *p __free()` for code.
 CHECKPATCH = $(KERNEL_SOURCE_TREE)/scripts/checkpatch.pl --no-tree --quiet --terse --no-summary \
 	--show-types --file
 lint-checkpatch: $(KERNEL_SOURCE)
 	$(Q)cd driver && $(CHECKPATCH) --strict $$(find * -name '*.[ch]' ! -name '*_trace.h')
 	$(Q)cd driver && $(CHECKPATCH) *_trace.h
+	$(Q)cd qemu-device/vm/coherent9p && $(CHECKPATCH) --strict --ignore CONST_STRUCT,LINE_SPACING *.[ch]
 
 # sparse cannot see the unlock in guard() and scoped_guard(). lockdep checks locking instead.
 SPARSE_FLAGS := C=2 CF='-Wsparse-error -Wno-context'

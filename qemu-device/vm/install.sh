@@ -11,7 +11,7 @@ rm -rf "$to"
 install -D -t "$2/bin" "$1/bin/npu-vm" "$1/bin/npu-vm-ctl"
 install -D -t "$to" "$from/init"
 install -D -s -t "$to/qemu" "$from/qemu/qemu-system-x86_64"
-install -D -m 644 -t "$to" "$from/npu.ko"
+install -D -m 644 -t "$to" "$from"/{npu,coherent9p}.ko
 install -D -m 644 -t "$to/npu_vm" "$from"/npu_vm/*.py
 install -D -m 644 -t "$to/rules.d" "$from"/rules.d/*
 install -D -m 644 -t "$to/kernel" "$from"/kernel/{vmlinuz,release}
@@ -22,7 +22,7 @@ rm -rf "$to"/kernel/modules/kernel/{sound,drivers/{net,media,scsi,infiniband,usb
 find "$to/kernel/modules/kernel/drivers/gpu/drm" -mindepth 1 -maxdepth 1 -type d ! -name scheduler \
     -exec rm -r {} +
 
-if [[ -e $from/debug-kernel && -e $from/npu-debug.ko ]]; then
+if [[ -e $from/debug-kernel && -e $from/coherent9p-debug.ko ]]; then
     install -D -m 644 -t "$to/debug-kernel" "$from"/debug-kernel/{vmlinuz,release}
-    install -m 644 -t "$to" "$from/npu-debug.ko"
+    install -m 644 -t "$to" "$from"/{npu,coherent9p}-debug.ko
 fi

@@ -26,8 +26,8 @@ $(eval $(call cached,debug-kernel,qemu-device/vm/build-debug-kernel.sh,\
 VM_HOME := $(B)/lib/npu-vm
 VM_UDEV_RULES := $(wildcard driver/*.rules)
 VM = $(B)/bin/npu-vm $(B)/bin/npu-vm-ctl $(VM_HOME)/init $(QEMU) $(KERNEL) $(MODEL_LIB) \
-	$(FIRMWARE) $(DRIVER)
-DEBUG_VM = $(VM) $(DEBUG_KERNEL) $(B)/driver-debug/npu.ko
+	$(FIRMWARE) $(DRIVER) $(VM_HOME)/coherent9p.ko
+DEBUG_VM = $(VM) $(DEBUG_KERNEL) $(B)/driver-debug/npu.ko $(VM_HOME)/coherent9p-debug.ko
 ALL += vm
 INSTALL += install-vm
 
@@ -49,6 +49,20 @@ $(B)/bin/npu-vm-ctl: $(call objects,release,qemu-device/vm/npu-vm-ctl.c)
 
 $(VM_HOME)/init: $(call objects,release,$(wildcard qemu-device/vm/guest/*.c))
 	$(call link,release,-static -s)
+
+# $(call coherent9p_build,NAME,KERNEL STAMP,KERNEL HEADERS). Kbuild writes beside the sources.
+COHERENT9P_FILES := $(wildcard qemu-device/vm/coherent9p/*)
+define coherent9p_build
+$(VM_HOME)/$(1).ko: $(COHERENT9P_FILES) $(2)
+	$$(call say,KBUILD)
+	$$(Q)mkdir -p $(B)/vm/$(1) && ln -sfr $(COHERENT9P_FILES) $(B)/vm/$(1)/
+	+$$(Q)$$(MAKE) $$(if $$(V),,-s) -C $(3) M=$(abspath $(B)/vm/$(1)) W=1 KCFLAGS=-Werror \
+		CONFIG_DEBUG_INFO_BTF_MODULES= modules
+	$$(Q)strip --strip-debug -o $$@ $(B)/vm/$(1)/coherent9p.ko
+endef
+
+$(eval $(call coherent9p_build,coherent9p,$(KERNEL),$(KERNEL_HEADERS)))
+$(eval $(call coherent9p_build,coherent9p-debug,$(DEBUG_KERNEL),$(DEBUG_KERNEL_HEADERS)))
 
 install-vm: $$(VM)
 	$(Q)qemu-device/vm/install.sh $(B) "$(DESTDIR)$(PREFIX)"

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 # The commands, driven as their users drive them. Each test_NAME.py is the suite NAME.
 
-COMMAND_SUITES := vm pcie tools example make
+COMMAND_SUITES := vm vm-files pcie tools example make
 SUITES += $(COMMAND_SUITES)
 FULL_SUITES += install vm-debug
 
@@ -9,6 +9,7 @@ $(foreach name,$(COMMAND_SUITES) install vm-debug,\
 	$(eval $(name).cmd := /usr/bin/python3 -B tests/conformance/commands/run.py $(subst -,_,$(name))))
 
 vm.deps = $(VM) $(B)/tests/harness-sample
+vm-files.deps = $(VM)
 pcie.deps = $(VM)
 tools.deps = $(VM) $(TOOLS) $(B)/examples/fashion_mnist
 example.deps = $(VM) $(B)/examples/fashion_mnist $(B)/examples/custom_kernel

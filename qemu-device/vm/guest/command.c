@@ -32,6 +32,7 @@ enum {
 static int fds[WATCH_COUNT];
 static bool on_terminal;
 static bool awaiting_reply;
+static bool stopped;
 
 /* Input that the command has not taken yet. */
 static struct frame input;
@@ -172,6 +173,11 @@ static void handle_frame(void)
         send(fds[CLIENT], frame.data, frame.size, MSG_NOSIGNAL);
         close_watch(CLIENT);
         awaiting_reply = false;
+    } else if (frame.type == FRAME_STOP) {
+        /* npu-vm may not wait for a process that is stuck, so mapped files go first. */
+        kill(-1, SIGKILL);
+        sync();
+        stopped = true;
     }
 }
 
@@ -239,6 +245,8 @@ static int relay_once(pid_t command)
         handle_frame();
     if (watches[LISTENER].revents)
         fds[CLIENT] = accept4(fds[LISTENER], NULL, NULL, SOCK_CLOEXEC);
+    if (stopped)
+        return 128 + SIGKILL;
     return watches[CHILDREN].revents ? reap(command) : -1;
 }
 
@@ -256,6 +264,11 @@ static void end_all_processes(void)
             waits++;
         }
     }
+}
+
+bool command_was_stopped(void)
+{
+    return stopped;
 }
 
 int command_run(int channel)

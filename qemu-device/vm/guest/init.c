@@ -92,18 +92,20 @@ int main(void)
         return EXIT_FAILURE;
     }
     read_settings();
-    system_mount();
+    system_load_boot_modules();
+    mounts_set_up();
     int channel = channel_open();
     int log = kernel_log_open();
 
     channel_send(FRAME_HELLO, NULL, 0);
     system_configure();
     system_load_driver();
+    mounts_seal();
 
     uint8_t status = command_run(channel);
 
     sync();
-    if (setting("leak-check"))
+    if (setting("leak-check") && !command_was_stopped())
         system_report_leaks();
     if (kernel_log_find_report(log, report, sizeof(report)))
         channel_send(FRAME_KERNEL_REPORT, report, strlen(report));

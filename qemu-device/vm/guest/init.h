@@ -16,9 +16,19 @@ __attribute__((noreturn, format(printf, 1, 2))) void die(const char *format, ...
 char **setting_list(const char *key);
 const char *setting(const char *key);
 
+/* mounts.c */
+
+/* Switches from the initramfs to the guest's root. */
+void mounts_set_up(void);
+/* Hides the host's udev rules and settings. */
+void mounts_prepare_udev(void);
+/* Makes the root read-only, unless the user has asked for one in RAM. */
+void mounts_seal(void);
+
 /* system.c */
 
-void system_mount(void);
+void system_load_module(const char *path, const char *parameters);
+void system_load_boot_modules(void);
 void system_configure(void);
 void system_load_driver(void);
 void system_report_leaks(void);
@@ -38,6 +48,7 @@ enum frame_type {
     FRAME_STDIN = '0', /* empty at the end of input */
     FRAME_REPLY = 'r',
     FRAME_WINDOW = 's', /* struct winsize */
+    FRAME_STOP = 'c',   /* kill the command, and end as usual */
 };
 
 #define FRAME_MAX 32000
@@ -58,5 +69,7 @@ bool channel_receive(struct frame *out_frame);
 
 /* Runs the command, relaying its streams, then ends all processes. Returns the exit status. */
 int command_run(int channel);
+/* True if it was npu-vm that ended the command. */
+bool command_was_stopped(void);
 
 #endif

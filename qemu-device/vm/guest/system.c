@@ -1,17 +1,11 @@
 // SPDX-License-Identifier: MIT
-/*
- * File systems, modules and udev. The initramfs holds /upper, with the files that npu-vm adds to
- * the guest. It becomes the writable layer over the host's root or, with --standalone, the root.
- */
+/* Modules, the kernel's settings, udev and the driver. */
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <net/if.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -21,28 +15,7 @@
 
 #include "init.h"
 
-#define NINE_P   "trans=virtio,version=9p2000.L,msize=512000,access=any,noxattr,"
 #define KMEMLEAK "/sys/kernel/debug/kmemleak"
-
-static void make_folders(const char *path)
-{
-    char partial[PATH_MAX];
-
-    for (size_t end = 1; end <= strlen(path); end++) {
-        if (path[end] != '/' && path[end] != '\0')
-            continue;
-        snprintf(partial, sizeof(partial), "%.*s", (int)end, path);
-        mkdir(partial, 0755);
-    }
-}
-
-static void mount_at(const char *target, const char *source, const char *type, unsigned long flags,
-                     const char *options)
-{
-    make_folders(target);
-    if (mount(source, target, type, flags, options))
-        die("mount %s", target);
-}
 
 static void write_file(const char *path, const char *text)
 {
@@ -53,7 +26,7 @@ static void write_file(const char *path, const char *text)
     close(fd);
 }
 
-static void load_module(const char *path, const char *parameters)
+void system_load_module(const char *path, const char *parameters)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
 
@@ -67,52 +40,15 @@ static void load_modules(const char *key)
     char **paths = setting_list(key);
 
     for (char **path = paths; *path; path++) {
-        load_module(*path, "");
+        system_load_module(*path, "");
         unlink(*path);
     }
     free(paths);
 }
 
-static void mount_shares(void)
-{
-    const char *options = setting("coherent") ? NINE_P "cache=mmap" : NINE_P "cache=loose";
-    char **paths = setting_list("share");
-
-    for (int i = 0; paths[i]; i++) {
-        char tag[32];
-
-        snprintf(tag, sizeof(tag), "share%d", i);
-        mount_at(paths[i], tag, "9p", MS_NOSUID | MS_NODEV, options);
-    }
-    free(paths);
-}
-
-void system_mount(void)
+void system_load_boot_modules(void)
 {
     load_modules("boot-module");
-    if (setting("standalone")) {
-        mount_at("/new", "/upper", NULL, MS_BIND, NULL);
-    } else {
-        mount_at("/host", "root", "9p", MS_RDONLY, NINE_P "cache=loose");
-        make_folders("/work");
-        mount_at("/new", "overlay", "overlay", MS_NOSUID | MS_NODEV | MS_NOATIME,
-                 "lowerdir=/host,upperdir=/upper,workdir=/work,xino=off");
-    }
-    if (chdir("/new") || mount(".", "/", NULL, MS_MOVE, NULL) || chroot(".") || chdir("/"))
-        die("switch to the new root");
-
-    mount_at("/proc", "proc", "proc", 0, NULL);
-    mount_at("/sys", "sysfs", "sysfs", 0, NULL);
-    mount_at("/sys/kernel/debug", "debugfs", "debugfs", 0, NULL);
-    mount_at("/sys/kernel/tracing", "tracefs", "tracefs", 0, NULL);
-    mount_at("/dev", "devtmpfs", "devtmpfs", 0, NULL);
-    mount_at("/dev/pts", "devpts", "devpts", 0, "gid=5,mode=620");
-    mount_at("/dev/shm", "tmpfs", "tmpfs", MS_NOSUID | MS_NODEV, NULL);
-    mount_at("/run", "tmpfs", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755");
-    if (symlink("/proc/self/fd", "/dev/fd") || symlink("fd/0", "/dev/stdin") ||
-        symlink("fd/1", "/dev/stdout") || symlink("fd/2", "/dev/stderr"))
-        die("link /dev/fd");
-    mount_shares();
 }
 
 static void start_loopback(void)
@@ -132,6 +68,9 @@ void system_configure(void)
     if (sethostname(name, strlen(name)))
         die("set the host name");
     start_loopback();
+    /* Only stores to mapped files are held back, and a panic loses those. */
+    write_file("/proc/sys/vm/dirty_expire_centisecs", "100");
+    write_file("/proc/sys/vm/dirty_writeback_centisecs", "100");
     /* Tests run as an ordinary user, and read the log and import these kinds of dma-buf. */
     write_file("/proc/sys/kernel/dmesg_restrict", "0");
     chmod("/dev/udmabuf", 0666);
@@ -170,16 +109,14 @@ void system_load_driver(void)
     pid_t pid = 0;
 
     if (udevd) {
-        /* The host's rules are for the host's hardware, and slow to read. */
-        mount_at("/lib/udev/rules.d", "/npu-vm/rules.d", NULL, MS_BIND, NULL);
-        mount_at("/etc/udev", "tmpfs", "tmpfs", 0, NULL);
+        mounts_prepare_udev();
         pid = start(udevd, "--daemon");
     }
     load_modules("module");
     if (udevd)
         finish(pid, "start udev");
     if (driver)
-        load_module(driver, setting("driver-parameters"));
+        system_load_module(driver, setting("driver-parameters"));
     if (udevd)
         finish(start("/bin/udevadm", "settle"), "wait for udev");
 }

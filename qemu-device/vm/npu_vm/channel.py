@@ -23,6 +23,7 @@ class Frame(enum.IntEnum):
     STDIN = ord("0")
     REPLY = ord("r")
     WINDOW = ord("s")
+    STOP = ord("c")
 
 
 class Channel:

@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable
 
 from . import VmError, terminal
@@ -19,6 +20,7 @@ from .qemu import Qemu
 
 LOG_LINES = 400
 KVM_BOOT_SECONDS = 30
+STOP_SECONDS = 15
 
 
 class BootError(VmError):
@@ -44,6 +46,10 @@ class Guest:
         self._on_terminal = on_terminal
         self._log: collections.deque[str] = collections.deque(maxlen=LOG_LINES)
         self._input_wanted = threading.Semaphore(0)
+        # Set while the command runs, if the guest can be expected to answer.
+        self._stoppable: Channel | None = None
+        self._stop_reason: BaseException | None = None
+        self._stop_time = 0.0
 
     def kernel_log(self) -> str:
         """The end of it, unless the user has already seen it."""
@@ -54,6 +60,24 @@ class Guest:
         if not any("Kernel panic" in line for line in self._log):
             return None
         return next(line.strip() for line in self._log if "Oops:" in line or "Kernel panic" in line)
+
+    def stop(self, reason: BaseException) -> None:
+        """Makes run() raise `reason`, once the guest has handed over its output and mapped files.
+
+        For signal handlers, one of which must be SIGALRM's. A later call ends the wait.
+        """
+        if self._stop_reason is None:
+            self._stop_reason, self._stop_time = reason, time.monotonic()
+            if not self._stoppable:
+                raise reason
+            _start_thread(self._stoppable.send, Frame.STOP, b"")
+            signal.setitimer(signal.ITIMER_REAL, STOP_SECONDS)
+        # A wrapper such as `timeout` sends one signal twice.
+        elif self._stoppable and time.monotonic() > self._stop_time + 1:
+            raise self._stop_reason
+
+    def stopped_cleanly(self) -> bool:
+        return not self._stoppable
 
     def run(self, accel: str, initramfs: bytes, listener: socket.socket) -> int:
         self._log.clear()
@@ -75,16 +99,22 @@ class Guest:
                 signal.signal(signal.SIGWINCH, lambda *_: self._send_window_size(channel))
                 self._send_window_size(channel)
 
-            report = None
+            report = result = None
             for kind, data in frames:
                 if kind == Frame.KERNEL_REPORT:
                     report = data.decode(errors="replace")
-                elif kind == Frame.EXIT and report:
-                    raise VmError(f"the guest's kernel reported a bug: {report}")
                 elif kind == Frame.EXIT:
-                    return data[0]
+                    result, self._stoppable = data[0], None
+                    break
                 else:
                     self._handle(kind, data, channel, controller)
+            if self._stop_reason:
+                raise self._stop_reason
+            if report:
+                raise VmError(f"the guest's kernel reported a bug: {report}")
+            if result is not None:
+                return result
+            self._stoppable = None
             status = qemu.wait()
             console.join()
             raise VmError(self._explain_early_end(status))
@@ -94,11 +124,15 @@ class Guest:
             console.join(5)
 
     def _handle(self, kind: int, data: bytes, channel: Channel, controller: Controller) -> None:
-        if kind == Frame.STDOUT:
-            _write_all(1, data)
-        elif kind == Frame.STDERR:
-            _write_all(2, data)
+        if kind in (Frame.STDOUT, Frame.STDERR):
+            try:
+                _write_all(1 if kind == Frame.STDOUT else 2, data)
+            except OSError as error:
+                if not self._stop_reason:
+                    self.stop(error)
         elif kind == Frame.WANT_STDIN:
+            # The first comes as the command starts.
+            self._stoppable = None if self._options.no_wake else channel
             self._input_wanted.release()
         elif kind == Frame.REQUEST:
             _start_thread(lambda: channel.send(Frame.REPLY, controller.handle(data)))

@@ -14,6 +14,7 @@ from pathlib import Path
 from . import VmError
 from .cpio import Archive
 from .layout import Layout, read_module
+from .options import GUEST_FOLDERS
 
 BOOT_MODULES = ["virtio_pci", "virtio_console", "9p", "9pnet_virtio", "overlay"]
 DMA_BUF_MODULES = ["udmabuf", "system_heap"]
@@ -24,10 +25,13 @@ STAND_IN_ID = 1000
 
 
 def shared_folders(options: argparse.Namespace) -> list[Path]:
-    """The writable folders, each after any that contains it."""
-    if options.standalone:
+    """The folders whose writes reach the host. None is inside another."""
+    if options.standalone or options.ephemeral:
         return []
-    return sorted({Path.cwd(), *options.share} - {Path("/")})
+    usual = [Path(name).resolve() for name in ("/tmp", os.environ.get("HOME") or "/tmp")]
+    folders = {path for path in usual if os.access(f"{path}/", os.R_OK | os.X_OK)}
+    folders = (folders | {Path.cwd(), *options.share}) - GUEST_FOLDERS
+    return sorted(path for path in folders if folders.isdisjoint(path.parents))
 
 
 class _Builder:
@@ -56,6 +60,8 @@ class _Builder:
         for module in early:
             self.archive.add_file(f"/modules/{module.name}", read_module(module))
             self.settings.append(("boot-module", f"/modules/{module.name}"))
+        if not self.options.standalone:
+            self.archive.add_file("/coherent9p.ko", layout.coherent9p.read_bytes())
         if (layout.kernel / "modules").exists():
             modules = str((layout.kernel / "modules").resolve())
             self.archive.add_link(self.upper(f"/lib/modules/{layout.release()}"), modules)
@@ -103,6 +109,10 @@ class _Builder:
         except KeyError:
             name = "npu"
         self.environment |= {"USER": name, "LOGNAME": name}
+        # The sockets of the guest's programs must not meet the host's, in /tmp.
+        temporary, runtime = "/run/tmp", f"/run/user/{uid}"
+        self.settings += [("temporary-folder", temporary), ("runtime-folder", runtime)]
+        self.environment |= {"TMPDIR": temporary, "XDG_RUNTIME_DIR": runtime}
         # The host may know its users and itself from a network service, which the guest lacks.
         for path, line in (
             ("/etc/passwd", f"{name}:x:{uid}:{gid}::{home}:/bin/sh"),
@@ -165,7 +175,7 @@ class _Builder:
         self.settings += [("share", folder) for folder in shared_folders(options)]
         self.flag("terminal", on_terminal)
         self.flag("merge-stderr", os.path.sameopenfile(1, 2))
-        self.flag("coherent", options.coherent or not options.command)
+        self.flag("read-only", not (options.ephemeral or options.standalone))
         self.flag("standalone", options.standalone)
         self.flag("leak-check", options.leak_check)
 

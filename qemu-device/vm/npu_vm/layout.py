@@ -19,7 +19,9 @@ class Layout:
         self.init = self.home / "init"
         self.udev_rules = self.home / "rules.d"
         self.kernel = self.home / ("debug-kernel" if debug_kernel else "kernel")
-        self.driver = self.home / ("npu-debug.ko" if debug_kernel else "npu.ko")
+        suffix = "-debug.ko" if debug_kernel else ".ko"
+        self.driver = self.home / f"npu{suffix}"
+        self.coherent9p = self.home / f"coherent9p{suffix}"
         # Only build/ has this link to the source tree.
         self._checkout = self.home / "checkout"
 

@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 from pathlib import Path
-from types import FrameType
 
 from . import VmError, control, initramfs, terminal
 from .guest import BootError, Guest
@@ -24,10 +23,6 @@ class Interrupted(BaseException):
         self.number = number
 
 
-def _interrupt(number: int, _frame: FrameType | None) -> None:
-    raise Interrupted(number)
-
-
 def _say(message: str) -> None:
     print(f"npu-vm: {message}", file=sys.stderr)
 
@@ -42,7 +37,7 @@ def _open_standard_streams() -> None:
 def _run(options: argparse.Namespace, layout: Layout, guest: Guest, on_terminal: bool) -> int:
     if options.debug_kernel:
         layout.build_debug_kernel()
-    layout.require(layout.qemu, layout.kernel, layout.init)
+    layout.require(layout.qemu, layout.kernel, layout.init, layout.coherent9p)
     if options.npus:
         layout.require(layout.model)
     if not options.no_driver:
@@ -76,7 +71,7 @@ def main(prefix: Path) -> int:
     guest = Guest(options, layout, on_terminal)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM):
         if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _interrupt)
+            signal.signal(number, lambda caught, _: guest.stop(Interrupted(caught)))
     # In the background, reading the terminal then fails instead of stopping us.
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
@@ -84,6 +79,8 @@ def main(prefix: Path) -> int:
     try:
         return _run(options, layout, guest, on_terminal)
     except Interrupted as interruption:
+        if not guest.stopped_cleanly():
+            _say("the guest was cut off; its last output and stores to mapped files may be lost")
         if interruption.number != signal.SIGALRM:
             # Dying of the signal tells a calling shell to stop too.
             signal.signal(interruption.number, signal.SIG_DFL)

@@ -10,6 +10,8 @@ from pathlib import Path
 MAX_NPUS = 8
 MIB = 1 << 20
 GIB = 1 << 30
+# The guest needs its own of these. Folders inside them can be shared.
+GUEST_FOLDERS = {Path(name) for name in ("/", "/dev", "/proc", "/run", "/sys")}
 
 
 def _count(text: str, low: int, high: int) -> int:
@@ -44,8 +46,8 @@ def _folder(text: str) -> Path:
     path = Path(text).resolve()
     if not path.is_dir():
         raise argparse.ArgumentTypeError(f"'{text}' is not a folder")
-    if path == Path("/"):
-        raise argparse.ArgumentTypeError("the root folder cannot be made writable")
+    if path in GUEST_FOLDERS:
+        raise argparse.ArgumentTypeError(f"'{path}' cannot be shared, only a folder inside it")
     return path
 
 
@@ -60,7 +62,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         prog="npu-vm",
         usage="%(prog)s [OPTION...] [-- COMMAND...]",
         description="Runs COMMAND, or a shell, in a guest that has NPUs and this machine's files. "
-        "Only writes to the working directory reach the host.",
+        "Writes to the working directory, your home and /tmp reach the host. $TMPDIR, /run and "
+        "/dev/shm are the guest's own, and the rest is read-only.",
         epilog="The exit status is COMMAND's, or 124 after a time-out, or 125 if the guest failed "
         "or its kernel reported a bug. npu-vm-ctl unplugs devices and raises PCIe errors.",
         allow_abbrev=False,
@@ -121,10 +124,11 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         help="make another folder writable",
     )
     add(
-        "--coherent",
+        "--ephemeral",
         action="store_true",
-        help="see the host's changes to writable folders, at a cost in speed (default for a shell)",
+        help="change nothing on the host: all writes go to RAM, and end with the guest",
     )
+    add("--coherent", action="store_true", help="see the host's changes to files (always on)")
     add(
         "--standalone",
         action="store_true",
@@ -143,6 +147,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         parser.error("--leak-check needs --debug-kernel")
     if options.standalone and options.share:
         parser.error("--standalone has no shared folders; use --copy")
+    if options.ephemeral and options.share:
+        parser.error("--ephemeral changes nothing on the host, so it cannot --share a folder")
     if options.copy and not options.standalone:
         parser.error("--copy needs --standalone")
     try:

@@ -34,6 +34,9 @@ KERNEL_PARAMETERS = [
 ]
 # Features that slow TCG down: a fifth level of page tables, and byte-wise string instructions.
 TCG_CPU = "max,la57=off,erms=off,fsrm=off"
+# As without root, the guest's files are to be ours, a write is to clear a file's set-ID bits, and
+# no file is to get capabilities. See also qemu/patches/9p-no-privileged-files.patch.
+DROPPED_RIGHTS = "-chown,-fsetid,-setfcap"
 
 
 def kvm_looks_usable() -> bool:
@@ -110,8 +113,7 @@ class Qemu:
             image.flush()
             command = ["setpriv", "--pdeathsig", "KILL"]
             if os.geteuid() == 0:
-                # What the guest's user creates is to be ours, as it is without root.
-                command += ["--bounding-set", "-chown", "--inh-caps", "-chown"]
+                command += ["--bounding-set", DROPPED_RIGHTS, "--inh-caps", DROPPED_RIGHTS]
             command += [str(layout.qemu), *_machine(options, layout, accel)]
             command += ["-initrd", f"/proc/self/fd/{image.fileno()}"]
             for name, end in (("console", console), ("channel", channel), ("monitor", monitor)):

@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parents[3]
 BIN = ROOT / "build/bin"
 NPU_VM = BIN / "npu-vm"
 LIMIT = 300
+BARE = ["--npus", "0", "--no-driver"]
 
 
 def run(*command, env=None, **options):
@@ -38,8 +39,8 @@ def wait_for(condition, what):
     return value
 
 
-def temporary_folder(cleanup):
-    folder = Path(tempfile.mkdtemp(prefix="npu-test-"))
+def temporary_folder(cleanup, parent=None):
+    folder = Path(tempfile.mkdtemp(prefix="npu-test-", dir=parent))
     cleanup(shutil.rmtree, folder)
     return folder
 

@@ -83,7 +83,7 @@ class Installed(TestCase):
 
     def test_the_host_side_maps_nothing_from_the_checkout(self):
         script = (
-            '"$0" --coherent -- sh -c "touch up; while [ ! -e done ]; do sleep 0.1; done" & '
+            '"$0" -- sh -c "touch up; while [ ! -e done ]; do sleep 0.1; done" & '
             "while [ ! -e up ] && kill -0 $!; do sleep 0.1; done; "
             "cat /proc/$(tr -d ' ' </proc/$!/task/$!/children)/maps; touch done; wait $!"
         )

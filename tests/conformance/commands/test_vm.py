@@ -12,18 +12,17 @@ import time
 from pathlib import Path
 
 from support import (
+    BARE,
     NPU_VM,
     ROOT,
     Shell,
     TestCase,
     environment,
     run,
-    temporary_folder,
     wait_for,
 )
 
 SAMPLE = ROOT / "build/tests/harness-sample"
-BARE = ["--npus", "0", "--no-driver"]
 
 
 def is_running(pid):
@@ -44,6 +43,8 @@ class Options(TestCase):
             ("--npu-memory", "33M", "multiple of 2M"),
             ("--timeout", "nan", "positive number"),
             ("--share", "/no/such/folder", "not a folder"),
+            ("--share", "/run", "cannot be shared"),
+            ("--ephemeral", "--share", ".", "cannot --share"),
             ("--leak-check", "needs --debug-kernel"),
             ("--frobnicate", "--frobnicate"),
         ]:
@@ -106,16 +107,8 @@ class Streams(TestCase):
 class Guest(TestCase):
     @classmethod
     def setUpClass(cls):
-        cls.outside = temporary_folder(cls.addClassCleanup)
-        cls.work = cls.outside / "a folder, with a comma"
-        cls.shared = cls.outside / "shared"
-        cls.work.mkdir()
-        cls.shared.mkdir()
-        (cls.outside / "private").write_text("private")
-        (cls.outside / "private").chmod(0o600)
         cls.boot(
-            *("--npus", "8", "--share", cls.shared, "--env", "SET=a b", "--env", "NAMED"),
-            cwd=cls.work,
+            *("--npus", "8", "--env", "SET=a b", "--env", "NAMED"),
             env=environment({"NPU_LOG": "", "NPU_X": "x y", "NAMED": "named", "SECRET": "no"}),
         )
 
@@ -134,24 +127,6 @@ class Guest(TestCase):
     def test_environment(self):
         text = self.sh('echo "$NPU_BACKEND|$NPU_X|$SET|$NAMED|$SECRET"')
         self.assertEqual(text, "drm|x y|a b|named|")
-
-    def test_working_directory_and_shares_reach_the_host(self):
-        self.assertEqual(self.sh("pwd"), str(self.work))
-        self.sh("echo one >here && echo two >../shared/there && sync")
-        self.assertEqual((self.work / "here").read_text(), "one\n")
-        self.assertEqual((self.shared / "there").read_text(), "two\n")
-        made = (self.work / "here").stat()
-        self.assertEqual((made.st_uid, made.st_gid), (os.geteuid(), os.getegid()))
-
-    def test_other_writes_stay_in_the_guest(self):
-        self.assertEqual(self.sh("cat ../private"), "private")
-        self.sh("echo changed >../private && echo new >../new && sync")
-        self.assertEqual(self.sh("cat ../private"), "changed")
-        self.assertEqual((self.outside / "private").read_text(), "private")
-        self.assertFalse((self.outside / "new").exists())
-
-    def test_temporary_folders_are_writable(self):
-        self.sh("mktemp && mktemp -p /dev/shm")
 
     def test_idle_guest_is_cheap(self):
         def cpu_seconds():
@@ -174,11 +149,6 @@ class Guest(TestCase):
 
 
 class Failures(TestCase):
-    def test_panic_fails_with_the_log(self):
-        result = run(NPU_VM, *BARE, "--root", "sh", "-c", "echo c >/proc/sysrq-trigger")
-        self.fails(result, 125, "kernel panicked")
-        self.assertIn("sysrq triggered crash", result.stderr)
-
     def test_kernel_warning_fails_its_test_and_the_run(self):
         result = run(NPU_VM, *BARE, "--root", SAMPLE, "*.warns", "*.passes_afterwards")
         self.fails(result, 125, "reported a bug: WARNING: on purpose")
