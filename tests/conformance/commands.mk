@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: MIT
 # The commands, driven as their users drive them. Each test_NAME.py is the suite NAME.
 
+TEST_PACKAGES += git
+
 COMMAND_SUITES := vm vm-files pcie tools example make
 SUITES += $(COMMAND_SUITES)
 FULL_SUITES += install vm-debug

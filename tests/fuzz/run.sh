@@ -11,14 +11,16 @@ passed=0 failed=0
 for target in "$@"; do
     seeds=()
     case $target in engines | vector) seeds=("$folder/seeds") ;; esac
+    # A short run and a long one may be side by side.
+    log=$folder/$target.$seconds.log
     mkdir -p "$folder/$target.corpus"
     if "$folder/$target" -max_total_time="$seconds" -max_len=4096 -timeout=60 -seed=1 \
         -artifact_prefix="$folder/$target-" "$folder/$target.corpus" "${seeds[@]}" \
-        >"$folder/$target.log" 2>&1; then
-        echo "$target: $(tail -n 1 "$folder/$target.log")"
+        >"$log" 2>&1; then
+        echo "$target: $(tail -n 1 "$log")"
         ((passed += 1))
     else
-        tail -n 60 "$folder/$target.log"
+        tail -n 60 "$log"
         ((failed += 1))
     fi
 done

@@ -39,6 +39,13 @@ def wait_for(condition, what):
     return value
 
 
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 def temporary_folder(cleanup, parent=None):
     folder = Path(tempfile.mkdtemp(prefix="npu-test-", dir=parent))
     cleanup(shutil.rmtree, folder)

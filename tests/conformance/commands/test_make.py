@@ -3,8 +3,14 @@
 
 import json
 import os
+import re
+import signal
+import subprocess
 
-from support import ROOT, TestCase, run
+from support import ROOT, TestCase, environment, is_running, run, wait_for
+
+RUNNER = ROOT / "tests/run-suites.py"
+PASS = "echo 1 passed, 0 failed, 0 skipped"
 
 
 class Runner(TestCase):
@@ -18,8 +24,8 @@ class Runner(TestCase):
 class Suites(Runner):
     def total(self, *commands, limit=100):
         folder = self.project({f"suite-{i}": command for i, command in enumerate(commands)})
-        suites = [f"{i}:{limit}" for i in range(len(commands))]
-        result = run(ROOT / "tests/run-suites.sh", "logs", *suites, cwd=folder)
+        suites = [f"{i}:{limit}:1:1" for i in range(len(commands))]
+        result = run(RUNNER, "logs", *suites, cwd=folder)
         return result.returncode, result.stdout.splitlines()[-1]
 
     def test_totals_add_up(self):
@@ -54,6 +60,95 @@ class Suites(Runner):
     def test_leftover_processes_do_not_block(self):
         result = self.total("sleep 1000 & echo 1 passed, 0 failed, 0 skipped")
         self.assertEqual(result, (0, "1 passed, 0 failed, 0 skipped"))
+
+
+class SideBySide(Runner):
+    def events(self, cores, **suites):
+        """Each suite has CORES:SECONDS and a command. Returns their starts and ends, in order."""
+        rules = {
+            f"suite-{name}": f"echo +{name} >>events; {command}; echo -{name} >>events; {PASS}"
+            for name, (_, command) in suites.items()
+        }
+        folder = self.project(rules)
+        entries = [f"{name}:100:{plan}" for name, (plan, _) in suites.items()]
+        self.output = self.succeeds(run(RUNNER, "--cores", cores, "logs", *entries, cwd=folder))
+        return " ".join((folder / "events").read_text().split())
+
+    def test_two_run_at_once_with_their_output_kept_apart(self):
+        def meet(me, other):
+            return (
+                f"echo {me}1; touch {me}; until [ -e {other} ]; do sleep 0.01; done; echo {me}2; "
+                "echo $$XDG_RUNTIME_DIR >&2"
+            )
+
+        self.events("2", a=("1:1", meet("a", "b")), b=("1:1", meet("b", "a")))
+        folders = [re.search(f"== {n}\n(/.+)\n{n}1\n{n}2\n", self.output)[1] for n in "ab"]
+        self.assertNotEqual(*folders)
+
+    def test_heavy_suites_run_alone_and_first(self):
+        nap = "sleep 0.1"
+        events = self.events("2", a=("1:9", nap), b=("all:1", nap), c=("2:5", nap), d=("8:3", nap))
+        self.assertEqual(events, "+c -c +d -d +b -b +a -a")
+
+    def test_one_core_runs_one_at_a_time_and_the_longest_first(self):
+        events = self.events(
+            "1", a=("0.5:1", "true"), b=("0.5:9", "sleep 0.1"), c=("0.5:5", "true")
+        )
+        self.assertEqual(events, "+b -b +c -c +a -a")
+
+    def test_an_interruption_ends_every_suite_and_starts_no_more(self):
+        folder = self.project({f"suite-{n}": f"sleep 1000 & echo $$! >{n}; wait" for n in "abc"})
+        command = [RUNNER, "--cores", "2", "logs", "a:100:1:3", "b:100:1:2", "c:100:1:1"]
+        with subprocess.Popen(
+            ["env", "--default-signal", *command],
+            cwd=folder,
+            env=environment(),
+            stdout=subprocess.DEVNULL,
+        ) as runner:
+            files = [folder / name for name in "ab"]
+            pids = [wait_for(lambda f=f: f.exists() and f.read_text().strip(), f) for f in files]
+            runner.send_signal(signal.SIGINT)
+            self.assertEqual(runner.wait(100), 130)
+        wait_for(lambda: not any(map(is_running, pids)), "the suites to end")
+        self.assertFalse((folder / "c").exists())
+
+
+class Resuming(Runner):
+    def setUp(self):
+        self.tree = self.project({"suite-good": PASS, "suite-flaky": f"test -e logs/ok && {PASS}"})
+        (self.tree / ".gitignore").write_text("logs\n")
+        self.succeeds(run("git", "init", self.tree))
+        self.commit()
+        self.assertEqual(self.started(), ["good", "flaky"])
+
+    def commit(self):
+        git = "git -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false"
+        script = f"git add . && {git} commit --no-verify --allow-empty -m change"
+        self.succeeds(run("sh", "-c", script, cwd=self.tree))
+
+    def started(self, options=("--resume",), **variables):
+        suites = ["good:100:1:2", "flaky:100:1:1"]
+        self.result = run(RUNNER, *options, "logs", *suites, cwd=self.tree, env=variables)
+        return re.findall("-- started (.*)", self.result.stdout)
+
+    def test_only_what_has_not_passed_runs_again(self):
+        self.assertEqual((self.started(), self.result.returncode), (["flaky"], 1))
+        (self.tree / "logs/ok").touch()
+        self.assertEqual((self.started(), self.started()), (["flaky"], []))
+        self.assertTrue(self.succeeds(self.result).endswith("\n2 passed, 0 failed, 0 skipped\n"))
+        self.assertEqual(self.started(options=()), ["good", "flaky"])
+
+    def test_another_commit_or_setting_starts_afresh(self):
+        self.commit()
+        self.assertEqual(self.started(), ["good", "flaky"])
+        self.assertEqual(self.started(TESTS="a.*"), ["good", "flaky"])
+
+    def test_a_changed_tree_neither_resumes_nor_is_remembered(self):
+        (self.tree / "edit").touch()
+        (self.tree / "logs/ok").touch()
+        self.assertEqual(self.started(), ["good", "flaky"])
+        (self.tree / "edit").unlink()
+        self.assertEqual(self.started(), ["flaky"])
 
 
 class Benchmarks(Runner):

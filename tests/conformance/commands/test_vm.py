@@ -18,18 +18,12 @@ from support import (
     Shell,
     TestCase,
     environment,
+    is_running,
     run,
     wait_for,
 )
 
 SAMPLE = ROOT / "build/tests/harness-sample"
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 class Options(TestCase):
