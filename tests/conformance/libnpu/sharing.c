@@ -328,6 +328,25 @@ TEST_LOOP(a_lost_record_fails_all_that_waited_for_it, 2)
     OK(npu_device_synchronize(0));
 }
 
+TEST(a_record_behind_a_lost_one_is_lost_too)
+{
+    struct peer peer = start_peer(record_far_ahead);
+    npu_event *first = import_event(peer, 0), *second = new_event(NPU_EVENT_IPC);
+    npu_event *imported = reimport(second);
+    npu_stream *stream = new_stream(0);
+
+    meet(peer);
+    OK(npu_stream_wait_event(stream, first));
+    OK(npu_event_record(second, stream));
+    kill_peer(peer);
+    /* Only the kernel can put an error into a fence. */
+    FAILS(is_fenced() ? NPU_OK : NPU_ERROR_REMOTE, NULL, npu_event_synchronize(imported));
+    LOST(npu_stream_synchronize(stream));
+    OK(npu_stream_delay(stream, 0));
+    OK(npu_event_record(second, stream));
+    OK(npu_event_synchronize(imported));
+}
+
 #define NOBODY 65534
 
 /* With a disguise, the importer takes the socket for its own user's, and only the exporter knows.
