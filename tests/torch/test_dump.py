@@ -183,6 +183,7 @@ def test_comparing(tmp_path):
     ("text", "cause"),
     [
         ("", "line 1 column 1"),
+        ("// for the test\n{}", "is not JSON: .* at '// for the test"),
         ("[]", "must be an object"),
         ("{}", '"dump" must be an object'),
         ('{"dump": {}}', "dump_path"),

@@ -54,8 +54,8 @@ def _object(value: Any, what: str, keys: set[str], ignored: list[str]) -> dict[s
     if not isinstance(value, dict):
         raise ValueError(f"{what} must be an object, but is {json.dumps(value)[:60]}")
     fields = {key.strip().lower(): item for key, item in value.items() if item is not None}
-    for key in sorted(fields.keys() - keys):
-        if meant := difflib.get_close_matches(key, keys, n=1, cutoff=0.85):
+    for key in (key for key in value if key.strip().lower() not in keys):
+        if meant := difflib.get_close_matches(key.lower(), keys, n=1, cutoff=0.85):
             raise ValueError(f'{what} has the unknown key "{key}"; did you mean "{meant[0]}"?')
         ignored.append(json.dumps(key))
     return fields
@@ -139,6 +139,10 @@ def read(path: str | os.PathLike[str]) -> Config:
     ignored: list[str] = []
     try:
         config = _parse(text, ignored)
+    except json.JSONDecodeError as error:
+        found = error.doc[error.pos :][:20]
+        where = f"at {found!r}" if found else "at the end of the file"
+        raise ValueError(f"The dump configuration {path} is not JSON: {error}, {where}") from None
     except (ValueError, RecursionError) as error:
         raise ValueError(f"Bad dump configuration {path}: {error}") from None
     if ignored:
