@@ -10,6 +10,7 @@ test.packages = $(python-env.packages) $(TEST_PACKAGES)
 test-full.packages = $(test.packages) $(DEBUG_KERNEL_PACKAGES)
 lint.packages = $(test.packages) $(LINT_PACKAGES) $(BENCH_PACKAGES)
 bench.packages = $(python-env.packages) $(BENCH_PACKAGES)
+bench-setup.packages = $(bench.packages)
 setup.packages = $(test-full.packages) $(lint.packages)
 
 WANTED_PACKAGES := $(sort $(foreach goal,$(or $(MAKECMDGOALS),all),$($(goal).packages)))

@@ -34,7 +34,6 @@ static double gflops(const char *library, const char *threads_variable)
     const size_t size = sizeof(float) * N * N;
     struct product p = {.a = bench_alloc(size), .b = bench_alloc(size), .c = bench_alloc(size)};
     char threads[16];
-    float last = 0;
 
     snprintf(threads, sizeof(threads), "%d", bench_threads());
     setenv(threads_variable, threads, 1);
@@ -49,26 +48,36 @@ static double gflops(const char *library, const char *threads_variable)
     }
     double seconds = bench_time(step, &p);
 
-    for (int k = 0; k < N; k++)
-        last += p.a[k * N + N - 1] * p.b[(N - 1) * N + k];
-    if (p.c[N * N - 1] != last)
-        bench_fail("the last element is %g, not %g", p.c[N * N - 1], last);
+    /* The diagonal crosses every block of rows and of columns. */
+    for (int i = 0; i < N; i++) {
+        float sum = 0;
+
+        for (int k = 0; k < N; k++)
+            sum += p.a[k * N + i] * p.b[i * N + k];
+        if (p.c[i * N + i] != sum)
+            bench_fail("element %d of the diagonal is %g, not %g", i, p.c[i * N + i], sum);
+    }
     return MATMUL_GFLOP / seconds;
 }
 
 BENCH(openblas, "GFLOPS", "OpenBLAS's sgemm")
 {
-    /* It takes a CPU that is newer than itself for a very old one. */
+    /* It takes a CPU that is newer than itself for a very old one, and hosts set this too low. */
     if (__builtin_cpu_supports("avx2"))
         setenv("OPENBLAS_CORETYPE",
                __builtin_cpu_supports("avx512vl") ? "SkylakeX"
                : __builtin_cpu_is("amd")          ? "Zen"
                                                   : "Haswell",
-               0);
+               1);
     return gflops(LIBRARIES "openblas-pthread/libopenblas.so.0", "OPENBLAS_NUM_THREADS");
 }
 
 BENCH(blis, "GFLOPS", "BLIS's sgemm")
 {
+    /* It runs plain C on a CPU that it does not know. 0 is its "skx", and 3 its "haswell". */
+    if (__builtin_cpu_supports("avx512vl"))
+        setenv("BLIS_ARCH_TYPE", "0", 1);
+    else if (__builtin_cpu_supports("avx2") && !__builtin_cpu_is("amd"))
+        setenv("BLIS_ARCH_TYPE", "3", 1);
     return gflops(LIBRARIES "blis-openmp/libblis.so.4", "BLIS_NUM_THREADS");
 }

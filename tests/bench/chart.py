@@ -1,13 +1,9 @@
-#!/usr/bin/python3
 # SPDX-License-Identifier: MIT
-"""Draws the ratios in `make bench`'s results as an SVG, on standard output: chart.py bench.json"""
+"""Draws ratios as the lines of an SVG."""
 
-import json
 import math
-import sys
 from collections.abc import Iterator
 from html import escape
-from pathlib import Path
 
 WIDTH, ROW_HEIGHT, TOP = 760, 19, 48
 LEFT, RIGHT = 260, 700
@@ -47,15 +43,3 @@ def draw(ratios: dict[str, float]) -> Iterator[str]:
         yield box(start, y + 2, end - start, ROW_HEIGHT - 6, AHEAD if ratio >= 1 else BEHIND)
         yield text(end + 5, y + 12, "start", f"{ratio:.3g}")
     yield "</svg>"
-
-
-def main() -> None:
-    rows = json.loads(Path(sys.argv[1]).read_text())
-    # The rows at ten times the size compare us with ourselves.
-    shown = [row for row in rows if row["ratio"] and not row["name"].endswith("_10x")]
-    shown.sort(key=lambda row: -row["ratio"])
-    print(*draw({row["name"]: row["ratio"] for row in shown}), sep="\n")
-
-
-if __name__ == "__main__":
-    main()

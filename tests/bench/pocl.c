@@ -25,17 +25,25 @@ static void check(cl_int error, const char *what)
         bench_fail("cannot %s: OpenCL error %d", what, error);
 }
 
-static cl_device_id find_device(void)
+/* With no threads it is the "basic" device, which runs a kernel inside the caller's own call. */
+static cl_device_id find_device(int count)
 {
     cl_platform_id platform;
     cl_device_id device;
+    cl_uint units;
     char threads[16];
 
-    snprintf(threads, sizeof(threads), "%d", bench_threads());
-    setenv("POCL_MAX_PTHREAD_COUNT", threads, 1);
+    snprintf(threads, sizeof(threads), "%d", count);
+    if (count)
+        setenv("POCL_MAX_PTHREAD_COUNT", threads, 1);
+    setenv("POCL_DEVICES", count ? "pthread" : "basic", 1);
     setenv("OCL_ICD_VENDORS", "pocl.icd", 1);
     check(clGetPlatformIDs(1, &platform, NULL), "find PoCL");
     check(clGetDeviceIDs(platform, CL_DEVICE_TYPE_CPU, 1, &device, NULL), "find its device");
+    check(clGetDeviceInfo(device, CL_DEVICE_MAX_COMPUTE_UNITS, sizeof(units), &units, NULL),
+          "count its threads");
+    if (count && units != (cl_uint)count)
+        bench_fail("PoCL has %u threads, not %d", units, count);
     return device;
 }
 
@@ -53,11 +61,11 @@ static cl_mem bind_array(cl_context context, cl_kernel kernel, int argument, flo
     return buffer;
 }
 
-static void prepare(struct counter *c)
+static void prepare(struct counter *c, int threads)
 {
     const char *source = "kernel void add(global float *sum, global const float *ones)"
                          "{ sum[get_global_id(0)] += ones[get_global_id(0)]; }";
-    cl_device_id device = find_device();
+    cl_device_id device = find_device(threads);
     cl_int error;
     cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, &error);
 
@@ -89,12 +97,12 @@ static void step(void *context)
     c->launches += c->per_step;
 }
 
-static double microseconds_per_launch(int per_step, bool wait_for_each)
+static double microseconds_per_launch(int per_step, bool wait_for_each, int threads)
 {
     struct counter c = {.per_step = per_step, .wait_for_each = wait_for_each};
     float sum;
 
-    prepare(&c);
+    prepare(&c, threads);
     double seconds = bench_time(step, &c);
 
     check(clEnqueueReadBuffer(c.queue, c.sum, CL_TRUE, 0, sizeof(sum), &sum, 0, NULL, NULL),
@@ -104,12 +112,17 @@ static double microseconds_per_launch(int per_step, bool wait_for_each)
     return seconds / per_step * 1e6;
 }
 
-BENCH(launch_sync, "us", "a tiny kernel, then a wait for it")
-{
-    return microseconds_per_launch(SYNC_LAUNCHES, true);
-}
+#define LAUNCHES(name, threads)                                                                    \
+    BENCH(sync_##name, "us", "a tiny kernel, then a wait for it")                                  \
+    {                                                                                              \
+        return microseconds_per_launch(SYNC_LAUNCHES, true, threads);                              \
+    }                                                                                              \
+    BENCH(queued_##name, "us", "each of 2000 tiny kernels, with one wait at the end")              \
+    {                                                                                              \
+        return microseconds_per_launch(QUEUED_LAUNCHES, false, threads);                           \
+    }
 
-BENCH(launch_queued, "us", "each of 2000 tiny kernels, with one wait at the end")
-{
-    return microseconds_per_launch(QUEUED_LAUNCHES, false);
-}
+/* A kernel is one work-group, so more threads can only cost. One is usually the best. */
+LAUNCHES(one_thread, 1)
+LAUNCHES(all_threads, bench_threads())
+LAUNCHES(inline, 0)

@@ -1,15 +1,9 @@
 # SPDX-License-Identifier: MIT
-# The cube engine's operators under PyTorch, against its CPU kernels. The allocator's settings let
-# the CPU reuse a result's memory, as the device does.
+# The cube engine's operators under PyTorch, against its CPU kernels.
 
-define product_row
-BENCHES += sim.$(1)
-sim.$(1).peers := cpu.$(1)
-sim.$(1).deps = $$(PYTHON_ENV)
-sim.$(1).cmd = NPU_BACKEND=sim $$(ENV_PYTHON) tests/bench/torch_products.py $(1) npu
-cpu.$(1).label := PyTorch CPU
-cpu.$(1).deps = $$(PYTHON_ENV)
-cpu.$(1).cmd = MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=1073741824 \
-	$$(ENV_PYTHON) tests/bench/torch_products.py $(1) cpu
-endef
-$(foreach name,matmul_bf16 conv2d attention,$(eval $(call product_row,$(name))))
+# Without bf16 instructions, a CPU is far quicker if it converts first.
+matmul_bf16.more_peers := $(call cpu_peers,widened,torch_products.py widened_matmul cpu,widened to f32)
+
+$(foreach name,matmul_bf16 conv2d attention,$(call torch_row,sim.$(name),\
+	$(call cpu_peers,$(name),torch_products.py $(name) cpu) $($(name).more_peers),\
+	torch_products.py $(name) npu))

@@ -3,13 +3,16 @@
 """Runs `make bench`: each row in turn with its peers, for some rounds, and compares the medians."""
 
 import argparse
+import contextlib
 import json
 import os
 import statistics
 import subprocess
 import sys
-from dataclasses import asdict, dataclass
+import time
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 COST_UNITS = {"ns", "us", "ms", "s", "bytes"}  # any other unit is a rate
 
@@ -26,70 +29,166 @@ class Row:
     peer: float | None = None
     peer_name: str | None = None
     ratio: float | None = None
+    peer_is_ours: bool = False
+    # Every peer: its name and role, and its value and detail or else why it is unavailable.
+    peers: list[dict[str, Any]] = field(default_factory=list)
 
     def __str__(self) -> str:
         text = f"{self.name:32} {self.unit:9} {self.ours:10.4g}"
-        if self.peer is None:
-            return text
-        return f"{text} {self.peer:10.4g} {self.ratio:7.2f}  {self.peer_name}"
+        if self.peer is not None:
+            text += f" {self.peer:10.4g} {self.ratio:7.2f}  {self.peer_name}"
+            text += " (ourselves)" if self.peer_is_ours else ""
+        for peer in self.peers:
+            if "unavailable" in peer:
+                text += f"\n    NOT MEASURED: {peer['name']}: {peer['unavailable']}"
+            elif peer["role"] == "limit":
+                text += f"\n    the limit: {peer['value']:.4g}  {peer['name']}"
+        return text
 
 
-def measure(name: str) -> tuple[str, float]:
-    command = [os.environ.get("MAKE", "make"), f"measure-{name}"]
-    run = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, check=False)
-    if run.returncode:
-        raise MeasurementError(f"{name} failed")
-    try:
-        [result] = json.loads(run.stdout.splitlines()[-1])
-        unit, value = str(result["unit"]), float(result["value"])
-    except (IndexError, KeyError, TypeError, ValueError) as error:
-        raise MeasurementError(f"{name} did not end with a list of one result") from error
-    if not 0 < value < float("inf"):
-        raise MeasurementError(f"{name} measured {value}")
-    return unit, value
+class Side:
+    """A row's or a peer's command. It is kept running, if it will measure again when asked."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.unit = ""
+        self.samples: list[float] = []
+        self.notes: dict[str, str] = {}
+        self.error: MeasurementError | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def _read(self) -> bytes | None:
+        """The next result, or None if the command has ended well without one."""
+        assert self._process and self._process.stdout
+        for line in self._process.stdout:
+            if line.startswith(b"[{"):
+                return line
+        self._end()
+        return None
+
+    def _end(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            process.communicate()
+            if process.returncode:
+                raise MeasurementError(f"{self.name} failed")
+
+    def _next_result(self) -> bytes:
+        if self._process is not None:
+            assert self._process.stdin
+            with contextlib.suppress(BrokenPipeError):
+                self._process.stdin.write(b"\n")
+            if line := self._read():
+                return line
+        command = [os.environ.get("MAKE", "make"), f"measure-{self.name}"]
+        self._process = subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        if line := self._read():
+            return line
+        raise MeasurementError(f"{self.name} gave no result")
+
+    def _measure(self) -> None:
+        try:
+            [result] = json.loads(self._next_result())
+            self.notes = {key: result[key] for key in ("detail", "unavailable") if key in result}
+            if "unavailable" in result:
+                return
+            self.unit, value = str(result["unit"]), float(result["value"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise MeasurementError(f"{self.name} did not print a list of one result") from error
+        if not 0 < value < float("inf"):
+            raise MeasurementError(f"{self.name} measured {value}")
+        self.samples.append(value)
+
+    def measure(self) -> None:
+        # The use of memory is the same in every round.
+        if self.error or "unavailable" in self.notes or self.unit == "bytes":
+            return
+        try:
+            self._measure()
+        except MeasurementError as error:
+            self.error = error
+
+    def finish(self) -> None:
+        try:
+            self._end()
+        except MeasurementError as error:
+            self.error = self.error or error
 
 
-def compare(name: str, labels: dict[str, str], rounds: int) -> Row:
-    """Alternates between the row and its peers, so that a change of load affects them alike."""
-    samples: dict[str, list[float]] = {side: [] for side in (name, *labels)}
-    units = set()
-    for _ in range(rounds):
-        for side, values in samples.items():
-            unit, value = measure(side)
-            units.add(unit)
-            values.append(value)
+def compare(ours: Side, peers: dict[Side, str], roles: dict[str, str]) -> Row:
+    for side in (ours, *peers):
+        if side.error:
+            raise side.error
+    if not ours.samples:
+        raise MeasurementError(ours.notes["unavailable"])
+    units = {side.unit for side in (ours, *peers) if side.samples}
     if len(units) > 1:
-        raise MeasurementError(f"{name} and its peers use different units: {sorted(units)}")
+        raise MeasurementError(f"{ours.name} and its peers use different units: {sorted(units)}")
 
-    row = Row(name, units.pop(), statistics.median(samples[name]))
-    for peer, label in labels.items():
-        value = statistics.median(samples[peer])
+    row = Row(ours.name, ours.unit, statistics.median(ours.samples))
+    for side, label in peers.items():
+        name, role = label or side.name, roles.get(side.name, "peer")
+        row.peers.append({"name": name, "role": role, **side.notes})
+        if not side.samples:
+            continue
+        value = row.peers[-1]["value"] = statistics.median(side.samples)
         ratio = value / row.ours if row.unit in COST_UNITS else row.ours / value
-        if row.ratio is None or ratio < row.ratio:
-            row.peer, row.peer_name, row.ratio = value, label or peer, ratio
+        if role != "limit" and (row.ratio is None or ratio < row.ratio):
+            row.peer, row.peer_name, row.ratio = value, name, ratio
+            row.peer_is_ours = role == "ourselves"
     return row
 
 
-def main() -> int:
+def take_turns(sides: list[Side], rounds: int) -> None:
+    """They alternate, so that a change of load affects them alike."""
+    for _ in range(rounds):
+        for side in sides:
+            side.measure()
+    for side in sides:
+        side.finish()
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, required=True)
     parser.add_argument("--output", type=Path, required=True)
+    parser.add_argument("--keep", action="store_true", help="keep the output's other rows")
     parser.add_argument("--row", nargs="+", action="append", metavar=("NAME", "PEER=LABEL"))
+    parser.add_argument("--role", nargs=2, action="append", default=[], metavar=("PEER", "ROLE"))
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
+    return options
 
-    rows = []
-    print(f"{'row':32} {'unit':9} {'ours':>10} {'peer':>10} {'ratio':>7}", flush=True)
+
+def main() -> int:
+    options = parse_arguments()
+    # Rows with the same peers are measured together.
+    groups: dict[tuple[str, ...], list[str]] = {}
     for name, *peers in options.row:
-        try:
-            rows.append(compare(name, dict(peer.split("=", 1) for peer in peers), options.rounds))
-            print(rows[-1], flush=True)
-        except MeasurementError as error:
-            print(f"{name:32} FAILED: {error}", flush=True)
-    options.output.write_text(json.dumps([asdict(row) for row in rows], indent=2) + "\n")
-    print(f"A ratio above 1 is in our favour. Wrote {options.output}.")
-    return len(rows) != len(options.row)
+        groups.setdefault(tuple(peers), []).append(name)
+    chosen = {name for name, *_ in options.row}
+    kept = json.loads(options.output.read_text()) if options.keep else []
+    results = [row for row in kept if row["name"] not in chosen]
+
+    failures, start = 0, time.monotonic()
+    print(f"{'row':32} {'unit':9} {'ours':>10} {'peer':>10} {'ratio':>7}", flush=True)
+    for labelled, names in groups.items():
+        rows = [Side(name) for name in names]
+        labels = {Side(name): label for name, label in (peer.split("=", 1) for peer in labelled)}
+        take_turns([*rows, *labels], options.rounds)
+        for side in rows:
+            try:
+                row = compare(side, labels, dict(options.role))
+                results.append(asdict(row))
+                print(row, flush=True)
+            except MeasurementError as error:
+                failures += 1
+                print(f"{side.name:32} FAILED: {error}", flush=True)
+        options.output.write_text(json.dumps(results, indent=2) + "\n")
+    seconds = time.monotonic() - start
+    print(f"A ratio above 1 is in our favour. Wrote {options.output}, in {seconds:.0f} s.")
+    return failures > 0
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@
 # $(call bench_self_peer,X,LABEL): npu-bench's X on sim, as the peer self.X.
 define bench_self_peer
 self.$(1).label := $(2)
+self.$(1).role := ourselves
 self.$(1).deps := $(B)/bin/npu-bench
 self.$(1).cmd := NPU_BACKEND=sim $(B)/bin/npu-bench --json $(1)
 endef

@@ -10,6 +10,7 @@ define scaling_row
 BENCHES += $(1)_10x
 $(1)_10x.peers := $(1)_1x
 $(1)_1x.label := the usual size
+$(1)_1x.role := ourselves
 $(1)_10x.deps = $(2)
 $(1)_1x.deps = $(2)
 $(1)_10x.cmd := $(3)10x
@@ -19,9 +20,9 @@ endef
 SCALING := $(B)/bench/scaling
 $(foreach what,elements buffers blocks streams,\
 	$(eval $(call scaling_row,guest.$(what)_time,$(SCALING) $$(VM),\
-		$(B)/bin/npu-vm -- $(SCALING) --json $(what)_time_))\
+		$(call bench_in_guest) $(SCALING) --json $(what)_time_))\
 	$(foreach metric,time memory,$(eval $(call scaling_row,sim.$(what)_$(metric),$(SCALING),\
 		NPU_BACKEND=sim $(SCALING) --json $(what)_$(metric)_))))
 
 $(foreach metric,time memory,$(eval $(call scaling_row,sim.parameters_$(metric),$$(PYTHON_ENV),\
-	NPU_BACKEND=sim NPU_FALLBACK=error $(ENV_PYTHON) tests/bench/torch_scaling.py $(metric) $$())))
+	NPU_BACKEND=sim $(ENV_PYTHON) tests/bench/torch_scaling.py $(metric) $$())))

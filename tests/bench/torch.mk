@@ -1,26 +1,21 @@
 # SPDX-License-Identifier: MIT
 # Whole models under PyTorch, against its own CPU back end on the host.
 
-TORCH_MODELS := $(ENV_PYTHON) tests/bench/torch_models.py
-
-$(B)/bench/torch_%.pt: tests/bench/torch_models.py | $(PYTHON_ENV)
+$(B)/bench/torch_%.pt: tests/bench/torch_models.py | $(PYTHON_BASE)
 	$(call say,GEN)
-	$(Q)$(TORCH_MODELS) torch_$* prepare
+	$(Q)tests/bench/cpu-peer.sh $(ENV_PYTHON) $< torch_$* prepare
 
-# $(call torch_model_row,sim or guest,NAME)
-define torch_model_row_text
-BENCHES += $(1).$(2)
-$(1).$(2).peers := cpu.$(2)
-$(1).$(2).deps = $(PYTHON_ENV) $(B)/bench/$(2).pt $(if $(filter guest,$(1)),$$(VM))
-$(1).$(2).cmd := $(if $(filter guest,$(1)),$(B)/bin/npu-vm --,NPU_BACKEND=sim) $(TORCH_MODELS) $(2) npu
-cpu.$(2).label := PyTorch CPU
-cpu.$(2).deps = $(PYTHON_ENV) $(B)/bench/$(2).pt
-cpu.$(2).cmd := $(TORCH_MODELS) $(2) cpu
-endef
-torch_model_row = $(eval $(torch_model_row_text))
+# $(call model_peers,NAME,eager or compiled,LABEL)
+model_peers = $(call cpu_peers,$(1)_$(2),torch_models.py $(1) cpu $(2),$(3),$(B)/bench/$(1).pt)
 
-$(call torch_model_row,sim,torch_gpt2_forward)
-$(call torch_model_row,sim,torch_gpt2_decode)
-$(call torch_model_row,sim,torch_resnet_train)
-$(call torch_model_row,sim,torch_gpt2_train_compiled)
-$(call torch_model_row,guest,torch_gpt2_forward)
+# $(call model_row,sim or guest,NAME,eager or compiled)
+model_row = $(call torch_row,$(1).$(2),\
+	$(call model_peers,$(2),eager,$(if $(filter compiled,$(3)),eager))\
+	$(if $(filter compiled,$(3)),$(call model_peers,$(2),compiled,Inductor)),\
+	torch_models.py $(2) npu $(3),$(B)/bench/$(2).pt)
+
+$(call model_row,sim,torch_gpt2_forward,eager)
+$(call model_row,sim,torch_gpt2_decode,eager)
+$(call model_row,sim,torch_resnet_train,eager)
+$(call model_row,sim,torch_gpt2_train_compiled,compiled)
+$(call model_row,guest,torch_gpt2_forward,eager)

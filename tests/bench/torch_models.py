@@ -1,20 +1,19 @@
 # SPDX-License-Identifier: MIT
-"""Times whole models on a device: torch_models.py NAME DEVICE. With "cpu" it is the peer.
+"""Times whole models on a device: torch_models.py NAME DEVICE eager|compiled.
+
+With "cpu" it is a peer, and its compiler is Inductor.
 
 The weights are random, which changes nothing about the work, so nothing is downloaded. A guest's
 CPU is too slow for a reference, so the host first saves the weights, the inputs and the expected
 result: torch_models.py NAME prepare.
 """
 
-import json
-import os
-import statistics
 import sys
-import time
 from pathlib import Path
 
 import torch
 import transformers
+from torch_frame import median_seconds, serve
 
 PREPARED = Path("build/bench")
 
@@ -59,8 +58,8 @@ class Gpt2Decode(Gpt2Forward):
         return run
 
 
-class Gpt2TrainCompiled:
-    """An AdamW step of distilgpt2 on 2 by 128 tokens. The peer is eager.
+class Gpt2Train:
+    """An AdamW step of distilgpt2 on 2 by 128 tokens.
 
     There is no dropout, since the two devices would draw different numbers.
     """
@@ -78,11 +77,10 @@ class Gpt2TrainCompiled:
     def runner(self, model, device):
         tokens = self.inputs.to(device)
         optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
-        forward = model if device == "cpu" else torch.compile(model, fullgraph=True)
 
         def run():
             optimizer.zero_grad()
-            loss = forward(tokens, labels=tokens, use_cache=False).loss
+            loss = model(tokens, labels=tokens, use_cache=False).loss
             loss.backward()
             optimizer.step()
             return loss.detach()
@@ -123,11 +121,10 @@ class ResnetTrain:
 WORKLOADS = {
     "torch_gpt2_forward": Gpt2Forward,
     "torch_gpt2_decode": Gpt2Decode,
-    "torch_gpt2_train_compiled": Gpt2TrainCompiled,
+    "torch_gpt2_train_compiled": Gpt2Train,
     "torch_resnet_train": ResnetTrain,
 }
 WARM_UP = 2
-SAMPLES = 7
 
 
 def prepare(workload, path):
@@ -140,40 +137,37 @@ def prepare(workload, path):
     torch.save((weights, problem.inputs, expected), path)
 
 
-def measure(workload, path, device):
-    """The median time of a run in milliseconds, up to having its result on the host."""
+def warmed_up(workload, path, device, mode):
+    """A function that runs the workload, and has given the expected result."""
     weights, inputs, expected = torch.load(path, map_location="cpu", mmap=True)
     with torch.device(device):
         problem, model = workload(), workload.build()
     model.load_state_dict(weights)
     problem.inputs = inputs
+    if mode == "compiled":
+        model = torch.compile(model, fullgraph=True)
     run = problem.runner(model, device)
     result = [run() for _ in range(WARM_UP)][-1]
     torch.testing.assert_close(result.cpu(), expected, atol=2e-3, rtol=2e-3)
-
-    samples = []
-    for _ in range(SAMPLES):
-        start = time.perf_counter()
-        result = run().cpu()
-        samples.append(time.perf_counter() - start)
-    assert result.isfinite().all()
-    return 1e3 * statistics.median(samples)
+    return run
 
 
 def main():
-    name, device = sys.argv[1:]
-    os.environ["NPU_FALLBACK"] = "error"
-    torch.set_num_threads(int(os.environ.get("NPU_THREADS") or 0) or len(os.sched_getaffinity(0)))
-    torch.npu.aclnn.allow_hf32 = False
+    name, device, *mode = sys.argv[1:]
     path = PREPARED / f"{name}.pt"
     if device == "prepare":
         prepare(WORKLOADS[name], path)
-    else:
-        print(
-            json.dumps(
-                [{"name": name, "unit": "ms", "value": measure(WORKLOADS[name], path, device)}]
-            )
-        )
+        return
+    run = warmed_up(WORKLOADS[name], path, device, *mode)
+    results = []
+
+    def measure():
+        """In milliseconds, up to having the result on the host."""
+        seconds = median_seconds(lambda: results.append(run().to("cpu", copy=True)), device)
+        assert results.pop().isfinite().all()
+        return 1e3 * seconds
+
+    serve(name, "ms", measure)
 
 
 if __name__ == "__main__":

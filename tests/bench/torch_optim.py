@@ -1,19 +1,18 @@
 # SPDX-License-Identifier: MIT
-"""Times AdamW on the NPU, over 10M parameters in 200 tensors: torch_optim.py fused|plain."""
+"""Times AdamW over 10M parameters in 200 tensors: torch_optim.py ours|stock DEVICE.
 
-import json
-import statistics
+"ours" is NpuFusedAdamW, and "stock" is PyTorch's AdamW with fused=True.
+"""
+
 import sys
-import time
 
 import torch
+from torch_frame import median_seconds, serve
 
-import torch_npu
-
-STEPS = 30
+CHECKED_STEPS = 5
 
 
-def make_params(device, count):
+def make_params(device: str, count: int) -> list[torch.Tensor]:
     torch.manual_seed(0)
     params = [torch.randn(250, 200).to(device).requires_grad_() for _ in range(count)]
     for p in params:
@@ -21,26 +20,21 @@ def make_params(device, count):
     return params
 
 
-def main():
-    params = make_params("npu", 200)
-    if sys.argv[1] == "fused":
-        optimizer = torch_npu.optim.NpuFusedAdamW(params)
-    else:
-        optimizer = torch.optim.AdamW(params, foreach=False)
-    times = []
-    for _ in range(STEPS):
-        start = time.perf_counter()
-        optimizer.step()
-        torch.npu.synchronize()
-        times.append(time.perf_counter() - start)
+def main() -> None:
+    kind, device = sys.argv[1:]
+    params, expected = make_params(device, 200), make_params("cpu", 2)
+    if kind == "ours":
+        from torch_npu.optim import NpuFusedAdamW
 
-    expected = make_params("cpu", 2)
+        optimizer = NpuFusedAdamW(params)
+    else:
+        optimizer = torch.optim.AdamW(params, fused=True)
     reference = torch.optim.AdamW(expected)
-    for _ in range(STEPS):
+    for _ in range(CHECKED_STEPS):
+        optimizer.step()
         reference.step()
     torch.testing.assert_close(params[1].cpu(), expected[1])
-    value = statistics.median(times) * 1e3
-    print(json.dumps([{"name": "fused_adamw", "unit": "ms", "value": value}]))
+    serve("fused_adamw", "ms", lambda: 1e3 * median_seconds(optimizer.step, device))
 
 
 if __name__ == "__main__":

@@ -1,22 +1,20 @@
 # SPDX-License-Identifier: MIT
 """Times one operator on a device: torch_products.py NAME DEVICE. With "cpu" it is the peer."""
 
-import json
-import os
-import statistics
 import sys
-import time
 
 import torch
 import torch.nn.functional as F
-
-# A CPU without bf16 instructions takes seconds for each such product.
-FEWEST_SAMPLES = 3
-SECONDS = 1
+from torch_frame import median_seconds, serve
 
 
 def matmul_bf16():
     return torch.mm, [torch.randn(1024, 1024, dtype=torch.bfloat16) for _ in range(2)]
+
+
+def widened_matmul():
+    """The same result from the same inputs, by way of f32."""
+    return lambda a, b: torch.mm(a.float(), b.float()).to(a.dtype), matmul_bf16()[1]
 
 
 def conv2d():
@@ -38,23 +36,15 @@ def attention():
 
 def main():
     name, device = sys.argv[1:]
-    os.environ["NPU_FALLBACK"] = "error"
-    torch.set_num_threads(int(os.environ.get("NPU_THREADS") or 0) or len(os.sched_getaffinity(0)))
-    torch.npu.aclnn.allow_hf32 = False
-    operator, inputs = {f.__name__: f for f in (matmul_bf16, conv2d, attention)}[name]()
+    workloads = (matmul_bf16, widened_matmul, conv2d, attention)
+    operator, inputs = {f.__name__: f for f in workloads}[name]()
     placed = [tensor.to(device) for tensor in inputs]
 
-    samples = []
-    while len(samples) <= FEWEST_SAMPLES or sum(samples[1:]) < SECONDS:
-        start = time.perf_counter()
-        result = operator(*placed)
-        torch.get_device_module(device).synchronize()
-        samples.append(time.perf_counter() - start)
-
+    result = operator(*placed)
     expected = operator(*(tensor.float() for tensor in inputs))
     tolerance = max(1e-4, torch.finfo(result.dtype).eps)
     torch.testing.assert_close(result.cpu().float(), expected, atol=tolerance, rtol=tolerance)
-    print(json.dumps([{"name": name, "unit": "ms", "value": 1e3 * statistics.median(samples[1:])}]))
+    serve(name, "ms", lambda: 1e3 * median_seconds(lambda: operator(*placed), device))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,13 @@
 # SPDX-License-Identifier: MIT
 """The peers of softmax and layernorm: PyTorch's CPU back end."""
 
-import json
-import os
-import statistics
 import sys
-import time
 
 import torch
+from torch_frame import median_seconds, serve
 
 ROWS, COLUMNS = 2048, 1024
 
-torch.set_num_threads(int(os.environ.get("NPU_THREADS") or 0) or len(os.sched_getaffinity(0)))
 x, out = torch.randn(ROWS, COLUMNS), torch.empty(ROWS, COLUMNS)
 weight, bias = torch.randn(COLUMNS), torch.randn(COLUMNS)
 
@@ -26,10 +22,5 @@ def layernorm(rows: torch.Tensor, _into: torch.Tensor | None) -> torch.Tensor:
 
 name = sys.argv[1]
 operator = {"softmax": softmax, "layernorm": layernorm}[name]
-samples = []
-for _ in range(300):
-    start = time.perf_counter()
-    operator(x, out)
-    samples.append(time.perf_counter() - start)
 torch.testing.assert_close(operator(x, out)[-1], operator(x[-1].double(), None).float())
-print(json.dumps([{"name": name, "unit": "us", "value": 1e6 * statistics.median(samples[10:])}]))
+serve(name, "us", lambda: 1e6 * median_seconds(lambda: operator(x, out), "cpu"))

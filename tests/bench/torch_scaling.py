@@ -4,13 +4,13 @@
 The usual size is 10M parameters, in 40 layers. The larger model has ten times the layers.
 """
 
-import json
 import resource
 import statistics
 import sys
 import time
 
 import torch
+from torch_frame import serve
 
 WIDTH, LAYERS, BATCH, STEPS = 512, 40, 16, 4
 
@@ -45,10 +45,13 @@ def main():
     metric, size = sys.argv[1:]
     train(1)
     before = peak_resident_bytes()
-    parameters, seconds = train(LAYERS * int(size.removesuffix("x")))
-    costs = {"time": ("ns", seconds * 1e9), "memory": ("bytes", peak_resident_bytes() - before)}
-    unit, total = costs[metric]
-    print(json.dumps([{"name": f"parameters_{metric}", "unit": unit, "value": total / parameters}]))
+
+    def measure():
+        parameters, seconds = train(LAYERS * int(size.removesuffix("x")))
+        total = seconds * 1e9 if metric == "time" else peak_resident_bytes() - before
+        return total / parameters
+
+    serve(f"parameters_{metric}", "ns" if metric == "time" else "bytes", measure)
 
 
 if __name__ == "__main__":

@@ -1,24 +1,23 @@
 # SPDX-License-Identifier: MIT
 """Times one of many queued additions of 16 floats: torch_tiny_op.py DEVICE. "cpu" is the peer."""
 
-import json
-import statistics
 import sys
-import time
 
 import torch
+from torch_frame import median_seconds, serve
 
-CALLS, SAMPLES = 2000, 200
+CALLS = 2000
 
 device = sys.argv[1]
-total, ones = torch.zeros(16, device=device), torch.ones(16, device=device)
-samples = []
-for _ in range(SAMPLES):
-    start = time.perf_counter()
+zeros, ones = torch.zeros(16, device=device), torch.ones(16, device=device)
+
+
+def add_up() -> torch.Tensor:
+    total = zeros
     for _ in range(CALLS):
         total = total + ones
-    torch.get_device_module(device).synchronize()
-    samples.append((time.perf_counter() - start) / CALLS)
-assert total.tolist() == [CALLS * SAMPLES] * 16
-value = 1e6 * statistics.median(samples)
-print(json.dumps([{"name": "torch_tiny_op", "unit": "us", "value": value}]))
+    return total
+
+
+assert add_up().tolist() == [CALLS] * 16
+serve("torch_tiny_op", "us", lambda: 1e6 * median_seconds(add_up, device) / CALLS)

@@ -1,16 +1,18 @@
 # SPDX-License-Identifier: MIT
 # The binding's tools, each against doing without it.
 
-# $(call torch_tool_row,NAME,SCRIPT,OUR ARGUMENT,THE PEER'S,THE PEER'S LABEL)
-define torch_tool_row
-BENCHES += sim.$(1)
-sim.$(1).peers := without.$(1)
-sim.$(1).deps = $(PYTHON_ENV)
-sim.$(1).cmd := NPU_BACKEND=sim $(ENV_PYTHON) tests/bench/$(2) $(3)
-without.$(1).label := $(5)
-without.$(1).deps = $(PYTHON_ENV)
-without.$(1).cmd := NPU_BACKEND=sim $(ENV_PYTHON) tests/bench/$(2) $(4)
+# $(call npu_peer,X,SCRIPT AND ARGUMENTS,LABEL) defines a peer on sim, and gives its name.
+define npu_peer_text
+without.$(1).label := $(3)
+without.$(1).role := ourselves
+without.$(1).deps := $(PYTHON_ENV)
+without.$(1).cmd := NPU_BACKEND=sim $(ENV_PYTHON) tests/bench/$(2)
 endef
+npu_peer = $(eval $(npu_peer_text))without.$(1)
 
-$(eval $(call torch_tool_row,fused_adamw,torch_optim.py,fused,plain,AdamW(foreach=False) on the NPU))
-$(eval $(call torch_tool_row,torch_profiled_step,torch_profiler.py,on,off,the step unprofiled))
+$(call torch_row,sim.fused_adamw,\
+	$(call cpu_peers,fused_adamw,torch_optim.py stock cpu,AdamW(fused=True))\
+	$(call npu_peer,fused_adamw,torch_optim.py stock npu,AdamW(fused=True) on the npu),\
+	torch_optim.py ours npu)
+$(call torch_row,sim.torch_profiled_step,\
+	$(call npu_peer,profiler,torch_profiler.py off,the step unprofiled),torch_profiler.py on)

@@ -152,12 +152,15 @@ class Resuming(Runner):
 
 
 class Benchmarks(Runner):
-    def bench(self, results, *rows):
+    def bench(self, results, *rows, options=(), rounds=1):
+        """A result is a value and a unit, or else a whole command."""
         command = """echo noise; echo '[{"value": %s, "unit": "%s"}]'"""
-        folder = self.project({f"measure-{name}": command % results[name] for name in results})
-        arguments = [word for row in rows for word in ("--row", *row.split())]
+        commands = {n: r if isinstance(r, str) else command % r for n, r in results.items()}
+        folder = self.project({f"measure-{name}": text for name, text in commands.items()})
+        (folder / "out").write_text('[{"name": "earlier"}]')
+        arguments = [*options, *(word for row in rows for word in ("--row", *row.split()))]
         script = ROOT / "tests/bench/run.py"
-        result = run(script, "--rounds", "1", "--output", "out", *arguments, cwd=folder)
+        result = run(script, "--rounds", str(rounds), "--output", "out", *arguments, cwd=folder)
         return result.returncode, json.loads((folder / "out").read_text())
 
     def test_ratio_is_above_one_where_we_beat_the_best_peer(self):
@@ -168,19 +171,65 @@ class Benchmarks(Runner):
         )
         self.assertEqual(status, 0)
         self.assertEqual(
-            [tuple(row.values()) for row in rows],
+            [tuple(row.values())[:6] for row in rows],
             [
                 ("rate", "GB/s", 8, 4, "F", 2),
                 ("time", "us", 2, 1, "S", 0.5),
                 ("time", "us", 2, None, None, None),
             ],
         )
-        self.assertEqual(list(rows[0]), ["name", "unit", "ours", "peer", "peer_name", "ratio"])
+        self.assertEqual(list(rows[0])[:6], ["name", "unit", "ours", "peer", "peer_name", "ratio"])
 
     def test_a_bad_measurement_fails_only_its_row(self):
         results = {"a": (1, "us"), "b": (1, "ms"), "zero": (0, "us"), "text": ("x", "us")}
         status, rows = self.bench(results, "a b=B", "zero", "text", "absent", "b")
         self.assertEqual((status, [row["name"] for row in rows]), (1, ["b"]))
+
+    def test_a_command_that_stays_is_asked_again_and_one_that_ends_is_started_again(self):
+        count = """echo "[{\\"value\\": $$n, \\"unit\\": \\"us\\"}]\""""
+        results = {
+            "stays": f"n=1; while {count} && read _; do n=$$((n + 1)); done",
+            "ends": f"echo >>starts; n=$$(wc -l <starts)0; {count}",
+            "fails_late": f"n=1; while {count} && read _; do :; done; false",
+        }
+        status, rows = self.bench(results, "stays ends=E", "fails_late", rounds=3)
+        self.assertEqual((status, [(row["ours"], row["peer"]) for row in rows]), (1, [(2, 20)]))
+
+    def test_results_are_written_as_they_come_and_earlier_ones_can_be_kept(self):
+        reads = """grep -q '"first"' out && echo '[{"value": 1, "unit": "us"}]'"""
+        results = {"first": (1, "us"), "second": reads, "peer": (1, "us")}
+        status, rows = self.bench(results, "first", "second peer=P", options=["--keep"])
+        self.assertEqual([row["name"] for row in rows], ["earlier", "first", "second"])
+        self.assertEqual(status, 0)
+
+    def test_the_page_names_limits_absent_peers_and_rows_against_ourselves(self):
+        results = dict.fromkeys(("sim.a", "sim.b", "sim.blocks_time_10x"), (2, "us"))
+        results |= {"peer": (4200, "us"), "inline": (1, "us"), "us": (3, "us")}
+        results["absent"] = """echo '[{"unavailable": "no such build"}]'"""
+        _, rows = self.bench(
+            results,
+            "sim.a peer=P inline=I absent=A",
+            "sim.b peer=P us=U",
+            "sim.blocks_time_10x us=U",
+            options=["--role", "inline", "limit", "--role", "us", "ourselves"],
+        )
+        folder = self.folder()
+        (folder / "results").write_text(json.dumps(rows))
+        heading = "| Row | Work | Ours | Peer | Its figure | Ratio |\n|---|\n"
+        scaling = "\n| Unit | Time, `guest` | Time, `sim` |\n|---|\n| blocks | | %s |\n"
+        stale = "".join(f"| `sim.{name}` | w | 9 | 9 | 9 | 9 |\n" for name in "abc")
+        (folder / "page.md").write_text(heading + stale + scaling % "9")
+        result = run(ROOT / "tests/bench/publish.py", "results", "page.md", cwd=folder)
+
+        fresh = (
+            "| `sim.a` | w | 2 µs | P; the limit is 1 µs, on I; not measured: A"
+            " | 4,200 µs | 2100.00 |\n"
+            "| `sim.b` | w | 2 µs | ourselves: U | 3 µs | 1.50 |\n"
+            "| `sim.c` | w | not measured | | | |\n"
+        )
+        self.assertEqual((folder / "page.md").read_text(), heading + fresh + scaling % "1.50")
+        self.assertEqual((result.returncode, result.stderr), (1, "sim.c is not in results\n"))
+        self.assertEqual(re.findall(r"sim\.\w+", (folder / "page.svg").read_text()), ["sim.a"])
 
 
 class SetUp(TestCase):
