@@ -232,5 +232,14 @@ def test_margin_losses_pass_over_a_class_that_is_ruled_out():
     same(F.multi_margin_loss, x, torch.tensor([0]))
 
 
+def test_fractional_pooling_names_the_last_nan():
+    x = torch.tensor([torch.nan, 1, torch.nan, 2]).view(1, 1, 2, 2).repeat(1, 1, 2, 2)
+
+    def pool(x, samples):
+        return F.fractional_max_pool2d_with_indices(x, 2, (2, 2), _random_samples=samples)[1]
+
+    same(pool, x, torch.rand(1, 1, 2))
+
+
 def test_a_running_sum_starts_from_positive_zero():
     same(lambda x: x.cumsum(0).signbit(), torch.tensor([-0.0, -0.0, -1.0]))

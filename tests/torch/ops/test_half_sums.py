@@ -58,6 +58,7 @@ SUMS = {
     "bincount": lambda o: firsts(o).bincount(o[:, 0]).to(o.dtype),
     "histc": lambda o: o.histc(2, 0, 1),
     "histogram": lambda o: o.histogram(2, range=(0, 1)).hist,
+    "histogram's density": lambda o: o.repeat(8, 1).histogram(2, range=(0, 1), density=True).hist,
     "cumsum": lambda o: o.cumsum(0),
     "trace": lambda o: o[:1, :1].expand(COUNT, COUNT).trace(),
     "fold": lambda o: F.fold(o.new_ones(1, 300, 300), (1, 599), (1, 300)),

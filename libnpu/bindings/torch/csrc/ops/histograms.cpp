@@ -76,9 +76,9 @@ static void histogram(const Tensor &points, const OptionalTensor &weights, bool 
         {c10::multiply_integers(points.sizes().slice(0, points.dim() - 1)), points.size(-1)});
     Tensor all_amounts =
         given(weights) ? weights->reshape(-1) : full({}, 1, out.scalar_type()).expand(rows.size(0));
+    Tensor sums = full(out.sizes(), 0, at::kDouble);
 
-    out.zero_();
-    for (const Piece &piece : pieces(rows.size(0), 5 * sizeof(int64_t))) {
+    for (const Piece &piece : pieces(rows.size(0), 6 * sizeof(int64_t))) {
         Tensor amounts = piece.of(all_amounts), places = full(piece.sizes, 0, at::kLong);
 
         for (int64_t d = 0; d < std::ssize(edges); d++) {
@@ -87,13 +87,14 @@ static void histogram(const Tensor &points, const OptionalTensor &weights, bool 
             amounts = amounts.where(x.ge(edges[d][0]).logical_and_(x.le(edges[d][-1])), 0);
             places = after.sub_(1).clamp_(0, out.size(d) - 1).add_(places, out.size(d));
         }
-        out.put_(places, amounts, true);
+        sums.put_(places, amounts.to(at::kDouble), true);
     }
-    if (!density)
-        return;
-    out.div_(out.sum());
-    for (int64_t d = 0; d < std::ssize(edges); d++)
-        out.movedim(d, -1).div_(edges[d].diff());
+    if (density) {
+        sums.div_(sums.sum());
+        for (int64_t d = 0; d < std::ssize(edges); d++)
+            sums.movedim(d, -1).div_(edges[d].diff());
+    }
+    copy(out, sums);
 }
 
 NPU_STUB(histogramdd_stub, histogram);

@@ -55,6 +55,12 @@ static void fractional_pool(const Tensor &out, const Tensor &indices, const Tens
                           trunc(narrow(narrow(i + sample) * step)) - trunc(narrow(sample * step))) +
                    real(coordinate(2));
         });
+    // As in max_pool, the first of equal numbers wins, but the last NaN.
+    static Kernel maximum("fractional_maximum", kFloats, [](Value x) -> Values {
+        Value last_nan = reduce(NPU_REDUCE_MAX, select(isnan(x), row_index(), -1));
+        return {reduce(NPU_REDUCE_MAX, x),
+                select(last_nan >= 0, last_nan, reduce(NPU_REDUCE_ARGMAX, x))};
+    });
     int64_t axes = window.size();
     if (out.numel() == 0)
         return;
@@ -84,7 +90,10 @@ static void fractional_pool(const Tensor &out, const Tensor &indices, const Tens
                           .flatten(3)
                           .flatten(1, 2);
         }
-        auto [greatest, where] = planes.gather(1, offsets.flatten(1)).view_as(offsets).max(2, true);
+        Tensor greatest = empty({offsets.size(0), offsets.size(1), 1}, self.scalar_type()),
+               where = empty_like(greatest, at::kLong);
+        maximum(self.scalar_type(), {greatest, where},
+                {planes.gather(1, offsets.flatten(1)).view_as(offsets)}, {}, 1U << 2);
         copy(piece.of(out), greatest.view(piece.sizes));
         copy(piece.of(indices), offsets.gather(2, where).view(piece.sizes));
     }
