@@ -1,9 +1,13 @@
 # SPDX-License-Identifier: MIT
 """The sweep's comparison notices each kind of wrong result."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
-from sweep import compare
+from sweep import compare, runner
+from sweep.entries import Run
+from sweep.expected import ExpectedFailure
 
 X = torch.linspace(1, 2, 50)
 
@@ -31,3 +35,37 @@ def test_a_wrong_distribution_is_noticed():
     compare.check(faulty(torch.randn_like, torch.clone), torch.float32, gaps=False)
     with pytest.raises(compare.Mismatch, match="distributions"):
         compare.check(faulty(torch.randn_like, lambda y: y * 1.5), torch.float32, gaps=False)
+
+
+def test_the_sign_of_a_zero_is_noticed_where_it_counts():
+    run = faulty(torch.zeros_like, torch.neg)
+    compare.check(run, torch.float32, gaps=False)
+    with pytest.raises(compare.WrongSign):
+        compare.check(run, torch.float32, gaps=False, signs=True)
+
+
+def refuse(place):
+    raise ValueError("the CPU refuses this")
+
+
+def judge(monkeypatch, *failures, **runs):
+    monkeypatch.setenv("NPU_FALLBACK", "error")
+    monkeypatch.setattr(runner, "FAILURES", failures)
+    listed = [Run(label, function) for label, function in runs.items()]
+    entry = SimpleNamespace(name="exp", supports=lambda _: True, runs=lambda _: listed)
+    return runner.judge(entry, "f32", runner.Choice())
+
+
+def test_a_run_that_the_cpu_refuses_is_counted(monkeypatch):
+    verdict = judge(monkeypatch, good=faulty(torch.exp, torch.clone), bad=refuse)
+    assert (verdict["status"], verdict["runs"], verdict["refused"]) == ("device", 1, 1)
+
+
+def test_an_expected_failure_runs_and_excuses_nothing_else(monkeypatch):
+    known = ExpectedFailure(["exp"], ["f32"], ["known"], "a reason")
+    right, wrong = faulty(torch.exp, torch.clone), faulty(torch.exp, FAULTS["value"])
+    raises = faulty(torch.exp, lambda y: y.view(7))
+    assert judge(monkeypatch, known, known=wrong, other=right)["status"] == "expected"
+    assert judge(monkeypatch, known, known=wrong, other=wrong)["status"] == "failed"
+    assert judge(monkeypatch, known, known=raises)["status"] == "failed"
+    assert judge(monkeypatch, known, known=right)["status"] == "device"

@@ -8,10 +8,13 @@ import json
 import pathlib
 import random
 import sys
+import time
 
 from . import entries, runner, table
 
-FORMAT = 1
+FORMAT = 2
+DETAILS_SHOWN = 3
+SAVE_INTERVAL = 10  # seconds
 
 
 def parse_arguments():
@@ -31,15 +34,16 @@ def parse_arguments():
     )
     add("--seed", type=int, default=0)
     add("--runs", type=int, metavar="N", help="at most N comparisons for each pair")
+    add("--labels", default="*", metavar="PATTERN", help="the first run and these, as in '*NaN*'")
     add("--results", type=pathlib.Path, metavar="FILE", help="JSON file to update")
     add(
         "--only",
         nargs="+",
-        choices=[*table.MARKS, "new"],
+        choices=[*table.STATUSES, "new"],
         help="by last status in --results",
     )
     add("--table", type=pathlib.Path, metavar="FILE", help="write the coverage page")
-    add("--verbose", action="store_true", help="also list what falls back")
+    add("--verbose", action="store_true", help="also list fallbacks and expected failures")
     return parser.parse_args()
 
 
@@ -48,7 +52,8 @@ def load_results(path):
         return {}
     stored = json.loads(path.read_text(encoding="utf-8-sig"))
     if stored.get("format") != FORMAT:
-        sys.exit(f"{path} is not of format {FORMAT}")
+        print(f"{path} is not of format {FORMAT}, so the sweep starts afresh", file=sys.stderr)
+        return {}
     return stored["results"]
 
 
@@ -86,20 +91,26 @@ def main():
     results = load_results(options.results)
     n = collections.Counter()
     jobs = choose(options, known, results)
-    for (key, type_name), verdict in runner.sweep(known, jobs, options.runs):
+    saved_at = time.monotonic()
+    choice = runner.Choice(options.runs, options.labels)
+    for (key, type_name), verdict in runner.sweep(known, jobs, choice):
         status = verdict["status"]
         n[status] += 1
+        n["refused"] += verdict.get("refused", 0)
         results.setdefault(key, {})[type_name] = verdict
-        if status in ("failed", "skipped") or (options.verbose and status == "fallback"):
-            print(f"{status.upper()} {key} {type_name}: {verdict['detail']}", flush=True)
-        if options.results and n.total() % 50 == 0:
+        if status == "failed" or (options.verbose and status in ("fallback", "expected")):
+            for detail in verdict["details"][:DETAILS_SHOWN]:
+                print(f"{status.upper()} {key} {type_name}: {detail}", flush=True)
+        if options.results and time.monotonic() > saved_at + SAVE_INTERVAL:
             save_results(options.results, results)
+            saved_at = time.monotonic()
     if options.results:
         save_results(options.results, results)
     if options.table:
         options.table.write_text(table.render({key: results.get(key, {}) for key in known}))
     print(f"{n['device']} on the device alone, {n['fallback']} with the CPU fallback")
-    print(f"{n['device'] + n['fallback']} passed, {n['failed']} failed, {n['skipped']} skipped")
+    print(f"{n['expected']} failed as expected; the CPU refused {n['refused']} runs")
+    print(f"{n['device'] + n['fallback']} passed, {n['failed']} failed, 0 skipped")
     return 1 if n["failed"] else 0
 
 

@@ -28,6 +28,10 @@ class Mismatch(Exception):
     pass
 
 
+class WrongSign(Mismatch):
+    """The results are equal, but for the sign of a zero."""
+
+
 class NoReference(Exception):
     """The CPU itself refuses the sample."""
 
@@ -148,8 +152,21 @@ def _describe(position, actual, expected, dtype):
     )
 
 
-def check(run, dtype, gaps):
-    """Raises Mismatch unless run(placement) gives the same on both devices."""
+def _check_signs(actual, expected):
+    for position, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
+        if not _inexact(theirs):
+            continue
+        a, e = _real(ours), _real(theirs)
+        wrong = (a == 0) & (e == 0) & (a.signbit() != e.signbit())
+        if wrong.any():
+            raise WrongSign(f"result {position} has {a[wrong][0].item()} for {e[wrong][0].item()}")
+
+
+def check(run, dtype, gaps, signs=False):
+    """Raises Mismatch unless run(placement) gives the same on both devices.
+
+    With signs, 0.0 and -0.0 differ.
+    """
     try:
         expected = results(run, Placement("cpu", gaps=gaps))
     except Exception as error:
@@ -160,6 +177,8 @@ def check(run, dtype, gaps):
         i for i, pair in enumerate(zip(actual, expected, strict=True)) if not _equal(*pair, dtype)
     ]
     if not wrong:
+        if signs:
+            _check_signs(actual, expected)
         return
     if _may_draw(run, dtype) and _is_random(run, gaps):
         _check_distribution(run, dtype, gaps)

@@ -3,14 +3,24 @@
 
 import copy
 import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_modules import module_db
 
-from . import exceptions
+from . import edges, exceptions
 from .compare import Mismatch
 from .placement import Placement, flatten, gradients
+
+
+class Run(NamedTuple):
+    label: str
+    function: Callable[[Placement], Any]
+    gaps: bool = False
+    signs: bool = False  # whether 0.0 and -0.0 differ
+    edge: bool = False
 
 
 def _tensors(value):
@@ -26,27 +36,22 @@ class Operator:
         return dtype in self.info.supported_dtypes("cpu")
 
     def runs(self, dtype):
-        """Yields (label, run, gaps)."""
         info = self.info
         grad = dtype in info.supported_backward_dtypes("cpu")
-        for number, sample in enumerate(info.sample_inputs("cpu", dtype, requires_grad=grad)):
+        samples = list(info.sample_inputs("cpu", dtype, requires_grad=grad))
+        for number, sample in enumerate(samples):
             run = functools.partial(self._functional, sample)
-            yield f"sample {number}", run, False
-            yield f"sample {number}, not contiguous", run, True
+            yield Run(f"sample {number}", run)
+            yield Run(f"sample {number}, not contiguous", run, gaps=True)
             if dtype != torch.float32 or self.name in exceptions.UNDEFINED_VALUES:
                 continue
             if info.inplace_variant and not sample.broadcasts_input:
-                yield (
-                    f"sample {number}, in place",
-                    functools.partial(self._in_place, sample),
-                    True,
-                )
+                run = functools.partial(self._in_place, sample)
+                yield Run(f"sample {number}, in place", run, gaps=True)
             if info.supports_out and self.name not in exceptions.ANY_OF_EQUALS:
-                yield (
-                    f"sample {number}, out=",
-                    functools.partial(self._out, sample),
-                    False,
-                )
+                yield Run(f"sample {number}, out=", functools.partial(self._out, sample))
+        for label, sample, signs in edges.variants(info, samples, dtype):
+            yield Run(label, functools.partial(self._functional, sample), signs=signs, edge=True)
 
     def _arguments(self, sample, place):
         args = sample.args if self.name in exceptions.ARGUMENTS_ON_CPU else place(sample.args)
@@ -116,9 +121,9 @@ class Module:
                 module = self.info.module_cls(*made.args, **made.kwargs).to(dtype).train(training)
                 run = functools.partial(self._run, module, given)
                 label = f"{'training' if training else 'evaluation'} sample {number}"
-                yield label, run, False
+                yield Run(label, run)
                 if self.name not in exceptions.CPU_NEEDS_DENSE:
-                    yield f"{label}, not contiguous", run, True
+                    yield Run(f"{label}, not contiguous", run, gaps=True)
 
     def _run(self, original, given, place):
         if any(map(torch.nn.parameter.is_lazy, original.state_dict(keep_vars=True).values())):

@@ -5,21 +5,45 @@ import dataclasses
 
 from .placement import gradients
 
-# Not run, and never counted as passed. A key is a name, or "name/type".
-SKIPS = {
-    "to_sparse": "sparse tensors are not supported on npu",
-    "sparse.mm.reduce": "sparse tensors are not supported on npu",
-    "sparse.sampled_addmm": "sparse tensors are not supported on npu",
+# These get no edge values, as their inputs' values decide how much memory the result takes.
+SIZED_BY_VALUES = {"bincount", "nn.functional.one_hot"}
+
+# The CPU dies of dividing the lowest integer by -1, so these get the one above it.
+NO_LOWEST_INTEGER = {"gcd", "lcm"}
+
+# Their first argument must stay sorted, so it gets no edge values.
+ORDINARY_INPUT = {"searchsorted"}
+
+# Only the first argument gets edge values. Boundaries must stay sorted, and the CPU's grid sampler
+# reads out of bounds where a grid is not finite.
+ORDINARY_ARGUMENTS = {
+    "bucketize",
+    "grid_sampler_2d",
+    "grid_sampler_3d",
+    "nn.functional.grid_sample",
 }
 
-# In each of these samples, rounding takes one element of a gradient past the bound. The entry's
-# other samples must still match, and it counts as skipped.
-MISSED_SAMPLES = {
-    # Off the CPU, PyTorch adds up each time step's gradient in float16.
-    "nn.RNN/f16": "training sample 7",
-    # The CPU is as far from float64 in this sample's other results.
-    "nn.TransformerDecoderLayer/bf16": "training sample 14",
-}
+# Patterns for the entries in which the sign of a zero is left open.
+UNSIGNED_ZEROS = [
+    # It follows from how a sum of products is arranged.
+    *(
+        "add*mm*",
+        "addmv",
+        "addr",
+        "baddbmm",
+        "bmm*",
+        "mm",
+        "mv",
+        "*matmul*",
+        "dot",
+        "vdot",
+        "inner",
+    ),
+    *("einsum", "tensordot", "linalg.multi_dot", "*linear", "*conv*", "lerp"),
+    *("*_norm", "*batch_norm*", "*interpolate*", "*upsample*", "*grid_sample*"),
+    # These choose among equal elements.
+    *("fmax", "fmin", "mode"),
+]
 
 # These promise a shape, strides and a type, and no values.
 UNDEFINED_VALUES = {

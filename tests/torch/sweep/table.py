@@ -1,36 +1,37 @@
 # SPDX-License-Identifier: MIT
-"""Writes a sweep's results as the manual's coverage page."""
+"""Writes a sweep's totals and expected failures as the manual's coverage page."""
 
 import collections
 
 import torch
 
+from .expected import FAILURES
 from .runner import DTYPES
 
-MARKS = {
-    "device": "npu",
-    "fallback": "cpu",
-    "failed": "FAIL",
-    "skipped": "skip",
-    "absent": "",
-}
+STATUSES = ("device", "fallback", "expected", "failed")
 
 HEAD = """\
 # PyTorch operator coverage
 
-`make torch-coverage` writes this page from a sweep of PyTorch {version}'s `op_db` and
-`module_db`. [Operators in PyTorch](torch-operators.md) says how results are compared.
+`make torch-coverage` writes this page from a sweep of PyTorch {version}'s `op_db` and `module_db`,
+with default settings. [Operators in PyTorch](torch-operators.md#the-sweep) says how results are
+compared. The result for each entry is left in `build/tests/sweep.json`.
 
-| mark | meaning |
+**{share:.1%} run on the device and match the CPU.** That is {device:,} of the {supported:,} pairs
+of an entry and a type that the CPU supports. The sweep made {runs:,} comparisons, {edge_runs:,} of
+them with edge values.
+
+| column | counts |
 |---|---|
-| npu | every sample matches the CPU, with no fallback |
-| cpu | every sample matches, and the counted CPU fallback ran the operators in the note |
-| FAIL | a sample does not match |
-| skip | not run, or run without one sample, for the reason in the note |
-| * | only a seeded choice of the samples was run, so the mark speaks for those alone |
-| ? | not run, and not counted |
-| (blank) | the CPU back end does not support the type, so there is nothing to compare with |
+| entries | those that the CPU can run in this type |
+| npu | every run matches the CPU, with no fallback |
+| share | npu as a share of the entries |
+| fallback | every run matches, but the counted CPU fallback did some of the work |
+| expected | a run does not match, for a reason [listed below](#expected-failures) |
+| failed | a run does not match, and is not listed |
+| refused runs | runs that were dropped because the CPU itself raised an exception |
 """
+COLUMNS = ["type", "entries", "npu", "share", "fallback", "expected", "failed", "refused runs"]
 
 
 def _row(cells):
@@ -41,51 +42,48 @@ def _table(head, rows):
     return "\n".join([_row(head), "|" + "---|" * len(head), *map(_row, rows)])
 
 
-def tally(results, database, type_name):
-    return collections.Counter(
-        verdicts[type_name]["status"]
-        for key, verdicts in results.items()
-        if key.startswith(f"{database}:") and type_name in verdicts
-    )
+def _tally(verdicts):
+    n = collections.Counter()
+    for verdict in verdicts:
+        n[verdict["status"]] += 1
+        n["supported"] += verdict["status"] in STATUSES
+        n.update({count: verdict.get(count, 0) for count in ("runs", "edge runs", "refused")})
+    return n
 
 
-def _summary(results, database):
+def _summary(entries):
     for type_name in DTYPES:
-        n = tally(results, database, type_name)
-        if supported := n.total() - n["absent"]:
-            share = f"{(n['device'] + n['fallback']) / supported:.1%}"
-            counts = [n[status] for status in ("device", "fallback", "failed", "skipped")]
-            cells = [v.get(type_name, {}) for k, v in results.items() if k.startswith(database)]
-            partial = sum(cell.get("partial", False) for cell in cells)
-            yield type_name, supported, *counts, share, partial, cells.count({})
+        n = _tally(verdicts[type_name] for verdicts in entries)
+        if n["supported"]:
+            share = f"{n['device'] / n['supported']:.1%}"
+            others = [n[count] for count in ("fallback", "expected", "failed", "refused")]
+            yield type_name, n["supported"], n["device"], share, *others
 
 
-def _mark(verdict):
-    return MARKS[verdict["status"]] + "*" * verdict.get("partial", False) if verdict else "?"
-
-
-def _entry(name, verdicts):
-    notes = dict.fromkeys(v["detail"] for v in verdicts.values() if v.get("detail"))
-    return (
-        f"`{name}`",
-        *(_mark(verdicts.get(t)) for t in DTYPES),
-        "; ".join(notes),
-    )
+def _expected_failures():
+    for failure in FAILURES:
+        names = ", ".join(f"`{name}`" for name in failure.entries)
+        yield names, " ".join(failure.types), failure.reason
 
 
 def render(results):
-    parts = [HEAD.format(version=torch.__version__.partition("+")[0]).rstrip()]
-    details = []
+    """Raises ValueError unless results has every run of every entry, in every type."""
+    for key, verdicts in results.items():
+        for type_name in DTYPES:
+            if type_name not in verdicts or verdicts[type_name].get("partial"):
+                raise ValueError(f"{key} has not been swept whole in {type_name}")
+    n = _tally(verdict for verdicts in results.values() for verdict in verdicts.values())
+    head = HEAD.format(
+        version=torch.__version__.partition("+")[0],
+        share=n["device"] / n["supported"],
+        device=n["device"],
+        supported=n["supported"],
+        runs=n["runs"] + n["edge runs"],
+        edge_runs=n["edge runs"],
+    )
+    parts = [head.rstrip()]
     for database in ("op_db", "module_db"):
-        rows = [
-            _entry(key.partition(":")[2], verdicts)
-            for key, verdicts in sorted(results.items())
-            if key.startswith(f"{database}:")
-        ]
-        head = ["type", "supported by the CPU", "npu", "cpu", "FAIL", "skip", "pass", "*", "?"]
-        parts += [
-            f"## {database}: {len(rows)} entries",
-            _table(head, _summary(results, database)),
-        ]
-        details += [f"## {database} by entry", _table(["entry", *DTYPES, "note"], rows)]
-    return "\n\n".join(parts + details) + "\n"
+        entries = [verdicts for key, verdicts in results.items() if key.startswith(f"{database}:")]
+        parts += [f"## {database}: {len(entries)} entries", _table(COLUMNS, _summary(entries))]
+    parts += ["## Expected failures", _table(["entries", "types", "reason"], _expected_failures())]
+    return "\n\n".join(parts) + "\n"
