@@ -29,6 +29,7 @@ const struct npu_env_variable npu_env_variables[NPU_ENV_COUNT] = {
     [NPU_ENV_THREADS] = {.name = "NPU_THREADS", .low = 1, .high = 256},
     [NPU_ENV_FIRMWARE] = {.name = "NPU_FIRMWARE"},
     [NPU_ENV_FALLBACK] = {.name = "NPU_FALLBACK", .choices = {"warn", "error"}},
+    [NPU_ENV_IMITATE_HF32] = {.name = "NPU_IMITATE_HF32", .choices = {"0", "1"}},
     [NPU_ENV_SIMD] = {.name = "NPU_SIMD", .choices = {"baseline", "avx2", "avx512"}},
     [NPU_ENV_HOME] = {.name = "HOME"},
     [NPU_ENV_XDG_CACHE_HOME] = {.name = "XDG_CACHE_HOME"},

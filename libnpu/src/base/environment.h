@@ -25,6 +25,7 @@ enum npu_env {
 
     /* The PyTorch binding and the device model read these for themselves. */
     NPU_ENV_FALLBACK,
+    NPU_ENV_IMITATE_HF32,
     NPU_ENV_SIMD,
 
     /* Other programs set these. */
