@@ -11,7 +11,8 @@ torch.cmd = NPU_BACKEND=sim $(PYTEST) tests/torch/test_*.py -m 'not full'
 # Those that fork their ranks come first, while it has opened no device.
 torch-guest.deps = $(PYTHON_ENV) $(VM)
 torch-guest.cmd = $(B)/bin/npu-vm --npus 2 -- $(PYTEST) -m guest tests/torch/rpc \
-	$(patsubst %,tests/torch/distributed/test_%.py,ddp failures) tests/torch/test_*.py
+	$(patsubst %,tests/torch/distributed/test_%.py,ddp failures) tests/torch/test_*.py \
+	tests/torch/ops/test_half_sums.py
 
 FULL_SUITES += torch-full
 torch-full.deps = $(PYTHON_ENV) $(VM)

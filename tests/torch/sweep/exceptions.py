@@ -41,6 +41,8 @@ UNSIGNED_ZEROS = [
     ),
     *("einsum", "tensordot", "linalg.multi_dot", "*linear", "*conv*", "lerp"),
     *("*_norm", "*batch_norm*", "*interpolate*", "*upsample*", "*grid_sample*"),
+    # The CPU multiplies integers first, and those have only one zero.
+    "native_dropout_backward",
     # These choose among equal elements.
     *("fmax", "fmin", "mode"),
 ]
