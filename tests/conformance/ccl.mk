@@ -35,7 +35,7 @@ FULL_SUITES += ccl-sim-full ccl-fabric2-full ccl-guest-full ccl-asan
 ccl-sim.deps := $(CCL_TESTS)
 ccl-sim.cmd := NPU_BACKEND=sim $(CCL_TESTS) '-*.drm_*' '-*.full_*'
 ccl-sim-full.deps := $(CCL_TESTS)
-ccl-sim-full.cmd := NPU_BACKEND=sim $(CCL_TESTS) '*.full_to_256_mib'
+ccl-sim-full.cmd := NPU_BACKEND=sim $(CCL_TESTS) '*.full_to_256_mib' 'shrinking.full_*'
 ccl-fabric2.deps := $(CCL_TESTS) $(B)/vm/libfabric2.stamp
 ccl-fabric2.cmd := NPU_BACKEND=sim $(WITH_FABRIC2) $(CCL_TESTS) 'hosts.*' '*_a_stranger_*' \
 	'-*.network_every_*'

@@ -22,15 +22,16 @@ struct ccl_message {
     uint32_t type;
     struct ccl_error error; /* CCL_FAILED's cause, or why the sender cannot join */
     union {
+        struct { /* CCL_SPLIT and CCL_SHRINK */
+            struct ccl_peer_info info;
+            int32_t color;
+            int32_t key;
+            uint32_t attempt; /* how many shrinks the sender has tried */
+            bool excluded[NPU_CCL_MAX_RANKS];
+        };
         bool lost[NPU_CCL_MAX_RANKS];  /* CCL_FAILED */
         struct ccl_fabric_name fabric; /* CCL_SETUP */
         uint32_t traffic;              /* CCL_OPEN_PIPE */
-        struct {                       /* CCL_SPLIT and CCL_SHRINK */
-            int64_t color;             /* in a shrink, a hash of the excluded ranks */
-            int32_t key;
-            uint32_t attempt; /* how many shrinks the sender has tried */
-            struct ccl_peer_info info;
-        };
     };
 };
 

@@ -15,7 +15,7 @@ struct split {
     struct ccl_creation creation;
     npu_ccl_comm *parent;
     struct ccl_message proposal;
-    bool excluded[NPU_CCL_MAX_RANKS];
+    bool counted_on[NPU_CCL_MAX_RANKS]; /* some rank has not excluded it */
 };
 
 /* Called with the parent's lock held. */
@@ -72,18 +72,22 @@ static npu_status exchange_proposals(struct split *split)
     for (int rank = 0; rank < parent->rank_count; rank++) {
         struct ccl_message theirs = *mine;
 
-        if (split->excluded[rank])
+        if (mine->excluded[rank])
             continue;
         if (rank != parent->rank)
             NPU_TRY(await_proposal(split, rank, deadline, &theirs));
         if (theirs.error.status && !error.status)
             ccl_error_catch(&error, ccl_cannot_join(rank, &theirs.error));
-        if (theirs.color != mine->color) {
-            if (mine->type == CCL_SHRINK)
-                ccl_error_set(&error, NPU_ERROR_MISMATCH, "ranks %d and %d exclude different ranks",
-                              parent->rank, rank);
-            continue;
+        for (int other = 0; other < parent->rank_count; other++) {
+            split->counted_on[other] |= !theirs.excluded[other];
+            if (theirs.excluded[other] != mine->excluded[other])
+                ccl_error_set(
+                    &error, NPU_ERROR_MISMATCH,
+                    "ranks %d and %d exclude different ranks: only one of them excludes %d",
+                    parent->rank, rank, other);
         }
+        if (theirs.color != mine->color)
+            continue;
         int at = plan->rank_count++;
 
         for (; at > 0 && keys[at - 1] > theirs.key; at--) {
@@ -138,7 +142,7 @@ static npu_status find_missed_loss(const struct split *split, bool or_left, int 
     for (int rank = 0; rank < parent->rank_count; rank++) {
         struct ccl_peer *peer = &parent->peers[rank];
 
-        if (rank == parent->rank || split->excluded[rank])
+        if (rank == parent->rank || !split->counted_on[rank])
             continue;
         if (peer->lost || (or_left && peer->fd < 0))
             *out_rank = rank;
@@ -166,7 +170,8 @@ static npu_status run_shrink(struct ccl_task *task)
         parent->peers[rank].lost = true;
         ccl_error_set(
             &error, NPU_ERROR_REMOTE,
-            "rank %d is lost, but is not among the excluded: ask for the lost ranks again", rank);
+            "rank %d is lost, but not every rank has excluded it: ask for the lost ranks again",
+            rank);
         ccl_comm_fail(parent, NPU_ERROR_REMOTE, "%s", error.text);
     }
     ccl_comm_report(parent);
@@ -221,9 +226,10 @@ static npu_status start_shrink(npu_ccl_comm *comm, const int *excluded, int coun
                            excluded[i], comm->rank_count);
     NPU_TRY(split_new(run_shrink, comm, config, out_comm, &split));
     for (int i = 0; i < count; i++)
-        split->excluded[excluded[i]] = true;
+        split->proposal.excluded[excluded[i]] = true;
+    for (int rank = 0; rank < comm->rank_count; rank++)
+        split->counted_on[rank] = !split->proposal.excluded[rank];
     split->proposal.type = CCL_SHRINK;
-    split->proposal.color = (int64_t)(ccl_sha256(split->excluded, comm->rank_count).words[0] >> 1);
     return ccl_group_add_task(&split->creation.task);
 }
 

@@ -41,7 +41,7 @@ static void join_badly(struct rank *rank)
         MENTIONS(self == 1 ? "99" : "rank 1 cannot join");
     }
     REQUIRE(!rank->comm, "a communicator was made");
-    /* The meeting place is in rank 0's process. */
+    /* The root is in rank 0's process. */
     job_meet(3);
 }
 
