@@ -16,8 +16,8 @@ suite_entry = $(1):$(or $($(1).timeout),$(SUITE_TIMEOUT)):$(or $($(1).cores),1):
 # $(call run_suites,NAMES,OPTIONS). What fails to build fails again as a suite, and is counted there.
 define run_suites
 -@$(MAKE) $(PARALLEL) --keep-going $(foreach name,$(1),$($(name).deps))
-@MAKE='$(MAKE_COMMAND)' tests/run-suites.py $(2) $(TEST_CORES:%=--cores %) $(B)/test-logs \
-	$(foreach name,$(1),$(call suite_entry,$(name)))
+@MAKE='$(MAKE_COMMAND)' $(if $(DRY_RUN),: )tests/run-suites.py $(2) $(TEST_CORES:%=--cores %) \
+	$(B)/test-logs $(foreach name,$(1),$(call suite_entry,$(name)))
 endef
 
 .PHONY: test test-full list-suites

@@ -30,8 +30,11 @@ $(1).deps = $$(DEBUG_VM) $(B)/tests/$(2)
 $(1).cmd = $$(DEBUG_GUEST) --npus 2 --root $(3) -- $(B)/tests/$(2)
 endef
 
-SUITES += faults faults-suspend soak-short
+SUITES += faults faults-fairness faults-suspend soak-short
 $(eval $(call root_suite,faults,faults,--iommu))
+faults.cmd += '-fairness.*'
+$(eval $(call root_suite,faults-fairness,faults,--iommu))
+faults-fairness.cmd += 'fairness.*'
 $(eval $(call root_suite,faults-suspend,faults-suspend,--standalone))
 $(eval $(call root_suite,soak-short,soak,--env NPU_SOAK_SECONDS=5))
 
