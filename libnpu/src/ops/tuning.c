@@ -72,17 +72,31 @@ void npu_tuning_count_plans(uint64_t *out_plans, uint64_t *out_tuned)
     pthread_mutex_unlock(&tuning.lock);
 }
 
+/* Rounding to HF32 hardly changes the work, so a tiling that was tuned either way serves both. */
+static bool find_stored(struct problem problem, char out_path[PATH_MAX])
+{
+    char folder[PATH_MAX];
+
+    if (tuning_store_folder(folder) != NPU_OK)
+        return false;
+    for (int tries = problem.kind == PROBLEM_MATMUL ? 1 : 2; tries; tries--) {
+        if (problem_path(&problem, folder, out_path) == NPU_OK && !access(out_path, F_OK))
+            return true;
+        problem.conv.hf32 = !problem.conv.hf32;
+    }
+    return false;
+}
+
 /* The operator can do without these files, so trouble with them is only a warning. */
 static npu_tiling meet(const struct problem *problem)
 {
-    char folder[PATH_MAX], path[PATH_MAX];
+    char path[PATH_MAX];
     npu_tiling tiling = {0};
     struct problem stored;
 
     if (tuning.folder && problem_write(problem, NULL, tuning.folder) != NPU_OK)
         npu_log(NPU_LOG_WARN, "a problem is not recorded: %s", npu_last_error());
-    if (!tuning.planning || tuning_store_folder(folder) != NPU_OK ||
-        problem_path(problem, folder, path) != NPU_OK || access(path, F_OK))
+    if (!tuning.planning || !find_stored(*problem, path))
         return tiling;
     if (problem_read(path, &stored, &tiling) == NPU_OK)
         tuning.tuned++;
