@@ -13,7 +13,7 @@ LIBNPU_LIBS += -ldrm -ljansson -ludev -ldl -lm
 LIBNPU_LINK := -L$(B)/lib -lnpu -Wl,-rpath,'$$ORIGIN/../lib'
 # Its threads and open devices last as long as the process, so it must never be unloaded.
 LIBNPU_LDFLAGS := -shared -Wl,-soname,$(LIBNPU_SONAME),-z,defs,-z,nodelete,-Bsymbolic-functions \
-	-Wl,--version-script=$(B)/libnpu/libnpu.map
+	-Wl,--version-script=libnpu/libnpu.map
 
 $(call objects,$(VARIANTS),$(LIBNPU_SOURCES)): PART_CFLAGS += -Ilibnpu/include -Ilibnpu/src \
 	-fno-semantic-interposition
@@ -22,14 +22,10 @@ $(call objects,$(VARIANTS),$(wildcard libnpu/src/kmd/*.c)): PART_CFLAGS += \
 	-Iqemu-device/model/include -Idriver/include/uapi \
 	$(patsubst -I%,-isystem%,$(shell pkg-config --cflags libdrm 2>/dev/null))
 
-$(B)/libnpu/libnpu.map: libnpu/list-symbols.sh $(LIBNPU_HEADERS)
-	$(call say,GEN)
-	$(Q)CC='$(CC)' $^ >$@
-
 # $(call libnpu_in,VARIANT,FOLDER). The in-process back end finds the model and the firmware
 # beside the library.
 define libnpu_in
-$(2)/$(LIBNPU_FILE): $(call objects,$(1),$(LIBNPU_SOURCES)) $(B)/libnpu/libnpu.map
+$(2)/$(LIBNPU_FILE): $(call objects,$(1),$(LIBNPU_SOURCES)) libnpu/libnpu.map
 	$$(call link,$(1),$$(LIBNPU_LDFLAGS) $$(LIBNPU_LIBS))
 
 $(2)/libnpu.so: $(2)/$(LIBNPU_FILE) | $(2)/$(notdir $(MODEL_LIB)) $(2)/$(FIRMWARE:$(B)/lib/%=%)

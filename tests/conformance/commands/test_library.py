@@ -51,7 +51,14 @@ class Headers(TestCase):
         declared = set(re.findall(r"^NPU_API [^(;]*?(\w+)\(", text, re.MULTILINE))
         listing = self.succeeds(run("nm", "-D", "--defined-only", LIB / "libnpu.so"))
         exported = {line.split()[2] for line in listing.splitlines() if line.split()[1] != "A"}
-        self.assertEqual(exported, {f"{name}@@LIBNPU_0.1" for name in declared})
+        script = (ROOT / "libnpu/libnpu.map").read_text()
+        listed = [
+            (name, node)
+            for node, names in re.findall(r"^(LIBNPU_\S+) \{(.*?)\}", script, re.M | re.S)
+            for name in re.findall(r"(\w+);", names)
+        ]
+        self.assertCountEqual([name for name, _ in listed], declared, "see libnpu/libnpu.map")
+        self.assertEqual(exported, {f"{name}@@{node}" for name, node in listed})
         self.assertIn("[libnpu.so.0]", self.succeeds(run("readelf", "-d", LIB / "libnpu.so")))
 
 

@@ -32,6 +32,18 @@ class Abi(TestCase):
             with self.subTest(release.name):
                 self.succeeds(self.compare(release, self.today))
 
+    def test_a_released_version_gains_no_function(self):
+        """Otherwise the loader would take that release for good enough to run a newer program."""
+
+        def symbols(description):
+            return set(re.findall(r"<elf-symbol name='(\w+)' version='([^']+)'", description))
+
+        for release in RELEASES:
+            old = symbols((release / "libnpu.abi").read_text())
+            versions = {version for _, version in old}
+            self.assertTrue(old)
+            self.assertEqual({pair for pair in symbols(self.today) if pair[1] in versions}, old)
+
     def test_each_kind_of_break_is_noticed(self):
         long = re.search(r"<type-decl name='long int' [^>]*id='([^']*)'", self.today)[1]
         for culprit, pattern, replacement in [
