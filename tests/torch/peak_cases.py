@@ -70,7 +70,11 @@ def runs(x):
 
 
 def scattered(x, mask, source):
-    return x.clone().masked_scatter_(mask, source)
+    return x.masked_scatter(mask, source), x.clone().masked_scatter_(~mask, source)
+
+
+def grid_counts(x, edges):
+    return torch.histogramdd(x, [4, 4], range=[0, 1, 0, 1]), torch.histogramdd(x, [edges, edges])
 
 
 def corners(x):
@@ -115,7 +119,7 @@ COMPARED = {
     "fractional_pool3d": lambda: fractional(F.fractional_max_pool3d, (1, 2, 40, 40, 40), 3, 30),
     "pdist": lambda: (F.pdist, leaf(1500, 3)),
     "median": lambda: (lambda x: (x.median(), x.nanmedian(0)), torch.randn(M // 2)),
-    "median_rows": lambda: (lambda x: x.median(0), small(U8, 500, 4000)),
+    "median_rows": lambda: (lambda x: (x.median(0), x.kthvalue(9).values), small(U8, 500, 4000)),
     "mode_rows": lambda: (lambda x: x.mode(1).values, small(U8, 4000, 250)),
     "unique_i8": lambda: (everything_unique, small(torch.int8, M) - 50),
     "unique_f32": lambda: (everything_unique, small(torch.float32, 300, 500)),
@@ -124,6 +128,7 @@ COMPARED = {
     "bincount": lambda: (torch.bincount, small(U8, M)),
     "histc": lambda: (lambda x: x.histc(10, 0, 100), small(torch.float32, M)),
     "histogram": lambda: (lambda x: x.histogram(10, range=(0, 100)), small(torch.float32, M)),
+    "histogramdd": lambda: (grid_counts, torch.rand(M // 4, 2), torch.linspace(0, 1, 5)),
     "masked_scatter": lambda: (
         scattered,
         small(U8, 2048, 1024),
