@@ -16,7 +16,7 @@
  * every rank, for good. Streams stop waiting, and the results of unfinished calls are undefined.
  * Every query, wait, copy and callback that would tell the host that those calls or later work on
  * their streams are done reports the failure instead. Once a function of this header has returned
- * the failure, or after an abort or a shrink, new work on those streams is good again.
+ * the failure, or after a shrink, new work on those streams is good again.
  */
 #ifndef NPU_CCL_H
 #define NPU_CCL_H
@@ -95,6 +95,8 @@ NPU_API npu_status npu_ccl_host_id(uint64_t *out_id);
  * For a job on several hosts, address is a local IP address, an interface's name, or "auto" for the
  * first interface that is up and not loopback. NULL takes NPU_CCL_ADDRESS, and if that is unset
  * nothing listens on the network. NPU_ERROR_SYSTEM if it cannot listen.
+ *
+ * The info admits whoever has it. If NPU_CCL_SECRET is set, they need the same value of that too.
  */
 NPU_API npu_status npu_ccl_root_info_create(const char *address, npu_ccl_root_info *out_info);
 
@@ -107,8 +109,8 @@ NPU_API npu_status npu_ccl_comm_create(const npu_ccl_root_info *info, int rank_c
  * The same, with the ranks' hosts and devices taken from a JSON file. Blocks. A file that cannot be
  * read or is malformed gives NPU_ERROR_INVALID_ARGUMENT, with the place.
  *
- * On one server, ranks are one job if they read the same file and were started from the same
- * session, or if they have the same NPU_CCL_SECRET. On several, the secret alone names the job.
+ * On one server, ranks are one job if they read the same file and were started by the same
+ * process, or if they have the same NPU_CCL_SECRET. On several, the secret alone names the job.
  */
 NPU_API npu_status npu_ccl_comm_create_from_table(const char *path, int rank,
                                                   const npu_ccl_config *config,
@@ -141,13 +143,14 @@ NPU_API npu_status npu_ccl_comm_shrink(npu_ccl_comm *comm, const int *excluded, 
 
 /*
  * Fails the communicator: here at once with NPU_ERROR_ABORTED, and on other ranks soon. It gives
- * NPU_OK also if it had failed already. It must still be destroyed.
+ * NPU_OK also if it had failed already. Its streams report the failure until it is queried or
+ * destroyed.
  */
 NPU_API npu_status npu_ccl_comm_abort(npu_ccl_comm *comm);
 
 /*
  * Blocks until this rank's queued calls have ended, then frees the communicator, failed or not.
- * Graphs that hold its calls must have finished and must not be launched again. NULL is allowed.
+ * That includes launched graphs; a later launch of one fails its stream. NULL is allowed.
  *
  * If its calls have failed or ranks have disagreed, and no function of this header has said so yet,
  * it frees the communicator and returns that failure. After NPU_ERROR_INTERRUPTED nothing is freed:

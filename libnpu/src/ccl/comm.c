@@ -353,32 +353,27 @@ void ccl_comm_put(void *data)
     free(comm);
 }
 
-/* The monitor ends this wait if a peer does not. If it fails, the work is gone as well. */
-static npu_status await_last_call(struct ccl_order *order, bool *spoilt)
+/* Graphs still hold its calls. Their replays must end, and must not pass for good. */
+static void fail_replays(npu_ccl_comm *comm)
 {
-    npu_status status = npu_event_synchronize(order->last);
-
-    *spoilt |= status != NPU_OK;
-    return status == NPU_ERROR_INTERRUPTED ? status : NPU_OK;
+    NPU_GUARD(&comm->lock);
+    if (!comm->failed)
+        ccl_error_set(&comm->error, NPU_ERROR_ABORTED,
+                      "a graph was launched after its communicator was destroyed: destroy it too");
+    comm->failed = true;
+    ccl_comm_release(comm);
 }
 
 npu_status npu_ccl_comm_destroy(npu_ccl_comm *comm)
 {
     struct ccl_error untold = {0};
-    bool spoilt = false;
+    bool spoilt;
 
     if (!comm)
         return NPU_OK;
     NPU_TRY(ccl_comm_check(comm));
-    NPU_TRY(await_last_call(&comm->order, &spoilt));
-    for (int rank = 0; rank < comm->rank_count; rank++) {
-        for (int i = 0; i < CCL_PIPES_PER_PEER; i++) {
-            struct ccl_pipe *pipe = ccl_peer_pipe(&comm->peers[rank], i);
-
-            if (pipe)
-                NPU_TRY(await_last_call(&pipe->order, &spoilt));
-        }
-    }
+    /* The monitor ends this wait if a peer does not. */
+    NPU_TRY(npu_dependency_wait(&comm->dependency, &spoilt));
     NPU_TRY(say_goodbye(comm, comm->timeout_ms));
     /*
      * This is the last chance to tell of a failure. A send can end before its receiver has found
@@ -392,9 +387,9 @@ npu_status npu_ccl_comm_destroy(npu_ccl_comm *comm)
     NPU_UNINTERRUPTIBLE();
     set_live(comm, false);
     disconnect(comm);
-    if (comm->references > 1)
-        ccl_comm_release(comm);
     npu_dependency_forget(&comm->dependency);
+    if (comm->references > 1)
+        fail_replays(comm);
     ccl_comm_put(comm);
     return ccl_error_raise(&untold);
 }

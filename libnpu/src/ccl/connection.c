@@ -121,6 +121,8 @@ static int continue_handshake(struct ccl_listener *listener, size_t index)
 int ccl_listener_accept(struct ccl_listener *listener, struct pollfd *watched, size_t watched_count,
                         uint64_t deadline)
 {
+    for (size_t i = 0; i < watched_count; i++)
+        watched[i].revents = 0;
     do {
         size_t own = 2 + listener->pending_count;
         struct pollfd fds[own + watched_count];

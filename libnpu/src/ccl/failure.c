@@ -219,7 +219,8 @@ npu_status npu_ccl_comm_abort(npu_ccl_comm *comm)
     NPU_TRY(ccl_comm_check(comm));
     ccl_comm_check_device(comm);
     ccl_comm_fail(comm, NPU_ERROR_ABORTED, "rank %d aborted the communicator", comm->rank);
-    ccl_comm_report(comm);
+    /* Its streams go on reporting it: another thread may be about to read a result. */
+    comm->reported = true;
     return NPU_OK;
 }
 

@@ -10,10 +10,10 @@
 
 #include "base/environment.h"
 #include "base/json.h"
+#include "launcher.h"
 
-#define MAX_FILE_SIZE   (1 << 20)
-#define DEFAULT_PORT    60000
-#define MIN_SECRET_SIZE 16
+#define MAX_FILE_SIZE (1 << 20)
+#define DEFAULT_PORT  60000
 
 #define invalid(...) npu_fail(NPU_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 
@@ -115,9 +115,9 @@ static npu_status read_secret(json_t *top, bool networked, struct ccl_digest *ou
     /* Within a host, only this user's processes are let in anyway. */
     if (!text && !networked)
         return NPU_OK;
-    if (!text || strlen(text) < MIN_SECRET_SIZE)
+    if (!text || strlen(text) < CCL_MIN_SECRET_SIZE)
         return invalid("%s needs at least %d random characters in \"secret\" or NPU_CCL_SECRET",
-                       text ? "the secret" : "a job on several servers", MIN_SECRET_SIZE);
+                       text ? "the secret" : "a job on several servers", CCL_MIN_SECRET_SIZE);
     *out_secret = ccl_sha256(text, strlen(text));
     return NPU_OK;
 }
@@ -145,23 +145,18 @@ static npu_status read_table(json_t *top, struct ccl_rank_table *table)
     return server_count > 1 ? read_address(&parser, top, servers) : NPU_OK;
 }
 
-/* Launchers such as torchrun put each rank in a session of its own; theirs then counts. */
-static pid_t launcher_session(void)
-{
-    return getsid(getsid(0) == getpid() ? getppid() : 0);
-}
-
 /*
  * Names the root's socket, so that only the ranks of one job find each other there. What a table
  * says cannot tell jobs apart, since two may have equal ones. On one server, and unless
- * NPU_CCL_SECRET names the job, the file itself and the session that started the ranks do.
+ * NPU_CCL_SECRET names the job, the file itself and the process that started the ranks do.
  */
 static npu_status name_root(const char *path, struct ccl_rank_table *table)
 {
     struct ccl_root *root = &table->root;
     bool one_server = root->endpoint.address.any.sa_family == AF_UNSPEC;
     struct {
-        uint64_t port, user, file_system, file, pid_namespace, session;
+        uint64_t port, user, file_system, file;
+        struct ccl_launcher launcher;
         struct ccl_digest devices;
     } job = {.port = root->endpoint.address.v4.sin_port,
              .user = one_server ? geteuid() : 0,
@@ -173,10 +168,9 @@ static npu_status name_root(const char *path, struct ccl_rank_table *table)
             return npu_fail_errno("cannot look at it");
         job.file_system = file.st_dev;
         job.file = file.st_ino;
-        job.pid_namespace = stat("/proc/self/ns/pid", &file) ? 0 : file.st_ino;
-        job.session = launcher_session();
-        table->hint = "Ranks are one job only if they read the same file and were started from the "
-                      "same session, or if they have the same NPU_CCL_SECRET";
+        job.launcher = ccl_find_launcher();
+        table->hint = "Ranks are one job only if they read the same file and were started by the "
+                      "same process, or if they have the same NPU_CCL_SECRET";
     }
     root->endpoint.name = ccl_hmac(&root->secret, "root", &job, sizeof(job)).words[0] | 1;
     return NPU_OK;

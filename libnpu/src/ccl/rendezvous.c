@@ -153,6 +153,23 @@ void ccl_root_init(struct ccl_root *root)
     root->protocol = CCL_PROTOCOL;
 }
 
+/* A root info may travel in clear. With NPU_CCL_SECRET, having it is then not enough to join. */
+static npu_status mix_in_users_secret(struct ccl_digest *secret)
+{
+    const char *text = npu_env(NPU_ENV_CCL_SECRET);
+
+    if (!text)
+        return NPU_OK;
+    if (strlen(text) < CCL_MIN_SECRET_SIZE)
+        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
+                        "NPU_CCL_SECRET needs at least %d random characters", CCL_MIN_SECRET_SIZE);
+
+    struct ccl_digest key = ccl_sha256(text, strlen(text));
+
+    *secret = ccl_hmac(&key, "root info", secret, sizeof(*secret));
+    return NPU_OK;
+}
+
 npu_status ccl_root_parse(const npu_ccl_root_info *info, struct ccl_root *out_root)
 {
     if (!info)
@@ -164,7 +181,7 @@ npu_status ccl_root_parse(const npu_ccl_root_info *info, struct ccl_root *out_ro
     if (out_root->protocol != CCL_PROTOCOL)
         return npu_fail(NPU_ERROR_NOT_SUPPORTED, "info has version %u, but this libnpu speaks %d",
                         out_root->protocol, CCL_PROTOCOL);
-    return NPU_OK;
+    return mix_in_users_secret(&out_root->secret);
 }
 
 npu_status ccl_root_serve(struct ccl_root *root)
@@ -203,7 +220,12 @@ npu_status npu_ccl_root_info_create(const char *address, npu_ccl_root_info *out_
     if (address && *address)
         NPU_TRY(ccl_address_choose(address, &root.endpoint.address));
     NPU_TRY(npu_random(&root.secret, sizeof(root.secret)));
+
+    struct ccl_digest random = root.secret;
+
+    NPU_TRY(mix_in_users_secret(&root.secret));
     NPU_TRY(ccl_root_serve(&root));
+    root.secret = random;
     memset(out_info, 0, sizeof(*out_info));
     memcpy(out_info, &root, sizeof(root));
     return NPU_OK;
@@ -257,7 +279,8 @@ static npu_status call_root(const struct ccl_join *join, int *out_fd,
                         "npu_ccl_root_info_create() an address, or set NPU_CCL_ADDRESS there");
     NPU_TRY(connect_to_root(join, local, deadline, out_fd));
     if (!ccl_authenticate(*out_fd, root, &join->root.secret, deadline))
-        return root_error("the root has another secret or another rank table, or has ended");
+        return root_error(
+            "the root has ended, or has another secret, NPU_CCL_SECRET or rank table");
     *out_address = root->address;
     if (!local)
         getsockname(*out_fd, &out_address->any, &(socklen_t){sizeof(*out_address)});

@@ -9,6 +9,8 @@
 /* Covers the root info, every message, and the memory that ranks share. */
 #define CCL_PROTOCOL 2
 
+#define CCL_MIN_SECRET_SIZE 16 /* of one that a user chooses */
+
 /* What npu_ccl_root_info holds. */
 struct ccl_root {
     char magic[4];

@@ -20,6 +20,8 @@ struct span {
     npu_stream *stream;
     uint64_t first;       /* the lowest position that is not known to be good */
     uint64_t last;        /* where the latest work that depends directly ends */
+    uint64_t own;         /* the same, leaving out waits for other streams; or 0 */
+    uint64_t closed_by;   /* the number of the acknowledgement that set end */
     uint64_t end;         /* OPEN, or the stream's tail when the program was told of the failure */
     uint64_t device_work; /* work_queued() at that time */
     bool failed;
@@ -27,6 +29,8 @@ struct span {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct span *spans;
+
+_Atomic uint64_t npu_acknowledgements;
 
 /* Rises whenever anything is queued on the device. */
 static uint64_t work_queued(const struct npu_device *device)
@@ -38,7 +42,7 @@ static uint64_t work_queued(const struct npu_device *device)
     return sum;
 }
 
-static npu_status extend(npu_stream *stream, struct npu_dependency *dependency)
+static npu_status extend(npu_stream *stream, struct npu_dependency *dependency, bool own)
 {
     struct span *span = spans;
 
@@ -54,6 +58,8 @@ static npu_status extend(npu_stream *stream, struct npu_dependency *dependency)
         stream->spans++;
     }
     span->last = stream->tail;
+    if (own)
+        span->own = span->last;
     return NPU_OK;
 }
 
@@ -66,7 +72,7 @@ npu_status npu_stream_depend(npu_stream *stream, struct npu_dependency *dependen
         npu_dependencies_settle();
 
     NPU_GUARD(&lock);
-    return extend(stream, dependency);
+    return extend(stream, dependency, true);
 }
 
 static bool covers(const struct span *span, struct npu_point point)
@@ -75,15 +81,15 @@ static bool covers(const struct span *span, struct npu_point point)
            point.position <= span->end;
 }
 
-npu_status npu_stream_inherit(npu_stream *stream, struct npu_point point)
+npu_status npu_stream_inherit(npu_stream *stream, struct npu_point point, uint64_t recorded_at)
 {
     if (npu_likely(!point.stream->spans))
         return NPU_OK;
 
     NPU_GUARD(&lock);
     for (const struct span *span = spans; span; span = span->next)
-        if (span->end == OPEN && covers(span, point))
-            NPU_TRY(extend(stream, span->dependency));
+        if ((span->end == OPEN || recorded_at < span->closed_by) && covers(span, point))
+            NPU_TRY(extend(stream, span->dependency, false));
     return NPU_OK;
 }
 
@@ -137,11 +143,44 @@ void npu_dependencies_settle(void)
     remove_spans(settle, NULL);
 }
 
+/* The end of some of the dependency's own work that is still running, or no point. */
+static struct npu_point find_unfinished(const struct npu_dependency *dependency)
+{
+    NPU_GUARD(&lock);
+    for (const struct span *span = spans; span; span = span->next) {
+        struct npu_point point = {span->stream, span->own};
+
+        if (span->dependency == dependency && !npu_point_reached(point) &&
+            !span->stream->device->failure)
+            return point;
+    }
+    return (struct npu_point){0};
+}
+
+npu_status npu_dependency_wait(struct npu_dependency *dependency, bool *out_failed)
+{
+    for (struct npu_point point; (point = find_unfinished(dependency)).stream;) {
+        npu_status status = npu_point_wait(point, NPU_FOREVER);
+
+        if (status != NPU_OK && !point.stream->device->failure)
+            return status;
+    }
+    npu_dependencies_settle();
+
+    NPU_GUARD(&lock);
+    *out_failed = false;
+    for (const struct span *span = spans; span; span = span->next)
+        if (span->dependency == dependency)
+            *out_failed |= span->failed || span->stream->device->failure;
+    return NPU_OK;
+}
+
 static void acknowledge(const struct npu_dependency *dependency)
 {
     for (struct span *span = spans; span; span = span->next) {
         if (span->dependency == dependency && span->end == OPEN) {
             span->end = span->stream->tail;
+            span->closed_by = ++npu_acknowledgements;
             span->device_work = work_queued(span->stream->device);
         }
     }

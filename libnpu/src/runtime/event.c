@@ -13,6 +13,7 @@ struct npu_event {
     unsigned int flags;
     pthread_mutex_t lock;
     struct npu_point point;
+    uint64_t recorded_at;       /* npu_acknowledgements then */
     struct npu_slot *timestamp; /* each record has its own, since an earlier one may finish later */
     struct npu_capture_mark mark;
     int fence; /* an imported sync_file, or -1 */
@@ -106,6 +107,7 @@ static npu_status record_locally(npu_event *event, npu_stream *stream)
         NPU_TRY(queue_timestamp(stream, &timestamp));
     forget_record(event);
     event->point = npu_stream_end(stream);
+    event->recorded_at = npu_acknowledgements;
     event->timestamp = timestamp;
     return NPU_OK;
 }
@@ -226,7 +228,7 @@ static npu_status append_wait(npu_stream *stream, struct npu_point point)
 }
 
 static npu_status wait_on_stream(npu_stream *stream, const struct npu_record *record,
-                                 const struct npu_capture_mark *mark)
+                                 const struct npu_capture_mark *mark, uint64_t recorded_at)
 {
     struct npu_point point = record->point;
 
@@ -244,13 +246,14 @@ static npu_status wait_on_stream(npu_stream *stream, const struct npu_record *re
         (npu_point_reached(point) && npu_point_outcome(point, NPU_TELL_OBSERVER) == NPU_OK))
         return npu_device_health(stream->device);
     NPU_TRY(append_wait(stream, point));
-    return npu_stream_inherit(stream, point);
+    return npu_stream_inherit(stream, point, recorded_at);
 }
 
 npu_status npu_stream_wait_event(npu_stream *stream, npu_event *event)
 {
     struct npu_capture_mark mark;
     struct npu_record record;
+    uint64_t recorded_at;
 
     NPU_API_ENTER();
     NPU_REQUIRE_STREAM(stream);
@@ -258,10 +261,11 @@ npu_status npu_stream_wait_event(npu_stream *stream, npu_event *event)
     {
         NPU_GUARD(&event->lock);
         mark = event->mark;
+        recorded_at = event->recorded_at;
         NPU_TRY(resolve(event, stream, &record));
     }
 
-    npu_status status = wait_on_stream(stream, &record, &mark);
+    npu_status status = wait_on_stream(stream, &record, &mark, recorded_at);
 
     drop(&record);
     return status;

@@ -91,6 +91,12 @@ npu_status npu_stream_depend(npu_stream *stream, struct npu_dependency *dependen
 /* The program knows of the failure, so work that is queued from now on no longer depends. */
 void npu_dependency_acknowledge(struct npu_dependency *dependency);
 
+/*
+ * Waits for the work that npu_stream_depend() was called for, and says whether any of it failed.
+ * Work on a device that has failed counts as ended. It can be interrupted.
+ */
+npu_status npu_dependency_wait(struct npu_dependency *dependency, bool *out_failed);
+
 /* Nothing that has been queued depends any more. Its memory may then go. */
 void npu_dependency_forget(struct npu_dependency *dependency);
 

@@ -179,8 +179,14 @@ static inline npu_status npu_point_outcome(struct npu_point point, enum npu_audi
 /* The same for all streams. With repeat, an acknowledged failure counts until more is queued. */
 npu_status npu_device_find_failure(const struct npu_device *device, bool repeat);
 void npu_device_forget_failures(const struct npu_device *device);
-/* The stream has just queued a wait for the point, and so depends on all that the point does. */
-npu_status npu_stream_inherit(npu_stream *stream, struct npu_point point);
+/* Rises whenever the program is told of a failure. */
+extern _Atomic uint64_t npu_acknowledgements;
+/*
+ * The stream has just queued a wait for the point, and so depends on all that the point does. That
+ * leaves out failures that the program knew of when it took the point: recorded_at is the count
+ * then.
+ */
+npu_status npu_stream_inherit(npu_stream *stream, struct npu_point point, uint64_t recorded_at);
 
 /* wait.c; the caller holds no lock */
 

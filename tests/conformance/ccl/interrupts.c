@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Every wait for another rank can be interrupted. */
+#include <glob.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -43,6 +44,40 @@ static void join_alone(struct rank *rank)
 TEST(joining)
 {
     job_run(&(struct job){1, join_alone, .unjoined = true});
+}
+
+static bool root_is_running(void)
+{
+    bool running = false;
+    glob_t threads;
+
+    REQUIRE(!glob("/proc/self/task/*/comm", 0, NULL, &threads), "cannot list the threads");
+    for (size_t i = 0; i < threads.gl_pathc; i++) {
+        FILE *file = fopen(threads.gl_pathv[i], "re");
+        char name[32];
+
+        running |= file && fgets(name, sizeof(name), file) && strstr(name, "npu-ccl-root");
+        if (file)
+            fclose(file);
+    }
+    globfree(&threads);
+    return running;
+}
+
+static void leave_the_root_alone(struct rank *rank)
+{
+    npu_ccl_config config = NPU_CCL_CONFIG_INIT;
+
+    REQUIRE(root_is_running(), "there is no root");
+    config.timeout_ms = 1500;
+    INTERRUPTED(npu_ccl_comm_create(&rank->info, 3, 0, rank->device, &config, &rank->comm));
+    while (root_is_running())
+        usleep(20000);
+}
+
+TEST(a_root_whose_only_rank_has_left_ends_at_the_time_out)
+{
+    job_run(&(struct job){1, leave_the_root_alone, .unjoined = true});
 }
 
 static void wait_for_idle_peer(struct rank *rank)

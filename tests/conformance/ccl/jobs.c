@@ -12,7 +12,7 @@
 enum difference {
     FILES,
     FILES_WITH_ONE_SECRET,
-    SESSIONS,
+    LAUNCHERS,
     SECRETS,
     DIFFERENCES
 };
@@ -64,20 +64,44 @@ TEST_LOOP(two_jobs_with_equal_tables_stay_apart, DIFFERENCES)
 
     unsetenv("NPU_CCL_SECRET");
     tables[0] = make_table(keys, 2);
-    tables[1] = _i >= SESSIONS ? tables[0] : make_table(keys, 2);
+    tables[1] = _i >= LAUNCHERS ? tables[0] : make_table(keys, 2);
     for (int job = 0; job < 2; job++) {
         if (fork())
             continue;
         sprintf(secret, "%016d", getpid());
         if (_i == SECRETS)
             setenv("NPU_CCL_SECRET", secret, 1);
-        if (_i == SESSIONS)
-            setsid();
         job_run(&(struct job){2, be_rank, job, .unjoined = true});
         _exit(EXIT_SUCCESS);
     }
     for (int job = 0; job < 2; job++)
         ck_assert(wait(&status) > 0 && status == 0);
+}
+
+/* What the test below starts: this program, as a rank that joins and ends. */
+__attribute__((constructor)) static void be_wrapped_rank(void)
+{
+    const char *table = getenv("CCL_TEST_TABLE"), *number = getenv("CCL_TEST_RANK");
+    struct rank rank;
+
+    if (!table || !number)
+        return;
+    if (join(&rank, (int)strtol(table, NULL, 10), *number - '0', 20000))
+        fprintf(stderr, "%s\n", npu_last_error());
+    exit(!rank.comm || npu_ccl_comm_destroy(rank.comm));
+}
+
+TEST(a_wrapper_round_each_rank_is_not_its_launcher)
+{
+    char command[512];
+
+    unsetenv("NPU_CCL_SECRET");
+    sprintf(command,
+            "export CCL_TEST_TABLE=%d; self=/proc/%d/exe;"
+            "CCL_TEST_RANK=0 timeout 50 setsid $self & first=$!;"
+            "CCL_TEST_RANK=1 $self & wait $! && wait $first",
+            make_table("", 2), getpid());
+    ck_assert_int_eq(system(command), 0); // NOLINT(cert-env33-c)
 }
 
 static void join_with_own_copy(struct rank *rank)

@@ -71,6 +71,24 @@ TEST(a_wrong_secret_is_turned_away_and_disturbs_nobody)
     job_run(&(struct job){2, join_with_wrong_secret, .unjoined = true});
 }
 
+static void join_with_the_info_alone(struct rank *rank)
+{
+    if (rank->rank == 1) {
+        unsetenv("NPU_CCL_SECRET");
+        EXPECT(join(rank, 2, 1, rank->device, 0), NPU_ERROR_REMOTE, "NPU_CCL_SECRET");
+        setenv("NPU_CCL_SECRET", rank->job->text, 1);
+    }
+    OK(join(rank, 2, rank->rank, rank->device, 0));
+}
+
+TEST(with_a_secret_of_the_users_the_root_info_alone_admits_nobody)
+{
+    static const char secret[] = "this is for a test alone";
+
+    setenv("NPU_CCL_SECRET", secret, 1);
+    job_run(&(struct job){2, join_with_the_info_alone, .text = secret, .unjoined = true});
+}
+
 static int count_entries(const char *path)
 {
     DIR *folder = opendir(path);

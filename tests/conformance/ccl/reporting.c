@@ -123,6 +123,60 @@ TEST(destroy_reports_a_failure_that_nobody_has_heard_of)
     job_run(&(struct job){2, destroy_without_asking, .killed = 1 << 1});
 }
 
+static void abort_before_reading(struct rank *rank)
+{
+    uint32_t *data = device_pattern(rank, rank->rank, COUNT), value;
+    npu_stream *follower;
+
+    if (rank->rank == 0) {
+        OK(npu_stream_create(rank->device, NPU_PRIORITY_NORMAL, &follower));
+        all_reduce(rank, data);
+        npu_event *after = record(rank->stream);
+
+        OK(npu_ccl_comm_abort(rank->comm));
+        EXPECT(npu_copy(&value, data, sizeof(value)), NPU_ERROR_ABORTED, "aborted");
+
+        /* Now it has been told. Only an event from before that carries the failure on. */
+        EXPECT(npu_ccl_comm_query(rank->comm), NPU_ERROR_ABORTED, "aborted");
+        OK(npu_stream_wait_event(follower, record(rank->stream)));
+        OK(npu_stream_synchronize(follower));
+        OK(npu_stream_wait_event(follower, after));
+        EXPECT(npu_stream_synchronize(follower), NPU_ERROR_ABORTED, "aborted");
+    }
+    job_meet(2);
+}
+
+TEST(an_abort_hides_nothing_from_a_later_reader)
+{
+    job_run(&(struct job){2, abort_before_reading});
+}
+
+static void destroy_under_a_graph(struct rank *rank)
+{
+    uint32_t *data = device_pattern(rank, rank->rank, COUNT);
+    npu_graph *graph;
+
+    OK(npu_graph_begin_capture(rank->stream, NULL));
+    all_reduce(rank, data);
+    OK(npu_graph_end_capture(rank->stream, &graph));
+    job_meet(2);
+    if (rank->rank == 1)
+        usleep(100000);
+    OK(npu_graph_launch(graph, rank->stream));
+    OK(npu_ccl_comm_destroy(rank->comm));
+    rank->comm = NULL;
+    OK(npu_stream_query(rank->stream));
+    require_sum(data, 2, COUNT);
+    job_meet(2);
+    OK(npu_graph_launch(graph, rank->stream));
+    EXPECT(npu_stream_synchronize(rank->stream), NPU_ERROR_ABORTED, "destroyed");
+}
+
+TEST(destroy_waits_for_a_replay_and_fails_later_ones)
+{
+    job_run(&(struct job){2, destroy_under_a_graph});
+}
+
 static void look_after_the_death(struct rank *rank)
 {
     uint32_t *data = device_pattern(rank, rank->rank, COUNT);

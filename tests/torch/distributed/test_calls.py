@@ -361,6 +361,13 @@ def test_graph_capture_and_profile(rank, size):
         graph.replay()
         same(result, (sum(everyone(size, 100)) + shift * size) * 2 * size)
 
+    # Destroying the group waits for a replay.
+    tensor.copy_(values(rank, 100))
+    delay(0.1 * rank)
+    graph.replay()
+    dist.destroy_process_group()
+    same(result, sum(everyone(size, 100)) * 2 * size)
+
 
 @on_ranks(2)
 def test_bad_arguments_leave_the_group_usable(rank, size):

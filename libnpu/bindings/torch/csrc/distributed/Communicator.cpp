@@ -45,12 +45,21 @@ Communicator::Communicator(npu_ccl_comm *handle) : handle_(handle)
     c10_npu::on_remote_failure = reportAll;
 }
 
-Communicator::~Communicator()
+npu_status Communicator::destroy()
 {
     {
         const std::lock_guard lock(registry().mutex);
         registry().live.erase(this);
     }
+    const npu_status status = npu_ccl_comm_destroy(handle_);
+
+    if (status != NPU_ERROR_INTERRUPTED)
+        handle_ = nullptr;
+    return status;
+}
+
+Communicator::~Communicator()
+{
     for (const auto &[stream, event] : last_calls_) {
         const npu_status status = npu_event_wait(event, kGraceNanoseconds);
 
@@ -58,7 +67,7 @@ Communicator::~Communicator()
             npu_ccl_comm_abort(handle_);
     }
     // After an interrupt it is left behind: the device may still be using its memory.
-    const npu_status status = npu_ccl_comm_destroy(handle_);
+    const npu_status status = destroy();
 
     if (status == NPU_ERROR_INTERRUPTED)
         npu_ccl_comm_abort(handle_);

@@ -31,6 +31,8 @@ public:
     // Waits for its calls. Returns the status of one that did not end well, or NPU_OK.
     npu_status drain();
     void abort();
+    // For its last owner. Also waits for replayed graphs, and returns what libnpu's destroy does.
+    npu_status destroy();
     // Notes that the program knows of its failure, if it has one, and returns that.
     npu_status acknowledge();
     bool reported() const { return reported_; }
@@ -38,7 +40,7 @@ public:
 private:
     static void reportAll();
 
-    npu_ccl_comm *const handle_;
+    npu_ccl_comm *handle_;
     std::mutex mutex_;
     std::map<npu_stream *, c10_npu::NPUEvent> last_calls_;
     std::atomic<bool> reported_ = false;

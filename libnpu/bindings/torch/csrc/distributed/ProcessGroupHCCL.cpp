@@ -595,10 +595,10 @@ void ProcessGroupHCCL::shutdown()
 
     closed_ = true;
     for (const auto &communicator : last) {
-        const bool spoilt = communicator->drain() == NPU_ERROR_REMOTE;
+        const npu_status status = communicator->drain();
 
         if (!communicator->reported() &&
-            (communicator->acknowledge() == NPU_ERROR_MISMATCH || spoilt))
+            (status == NPU_ERROR_REMOTE || status == NPU_ERROR_MISMATCH))
             untold = communicator;
     }
     {
@@ -608,6 +608,13 @@ void ProcessGroupHCCL::shutdown()
     // Once the communicator has gone, nothing would stop the program from reading spoilt results.
     if (untold)
         untold->check();
+    for (const auto &communicator : last) {
+        const npu_status status = communicator.use_count() == 1 ? communicator->destroy() : NPU_OK;
+
+        // A device's own failure is the device's to report.
+        if (status != NPU_ERROR_DEVICE_FAULT && status != NPU_ERROR_DEVICE_RESET)
+            check_ccl(status);
+    }
 }
 
 } // namespace c10d_npu
