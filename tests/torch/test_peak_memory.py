@@ -7,7 +7,8 @@ from peak_cases import COMPARED, MEASURED
 from peak_memory import FIXED, Meter, with_backward
 from support import assert_same
 
-IN_GUEST = {"sum_u8", "embedding_bag_sum", "bicubic", "poisson"}
+# A guest's CPU is too slow to compute references of this size.
+IN_GUEST = {"embedding_bag_half", "poisson"}
 
 
 def names(cases):
@@ -26,7 +27,7 @@ def assert_within_bound(function, inputs):
     return results
 
 
-@pytest.mark.parametrize("name", names(COMPARED))
+@pytest.mark.parametrize("name", COMPARED)
 def test_a_large_call_keeps_the_bound_and_gives_the_cpu_s_result(name):
     function, *inputs = COMPARED[name]()
     results = assert_within_bound(function, on_device(inputs))

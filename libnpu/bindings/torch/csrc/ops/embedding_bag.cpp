@@ -49,19 +49,20 @@ static void check_offsets(const Tensor &offsets, int64_t count)
 namespace
 {
 
-// Some consecutive indices. One that does not count has 0 for its row and its bag.
+// Some consecutive indices. One that does not count has row 0, and the bag no_bag.
 struct Members {
     Members(const Piece &piece, const Tensor &indices, const Tensor &bag_of, int64_t bag_count,
-            int64_t padding)
+            int64_t padding, int64_t no_bag = 0)
         : rows(empty(piece.sizes, at::kLong)), bags(empty_like(rows)), counts(empty_like(rows))
     {
-        static Kernel kernel("embedding_bag_members", kIntegers,
-                             [](Value row, Value bag, Value bag_count, Value padding) -> Values {
-                                 Value counts = bag < bag_count && (padding < 0 || row != padding);
-                                 return {select(counts, row, 0), select(counts, bag, 0), counts};
-                             });
+        static Kernel kernel(
+            "embedding_bag_members", kIntegers,
+            [](Value row, Value bag, Value bag_count, Value padding, Value no_bag) -> Values {
+                Value counts = bag < bag_count && (padding < 0 || row != padding);
+                return {select(counts, row, 0), select(counts, bag, no_bag), counts};
+            });
         kernel(at::kLong, {rows, bags, counts}, {piece.of(indices), piece.of(bag_of)},
-               {bag_count, padding});
+               {bag_count, padding, no_bag});
     }
 
     // Each index may use bytes for each of width columns.
@@ -71,17 +72,15 @@ struct Members {
     }
 
     // Rows of 0 for those that do not count, and otherwise values * factors, in the type of sums.
-    Tensor weigh(const Tensor &values, const Operand &factors, const Operand &divisors) const
+    Tensor weigh(const Tensor &values, const Operand &factors) const
     {
-        static Kernel kernel("embedding_bag_weigh", kFloats,
-                             [](Value x, Flag counts, Value factor, Value divisor) {
-                                 return select(counts, x * (factor / max(divisor, 1)), 0);
-                             });
+        static Kernel kernel(
+            "embedding_bag_weigh", kFloats,
+            [](Value x, Flag counts, Value factor) { return select(counts, x * factor, 0); });
         ScalarType type = math_type(values.scalar_type());
         Tensor out = type == values.scalar_type() ? values : empty_like(values, type);
 
-        kernel(type, {out},
-               {values, Operand(counts).along(0, 2), factors.along(0, 2), divisors.along(0, 2)});
+        kernel(type, {out}, {values, Operand(counts).along(0, 2), factors.along(0, 2)});
         return out;
     }
 
@@ -193,8 +192,7 @@ static Tensors4 embedding_bag(const Tensor &weight, const Tensor &given_indices,
             continue;
         Tensor rows = rows_of(weight, members.rows);
         put_slices(NPU_SCATTER_ADD, out, 0, members.bags,
-                   plain ? rows
-                         : members.weigh(rows, factors_of(piece, factors), Operand(Number(1))));
+                   plain ? rows : members.weigh(rows, factors_of(piece, factors)));
     }
     Tensor bag_sizes = column(sizes.narrow(0, 0, bags));
 
@@ -226,13 +224,19 @@ static Tensor embedding_bag_backward(const Tensor &grad, const Tensor &given_ind
     }
     Tensor uses = by_frequency ? full({rows}, 0, at::kLong) : Tensor();
 
-    for (const Piece &piece : Members::cut(indices, width, grad.element_size() + sizeof(float))) {
-        Members members(piece, indices, bag_of, bags, padding);
-        Tensor divisors = mode == kMean ? sizes.index_select(0, members.bags) : Tensor();
+    // What each bag gives to a member. The last row, of zeros, is for those that do not count.
+    Tensor shares = full({bags + 1, width}, 0, sums.scalar_type());
 
-        put_slices(
-            NPU_SCATTER_ADD, sums, 0, members.rows,
-            members.weigh(rows_of(grad, members.bags), factors_of(piece, factors), {divisors, 1}));
+    copy(shares.narrow(0, 0, bags), grad);
+    if (mode == kMean)
+        shares.narrow(0, 0, bags).div_(column(sizes.narrow(0, 0, bags)).clamp_min(1));
+    for (const Piece &piece : Members::cut(indices, width, shares.element_size())) {
+        Members members(piece, indices, bag_of, bags, padding, bags);
+        Tensor parts = rows_of(shares, members.bags);
+
+        if (given(factors))
+            parts = members.weigh(parts, factors_of(piece, factors));
+        put_slices(NPU_SCATTER_ADD, sums, 0, members.rows, parts);
         if (by_frequency)
             put_slices(NPU_SCATTER_ADD, uses, 0, members.rows, members.counts);
     }
