@@ -43,8 +43,9 @@ UNSIGNED_ZEROS = [
     *("*_norm", "*batch_norm*", "*interpolate*", "*upsample*", "*grid_sample*"),
     # The CPU multiplies integers first, and those have only one zero.
     "native_dropout_backward",
-    # These choose among equal elements.
-    *("fmax", "fmin", "mode"),
+    # These choose among equal elements, and the CPU's vector and scalar loops choose differently.
+    *("clamp", "clamp_max", "clamp_min", "fmax", "fmin", "max.binary", "maximum"),
+    *("min.binary", "minimum", "mode"),
 ]
 
 # These promise a shape, strides and a type, and no values.

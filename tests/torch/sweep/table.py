@@ -17,9 +17,8 @@ HEAD = """\
 with default settings. [Operators in PyTorch](torch-operators.md#the-sweep) says how results are
 compared. The result for each entry is left in `build/tests/sweep.json`.
 
-**{share:.1%} run on the device and match the CPU.** That is {device:,} of the {supported:,} pairs
-of an entry and a type that the CPU supports. The sweep made {runs:,} comparisons, {edge_runs:,} of
-them with edge values.
+{headline}
+The sweep made {runs:,} comparisons, {edge_runs:,} of them with edge values.
 
 | column | counts |
 |---|---|
@@ -66,18 +65,27 @@ def _expected_failures():
         yield names, " ".join(failure.types), failure.reason
 
 
-def render(results):
-    """Raises ValueError unless results has every run of every entry, in every type."""
-    for key, verdicts in results.items():
-        for type_name in DTYPES:
-            if type_name not in verdicts or verdicts[type_name].get("partial"):
-                raise ValueError(f"{key} has not been swept whole in {type_name}")
+def _is_whole(verdicts):
+    return all(name in verdicts and not verdicts[name].get("partial") for name in DTYPES)
+
+
+def _headline(n, swept, entries):
+    if swept < entries:
+        return f"**The sweep is unfinished.** The tables count only {swept} of {entries} entries."
+    return (
+        f"**{n['device'] / n['supported']:.1%} run on the device and match the CPU.** That is "
+        f"{n['device']:,} of the {n['supported']:,} pairs\n"
+        "of an entry and a type that the CPU supports."
+    )
+
+
+def render(everything):
+    """Counts only the entries of which every run was made, in every type."""
+    results = {key: verdicts for key, verdicts in everything.items() if _is_whole(verdicts)}
     n = _tally(verdict for verdicts in results.values() for verdict in verdicts.values())
     head = HEAD.format(
         version=torch.__version__.partition("+")[0],
-        share=n["device"] / n["supported"],
-        device=n["device"],
-        supported=n["supported"],
+        headline=_headline(n, len(results), len(everything)),
         runs=n["runs"] + n["edge runs"],
         edge_runs=n["edge runs"],
     )
