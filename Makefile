@@ -26,6 +26,12 @@ BASE_CFLAGS := -std=gnu11 -D_GNU_SOURCE -pthread -fPIC -fvisibility=hidden $(WAR
 Q := $(if $(V),,@)
 say = @mkdir -p $(@D) $(if $(V),,&& printf '  %-7s %s\n' '$(1)' '$@')
 
+# A target is remade when its command changes. List $$(call if_changed,COMMAND) among its
+# prerequisites, and end its recipe with $(call remember,COMMAND), which writes TARGET.command.
+differ = $(if $(and $(findstring <$(1)>,<$(2)>),$(findstring <$(2)>,<$(1)>)),,yes)
+if_changed = $(if $(call differ,$(strip $(1)),$(strip $(file <$@.command))),FORCE)
+remember = @printf '%s\n' '$(subst ','\'',$(strip $(1)))' >$@.command
+
 # Host code is built in variants. A part adds flags to its own files with a line such as
 #   $(call objects,$(VARIANTS),$(SOURCES)): PART_CFLAGS += -Ifolder
 VARIANTS := release asan tsan fuzz
@@ -38,11 +44,14 @@ objects = $(foreach v,$(1),$(patsubst %.c,$(B)/obj/$(v)/%.o,$(2)))
 
 # The flags are kept beside each object, for clang-tidy.
 ALL_CFLAGS = $(BASE_CFLAGS) $(CPPFLAGS) $(CFLAGS) $(PART_CFLAGS)
+# LDFLAGS counts as well, so that what is linked from the object follows it.
+c_command = $($(1).cc) $(ALL_CFLAGS) $(LDFLAGS)
 define compile_rule
-$(B)/obj/$(1)/%.o: %.c
+$(B)/obj/$(1)/%.o: %.c $$$$(call if_changed,$$$$(call c_command,$(1)))
 	$$(call say,CC)
 	@printf '%s\n' $$(ALL_CFLAGS) >$$(@:.o=.flags)
 	$$(Q)$$($(1).cc) $$(ALL_CFLAGS) -MMD -MP -c -o $$@ $$<
+	$$(call remember,$$(call c_command,$(1)))
 endef
 $(foreach v,$(VARIANTS),$(eval $(call compile_rule,$(v))))
 

@@ -11,13 +11,16 @@ FIRMWARE_CC = $(RISCV)gcc -march=rv64im -mabi=lp64 -mstrict-align -O2 -g $(FIRMW
 FIRMWARE_HEADERS := $(wildcard firmware/*.h firmware/include/*.h)
 
 # Link-time optimisation keeps calls between files off the path of a packet.
-$(B)/firmware/npu-fw.elf: $(FIRMWARE_SOURCES) $(FIRMWARE_HEADERS) firmware/firmware.ld
+$(B)/firmware/npu-fw.elf: $(FIRMWARE_SOURCES) $(FIRMWARE_HEADERS) firmware/firmware.ld \
+		$$(call if_changed,$$(FIRMWARE_CC))
 	$(call say,RISCV)
 	$(Q)$(FIRMWARE_CC) -flto -nostdlib -T firmware/firmware.ld -o $@ $(FIRMWARE_SOURCES)
+	$(call remember,$(FIRMWARE_CC))
 
-$(B)/firmware/header.elf: firmware/header.c $(FIRMWARE_HEADERS) Makefile
+$(B)/firmware/header.elf: firmware/header.c $(FIRMWARE_HEADERS) $$(call if_changed,$$(FIRMWARE_CC))
 	$(call say,RISCV)
 	$(Q)$(FIRMWARE_CC) -c -o $@ $<
+	$(call remember,$(FIRMWARE_CC))
 
 $(B)/firmware/%.raw: $(B)/firmware/%.elf
 	$(Q)$(RISCV)objcopy -O binary $< $@

@@ -79,17 +79,20 @@ TORCH_CXX = $(if $(TORCH_CCACHE),mkdir -p '$(TORCH_CCACHE)/locks' && \
 	CCACHE_DEPEND=1 CCACHE_PCH_EXTSUM=1 CCACHE_SLOPPINESS=$(TORCH_SLOPPINESS) \
 	flock '$(TORCH_CCACHE)/locks/$(@F)' ccache) $(CXX)
 TORCH_PCH := $(TORCH_B)/pch/pch.h
+TORCH_COMMAND = $(CXX) $(TORCH_CXXFLAGS) $(PART_CXXFLAGS) $(LDFLAGS)
 
-$(TORCH_PCH).gch: $(TORCH_DIR)/csrc/pch.h $(TORCH_B)/cxxflags
+$(TORCH_PCH).gch: $(TORCH_DIR)/csrc/pch.h $(TORCH_B)/cxxflags $$(call if_changed,$$(TORCH_COMMAND))
 	$(call say,CXX)
 	$(Q)cp $< $(TORCH_PCH)
-	$(Q)cat $^ | sha256sum >$@.sum
+	$(Q)cat $(filter-out FORCE,$^) | sha256sum >$@.sum
 	$(Q)$(TORCH_CXX) $(TORCH_CXXFLAGS) -x c++-header -MMD -c -o $@ $(TORCH_PCH)
+	$(call remember,$(TORCH_COMMAND))
 
-$(B)/obj/torch/%.o: %.cpp $(TORCH_PCH).gch
+$(B)/obj/torch/%.o: %.cpp $(TORCH_PCH).gch $$(call if_changed,$$(TORCH_COMMAND))
 	$(call say,CXX)
 	$(Q)$(TORCH_CXX) $(TORCH_CXXFLAGS) $(PART_CXXFLAGS) -MMD -MP -c -o $@ $< \
 		$(if $(filter -O1,$(TORCH_OPTIMIZE)),-include $(TORCH_PCH) -Winvalid-pch)
+	$(call remember,$(TORCH_COMMAND))
 
 # PyTorch's libraries are loaded before ours, by Python or by the program, so they need no run path.
 torch_link = $(CXX) -shared -pthread $(LDFLAGS) -o $@ $(filter %.o,$^) @$(TORCH_B)/ldflags \

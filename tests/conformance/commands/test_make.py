@@ -232,6 +232,51 @@ class Benchmarks(Runner):
         self.assertEqual(re.findall(r"sim\.\w+", (folder / "page.svg").read_text()), ["sim.a"])
 
 
+class Flags(TestCase):
+    def setUp(self):
+        self.build = self.folder()
+
+    def remade(self, targets, *settings):
+        """The names of the files that make compiles on the way to the targets."""
+        command = ["make", f"B={self.build}", *settings, *(self.build / t for t in targets)]
+        output = self.succeeds(run(*command, cwd=ROOT))
+        return [line.rpartition("/")[2] for line in output.splitlines() if line.startswith("  ")]
+
+    def test_c_is_compiled_again_when_its_own_flags_change(self):
+        targets = [f"obj/release/libnpu/src/base/{name}.o" for name in ("error", "extents")]
+        targets.append("firmware/header.elf")
+        odd = "CPPFLAGS=-DODD='\"a, #b%\"'"
+        for settings, remade in [
+            ([], ["error.o", "extents.o", "header.elf"]),
+            ([], []),
+            ([odd], ["error.o", "extents.o"]),
+            ([odd], []),
+            ([odd, "VERSION=9"], ["error.o", "header.elf"]),
+            (["VERSION=9"], ["error.o", "extents.o"]),
+        ]:
+            self.assertEqual(self.remade(targets, *settings), remade, settings)
+
+    def test_cxx_is_compiled_again_when_its_own_flags_change(self):
+        """With a compiler that only makes its output, since PyTorch's headers take a minute."""
+        compiler = self.build / "compiler"
+        compiler.write_text('#!/bin/sh\nwhile [ "$1" != -o ]; do shift; done\ntouch "$2"\n')
+        compiler.chmod(0o755)
+        (self.build / "torch").mkdir()
+        for name in ("configured", "cxxflags"):
+            (self.build / "torch" / name).touch()
+        fake = [f"CXX={compiler}", "TORCH_CCACHE=", "TORCH_PYTHON=true"]
+        core = "obj/torch/libnpu/bindings/torch/csrc/core"
+        targets = [f"{core}/Event.o", f"{core}/Stream.o"]
+        for settings, remade in [
+            ([], ["pch.h.gch", "Event.o", "Stream.o"]),
+            ([], []),
+            (["TORCH_HOT="], ["Stream.o"]),
+            (["CXXFLAGS=-g"], ["pch.h.gch", "Event.o", "Stream.o"]),
+            (["CXXFLAGS=-g"], []),
+        ]:
+            self.assertEqual(self.remade(targets, *fake, *settings), remade, settings)
+
+
 class SetUp(TestCase):
     def test_only_absent_packages_are_missing(self):
         result = run(ROOT / ".ci/packages.sh", "missing", "dpkg", "dpk", "awk", "no-such-package")
