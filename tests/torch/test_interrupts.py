@@ -146,3 +146,29 @@ def test_the_process_exits_without_waiting_for_its_work():
     )
     assert result.returncode == -signal.SIGINT and result.stderr.endswith("KeyboardInterrupt\n")
     assert time.monotonic() - float(result.stdout) < FOREVER_NS / 1e9
+
+
+def test_a_program_that_went_on_after_an_interruption_finishes_its_work_at_exit():
+    result = run_python(
+        f"""
+        import os, signal, torch
+        from torch_npu import _C
+
+        class WaitsAtExit:
+            def __del__(self, work=_C.delay, wait=_C.read_overflow, write=os.write):
+                work(200_000_000)
+                wait()
+                write(1, b"finished")
+
+        torch.npu._sleep({FOREVER_NS})
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            torch.npu.synchronize()
+        except KeyboardInterrupt:
+            torch.npu.reset_device()
+        torch.ones(1, device="npu").item()
+        waiter = WaitsAtExit()
+        """
+    )
+    assert result.stdout == "finished", result.stderr

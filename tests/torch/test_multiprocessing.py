@@ -112,6 +112,35 @@ def test_an_event_orders_two_processes(peer):
     assert peer(read_after, event) == 8
 
 
+def record_far_ahead(kept):
+    kept.append(torch.npu.Event(interprocess=True))
+    torch.npu._sleep(100 * STALL_NS)
+    kept[-1].record()
+    return kept[-1].ipc_handle()
+
+
+def drop_work(kept):
+    torch.npu.reset_device()
+    kept.pop()
+
+
+def test_a_lost_record_is_raised_even_after_the_profiler_has_waited(peer):
+    x = torch.ones(1, device="npu")
+    event = torch.npu.Event.from_ipc_handle(x.device, peer(record_far_ahead))
+    torch.profiler.profile().start()
+    event.wait()
+    torch.npu._sleep(STALL_NS)
+    after = torch.npu.current_stream().record_event()
+    peer(drop_work)
+    torch.autograd._disable_profiler()  # stop() would synchronize first, and raise there
+    torch.autograd.profiler._run_on_profiler_stop()
+    with pytest.raises(RuntimeError, match="before the event that it recorded"):
+        after.query()
+    with pytest.raises(RuntimeError, match="before the event that it recorded"):
+        x.item()
+    assert x.item() == 1
+
+
 def lend(peer):
     """Sends a tensor and drops it. Returns what is allocated without it."""
     gc.collect()

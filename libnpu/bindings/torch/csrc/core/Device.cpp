@@ -91,6 +91,7 @@ c10::DeviceIndex resolve_device(c10::DeviceIndex device)
 
 void device_synchronize(c10::DeviceIndex device)
 {
+    gave_up_waiting = false;
     NPU_CHECK(npu_device_synchronize(resolve_device(device)));
 }
 
@@ -110,6 +111,7 @@ void warn_or_error_on_sync()
 {
     const SyncDebugMode mode = warning_state().get_sync_debug_mode();
 
+    gave_up_waiting.store(false, std::memory_order_relaxed);
     TORCH_CHECK(mode != SyncDebugMode::L_ERROR, "called a synchronizing NPU operation");
     if (mode == SyncDebugMode::L_WARN)
         TORCH_WARN("called a synchronizing NPU operation");

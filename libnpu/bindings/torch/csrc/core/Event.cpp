@@ -70,6 +70,7 @@ bool NPUEvent::query() const
 
 void NPUEvent::synchronize() const
 {
+    gave_up_waiting = false;
     if (event_)
         NPU_CHECK(npu_event_synchronize(event_));
 }

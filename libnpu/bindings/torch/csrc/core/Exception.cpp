@@ -14,6 +14,7 @@ thread_local std::string hidden_message;
 
 } // namespace
 
+std::atomic<bool> gave_up_waiting;
 std::atomic<void (*)()> on_interrupt;
 std::atomic<void (*)()> on_remote_failure;
 

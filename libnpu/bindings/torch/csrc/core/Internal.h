@@ -2,6 +2,7 @@
 // What the files of core/ share with each other and with the extension module.
 #pragma once
 
+#include <npu/pool.h>
 #include <torch_npu/csrc/core/npu/NPUStream.h>
 
 #include <atomic>
@@ -20,6 +21,16 @@ c10::DeviceIndex exchange_device(c10::DeviceIndex device) noexcept;
 // another rank. Each may throw an exception of its own.
 extern TORCH_NPU_API std::atomic<void (*)()> on_interrupt;
 extern std::atomic<void (*)()> on_remote_failure;
+
+// Set when a wait is interrupted, and cleared when the program begins another.
+extern TORCH_NPU_API std::atomic<bool> gave_up_waiting;
+
+// Waits for the device where nothing can be thrown. A failure is left for the program's next wait,
+// whereas npu_device_synchronize() would count it as reported. This trim gives no memory back.
+inline void drain_device(int device)
+{
+    npu_pool_trim(device, SIZE_MAX);
+}
 
 // The answer of a libnpu query: true for NPU_OK, false for NPU_NOT_READY, or else it throws.
 inline bool is_ready(npu_status status)

@@ -12,6 +12,7 @@
 #include <chrono>
 #include <map>
 
+#include "core/Internal.h"
 #include "profiler/Records.h"
 
 namespace torch_npu::profiler
@@ -66,7 +67,7 @@ public:
             // A device that has failed has no more records to give.
             for (int device = 0; device < NPU_MAX_DEVICES; device++)
                 if (npu_device_is_open(device))
-                    npu_device_synchronize(device);
+                    c10_npu::drain_device(device);
             npu_trace_unsubscribe(std::exchange(subscriber_, nullptr));
         }
     }

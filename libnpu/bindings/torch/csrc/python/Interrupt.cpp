@@ -17,9 +17,6 @@ std::atomic<unsigned long> main_thread;
 // What has interrupted this thread, until it is thrown.
 thread_local std::exception_ptr raised;
 
-// The program is likely to be leaving work unfinished, which its exit must not wait for.
-std::atomic<bool> was_interrupted;
-
 void throw_raised()
 {
     if (raised)
@@ -108,18 +105,21 @@ bool is_interrupted() noexcept
 {
     bool interrupted = false;
 
+    // A program that ends on an interruption leaves work unfinished, and must not wait for it.
     if (!Py_IsInitialized())
-        return was_interrupted && PyThread_get_thread_ident() == main_thread;
+        return c10_npu::gave_up_waiting && PyThread_get_thread_ident() == main_thread;
     try {
         if (PyThread_get_thread_ident() == main_thread)
             interrupted = run_signal_handlers();
         else if (torch::autograd::get_current_graph_task_id() != -1)
             interrupted = backward::check();
+        else
+            return false;
     } catch (const py::error_already_set &) {
         raised = std::current_exception();
         interrupted = true;
     }
-    was_interrupted = was_interrupted || interrupted;
+    c10_npu::gave_up_waiting = interrupted;
     return interrupted;
 }
 
@@ -128,7 +128,7 @@ void note_uncaught_interrupt()
     PyObject *type = PySys_GetObject("last_type");
 
     if (type && PyErr_GivenExceptionMatches(type, PyExc_KeyboardInterrupt))
-        was_interrupted = true;
+        c10_npu::gave_up_waiting = true;
 }
 
 } // namespace

@@ -14,6 +14,7 @@
 #include <torch/csrc/distributed/rpc/request_callback_impl.h>
 #include <torch/csrc/distributed/rpc/tensorpipe_agent.h>
 
+#include "core/Internal.h"
 #include "python/Bindings.h"
 #include "rpc/Staging.h"
 
@@ -60,12 +61,11 @@ struct Callback final : RequestCallbackImpl {
     }
 };
 
-// A failure is sticky, so the next use of the device reports it.
 void drain(const std::vector<c10::Device> &devices)
 {
     for (const c10::Device device : devices)
         if (device.is_privateuseone())
-            npu_device_synchronize(device.index());
+            c10_npu::drain_device(device.index());
 }
 
 class Agent final : public TensorPipeAgent
