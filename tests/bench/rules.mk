@@ -83,7 +83,7 @@ bench: bench-setup ## measure each row (or ROWS='guest.%') against its peers, in
 		$(foreach row,$(CHOSEN_ROWS),--row $(row) $(foreach p,$($(row).peers),'$(p)=$($(p).label)'))
 
 bench-docs: ## put build/bench.json into the performance page and its chart
-	@tests/bench/publish.py $(B)/bench.json $(shell find Documentation -name performance.md)
+	@tests/bench/publish.py $(B)/bench.json Documentation/guide/performance.md
 
 # It builds nothing, so that the machine is quiet: `make bench-setup` has done that.
 measure-%:

@@ -19,5 +19,5 @@ torch-sweep-full.timeout = 3600
 torch-sweep: $(PYTHON_ENV) ## compare PyTorch's operator samples with the CPU; see ARGS=--help
 	$(Q)$(SWEEP) --results $(SWEEP_RESULTS) $(ARGS)
 
-torch-coverage: $(PYTHON_ENV) ## sweep them all, and rewrite Documentation/torch-coverage.md
-	$(Q)$(SWEEP) --results $(SWEEP_RESULTS) --table Documentation/torch-coverage.md $(ARGS)
+torch-coverage: $(PYTHON_ENV) ## sweep them all, and rewrite Documentation/reference/torch-coverage.md
+	$(Q)$(SWEEP) --results $(SWEEP_RESULTS) --table Documentation/reference/torch-coverage.md $(ARGS)

@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-# The bound of Documentation/torch-operators.md: FACTOR times the operands, and FIXED bytes.
+# The manual's bound, in torch-operators.md: FACTOR times the operands, and FIXED bytes.
 FACTOR = 4
 FIXED = 8 << 20
 SORT_BYTES = 48

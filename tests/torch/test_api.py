@@ -15,7 +15,7 @@ import torch_npu
 
 def documented_names():
     module = None
-    for line in (ROOT / "Documentation/pytorch-api.md").read_text().splitlines():
+    for line in (ROOT / "Documentation/reference/pytorch-api.md").read_text().splitlines():
         if line.startswith("## "):
             module = line.removeprefix("## ")
         elif line.startswith("|"):

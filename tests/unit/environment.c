@@ -8,7 +8,7 @@
 
 #include "harness.h"
 
-#define PAGE "Documentation/environment.md"
+#define PAGE "Documentation/reference/environment.md"
 
 static const struct npu_env_variable *find(const char *name)
 {

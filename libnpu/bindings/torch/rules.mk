@@ -98,11 +98,12 @@ $(B)/obj/torch/%.o: %.cpp $(TORCH_PCH).gch $$(call if_changed,$$(TORCH_COMMAND))
 torch_link = $(CXX) -shared -pthread $(LDFLAGS) -o $@ $(filter %.o,$^) @$(TORCH_B)/ldflags \
 	-L$(B)/lib -L$(dir $(TORCH_LIB)) -lnpu -ltorch_cpu -lc10
 
-$(TORCH_LIB): $(call torch_objects,$(TORCH_LIB_SOURCES)) $(TORCH_B)/ldflags | $(LIBNPU)
+$(TORCH_LIB): $(call torch_objects,$(TORCH_LIB_SOURCES)) $(TORCH_B)/ldflags libnpu/libnpu.map \
+		| $(LIBNPU)
 	$(call say,LD)
 	$(Q)$(torch_link) -Wl,-z,defs,-soname,$(@F),-rpath,'$$ORIGIN'
 
-$(TORCH_PACKAGE)/_C.so: $(call torch_objects,$(TORCH_MODULE_SOURCES)) | $(TORCH_LIB)
+$(TORCH_PACKAGE)/_C.so: $(call torch_objects,$(TORCH_MODULE_SOURCES)) libnpu/libnpu.map | $(TORCH_LIB)
 	$(call say,LD)
 	$(Q)$(torch_link) -ltorch_npu -ltorch_python -Wl,-rpath,'$$ORIGIN/lib'
 

@@ -80,4 +80,4 @@ class CustomKernel(TestCase):
     def test_prints_what_the_manual_shows(self):
         output = self.succeeds(run(ROOT / "build/examples/custom_kernel", env=SIM))
         self.assertEqual(output, "0.01 * 50 -127 3 100\n2 * 127 5 -50 0\n")
-        self.assertIn(output, (ROOT / "Documentation/kernels.md").read_text())
+        self.assertIn(output, (ROOT / "Documentation/guide/kernels.md").read_text())

@@ -3,7 +3,7 @@
 //
 //   OpCommand().Name("Add").Input(a).Input(b).Output(sum).Run();
 //
-// OpCommand::Names() lists the operators; Documentation/pytorch-cpp.md has their operands.
+// OpCommand::Names() lists the operators; the manual's pytorch-cpp.md has their operands.
 #pragma once
 
 #include <ATen/core/Tensor.h>
