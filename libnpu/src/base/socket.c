@@ -184,6 +184,8 @@ bool npu_socket_send(int fd, const void *data, size_t size, const int *fds, size
 /* Returns 0 or an errno. Descriptors come with the first byte. */
 static int receive_all(int fd, struct iovec rest, int *out_fds, size_t fd_count, uint64_t deadline)
 {
+    int ends = 0;
+
     while (rest.iov_len) {
         union rights rights;
         struct msghdr message = {.msg_iov = &rest,
@@ -193,6 +195,9 @@ static int receive_all(int fd, struct iovec rest, int *out_fds, size_t fd_count,
         ssize_t received = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
 
         if (received < 0 && errno == EAGAIN && await(fd, POLLIN, deadline))
+            continue;
+        /* If the peer sends and closes during the call, Linux may report the end a packet early. */
+        if (!received && !ends++)
             continue;
         if (received <= 0)
             return received ? errno : ECONNRESET;
