@@ -5,6 +5,7 @@
 #include <linux/module.h>
 #include <linux/namei.h>
 #include <linux/pagemap.h>
+#include <linux/rwsem.h>
 #include <linux/slab.h>
 
 #include "coherent9p.h"
@@ -20,6 +21,9 @@ static struct inode_operations dir_ops __ro_after_init;
 static struct inode_operations file_ops __ro_after_init;
 static struct dentry_operations dentry_ops __ro_after_init;
 static struct dentry_operations overlay_ops __ro_after_init;
+
+/* Held for reading by each lookup, since 9p publishes a name before it gives it a fid. */
+static DECLARE_RWSEM(lookups);
 
 /* The fid that stands for the dentry's path, or NULL. 9p lists those in d_fsdata. */
 struct p9_fid *coherent9p_fid_get(struct dentry *dentry)
@@ -96,6 +100,10 @@ static int coherent9p_refresh(struct dentry *dentry)
 	u64 identity, version;
 	bool same;
 
+	if (!fid) {
+		scoped_guard(rwsem_write, &lookups)
+			fid = coherent9p_fid_get(dentry);
+	}
 	if (!fid)
 		return -ESTALE;
 
@@ -134,8 +142,12 @@ static int coherent9p_revalidate(struct dentry *dentry, unsigned int flags)
 		return 1;
 	if (flags & LOOKUP_RCU)
 		return -ECHILD;
+	/*
+	 * A missing name is kept only while it is in use, so someone may be about to create it.
+	 * If it were dropped now, that file would get a second inode, with locks of its own.
+	 */
 	if (!inode)
-		return 0;
+		return 1;
 
 	/* What mkdir(), mknod() or link() has made is first met here. */
 	coherent9p_adopt(inode);
@@ -180,8 +192,10 @@ static int coherent9p_lookup_error(int err)
 static struct dentry *coherent9p_lookup(struct inode *dir, struct dentry *dentry,
 					unsigned int flags)
 {
-	struct dentry *found = stock_dir_ops->lookup(dir, dentry, flags);
+	struct dentry *found;
 
+	scoped_guard(rwsem_read, &lookups)
+		found = stock_dir_ops->lookup(dir, dentry, flags);
 	if (IS_ERR(found))
 		return ERR_PTR(coherent9p_lookup_error(PTR_ERR(found)));
 
@@ -192,8 +206,10 @@ static struct dentry *coherent9p_lookup(struct inode *dir, struct dentry *dentry
 static int coherent9p_atomic_open(struct inode *dir, struct dentry *dentry, struct file *file,
 				  unsigned int flags, umode_t mode)
 {
-	int err = stock_dir_ops->atomic_open(dir, dentry, file, flags, mode);
+	int err;
 
+	scoped_guard(rwsem_read, &lookups)
+		err = stock_dir_ops->atomic_open(dir, dentry, file, flags, mode);
 	if (err)
 		return coherent9p_lookup_error(err);
 
@@ -201,6 +217,16 @@ static int coherent9p_atomic_open(struct inode *dir, struct dentry *dentry, stru
 	if (file->f_mode & FMODE_OPENED)
 		coherent9p_file_adopt(file);
 	return 0;
+}
+
+/* 9p leaves the name of a new symbolic link marked as missing. */
+static int coherent9p_symlink(struct mnt_idmap *idmap, struct inode *dir, struct dentry *dentry,
+			      const char *target)
+{
+	int err = stock_dir_ops->symlink(idmap, dir, dentry, target);
+
+	d_drop(dentry);
+	return err;
 }
 
 /* The host may yet create the file. */
@@ -229,6 +255,7 @@ static void __init coherent9p_take_9p(struct super_block *sb, void *unused)
 		dir_ops = *stock_dir_ops;
 		dir_ops.lookup = coherent9p_lookup;
 		dir_ops.atomic_open = coherent9p_atomic_open;
+		dir_ops.symlink = coherent9p_symlink;
 		file_ops.setattr = stock_dir_ops->setattr;
 		file_ops.getattr = coherent9p_getattr;
 		dentry_ops = *sb->s_d_op;

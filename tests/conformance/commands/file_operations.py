@@ -86,6 +86,22 @@ def appends():
     assert (os.stat("log").st_size, os.stat("store").st_size) == (300, 120)
 
 
+def first_opens_at_once():
+    """Whoever creates or finds the file, all must get the same one, and so the same lock."""
+    names = [f"race-{number}" for number in range(40)]
+
+    def count(_):
+        for name in names:
+            fd = create(name)
+            fcntl.flock(fd, fcntl.LOCK_EX)
+            os.lseek(fd, 0, os.SEEK_END)
+            os.write(fd, b"x")
+            os.close(fd)
+
+    in_children(4, count)
+    assert [os.stat(name).st_size for name in names] == [4] * len(names)
+
+
 def mapping_of_a_file_that_appends():
     for name in "created", "reopened":
         os.close(create("reopened"))
@@ -142,6 +158,7 @@ sockets_and_fifos()
 locks()
 unlinked_file()
 appends()
+first_opens_at_once()
 mapping_of_a_file_that_appends()
 random_operations()
 device_memory()
