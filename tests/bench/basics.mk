@@ -14,10 +14,11 @@ $(call bench_peer,loops.copy,memcpy)
 
 $(foreach wait,sync queued,\
 	$(call bench_peer,pocl.$(wait)_one_thread,PoCL$(comma) one thread)\
+	$(call bench_peer,pocl.$(wait)_one_cpu,PoCL$(comma) one thread on the same CPU)\
 	$(call bench_peer,pocl.$(wait)_all_threads,PoCL$(comma) all threads)\
 	$(call bench_peer,pocl.$(wait)_inline,PoCL in the calling thread)\
 	$(eval pocl.$(wait)_inline.role := limit))
-pocl_peers = $(addprefix pocl.$(1)_,one_thread all_threads inline)
+pocl_peers = $(addprefix pocl.$(1)_,one_thread one_cpu all_threads inline)
 
 $(call bench_row,guest.matmul_f32,blas.openblas blas.blis $(call cpu_peers,matmul_f32,torch_matmul.py))
 $(call bench_row,guest.add_f32,loops.add_f32)

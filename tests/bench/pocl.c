@@ -3,6 +3,7 @@
 #define CL_TARGET_OPENCL_VERSION 200
 
 #include <CL/cl.h>
+#include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -112,6 +113,18 @@ static double microseconds_per_launch(int per_step, bool wait_for_each, int thre
     return seconds / per_step * 1e6;
 }
 
+/* One thread, which inherits this CPU. Waking it there can cost far less than on an idle one. */
+static int share_one_cpu(void)
+{
+    cpu_set_t cpus;
+
+    CPU_ZERO(&cpus);
+    CPU_SET(sched_getcpu(), &cpus);
+    if (sched_setaffinity(0, sizeof(cpus), &cpus))
+        bench_fail("cannot stay on one CPU");
+    return 1;
+}
+
 #define LAUNCHES(name, threads)                                                                    \
     BENCH(sync_##name, "us", "a tiny kernel, then a wait for it")                                  \
     {                                                                                              \
@@ -124,5 +137,6 @@ static double microseconds_per_launch(int per_step, bool wait_for_each, int thre
 
 /* A kernel is one work-group, so more threads can only cost. One is usually the best. */
 LAUNCHES(one_thread, 1)
+LAUNCHES(one_cpu, share_one_cpu())
 LAUNCHES(all_threads, bench_threads())
 LAUNCHES(inline, 0)
