@@ -7,7 +7,7 @@ SUITES += torch torch-guest
 torch.deps = $(PYTHON_ENV) $(NPU_BENCH)
 torch.cmd = NPU_BACKEND=sim $(PYTEST) tests/torch/test_*.py -m 'not full'
 
-# Importing PyTorch takes half a minute in a guest, so one process runs all the marked tests.
+# Importing PyTorch takes a minute in a guest, so one process runs all the marked tests.
 # Those that fork their ranks come first, while it has opened no device.
 torch-guest.deps = $(PYTHON_ENV) $(VM)
 torch-guest.cmd = $(B)/bin/npu-vm --npus 2 -- $(PYTEST) -m guest tests/torch/rpc \
