@@ -32,12 +32,14 @@ typedef struct npu_conv_options {
      NPU_ACTIVATION_NONE, {0, 0}}
 /* clang-format on */
 
-/* bias and options may be NULL. */
+/* output = activation(input convolved with weight, + bias). bias and options may be NULL. */
 NPU_API npu_status npu_conv(npu_stream *stream, const npu_tensor *output, const npu_tensor *input,
                             const npu_tensor *weight, const npu_tensor *bias,
                             const npu_conv_options *options);
 
-/* grad_output is the gradient of the result before any activation. Any of the outputs may be NULL.
+/*
+ * npu_conv()'s gradients, any of which may be NULL. grad_output is the gradient of the result
+ * before any activation.
  */
 NPU_API npu_status npu_conv_backward(npu_stream *stream, const npu_tensor *grad_input,
                                      const npu_tensor *grad_weight, const npu_tensor *grad_bias,

@@ -9,6 +9,7 @@
 NPU_API npu_status npu_copy_tensor(npu_stream *stream, const npu_tensor *output,
                                    const npu_tensor *input);
 
+/* Sets every element to value, converted to output's type. */
 NPU_API npu_status npu_fill(npu_stream *stream, const npu_tensor *output, npu_scalar value);
 
 /* Element i, in row-major order, becomes start + i * step: in i64 if both are, or else in f64. */
@@ -47,13 +48,18 @@ typedef enum npu_format {
     NPU_FORMAT_FRACTAL_NZ = 29, /* [..., M, K] as [..., ceil(K / c), ceil(M / 16), 16, c] */
 } npu_format;
 
-/* Describes the dense storage that holds plain in a format. Its data is NULL. */
+/* Describes the dense storage that holds plain in a format. Its data is NULL. Queues nothing. */
 NPU_API npu_status npu_format_describe(npu_format format, const npu_tensor *plain,
                                        npu_tensor *out_blocked);
 
-/* blocked has the shape and type that npu_format_describe() gives. Packing pads with zeros. */
+/*
+ * Copies plain into blocked, and pads with zeros. blocked has the shape and type that
+ * npu_format_describe() gives.
+ */
 NPU_API npu_status npu_format_pack(npu_stream *stream, npu_format format, const npu_tensor *blocked,
                                    const npu_tensor *plain);
+
+/* The reverse copy. */
 NPU_API npu_status npu_format_unpack(npu_stream *stream, npu_format format, const npu_tensor *plain,
                                      const npu_tensor *blocked);
 

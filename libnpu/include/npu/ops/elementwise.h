@@ -10,10 +10,11 @@
 
 #include <npu/program.h>
 
+/* op(input), for an operation of one operand. */
 NPU_API npu_status npu_unary(npu_stream *stream, npu_op op, const npu_tensor *output,
                              const npu_tensor *input);
 
-/* Arithmetic, comparisons, and the gradients of activations. */
+/* op(a, b): arithmetic, comparisons, and the gradients of activations. */
 NPU_API npu_status npu_binary(npu_stream *stream, npu_op op, const npu_tensor *output,
                               const npu_tensor *a, const npu_tensor *b);
 

@@ -31,7 +31,8 @@ typedef struct npu_index {
 /*
  * The general forms. table is a view with the shape of output or source, and with stride 0 along
  * the dimensions that the indices stand for. At each position p, the table's element is the one at
- * p, moved on by indices[j].indices[p] * indices[j].stride for every j.
+ * p, moved on by indices[j].indices[p] * indices[j].stride for every j. npu_take() copies that
+ * element to output[p], and npu_put() combines source[p] into it.
  */
 NPU_API npu_status npu_take(npu_stream *stream, const npu_tensor *output, const npu_tensor *table,
                             const npu_index *indices, int index_count);

@@ -26,6 +26,8 @@ NPU_API npu_status npu_loss(npu_stream *stream, npu_loss_kind kind, const npu_te
                             const npu_tensor *input, const npu_tensor *target,
                             const npu_tensor *weight, npu_loss_reduction reduction,
                             double parameter);
+
+/* npu_loss()'s gradient with respect to input. */
 NPU_API npu_status npu_loss_backward(npu_stream *stream, npu_loss_kind kind,
                                      const npu_tensor *grad_input, const npu_tensor *grad_output,
                                      const npu_tensor *input, const npu_tensor *target,
@@ -44,6 +46,8 @@ NPU_API npu_status npu_nll_loss(npu_stream *stream, const npu_tensor *output,
                                 const npu_tensor *total_weight, const npu_tensor *input,
                                 const npu_tensor *target, const npu_tensor *weight,
                                 npu_loss_reduction reduction, int64_t ignore_index);
+
+/* npu_nll_loss()'s gradient with respect to input. */
 NPU_API npu_status npu_nll_loss_backward(npu_stream *stream, const npu_tensor *grad_input,
                                          const npu_tensor *grad_output,
                                          const npu_tensor *total_weight, const npu_tensor *target,

@@ -10,10 +10,13 @@
 
 #include <npu/tensor.h>
 
+/* exp(input) / sum(exp(input)) along dim, and its logarithm. */
 NPU_API npu_status npu_softmax(npu_stream *stream, const npu_tensor *output,
                                const npu_tensor *input, int dim);
 NPU_API npu_status npu_log_softmax(npu_stream *stream, const npu_tensor *output,
                                    const npu_tensor *input, int dim);
+
+/* Their gradients, from the forward call's output. */
 NPU_API npu_status npu_softmax_backward(npu_stream *stream, const npu_tensor *grad_input,
                                         const npu_tensor *grad_output, const npu_tensor *output,
                                         int dim);
@@ -29,26 +32,37 @@ NPU_API npu_status npu_layer_norm(npu_stream *stream, const npu_tensor *output,
                                   const npu_tensor *mean, const npu_tensor *rstd,
                                   const npu_tensor *input, const npu_tensor *weight,
                                   const npu_tensor *bias, int norm_ndim, double eps);
+
+/* npu_layer_norm()'s gradients. */
 NPU_API npu_status npu_layer_norm_backward(npu_stream *stream, const npu_tensor *grad_input,
                                            const npu_tensor *grad_weight,
                                            const npu_tensor *grad_bias,
                                            const npu_tensor *grad_output, const npu_tensor *input,
                                            const npu_tensor *mean, const npu_tensor *rstd,
                                            const npu_tensor *weight, int norm_ndim);
+
+/* As npu_layer_norm(), but takes no mean off and adds no bias. */
 NPU_API npu_status npu_rms_norm(npu_stream *stream, const npu_tensor *output,
                                 const npu_tensor *rstd, const npu_tensor *input,
                                 const npu_tensor *weight, int norm_ndim, double eps);
+
+/* npu_rms_norm()'s gradients. */
 NPU_API npu_status npu_rms_norm_backward(npu_stream *stream, const npu_tensor *grad_input,
                                          const npu_tensor *grad_weight,
                                          const npu_tensor *grad_output, const npu_tensor *input,
                                          const npu_tensor *rstd, const npu_tensor *weight,
                                          int norm_ndim);
 
-/* input is [N, C, ...] of up to 7 dimensions, weight and bias [C], the statistics [N, groups]. */
+/*
+ * Normalises each group of a sample's channels. input is [N, C, ...] of up to 7 dimensions, weight
+ * and bias [C], the statistics [N, groups].
+ */
 NPU_API npu_status npu_group_norm(npu_stream *stream, const npu_tensor *output,
                                   const npu_tensor *mean, const npu_tensor *rstd,
                                   const npu_tensor *input, const npu_tensor *weight,
                                   const npu_tensor *bias, int64_t groups, double eps);
+
+/* npu_group_norm()'s gradients. */
 NPU_API npu_status npu_group_norm_backward(npu_stream *stream, const npu_tensor *grad_input,
                                            const npu_tensor *grad_weight,
                                            const npu_tensor *grad_bias,
@@ -57,9 +71,10 @@ NPU_API npu_status npu_group_norm_backward(npu_stream *stream, const npu_tensor 
                                            const npu_tensor *weight, int64_t groups);
 
 /*
- * input is [N, C, ...], and all else but the output is [C]. Training uses the batch's statistics,
- * and moves the running ones, which are then optional, towards them by momentum (the variance
- * unbiased). Otherwise the running ones are used, and mean and rstd receive what was used.
+ * Normalises each channel. input is [N, C, ...], and all else but the output is [C]. Training uses
+ * the batch's statistics, and moves the running ones, which are then optional, towards them by
+ * momentum (the variance unbiased). Otherwise the running ones are used, and mean and rstd receive
+ * what was used.
  */
 NPU_API npu_status npu_batch_norm(npu_stream *stream, const npu_tensor *output,
                                   const npu_tensor *mean, const npu_tensor *rstd,
@@ -67,6 +82,8 @@ NPU_API npu_status npu_batch_norm(npu_stream *stream, const npu_tensor *output,
                                   const npu_tensor *bias, const npu_tensor *running_mean,
                                   const npu_tensor *running_var, bool training, double momentum,
                                   double eps);
+
+/* npu_batch_norm()'s gradients. training is the forward call's. */
 NPU_API npu_status npu_batch_norm_backward(npu_stream *stream, const npu_tensor *grad_input,
                                            const npu_tensor *grad_weight,
                                            const npu_tensor *grad_bias,

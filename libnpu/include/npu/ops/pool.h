@@ -24,19 +24,23 @@ typedef struct npu_pooling {
 /* clang-format on */
 
 /*
- * NaN is the greatest value. indices, i64 and shaped like output, may be NULL; it receives each
- * maximum's position in its channel, counted in row-major order.
+ * The greatest value of each window, where NaN is the greatest of all. indices, i64 and shaped like
+ * output, may be NULL; it receives each maximum's position in its channel, counted in row-major
+ * order.
  */
 NPU_API npu_status npu_max_pool(npu_stream *stream, const npu_tensor *output,
                                 const npu_tensor *indices, const npu_tensor *input,
                                 const npu_pooling *pooling);
 
+/* Overwrites grad_input: each gradient is added at the position that indices names. */
 NPU_API npu_status npu_max_pool_backward(npu_stream *stream, const npu_tensor *grad_input,
                                          const npu_tensor *grad_output, const npu_tensor *indices);
 
+/* The mean of each window. */
 NPU_API npu_status npu_avg_pool(npu_stream *stream, const npu_tensor *output,
                                 const npu_tensor *input, const npu_pooling *pooling);
 
+/* Overwrites grad_input: each gradient is shared out over its window. */
 NPU_API npu_status npu_avg_pool_backward(npu_stream *stream, const npu_tensor *grad_input,
                                          const npu_tensor *grad_output, const npu_pooling *pooling);
 

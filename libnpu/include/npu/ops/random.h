@@ -28,6 +28,7 @@ typedef struct npu_generator {
 NPU_API npu_status npu_random_uniform(npu_stream *stream, const npu_tensor *output,
                                       npu_generator *generator, double low, double high);
 
+/* Normally distributed floats. stddev is 0 or more. */
 NPU_API npu_status npu_random_normal(npu_stream *stream, const npu_tensor *output,
                                      npu_generator *generator, double mean, double stddev);
 

@@ -8,7 +8,7 @@
 
 #include <npu/program.h>
 
-/* Accumulates in the wider of the two types. An extreme of no elements is an error. */
+/* Reduces over dims, in the wider of the two types. An extreme of no elements is an error. */
 NPU_API npu_status npu_reduce(npu_stream *stream, npu_reduction reduction, const npu_tensor *output,
                               const npu_tensor *input, uint32_t dims);
 

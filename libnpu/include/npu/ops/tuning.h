@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Tuned tilings for matrix products and convolutions: record a program's problems, tune them once,
- * and let later runs plan with the results. The settings are the process's.
+ * and let later runs plan with the results. The settings are the process's. These calls are not
+ * operators: they take effect at once, and may wait for files. So may an operator, when it first
+ * meets a problem while recording or plans are on.
  *
  * Tilings are stored in $NPU_TUNING_DIR, or else in npu/tilings under $XDG_CACHE_HOME or ~/.cache.
  */
@@ -10,7 +12,10 @@
 
 #include <npu/ops/matmul.h>
 
-/* From now on, writes a JSON file for each distinct problem. Makes the folder. NULL stops. */
+/*
+ * From now on, writes a JSON file for each distinct problem. NULL stops. folder is copied, and is
+ * made if need be; the call fails if it cannot be written to.
+ */
 NPU_API npu_status npu_tuning_record(const char *folder);
 
 /*
@@ -31,7 +36,9 @@ typedef struct npu_tuning_result {
 
 #define NPU_TUNING_RESULT_INIT NPU_STRUCT_INIT(npu_tuning_result)
 
-/* Times the tilings of the problem in a recorded file, and stores the best. Waits for the stream.
+/*
+ * Times the tilings of the problem in a recorded file, and stores the best. Waits for the stream.
+ * Fails with NPU_ERROR_INVALID_STATE while recording or plans are on.
  */
 NPU_API npu_status npu_tuning_tune(npu_stream *stream, const char *file,
                                    npu_tuning_result *out_result);
