@@ -3,7 +3,7 @@
 
 TEST_PACKAGES += git
 
-COMMAND_SUITES := vm vm-files pcie tools example make
+COMMAND_SUITES := vm vm-files pcie tools npu-run example make
 SUITES += $(COMMAND_SUITES)
 FULL_SUITES += install vm-debug
 
@@ -14,6 +14,7 @@ vm.deps = $(VM) $(B)/tests/harness-sample
 vm-files.deps = $(VM)
 pcie.deps = $(VM)
 tools.deps = $(VM) $(TOOLS) $(B)/examples/fashion_mnist
+npu-run.deps = $(VM) $(NPU_RUN) $(TOOLS) $(B)/tests/run-sample
 example.deps = $(VM) $(B)/examples/fashion_mnist $(B)/examples/custom_kernel
 make.deps =
 install.deps = $(ALL)
@@ -22,3 +23,7 @@ vm-debug.deps = $(DEBUG_VM)
 $(B)/tests/harness-sample: \
 		$(call objects,release,tests/harness.c tests/conformance/commands/harness_sample.c)
 	$(call link,release,$(shell pkg-config --libs check))
+
+$(call objects,release,tests/conformance/commands/run_sample.c): PART_CFLAGS += -Ilibnpu/include
+$(B)/tests/run-sample: $(call objects,release,tests/conformance/commands/run_sample.c) $$(LIBNPU)
+	$(call link,release,$(LIBNPU_LINK))

@@ -109,14 +109,16 @@ $(TORCH_PACKAGE)/_C.so: $(call torch_objects,$(TORCH_MODULE_SOURCES)) libnpu/lib
 
 # The rest of the package is links, so that a change to a Python file needs no build.
 TORCH_LINKED := $(shell find $(addprefix $(TORCH_DIR)/,torch_* include cmake) -type d \
-	-not -name __pycache__ 2>/dev/null) libnpu/include/npu libnpu/include/npu/ops
+	-not -name __pycache__ 2>/dev/null) libnpu/include/npu libnpu/include/npu/ops $(NPU_RUN_PACKAGE)
 torch_link_tree = cp -rsf $(abspath $(1)) $(2)
 
-$(TORCH_B)/links.stamp: $(TORCH_LINKED) $(TORCH_B)/_built_for.py | $(LIBNPU)
+$(TORCH_B)/links.stamp: $(TORCH_LINKED) $(TORCH_B)/_built_for.py | $(LIBNPU) $(NPU_RUN)
 	$(call say,LINK)
 	$(Q)mkdir -p $(addprefix $(TORCH_PACKAGE)/,include lib/firmware/npu share/cmake/TorchNPU)
 	$(Q)find $(TORCH_SITE) -type l -delete
 	$(Q)$(call torch_link_tree,$(wildcard $(TORCH_DIR)/torch_*),$(TORCH_SITE))
+	$(Q)$(call torch_link_tree,$(NPU_RUN_PACKAGE) $(TORCH_B)/torch_npu.egg-info,$(TORCH_SITE))
+	$(Q)$(call torch_link_tree,$(dir $(ASCEND_HOME)),$(TORCH_PACKAGE))
 	$(Q)$(call torch_link_tree,$(TORCH_B)/_built_for.py $(TORCH_DIR)/include,$(TORCH_PACKAGE))
 	$(Q)$(call torch_link_tree,libnpu/include/npu,$(TORCH_PACKAGE)/include)
 	$(Q)$(call torch_link_tree,$(TORCH_DIR)/cmake/*,$(TORCH_PACKAGE)/share/cmake/TorchNPU)

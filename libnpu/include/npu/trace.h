@@ -89,6 +89,12 @@ NPU_API npu_status npu_trace_range_end(uint64_t id);
 NPU_API npu_status npu_trace_mark(const char *name);
 
 /*
+ * Counts one call of a framework's operator that ran on the CPU in place of the device, for
+ * npu-run's summary. Up to 119 bytes of the name are copied. Opens no device, and does not block.
+ */
+NPU_API npu_status npu_trace_count_fallback(const char *name);
+
+/*
  * A framework's name for this thread's next launches, shown in traces and in fault messages, or
  * NULL. The text is kept, and must last as long as the process. Returns the previous one. Costs one
  * store.

@@ -22,6 +22,11 @@ enum npu_env {
     NPU_ENV_SIM_MEMORY,
     NPU_ENV_THREADS,
     NPU_ENV_FIRMWARE,
+    NPU_ENV_RUN_DIR,
+
+    /* Ascend's names. */
+    NPU_ENV_ASCEND_VISIBLE_DEVICES,
+    NPU_ENV_ASCEND_LAUNCH_BLOCKING,
 
     /* The PyTorch binding and the device model read these for themselves. */
     NPU_ENV_FALLBACK,

@@ -10,6 +10,7 @@
 
 #include "base/environment.h"
 #include "runtime/submit.h"
+#include "runtime/tally.h"
 
 struct npu_settings npu_settings;
 struct npu_device *_Atomic npu_devices[NPU_MAX_DEVICES];
@@ -38,46 +39,70 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(before_fork, in_parent, in_child);
 }
 
-static npu_status choose_visible(struct npu_settings *settings, int present)
+static void warn_of_absent(const char *name, const char *item, int present)
 {
-    const char *text = npu_env(NPU_ENV_VISIBLE_DEVICES);
-    char list[256];
+    static bool warned;
+
+    if (!warned)
+        npu_log(NPU_LOG_WARN, "%s names device %s, but there are %d; its list ends there", name,
+                item, present);
+    warned = true;
+}
+
+/*
+ * Keeps those of the devices so far that the variable lists. Scripts for Ascend often list eight,
+ * whatever the machine, and there the list ends at the first that is absent.
+ */
+static npu_status narrow(struct npu_settings *settings, enum npu_env variable)
+{
+    const char *name = npu_env_variables[variable].name, *text = npu_env(variable);
+    const struct npu_settings before = *settings;
+    char list[256], *rest;
     uint32_t seen = 0;
 
-    if (!text) {
-        for (int i = 0; i < present; i++)
-            settings->indices[settings->device_count++] = i;
+    if (!text)
         return NPU_OK;
-    }
     if (snprintf(list, sizeof(list), "%s", text) >= (int)sizeof(list))
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "NPU_VISIBLE_DEVICES is too long");
+        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s is too long", name);
+    settings->device_count = 0;
     if (strcmp(list, "-1") == 0)
         return NPU_OK;
-
-    char *rest;
 
     for (char *item = strtok_r(list, ", \t\r\n", &rest); item;
          item = strtok_r(NULL, ", \t\r\n", &rest)) {
         uint64_t index;
+        bool is_number = npu_parse_number(item, &index);
 
-        if (!npu_parse_number(item, &index) || index >= (uint64_t)present)
-            return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                            "NPU_VISIBLE_DEVICES names \"%s\", which is none of the %d devices",
-                            item, present);
+        if (!is_number || index >= (uint64_t)before.device_count) {
+            if (!is_number || variable == NPU_ENV_VISIBLE_DEVICES)
+                return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
+                                "%s names \"%s\", which is none of the %d devices", name, item,
+                                before.device_count);
+            warn_of_absent(name, item, before.device_count);
+            break;
+        }
         if (seen & 1U << index)
-            return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                            "NPU_VISIBLE_DEVICES names device %" PRIu64 " twice", index);
+            return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s names device %" PRIu64 " twice", name,
+                            index);
         seen |= 1U << index;
-        settings->indices[settings->device_count++] = (int)index;
+        settings->indices[settings->device_count++] = before.indices[index];
     }
     return NPU_OK;
+}
+
+static npu_status choose_visible(struct npu_settings *settings, int present)
+{
+    for (int i = 0; i < present; i++)
+        settings->indices[settings->device_count++] = i;
+    NPU_TRY(narrow(settings, NPU_ENV_VISIBLE_DEVICES));
+    return narrow(settings, NPU_ENV_ASCEND_VISIBLE_DEVICES);
 }
 
 /* Reads the environment afresh until a device is open: a forked child may still change it. */
 static npu_status load_settings(void)
 {
     struct npu_settings settings = {.stress = npu_env(NPU_ENV_STRESS) != NULL};
-    int present, mode = NPU_SUBMIT_DIRECT, blocking = 0;
+    int present, mode = NPU_SUBMIT_DIRECT, blocking = 0, ascend_blocking = 0;
 
     if (settled)
         return NPU_OK;
@@ -85,10 +110,11 @@ static npu_status load_settings(void)
     NPU_TRY(choose_visible(&settings, present));
     NPU_TRY(npu_env_choice(NPU_ENV_SUBMIT, &mode));
     NPU_TRY(npu_env_choice(NPU_ENV_LAUNCH_BLOCKING, &blocking));
+    NPU_TRY(npu_env_choice(NPU_ENV_ASCEND_LAUNCH_BLOCKING, &ascend_blocking));
     NPU_TRY(npu_env_number(NPU_ENV_STRESS, &settings.stress_seed));
     settings.mode = (npu_submit_mode)mode;
     settings.submit = mode == NPU_SUBMIT_DIRECT ? &npu_direct_ops : &npu_fenced_ops;
-    settings.launch_blocking = blocking % 2;
+    settings.launch_blocking = blocking % 2 || ascend_blocking;
     npu_settings = settings;
     return NPU_OK;
 }
@@ -130,6 +156,7 @@ static npu_status open_device(int ordinal)
             properties->backend, properties->firmware);
 
     settled = true;
+    npu_tally_start();
     status = npu_inject_at_open(device);
     npu_devices[ordinal] = device;
     /* A program that asked for a fault must not run without it and seem to have survived. */

@@ -13,6 +13,7 @@
 
 #include "runtime/pool.h"
 #include "runtime/submit.h"
+#include "runtime/tally.h"
 
 #define INLINE_SIZE 1024
 
@@ -190,6 +191,15 @@ static npu_status pass_on_dependencies(const npu_graph *graph, npu_stream *strea
     return NPU_OK;
 }
 
+static size_t count_launches(const npu_graph *graph)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < graph->node_count; i++)
+        count += !graph->nodes[i].function;
+    return count;
+}
+
 npu_status npu_graph_launch(npu_graph *graph, npu_stream *stream)
 {
     NPU_API_ENTER();
@@ -208,6 +218,8 @@ npu_status npu_graph_launch(npu_graph *graph, npu_stream *stream)
                         : run_step(graph, &graph->steps[i], stream));
         NPU_TRY(pass_on_dependencies(graph, stream));
     }
+    if (npu_unlikely(npu_tally) && !watched)
+        npu_tally_launches(stream, count_launches(graph));
     return NPU_OK;
 }
 

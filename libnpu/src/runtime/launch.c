@@ -2,6 +2,7 @@
 /* Launches: the way into a stream for operators, with tags, capture and tracing on the way. */
 #include "runtime/graph.h"
 #include "runtime/submit.h"
+#include "runtime/tally.h"
 #include "runtime/trace.h"
 #include "runtime/worker.h"
 
@@ -103,6 +104,8 @@ npu_status npu_launch_commit(npu_stream *stream, size_t size, const struct npu_c
     const char *label = npu_thread_marks.label;
     unsigned int engines = tag_packets(launch->space, size, npu_tag(launch->name, label));
 
+    if (npu_unlikely(npu_tally) && size && !stream->capture)
+        npu_tally_launches(stream, 1);
     if (npu_unlikely(stream->capture || launch->start_ns || npu_settings.launch_blocking || !size))
         return commit_watched(
             stream, &(struct npu_graph_node){.name = launch->name,

@@ -10,6 +10,7 @@
 
 #include "base/environment.h"
 #include "base/json_string.h"
+#include "runtime/tally.h"
 #include "runtime/trace.h"
 
 #define FORMAT_VERSION 1
@@ -134,9 +135,11 @@ static bool open_file(void)
     else
         snprintf(trace.path, sizeof(trace.path), "%s", pattern);
 
-    int fd = claim(trace.path);
+    /* Under npu-run, a process that has ended keeps its file too. */
+    bool taken = !mark && npu_tally_is_taken("trace");
+    int fd = taken ? -1 : claim(trace.path);
 
-    if (fd < 0 && errno == EWOULDBLOCK) {
+    if (taken || (fd < 0 && errno == EWOULDBLOCK)) {
         const char *dot = strrchr(basename(pattern), '.');
 
         dot = dot ? dot : strchr(pattern, '\0');

@@ -18,7 +18,10 @@ from .options import GUEST_FOLDERS
 
 BOOT_MODULES = ["virtio_pci", "virtio_console", "9p", "9pnet_virtio", "overlay"]
 DMA_BUF_MODULES = ["udmabuf", "system_heap"]
-PASSED_VARIABLES = re.compile("NPU_.*|CK_.*|LC_.*|LANG|TERM|TZ|HOME|PATH|XDG_CACHE_HOME")
+PASSED_VARIABLES = re.compile(
+    "(NPU|ASCEND|HCCL|CK|LC)_.*|RANK_TABLE_FILE|CUDA_VISIBLE_DEVICES"
+    "|LANG|TERM|TZ|HOME|PATH|XDG_CACHE_HOME"
+)
 UDEVD = "/lib/systemd/systemd-udevd"
 # Who the guest's user is when root starts npu-vm; see qemu/patches/9p-owner-under-root.patch.
 STAND_IN_ID = 1000

@@ -53,6 +53,13 @@ class Installed(TestCase):
         result = run("sh", "-c", script, cwd=self.base, env=variables)
         self.assertEqual(self.succeeds(result), "round trip\n")
 
+    def test_npu_run_finds_its_parts(self):
+        script = 'ls "$ASCEND_HOME_PATH" >/dev/null && echo "$ASCEND_HOME_PATH" && which npu-smi'
+        result = run(self.prefix / "bin/npu-run", "sh", "-c", script, env={"PATH": os.defpath})
+        self.assertEqual(
+            self.succeeds(result).split(), [f"{self.prefix}/ascend", f"{self.prefix}/bin/npu-smi"]
+        )
+
     def test_tools_run_on_both_back_ends_with_the_checkout_hidden(self):
         script = (
             'for folder; do mount -t tmpfs none "$folder"; done; '

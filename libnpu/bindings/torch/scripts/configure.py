@@ -4,6 +4,7 @@
 Usage: configure.py FOLDER
 
 Writes the compiler's and the linker's arguments, and the module that records what they were for.
+Also writes the metadata by which libraries find a distribution named torch_npu.
 A file is rewritten only when its text changes, so that nothing is rebuilt without cause.
 """
 
@@ -49,6 +50,14 @@ def main() -> None:
     write_if_changed(
         folder / "_built_for.py",
         f'TORCH = "{release}"\nPYTHON = "{sysconfig.get_python_version()}"\n',
+    )
+    # A wheel may hold only one .dist-info folder, but importlib.metadata reads this kind too.
+    info = folder / "torch_npu.egg-info"
+    info.mkdir(exist_ok=True)
+    write_if_changed(
+        info / "PKG-INFO",
+        f"Metadata-Version: 2.1\nName: torch_npu\nVersion: {release}\n"
+        "Summary: A part of libnpu-torch, not Huawei's package\n",
     )
 
 

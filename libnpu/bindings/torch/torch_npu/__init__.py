@@ -18,7 +18,7 @@ except ImportError as _error:
 
     _unusable.register(str(_error))
 else:
-    from torch_npu import _C, _backend, contrib, distributed, npu, optim, profiler, utils
+    from torch_npu import _C, _backend, _built_for, contrib, distributed, npu, optim, profiler, utils
     from torch_npu._attention import npu_fusion_attention
     from torch_npu._formats import (
         Format,
@@ -33,7 +33,7 @@ else:
     from torch_npu.npu import aclnn
     from torch_npu.npu.random import npu_dropout_gen_mask
 
-    __version__: str = _C.library_version()
+    __version__: str = _built_for.TORCH
     _backend.register()
 
 __all__ = [

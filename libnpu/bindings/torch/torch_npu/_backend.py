@@ -6,7 +6,7 @@ from multiprocessing import reduction
 
 import torch
 
-from torch_npu import _sharing, distributed, npu
+from torch_npu import _identity, _sharing, distributed, npu
 from torch_npu._patches import compiler, rpc, sharing
 from torch_npu.distributed import _rpc_backends
 
@@ -26,6 +26,7 @@ def register() -> None:
         vars(query)["_dynamo_marked_constant"] = True
 
     reduction.register(npu.Event, _sharing.reduce_event)
+    _identity.register()
     distributed.register()
     _rpc_backends.register()
     for patch in (compiler.apply, sharing.apply, rpc.apply_to_options):

@@ -4,6 +4,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/native/CPUFallback.h>
+#include <npu/trace.h>
 #include <strings.h>
 #include <torch/library.h>
 
@@ -109,6 +110,7 @@ void note_fallback(const std::string &name)
 
     ledger.counts[name]++;
     lock.unlock();
+    npu_trace_count_fallback(name.c_str());
     if (first) {
         TORCH_WARN(name, " has no npu kernel for these arguments, so it runs on the CPU. ",
                    "torch.npu.fallback_counts() counts such calls.");

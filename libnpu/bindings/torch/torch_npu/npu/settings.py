@@ -61,7 +61,7 @@ class _Aclnn:
 
     @staticmethod
     def version() -> None:
-        """Warns and returns None, as on Ascend. torch_npu.__version__ is libnpu's version."""
+        """Warns and returns None, as on Ascend."""
         warnings.warn("torch.npu.aclnn.version isn't implemented!", stacklevel=2)
 
 

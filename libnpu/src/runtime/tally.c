@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: MIT
+#include "runtime/tally.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/environment.h"
+
+_Static_assert(sizeof(struct npu_tally) == 65536, "tally.py has the same layout");
+
+struct npu_tally *_Atomic npu_tally;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool started;
+
+/* A child counts in a file of its own. */
+static void in_child(void)
+{
+    pthread_mutex_init(&lock, NULL);
+    if (npu_tally)
+        munmap(npu_tally, sizeof(*npu_tally));
+    npu_tally = NULL;
+    started = false;
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, in_child);
+}
+
+static bool make_path(const char *name, char path[PATH_MAX])
+{
+    const char *folder = npu_env(NPU_ENV_RUN_DIR);
+
+    return folder && snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX;
+}
+
+void npu_tally_start(void)
+{
+    static const struct npu_tally empty = {.version = NPU_TALLY_VERSION};
+    char path[PATH_MAX];
+
+    NPU_GUARD(&lock);
+    if (started || !make_path("tally-XXXXXX", path))
+        return;
+    started = true;
+
+    int fd = mkostemp(path, O_CLOEXEC);
+    /* With no hole in the file, a full disk cannot turn a count into SIGBUS. */
+    void *mapping = fd >= 0 && write(fd, &empty, sizeof(empty)) == sizeof(empty)
+                        ? mmap(NULL, sizeof(empty), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
+                        : MAP_FAILED;
+
+    if (mapping == MAP_FAILED)
+        npu_log(NPU_LOG_WARN, "npu-run will not count this process: cannot write %s: %m", path);
+    else
+        npu_tally = mapping;
+    if (fd >= 0)
+        close(fd);
+}
+
+bool npu_tally_is_taken(const char *name)
+{
+    char path[PATH_MAX];
+
+    return make_path(name, path) && mkdir(path, 0700) && errno == EEXIST;
+}
+
+npu_status npu_trace_count_fallback(const char *name)
+{
+    NPU_REQUIRE_POINTER(name);
+    npu_tally_start();
+
+    struct npu_tally *tally = npu_tally;
+
+    if (!tally)
+        return NPU_OK;
+
+    NPU_GUARD(&lock);
+    for (size_t i = 0; i < NPU_TALLY_NAMES; i++) {
+        struct npu_tally_fallback *entry = &tally->fallbacks[i];
+
+        if (!entry->count)
+            snprintf(entry->name, sizeof(entry->name), "%s", name);
+        if (strncmp(entry->name, name, sizeof(entry->name) - 1) == 0) {
+            entry->count++;
+            return NPU_OK;
+        }
+    }
+    tally->unnamed_fallbacks++;
+    return NPU_OK;
+}

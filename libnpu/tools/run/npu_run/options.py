@@ -1,0 +1,72 @@
+# SPDX-License-Identifier: MIT
+"""The command line."""
+
+import argparse
+import os
+import re
+from pathlib import Path
+
+MAX_DEVICES = 16
+MIN_MEBIBYTES = 16
+MAX_GIBIBYTES = 256
+
+
+def _devices(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text) or int(text) > MAX_DEVICES:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to {MAX_DEVICES}")
+    return int(text)
+
+
+def _mebibytes(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,9})\s*([MG])(?:i?B)?", text, re.IGNORECASE)
+    size = int(match[1]) << (10 if match[2] in "Gg" else 0) if match else 0
+    if not MIN_MEBIBYTES <= size <= MAX_GIBIBYTES << 10:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a size from {MIN_MEBIBYTES}M to {MAX_GIBIBYTES}G"
+        )
+    return size
+
+
+def _trace_file(text: str) -> Path:
+    # The command may change its working directory.
+    path = Path(text).absolute()
+    if path.is_dir():
+        raise argparse.ArgumentTypeError(f"{text!r} is a folder, not a file")
+    if not os.access(path if path.exists() else f"{path.parent}/", os.W_OK):
+        raise argparse.ArgumentTypeError(f"cannot write {str(path)!r}")
+    return path
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="npu-run",
+        usage="%(prog)s [OPTION...] -- COMMAND...",
+        description="Runs COMMAND, and every process that it starts, with emulated NPUs. "
+        "Then prints one line on what ran on them and what fell back to the CPU.",
+        epilog="The exit status is COMMAND's, or 125 if npu-run itself failed.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    add("--cuda", action="store_true", help="run PyTorch code for CUDA on the NPUs")
+    add("--devices", type=_devices, metavar="N", help="how many devices there are (default 2)")
+    add("--memory", type=_mebibytes, metavar="SIZE", help="each device's memory (default 4G)")
+    add("--vm", action="store_true", help="run in a guest, on the kernel driver")
+    add("--vm-arg", action="append", default=[], metavar="ARG", help="pass ARG to npu-vm")
+    add(
+        "--inject",
+        action="append",
+        default=[],
+        metavar="FAULT",
+        help="arm a fault, such as memory-error,after=500; may be repeated",
+    )
+    add("--trace", type=_trace_file, metavar="FILE", help="write a trace for Perfetto")
+
+    options = parser.parse_args(arguments)
+    if options.command[:1] == ["--"]:
+        del options.command[0]
+    if not options.command:
+        parser.error("there is no command to run")
+    if options.vm_arg and not options.vm:
+        parser.error("--vm-arg needs --vm")
+    return options
