@@ -7,6 +7,7 @@
  * Tensors are viewed as [batch, key head, query head within it, sequence, width], so that heads
  * which share keys become more rows of one product.
  */
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <npu/ops.h>
@@ -18,7 +19,7 @@
 
 #define BLOCK_SCORES (1 << 20)
 #define FEWEST_ROWS  32  /* below this, packing the keys would outweigh the products */
-#define CAUSAL_ROWS  128 /* short blocks skip more of what is masked */
+#define BAND_ROWS    128 /* short blocks skip more of what is masked */
 
 enum {
     BATCH,
@@ -31,21 +32,34 @@ enum {
 
 #define BOOL_MASK 1 /* a variant of the row program */
 
+/* The inputs of the programs that make weights. */
+enum {
+    SCORES,
+    MASK,
+    BIAS,
+    SINK,
+    ROW_MAX,
+    ROW_SUM
+};
+
 static const npu_attention_options defaults = NPU_ATTENTION_OPTIONS_INIT;
+static const npu_attention_pattern everything = NPU_ATTENTION_PATTERN_INIT;
 
 /* A view whose ndim is 0 is absent. */
 struct attention {
     npu_stream *stream;
     const char *name;
     const npu_attention_options *options;
+    npu_attention_pattern pattern; /* with the diagonals brought near the scores */
     npu_dtype sum_type;
     double scale;
     int64_t shape[DIMS]; /* of all the scores */
     int64_t block[DIMS]; /* of the most that are held at once */
-    npu_tensor query, key, value, mask, output, logsumexp;
-    npu_tensor grad_output, grad_query, grad_key, grad_value, grad_mask;
+    npu_tensor query, key, value, mask, bias, sink, output, logsumexp, row_max, row_sum;
+    npu_tensor grad_output, grad_query, grad_key, grad_value, grad_mask, grad_sink;
+    bool has_results; /* a backward pass that reads output, row_max and row_sum */
     bool accumulates; /* several blocks add to grad_key and grad_value */
-    npu_tensor weights, grad_weights, kept, key_sums, value_sums; /* scratch */
+    npu_tensor weights, grad_weights, kept, dots, key_sums, value_sums; /* scratch */
 };
 
 struct block {
@@ -55,43 +69,127 @@ struct block {
 
 static npu_value masked_score(npu_program *p, const struct npu_recipe *recipe)
 {
-    npu_value score = npu_recipe_input(p, recipe, 0);
+    npu_value score = npu_recipe_input(p, recipe, SCORES);
 
+    if (npu_recipe_has(recipe, BIAS))
+        score = ADD(score, npu_recipe_input(p, recipe, BIAS));
     if (recipe->variant & BOOL_MASK)
-        score = SELECT(npu_program_input(p, 1, NPU_BOOL), score, REAL(-INFINITY));
-    else if (npu_recipe_has(recipe, 1))
-        score = ADD(score, npu_recipe_input(p, recipe, 1));
+        score = SELECT(npu_program_input(p, MASK, NPU_BOOL), score, REAL(-INFINITY));
+    else if (npu_recipe_has(recipe, MASK))
+        score = ADD(score, npu_recipe_input(p, recipe, MASK));
     return score;
 }
 
-/* For the square of a block that the diagonal crosses. */
-static void build_causal(npu_program *p, const struct npu_recipe *recipe)
+/* The scalars are the pattern's diagonals and prefix, counted from the corner of these scores. */
+static void build_band(npu_program *p, const struct npu_recipe *recipe)
 {
-    npu_value seen =
-        BINARY(LE, npu_program_coordinate(p, WIDTH), npu_program_coordinate(p, SEQUENCE));
+    npu_value key = npu_program_coordinate(p, WIDTH), query = npu_program_coordinate(p, SEQUENCE);
+    npu_value seen = BINARY(LE, key, ADD(query, npu_program_scalar(p, 1, NPU_I64)));
 
+    if (recipe->variant) {
+        seen = BINARY(LOGICAL_AND, seen,
+                      BINARY(GE, key, ADD(query, npu_program_scalar(p, 0, NPU_I64))));
+        seen = BINARY(LOGICAL_OR, seen, BINARY(LT, key, npu_program_scalar(p, 2, NPU_I64)));
+    }
     npu_program_output(p, 0, SELECT(seen, npu_recipe_input(p, recipe, 0), REAL(-INFINITY)));
 }
 
-static const struct npu_kernel causal_kernel = {build_causal, {"scores"}, {"scores"}};
+static const struct npu_kernel band_kernel = {build_band, {"scores"}, {"scores"}};
 
 static npu_value replace(npu_program *p, npu_value value, double unwanted, double instead)
 {
     return SELECT(BINARY(EQ, value, REAL(unwanted)), REAL(instead), value);
 }
 
+/* An input that is the same along a row, as a value of the row. */
+static npu_value row_input(npu_program *p, const struct npu_recipe *recipe, int input)
+{
+    return REDUCE(MAX, npu_recipe_input(p, recipe, input));
+}
+
 /* A softmax under the mask, in which a row with nothing to see gives zeros. */
 static void build_weights(npu_program *p, const struct npu_recipe *recipe)
 {
-    npu_value score = masked_score(p, recipe), top = replace(p, REDUCE(MAX, score), -INFINITY, 0);
-    npu_value power = UNARY(EXP, SUB(score, top)), total = replace(p, REDUCE(SUM, power), 0, 1);
+    npu_value sink = npu_recipe_has(recipe, SINK) ? row_input(p, recipe, SINK) : 0;
+    npu_value score = masked_score(p, recipe), largest = REDUCE(MAX, score);
+
+    if (sink)
+        largest = BINARY(MAX, largest, sink);
+
+    npu_value top = replace(p, largest, -INFINITY, 0);
+    npu_value power = UNARY(EXP, SUB(score, top)), sum = REDUCE(SUM, power);
+
+    if (sink)
+        sum = ADD(sum, UNARY(EXP, SUB(sink, top)));
+
+    npu_value total = replace(p, sum, 0, 1);
 
     npu_program_output(p, 0, MUL(power, UNARY(RECIPROCAL, total)));
     npu_recipe_output(p, recipe, 1, ADD(top, UNARY(LOG, total)));
+    npu_recipe_output(p, recipe, 2, replace(p, largest, -INFINITY, -FLT_MAX));
+    npu_recipe_output(p, recipe, 3, sum);
 }
 
-static const struct npu_kernel weights_kernel = {
-    build_weights, {"scores", "mask"}, {"weights", "logsumexp"}};
+static const struct npu_kernel weights_kernel = {build_weights,
+                                                 {"scores", "mask", "bias", "sink"},
+                                                 {"weights", "logsumexp", "row_max", "row_sum"}};
+
+static npu_value known_weight(npu_program *p, const struct npu_recipe *recipe, npu_value score)
+{
+    npu_value top = replace(p, npu_recipe_input(p, recipe, ROW_MAX), -INFINITY, 0);
+    npu_value power = UNARY(EXP, SUB(score, top));
+
+    if (!npu_recipe_has(recipe, ROW_SUM))
+        return power;
+    return DIV(power, replace(p, npu_recipe_input(p, recipe, ROW_SUM), 0, 1));
+}
+
+static void build_known_weights(npu_program *p, const struct npu_recipe *recipe)
+{
+    npu_program_output(p, 0, known_weight(p, recipe, masked_score(p, recipe)));
+}
+
+static const struct npu_kernel known_weights_kernel = {
+    build_known_weights, {"scores", "mask", "bias", "sink", "row_max", "row_sum"}, {"weights"}};
+
+/* This equals the sum over all keys of each weight times its gradient. */
+static void build_dots(npu_program *p, const struct npu_recipe *recipe)
+{
+    npu_program_output(
+        p, 0, REDUCE(SUM, MUL(npu_recipe_input(p, recipe, 0), npu_recipe_input(p, recipe, 1))));
+}
+
+static const struct npu_kernel dots_kernel = {build_dots, {"grad_output", "output"}, {"dots"}};
+
+static void build_grad_scores(npu_program *p, const struct npu_recipe *recipe)
+{
+    npu_value excess = SUB(npu_recipe_input(p, recipe, 0), npu_recipe_input(p, recipe, 1));
+
+    npu_program_output(p, 0, MUL(excess, npu_recipe_input(p, recipe, 2)));
+}
+
+static const struct npu_kernel grad_scores_kernel = {
+    build_grad_scores, {"grad_weights", "dots", "weights"}, {"grad_scores"}};
+
+static void build_grad_sink(npu_program *p, const struct npu_recipe *recipe)
+{
+    npu_value weight = known_weight(p, recipe, npu_recipe_input(p, recipe, SINK));
+
+    npu_program_output(p, 0, UNARY(NEG, MUL(weight, npu_recipe_input(p, recipe, 0))));
+}
+
+static const struct npu_kernel grad_sink_kernel = {
+    build_grad_sink, {"dots", [SINK] = "sink", "row_max", "row_sum"}, {"grad_sink"}};
+
+static const npu_tensor *present(const npu_tensor *view)
+{
+    return view->ndim ? view : NULL;
+}
+
+static int64_t within(int64_t value, int64_t lowest, int64_t highest)
+{
+    return value > highest || lowest > highest ? highest : value < lowest ? lowest : value;
+}
 
 /* The block's part of a tensor that has a row for each query. */
 static npu_tensor for_queries(const npu_tensor *tensor, const struct block *block)
@@ -107,7 +205,7 @@ static npu_tensor for_scores(const npu_tensor *tensor, const struct block *block
 {
     npu_tensor view = for_queries(tensor, block);
 
-    view.shape[WIDTH] = block->shape[WIDTH];
+    npu_narrow(&view, WIDTH, block->first[WIDTH], block->shape[WIDTH]);
     return view;
 }
 
@@ -117,7 +215,7 @@ static npu_tensor for_keys(const npu_tensor *tensor, const struct block *block)
 
     for (int d = BATCH; d <= GROUP; d++)
         npu_narrow(&view, d, block->first[d], block->shape[d]);
-    view.shape[SEQUENCE] = block->shape[WIDTH];
+    npu_narrow(&view, SEQUENCE, block->first[WIDTH], block->shape[WIDTH]);
     return view;
 }
 
@@ -136,40 +234,62 @@ static npu_status multiply(const struct attention *at, npu_tensor output, npu_te
     return multiply_matrices(at->stream, at->name, &output, &a, &b, &options);
 }
 
-/* The keys before the block's first query are seen by all of it. */
-static npu_status hide_later_keys(const struct attention *at, const struct block *block,
-                                  npu_tensor scores)
+/* Leaves alone the first keys, as far as every query of the block sees them. */
+static npu_status hide_outside_band(const struct attention *at, const struct block *block,
+                                    npu_tensor scores)
 {
-    int64_t first = block->first[SEQUENCE];
+    const npu_attention_pattern *pattern = &at->pattern;
+    int64_t row = block->first[SEQUENCE], start = block->first[WIDTH];
+    int64_t end = start + block->shape[WIDTH];
+    bool hides_earlier = row + block->shape[SEQUENCE] - 1 + pattern->first_diagonal > start;
+    int64_t from = hides_earlier ? start : within(row + pattern->last_diagonal, start, end);
 
-    if (first + 1 >= block->shape[WIDTH])
+    if (!hides_earlier && row + pattern->last_diagonal + 1 >= end)
         return NPU_OK;
-    npu_narrow(&scores, WIDTH, first, block->shape[WIDTH] - first);
-    return npu_kernel_launch(
-        at->stream, &causal_kernel,
-        &(struct npu_kernel_call){
-            .name = at->name, .type = at->sum_type, .inputs = {&scores}, .outputs = {&scores}});
+    npu_narrow(&scores, WIDTH, from - start, end - from);
+
+    const npu_scalar limits[] = {npu_scalar_int(pattern->first_diagonal + row - from),
+                                 npu_scalar_int(pattern->last_diagonal + row - from),
+                                 npu_scalar_int(pattern->prefix - from)};
+
+    return npu_kernel_launch(at->stream, &band_kernel,
+                             &(struct npu_kernel_call){.name = at->name,
+                                                       .type = at->sum_type,
+                                                       .variant = hides_earlier || pattern->prefix,
+                                                       .inputs = {&scores},
+                                                       .outputs = {&scores},
+                                                       .scalars = limits});
 }
 
 /* Leaves the block's weights in at->weights, and which of them survive dropout in at->kept. */
 static npu_status weigh(const struct attention *at, const struct block *block)
 {
     npu_tensor keys = for_keys(&at->key, block), weights = in_scratch(&at->weights, block);
-    npu_tensor mask = for_scores(&at->mask, block), logsumexp = for_queries(&at->logsumexp, block);
+    npu_tensor mask = for_scores(&at->mask, block), bias = for_scores(&at->bias, block);
+    npu_tensor sink = for_queries(&at->sink, block), logsumexp = for_queries(&at->logsumexp, block);
+    npu_tensor max = for_queries(&at->row_max, block), sum = for_queries(&at->row_sum, block);
     struct npu_kernel_call call = {
         .name = at->name,
         .type = at->sum_type,
         .variant = mask.ndim && mask.dtype == NPU_BOOL ? BOOL_MASK : 0,
-        .row_dims = 1U << WIDTH,
-        .inputs = {&weights, mask.ndim ? &mask : NULL},
-        .outputs = {&weights, logsumexp.ndim ? &logsumexp : NULL},
+        .inputs = {&weights, present(&mask), present(&bias)},
+        .outputs = {&weights, present(&logsumexp)},
     };
 
+    if (at->has_results) {
+        call.inputs[ROW_MAX] = &max;
+        call.inputs[ROW_SUM] = present(&sum);
+    } else {
+        call.row_dims = 1U << WIDTH;
+        call.inputs[SINK] = present(&sink);
+        call.outputs[2] = present(&max);
+        call.outputs[3] = present(&sum);
+    }
     NPU_TRY(multiply(at, weights, for_queries(&at->query, block), transposed_matrices(&keys), true,
                      false));
-    if (at->options->causal)
-        NPU_TRY(hide_later_keys(at, block, weights));
-    NPU_TRY(npu_kernel_launch(at->stream, &weights_kernel, &call));
+    NPU_TRY(hide_outside_band(at, block, weights));
+    NPU_TRY(npu_kernel_launch(at->stream, at->has_results ? &known_weights_kernel : &weights_kernel,
+                              &call));
     if (!at->kept.ndim)
         return NPU_OK;
 
@@ -202,6 +322,19 @@ static npu_status forward_block(const struct attention *at, const struct block *
                     false, false);
 }
 
+/* The softmax's backward pass, in place, where its sum runs over keys that may not be here. */
+static npu_status known_softmax_backward(const struct attention *at, const struct block *block,
+                                         const npu_tensor *grad, const npu_tensor *weights)
+{
+    npu_tensor dots = for_queries(&at->dots, block);
+
+    return npu_kernel_launch(at->stream, &grad_scores_kernel,
+                             &(struct npu_kernel_call){.name = at->name,
+                                                       .type = at->sum_type,
+                                                       .inputs = {grad, &dots, weights},
+                                                       .outputs = {grad}});
+}
+
 static npu_status backward_block(const struct attention *at, const struct block *block)
 {
     npu_tensor weights = in_scratch(&at->weights, block),
@@ -212,7 +345,8 @@ static npu_status backward_block(const struct attention *at, const struct block 
     NPU_TRY(weigh(at, block));
     NPU_TRY(multiply(at, grad, grad_output, transposed_matrices(&values), false, false));
     NPU_TRY(drop(at, block, &grad));
-    NPU_TRY(npu_softmax_backward(at->stream, &grad, &grad, &weights, WIDTH));
+    NPU_TRY(at->has_results ? known_softmax_backward(at, block, &grad, &weights)
+                            : npu_softmax_backward(at->stream, &grad, &grad, &weights, WIDTH));
     if (at->grad_mask.ndim) {
         npu_tensor grad_mask = for_scores(&at->grad_mask, block);
 
@@ -233,16 +367,29 @@ static npu_status backward_block(const struct attention *at, const struct block 
                     transposed_matrices(&weights), grad_output, false, at->accumulates);
 }
 
-static int64_t within(int64_t value, int64_t lowest, int64_t highest)
+static bool has_band(const struct attention *at)
 {
-    return value > highest || lowest > highest ? highest : value < lowest ? lowest : value;
+    return at->pattern.first_diagonal > -at->shape[SEQUENCE] ||
+           at->pattern.last_diagonal < at->shape[WIDTH];
 }
 
-/* Depends on the shapes alone, so that both passes drop the same weights. */
+/* Narrows the block to the keys that its queries see, or to one key if they see none. */
+static void choose_keys(const struct attention *at, struct block *block)
+{
+    const npu_attention_pattern *pattern = &at->pattern;
+    int64_t row = block->first[SEQUENCE], keys = at->shape[WIDTH];
+    int64_t start = pattern->prefix ? 0 : within(row + pattern->first_diagonal, 0, keys - 1);
+    int64_t end = within(row + block->shape[SEQUENCE] + pattern->last_diagonal, start + 1, keys);
+
+    block->first[WIDTH] = start;
+    block->shape[WIDTH] = within(pattern->prefix, end, keys) - start;
+}
+
+/* Depends on the shapes and the band alone, so that both passes drop the same weights. */
 static void choose_block(struct attention *at)
 {
     int64_t room = BLOCK_SCORES / (at->shape[HEAD] * at->shape[WIDTH]);
-    int64_t rows = at->options->causal && room > CAUSAL_ROWS ? CAUSAL_ROWS : room;
+    int64_t rows = has_band(at) && room > BAND_ROWS ? BAND_ROWS : room;
 
     at->block[WIDTH] = at->shape[WIDTH];
     at->block[HEAD] = at->shape[HEAD];
@@ -262,11 +409,9 @@ static npu_status for_each_block(struct attention *at,
         NPU_TRY(npu_tensor_scratch(at->stream, NPU_BOOL, DIMS, at->block, &at->kept));
 
     for (int d = 0; d >= 0; block.number++) {
-        for (d = 0; d < DIMS; d++)
+        for (d = 0; d <= SEQUENCE; d++)
             block.shape[d] = within(at->shape[d] - block.first[d], 1, at->block[d]);
-        if (at->options->causal)
-            block.shape[WIDTH] =
-                within(block.first[SEQUENCE] + block.shape[SEQUENCE], 1, at->shape[WIDTH]);
+        choose_keys(at, &block);
         NPU_TRY(run(at, &block));
         for (d = SEQUENCE; d >= 0 && (block.first[d] += at->block[d]) >= at->shape[d]; d--)
             block.first[d] = 0;
@@ -276,8 +421,8 @@ static npu_status for_each_block(struct attention *at,
 
 static npu_status release(const struct attention *at, npu_status status)
 {
-    const npu_tensor *scratch[] = {&at->weights, &at->grad_weights, &at->kept, &at->key_sums,
-                                   &at->value_sums};
+    const npu_tensor *scratch[] = {&at->weights, &at->grad_weights, &at->kept,
+                                   &at->dots,    &at->key_sums,     &at->value_sums};
 
     for (size_t i = 0; i < sizeof(scratch) / sizeof(scratch[0]); i++)
         npu_scratch_free(scratch[i]->data);
@@ -314,6 +459,7 @@ static npu_tensor by_groups(const struct attention *at, const npu_tensor *tensor
 
 enum access {
     READ,
+    READ_OPTIONAL,
     WRITE,
     WRITE_OPTIONAL
 };
@@ -321,9 +467,9 @@ enum access {
 static npu_status take(const struct attention *at, const char *argument, const npu_tensor *tensor,
                        enum access access, int ndim, const int64_t *shape, npu_tensor *out_view)
 {
-    if (!tensor && access == WRITE_OPTIONAL)
+    if (!tensor && (access == READ_OPTIONAL || access == WRITE_OPTIONAL))
         return NPU_OK;
-    NPU_TRY((access == READ ? npu_check_input : npu_check_output)(at->stream, tensor, at->name,
+    NPU_TRY((access < WRITE ? npu_check_input : npu_check_output)(at->stream, tensor, at->name,
                                                                   argument));
     NPU_TRY(npu_check_float(tensor, at->name, argument));
     NPU_TRY(npu_check_shape(tensor, ndim, shape, at->name, argument));
@@ -331,8 +477,48 @@ static npu_status take(const struct attention *at, const char *argument, const n
     return NPU_OK;
 }
 
+/* For an optional tensor that broadcasts to the scores' shape. */
+static npu_status take_broadcast(const struct attention *at, const char *argument,
+                                 const npu_tensor *tensor, const int64_t *shape,
+                                 npu_tensor *out_view)
+{
+    if (!tensor)
+        return NPU_OK;
+    NPU_TRY(npu_check_input(at->stream, tensor, at->name, argument));
+    NPU_TRY(npu_broadcast(tensor, 4, shape, at->name, argument, out_view));
+    *out_view = by_groups(at, out_view);
+    return NPU_OK;
+}
+
+static npu_status take_pattern(struct attention *at, const npu_attention_pattern *pattern,
+                               const int64_t *shape)
+{
+    int64_t queries = shape[2], keys = shape[3];
+
+    NPU_TRY(npu_check_options(pattern, sizeof(*pattern), at->name, "pattern"));
+    if (pattern->prefix < 0)
+        return npu_invalid("%s: prefix is %" PRId64 ", below 0", at->name, pattern->prefix);
+    at->pattern.first_diagonal = within(pattern->first_diagonal, -queries, keys);
+    at->pattern.last_diagonal =
+        at->options->causal ? 0 : within(pattern->last_diagonal, -queries, keys);
+    at->pattern.prefix = within(pattern->prefix, 0, keys);
+    NPU_TRY(take_broadcast(at, "bias", pattern->bias, shape, &at->bias));
+    if (!pattern->sink)
+        return NPU_OK;
+
+    NPU_TRY(npu_check_input(at->stream, pattern->sink, at->name, "sink"));
+    NPU_TRY(npu_check_shape(pattern->sink, 1, &shape[1], at->name, "sink"));
+    at->sink = by_groups(at, &(npu_tensor){.data = pattern->sink->data,
+                                           .dtype = pattern->sink->dtype,
+                                           .ndim = 3,
+                                           .shape = {shape[0], shape[1], queries},
+                                           .strides = {0, pattern->sink->strides[0], 0}});
+    return NPU_OK;
+}
+
+/* pattern is NULL for the functions that take none. */
 static npu_status take_inputs(struct attention *at, const npu_tensor *query, const npu_tensor *key,
-                              const npu_tensor *value)
+                              const npu_tensor *value, const npu_attention_pattern *pattern)
 {
     const npu_attention_options *options = at->options;
     const npu_tensor *inputs[] = {query, key, value};
@@ -340,6 +526,8 @@ static npu_status take_inputs(struct attention *at, const npu_tensor *query, con
 
     NPU_TRY(npu_check_stream(at->stream, name));
     NPU_TRY(npu_check_options(options, sizeof(*options), name, "options"));
+    if (pattern && options->causal)
+        return npu_invalid("%s: options are causal; set the pattern's last_diagonal", name);
     at->sum_type = NPU_F32;
     for (int i = 0; i < 3; i++) {
         NPU_TRY(npu_check_layout(inputs[i], name, arguments[i]));
@@ -367,14 +555,28 @@ static npu_status take_inputs(struct attention *at, const npu_tensor *query, con
                  &at->value));
     if (__builtin_mul_overflow(q[1], k[2], &(int64_t){0}))
         return npu_fail(NPU_ERROR_LIMIT, "%s: query's heads times key's length overflows", name);
-    if (!options->mask)
-        return NPU_OK;
 
-    NPU_TRY(npu_check_input(at->stream, options->mask, name, "mask"));
-    NPU_TRY(npu_broadcast(options->mask, 4, (int64_t[]){q[0], q[1], q[2], k[2]}, name, "mask",
-                          &at->mask));
-    at->mask = by_groups(at, &at->mask);
-    return NPU_OK;
+    const int64_t scores[] = {q[0], q[1], q[2], k[2]};
+
+    NPU_TRY(take_broadcast(at, "mask", options->mask, scores, &at->mask));
+    return take_pattern(at, pattern ? pattern : &everything, scores);
+}
+
+static npu_status forward(struct attention *at)
+{
+    if (has_scores(at)) {
+        choose_block(at);
+        return release(at, for_each_block(at, forward_block));
+    }
+    if (at->row_max.ndim) {
+        NPU_TRY(at->sink.ndim ? npu_queue_copy(at->stream, &at->row_max, &at->sink, at->name)
+                              : npu_queue_fill(at->stream, &at->row_max, npu_scalar_float(-FLT_MAX),
+                                               at->name));
+        NPU_TRY(
+            npu_queue_fill(at->stream, &at->row_sum, npu_scalar_int(!!at->sink.ndim), at->name));
+    }
+    NPU_TRY(clear(at, &at->logsumexp));
+    return clear(at, &at->output);
 }
 
 npu_status npu_attention(npu_stream *stream, const npu_tensor *output, const npu_tensor *logsumexp,
@@ -384,18 +586,32 @@ npu_status npu_attention(npu_stream *stream, const npu_tensor *output, const npu
     struct attention at = {
         .stream = stream, .name = __func__, .options = options ? options : &defaults};
 
-    NPU_TRY(take_inputs(&at, query, key, value));
+    NPU_TRY(take_inputs(&at, query, key, value, NULL));
 
     const int64_t shape[] = {query->shape[0], query->shape[1], query->shape[2], value->shape[3]};
 
     NPU_TRY(take(&at, "output", output, WRITE, 4, shape, &at.output));
     NPU_TRY(take(&at, "logsumexp", logsumexp, WRITE_OPTIONAL, 3, shape, &at.logsumexp));
-    if (!has_scores(&at)) {
-        NPU_TRY(clear(&at, &at.logsumexp));
-        return clear(&at, &at.output);
-    }
-    choose_block(&at);
-    return release(&at, for_each_block(&at, forward_block));
+    return forward(&at);
+}
+
+npu_status npu_partial_attention(npu_stream *stream, const npu_tensor *output,
+                                 const npu_tensor *row_max, const npu_tensor *row_sum,
+                                 const npu_tensor *query, const npu_tensor *key,
+                                 const npu_tensor *value, const npu_attention_options *options,
+                                 const npu_attention_pattern *pattern)
+{
+    struct attention at = {
+        .stream = stream, .name = __func__, .options = options ? options : &defaults};
+
+    NPU_TRY(take_inputs(&at, query, key, value, pattern ? pattern : &everything));
+
+    const int64_t shape[] = {query->shape[0], query->shape[1], query->shape[2], value->shape[3]};
+
+    NPU_TRY(take(&at, "output", output, WRITE, 4, shape, &at.output));
+    NPU_TRY(take(&at, "row_max", row_max, WRITE, 3, shape, &at.row_max));
+    NPU_TRY(take(&at, "row_sum", row_sum, WRITE, 3, shape, &at.row_sum));
+    return forward(&at);
 }
 
 /* Zeroes what the blocks add to: the gradient itself, or sums in scratch if it is of a half type.
@@ -409,16 +625,44 @@ static npu_status start_sums(const struct attention *at, const npu_tensor *gradi
     return clear(at, sums);
 }
 
+/* Leaves each query's dot of output and grad_output in at->dots, and writes grad_sink. */
+static npu_status use_results(struct attention *at)
+{
+    struct npu_kernel_call dots = {.name = at->name,
+                                   .type = at->sum_type,
+                                   .row_dims = 1U << WIDTH,
+                                   .inputs = {&at->grad_output, &at->output},
+                                   .outputs = {&at->dots}};
+    struct npu_kernel_call sink = {
+        .name = at->name,
+        .type = at->sum_type,
+        .inputs = {&at->dots, [SINK] = &at->sink, &at->row_max, present(&at->row_sum)},
+        .outputs = {&at->grad_sink}};
+
+    NPU_TRY(npu_tensor_scratch(at->stream, at->sum_type, DIMS, at->row_max.shape, &at->dots));
+    NPU_TRY(npu_kernel_launch(at->stream, &dots_kernel, &dots));
+    return at->grad_sink.ndim ? npu_kernel_launch(at->stream, &grad_sink_kernel, &sink) : NPU_OK;
+}
+
 static npu_status backward(struct attention *at)
 {
-    bool hides_keys = at->options->causal && at->shape[SEQUENCE] < at->shape[WIDTH];
+    struct block whole = {.shape[SEQUENCE] = at->shape[SEQUENCE]};
 
+    if (at->has_results)
+        NPU_TRY(use_results(at));
+    if (!has_scores(at)) {
+        NPU_TRY(clear(at, &at->grad_query));
+        NPU_TRY(clear(at, &at->grad_key));
+        return clear(at, &at->grad_value);
+    }
     choose_block(at);
-    at->accumulates = hides_keys || at->block[SEQUENCE] < at->shape[SEQUENCE];
+    choose_keys(at, &whole);
+    at->accumulates =
+        whole.shape[WIDTH] < at->shape[WIDTH] || at->block[SEQUENCE] < at->shape[SEQUENCE];
     if (at->accumulates) {
         NPU_TRY(start_sums(at, &at->grad_key, &at->key_sums));
         NPU_TRY(start_sums(at, &at->grad_value, &at->value_sums));
-        if (at->options->causal)
+        if (has_band(at))
             NPU_TRY(clear(at, &at->grad_mask));
     }
     NPU_TRY(npu_tensor_scratch(at->stream, at->sum_type, DIMS, at->block, &at->grad_weights));
@@ -430,6 +674,16 @@ static npu_status backward(struct attention *at)
     return NPU_OK;
 }
 
+static npu_status take_gradients(struct attention *at, const npu_tensor *grad_query,
+                                 const npu_tensor *grad_key, const npu_tensor *grad_value,
+                                 const npu_tensor *query, const npu_tensor *key,
+                                 const npu_tensor *value)
+{
+    NPU_TRY(take(at, "grad_query", grad_query, WRITE_OPTIONAL, 4, query->shape, &at->grad_query));
+    NPU_TRY(take(at, "grad_key", grad_key, WRITE_OPTIONAL, 4, key->shape, &at->grad_key));
+    return take(at, "grad_value", grad_value, WRITE_OPTIONAL, 4, value->shape, &at->grad_value);
+}
+
 npu_status npu_attention_backward(npu_stream *stream, const npu_tensor *grad_query,
                                   const npu_tensor *grad_key, const npu_tensor *grad_value,
                                   const npu_tensor *grad_mask, const npu_tensor *grad_output,
@@ -439,20 +693,46 @@ npu_status npu_attention_backward(npu_stream *stream, const npu_tensor *grad_que
     struct attention at = {
         .stream = stream, .name = __func__, .options = options ? options : &defaults};
 
-    NPU_TRY(take_inputs(&at, query, key, value));
+    NPU_TRY(take_inputs(&at, query, key, value, NULL));
 
     const int64_t *q = query->shape;
 
     NPU_TRY(take(&at, "grad_output", grad_output, READ, 4,
                  (int64_t[]){q[0], q[1], q[2], value->shape[3]}, &at.grad_output));
-    NPU_TRY(take(&at, "grad_query", grad_query, WRITE_OPTIONAL, 4, q, &at.grad_query));
-    NPU_TRY(take(&at, "grad_key", grad_key, WRITE_OPTIONAL, 4, key->shape, &at.grad_key));
-    NPU_TRY(take(&at, "grad_value", grad_value, WRITE_OPTIONAL, 4, value->shape, &at.grad_value));
+    NPU_TRY(take_gradients(&at, grad_query, grad_key, grad_value, query, key, value));
     NPU_TRY(take(&at, "grad_mask", grad_mask, WRITE_OPTIONAL, 4,
                  (int64_t[]){q[0], q[1], q[2], key->shape[2]}, &at.grad_mask));
-    if (has_scores(&at))
-        return release(&at, backward(&at));
-    NPU_TRY(clear(&at, &at.grad_query));
-    NPU_TRY(clear(&at, &at.grad_key));
-    return clear(&at, &at.grad_value);
+    return release(&at, backward(&at));
+}
+
+npu_status npu_partial_attention_backward(npu_stream *stream, const npu_tensor *grad_query,
+                                          const npu_tensor *grad_key, const npu_tensor *grad_value,
+                                          const npu_tensor *grad_bias, const npu_tensor *grad_sink,
+                                          const npu_tensor *grad_output, const npu_tensor *output,
+                                          const npu_tensor *row_max, const npu_tensor *row_sum,
+                                          const npu_tensor *query, const npu_tensor *key,
+                                          const npu_tensor *value,
+                                          const npu_attention_options *options,
+                                          const npu_attention_pattern *pattern)
+{
+    struct attention at = {.stream = stream,
+                           .name = __func__,
+                           .options = options ? options : &defaults,
+                           .has_results = true};
+
+    NPU_TRY(take_inputs(&at, query, key, value, pattern ? pattern : &everything));
+    if (grad_sink && !at.sink.ndim)
+        return npu_invalid("%s: there is a grad_sink, but no sink", at.name);
+
+    const int64_t shape[] = {query->shape[0], query->shape[1], query->shape[2], value->shape[3]};
+
+    NPU_TRY(take(&at, "grad_output", grad_output, READ, 4, shape, &at.grad_output));
+    NPU_TRY(take(&at, "output", output, READ, 4, shape, &at.output));
+    NPU_TRY(take(&at, "row_max", row_max, READ, 3, shape, &at.row_max));
+    NPU_TRY(take(&at, "row_sum", row_sum, READ_OPTIONAL, 3, shape, &at.row_sum));
+    NPU_TRY(take_gradients(&at, grad_query, grad_key, grad_value, query, key, value));
+    NPU_TRY(take(&at, "grad_bias", grad_bias, WRITE_OPTIONAL, 4,
+                 (int64_t[]){shape[0], shape[1], shape[2], key->shape[2]}, &at.grad_mask));
+    NPU_TRY(take(&at, "grad_sink", grad_sink, WRITE_OPTIONAL, 3, shape, &at.grad_sink));
+    return release(&at, backward(&at));
 }

@@ -19,7 +19,7 @@ except ImportError as _error:
     _unusable.register(str(_error))
 else:
     from torch_npu import _C, _backend, _built_for, contrib, distributed, npu, optim, profiler, utils
-    from torch_npu._attention import npu_fusion_attention
+    from torch_npu._attention.fusion import npu_fusion_attention, npu_fusion_attention_grad
     from torch_npu._formats import (
         Format,
         empty_with_format,
@@ -51,6 +51,7 @@ __all__ = [
     "npu_format_cast",
     "npu_format_cast_",
     "npu_fusion_attention",
+    "npu_fusion_attention_grad",
     "optim",
     "profiler",
     "utils",

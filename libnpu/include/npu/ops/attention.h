@@ -49,4 +49,47 @@ NPU_API npu_status npu_attention_backward(npu_stream *stream, const npu_tensor *
                                           const npu_tensor *key, const npu_tensor *value,
                                           const npu_attention_options *options);
 
+/* What else decides the weights, beside the options. */
+typedef struct npu_attention_pattern {
+    size_t struct_size;
+    /* Query i sees key j if first_diagonal <= j - i <= last_diagonal, or if j < prefix. */
+    int64_t first_diagonal, last_diagonal, prefix;
+    const npu_tensor *bias; /* NULL, or broadcasts to [B, H, L, S], and is added to the scores */
+    const npu_tensor *sink; /* NULL, or [H]: the score of one more key, whose value is zero */
+} npu_attention_pattern;
+
+/* clang-format off */
+#define NPU_ATTENTION_PATTERN_INIT \
+    {sizeof(npu_attention_pattern), INT64_MIN, INT64_MAX, 0, NULL, NULL}
+/* clang-format on */
+
+/*
+ * Attention that also gives what is needed to merge it with attention to other keys. row_max and
+ * row_sum are [B, H, L]: each query's largest score, and its sum of exp(score - row_max). A query
+ * that sees nothing has -FLT_MAX and 0. options, which must not be causal, and pattern may be NULL.
+ *
+ * This and the next queue their work, and keep no pointer to a description. Arguments that do not
+ * fit fail with NPU_ERROR_INVALID_ARGUMENT.
+ */
+NPU_API npu_status npu_partial_attention(npu_stream *stream, const npu_tensor *output,
+                                         const npu_tensor *row_max, const npu_tensor *row_sum,
+                                         const npu_tensor *query, const npu_tensor *key,
+                                         const npu_tensor *value,
+                                         const npu_attention_options *options,
+                                         const npu_attention_pattern *pattern);
+
+/*
+ * output, row_max and row_sum are the forward call's, or those merged over more keys: then the
+ * gradients are these keys' share. row_sum may be NULL for ones, which makes row_max a logsumexp.
+ * Any gradient may be NULL. grad_bias is [B, H, L, S] and grad_sink [B, H, L], for the caller to
+ * sum.
+ */
+NPU_API npu_status npu_partial_attention_backward(
+    npu_stream *stream, const npu_tensor *grad_query, const npu_tensor *grad_key,
+    const npu_tensor *grad_value, const npu_tensor *grad_bias, const npu_tensor *grad_sink,
+    const npu_tensor *grad_output, const npu_tensor *output, const npu_tensor *row_max,
+    const npu_tensor *row_sum, const npu_tensor *query, const npu_tensor *key,
+    const npu_tensor *value, const npu_attention_options *options,
+    const npu_attention_pattern *pattern);
+
 #endif

@@ -1,0 +1,172 @@
+# SPDX-License-Identifier: MIT
+"""The one attention operator that the others call, with its meta functions and its gradient.
+
+npu::_attention takes tensors as [batch, head, position, feature], and a list of sequences in them.
+A single sequence stands for every item of the batch. Otherwise sequence i is in item i of each
+tensor that has more than one. Sequences do not overlap, and rows outside them give zeros.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+UNLIMITED = 2**31 - 1
+
+library = torch.library.Library("npu", "FRAGMENT")
+
+
+class Span(NamedTuple):
+    """A sequence. Its query i sees its key j if first <= j - i <= last, or if j < prefix."""
+
+    query_start: int
+    queries: int
+    key_start: int
+    keys: int
+    first: int = -UNLIMITED
+    last: int = UNLIMITED
+    prefix: int = 0
+
+    def band(self, before: int, after: int, *, from_end: bool) -> "Span":
+        """Each query sees the keys around its own place, counted from the start or the end."""
+        shift = self.keys - self.queries if from_end else 0
+        before, after = min(before, UNLIMITED), min(after, UNLIMITED)
+        return self._replace(first=shift - before, last=shift + after)
+
+
+class Call(NamedTuple):
+    """The operator's arguments."""
+
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    mask: Tensor | None = None  # bool, true where a key is seen; four dimensions
+    bias: Tensor | None = None  # added to the scaled scores; four dimensions
+    sink: Tensor | None = None
+    state: Tensor | None = None  # a seed and an offset on the device, added to those below
+    sequences: list[int] = []  # noqa: RUF012
+    order: tuple[int, ...] = (0, 1, 2, 3)  # of the results' dimensions in memory
+    scale: float = 1.0
+    dropout: float = 0.0
+    seed: int = 0
+    offset: int = 0
+
+    def over(self, spans: Iterable[Span]) -> "Call":
+        return self._replace(sequences=[number for span in spans for number in span])
+
+    def forward(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The result, each query's largest score, and its sum of exp(score - largest)."""
+        return torch.ops.npu._attention.default(*self)  # type: ignore[no-any-return]
+
+    def backward(
+        self, grad: Tensor, out: Tensor, row_max: Tensor, row_sum: Tensor | None, wants_bias: bool
+    ) -> list[Tensor]:
+        """The gradients of query, key, value, bias and sink. Those not worked out are empty."""
+        operator = torch.ops.npu._attention_backward.default
+        return list(operator(grad, out, row_max, row_sum, wants_bias, *self))
+
+
+def check_inputs(query: Tensor, key: Tensor, value: Tensor) -> None:
+    """For the operator's views, whose batches may differ."""
+    if not query.is_floating_point() or not query.dtype == key.dtype == value.dtype:
+        raise TypeError(
+            "query, key and value must be floats of one type, "
+            f"but are {query.dtype}, {key.dtype} and {value.dtype}"
+        )
+    heads, key_heads = query.size(1), key.size(1)
+    if key.shape[:3] != value.shape[:3] or key.size(3) != query.size(3) or heads % (key_heads or 1):
+        raise ValueError(
+            f"As [batch, head, position, feature], query is {list(query.shape)}, key "
+            f"{list(key.shape)} and value {list(value.shape)}, which do not fit together"
+        )
+
+
+def refuse(name: str, **arguments: Any) -> None:
+    for argument, value in arguments.items():
+        if value is not None:
+            raise NotImplementedError(f"{name}: {argument} is not supported on npu")
+
+
+def define(function: Callable[P, R]) -> Callable[P, R]:
+    """Makes torch.ops.npu.NAME of a function that calls other operators, and returns its caller.
+
+    Autocast gives query, key, value and their gradient the low precision.
+    """
+    name = function.__name__
+    library.define(name + torch.library.infer_schema(function, mutates_args=()))
+    operator = getattr(torch.ops.npu, name).default
+    autocast_key = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastPrivateUse1)
+
+    def lower(each: Any) -> Any:
+        is_cast = isinstance(each, Tensor) and each.is_floating_point() and each.itemsize < 8
+        return each.to(torch.get_autocast_dtype("npu")) if is_cast else each
+
+    def autocast(*args: Any, **kwargs: Any) -> Any:
+        with torch._C._ExcludeDispatchKeyGuard(autocast_key):
+            return operator(*map(lower, args[:4]), *args[4:], **kwargs)
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        return operator(*args, **kwargs)  # type: ignore[no-any-return]
+
+    library.impl(name, function, "CompositeImplicitAutograd")
+    library.impl(name, autocast, "AutocastPrivateUse1")
+    return call
+
+
+def _empty(call: Call, sizes: Iterable[int]) -> Tensor:
+    like = call.query
+    return torch.empty_permuted(list(sizes), call.order, dtype=like.dtype, device=like.device)
+
+
+def _empty_sums(call: Call, sizes: Iterable[int]) -> Tensor:
+    dtype = torch.promote_types(call.query.dtype, torch.float32)
+    return call.query.new_empty(list(sizes), dtype=dtype)
+
+
+def _forward_meta(*args: Any) -> tuple[Tensor, ...]:
+    call = Call(*args)
+    rows = call.query.shape[:3]
+    out = _empty(call, (*rows, call.value.size(3)))
+    return out, _empty_sums(call, rows), _empty_sums(call, rows)
+
+
+def _backward_meta(*args: Any) -> tuple[Tensor, ...]:
+    wants_bias, call = args[4], Call(*args[5:])
+    others = (call.bias if wants_bias else None, call.sink)
+    return (
+        *(_empty(call, each.shape) for each in (call.query, call.key, call.value)),
+        *(_empty_sums(call, [0] if each is None else each.shape) for each in others),
+    )
+
+
+_TENSORS = Call._fields.index("sequences")
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*output, *inputs[:_TENSORS])
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
+    ctx.settings = inputs[_TENSORS:]
+
+
+@torch.autograd.function.once_differentiable
+def _differentiate(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+    out, row_max, row_sum, *tensors = ctx.saved_tensors
+    call = Call(*tensors, *ctx.settings)
+    if grad is None:
+        return (None,) * len(call)
+    wants_bias, wants_sink = ctx.needs_input_grad[4:6]
+    *main, bias, sink = call.backward(grad, out, row_max, row_sum, wants_bias)
+    found = (*main, None, bias if wants_bias else None, sink if wants_sink else None)
+    return found + (None,) * (len(call) - len(found))
+
+
+library.impl("_attention", _forward_meta, "Meta")
+library.impl("_attention_backward", _backward_meta, "Meta")
+torch.library.register_autograd("npu::_attention", _differentiate, setup_context=_save, lib=library)
