@@ -11,43 +11,32 @@
 
 #define invalid(...) npu_fail(NPU_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 
-static npu_status load(const char *path, char *text, size_t max_size, json_t **out_top)
+npu_status npu_json_load(const char *path, size_t max_size, json_t **out_top)
 {
-    FILE *file = fopen(path, "rbe");
+    NPU_AUTO_FREE char *text = malloc(max_size + 1);
     json_error_t error;
+
+    *out_top = NULL;
+    if (!text)
+        return npu_fail_no_memory();
+    FILE *file = fopen(path, "rbe");
 
     if (!file)
         return npu_fail_errno("cannot open it");
     size_t size = fread(text, 1, max_size + 1, file);
+    size_t bom = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     npu_status status = ferror(file) ? npu_fail_errno("cannot read it") : NPU_OK;
 
     fclose(file);
     NPU_TRY(status);
     if (size > max_size)
         return npu_fail(NPU_ERROR_LIMIT, "it is larger than %zu bytes", max_size);
-    if (size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) {
-        text += 3;
-        size -= 3;
-    }
-    *out_top = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
+    *out_top = json_loadb(text + bom, size - bom, JSON_REJECT_DUPLICATES, &error);
     if (!*out_top)
         return invalid(
             "line %d, column %d: %s (the file must be JSON in UTF-8, with or without a BOM)",
             error.line, error.column, error.text);
     return json_is_object(*out_top) ? NPU_OK : invalid("the top level must be an object");
-}
-
-npu_status npu_json_load(const char *path, size_t max_size, json_t **out_top)
-{
-    char *text = malloc(max_size + 1);
-
-    *out_top = NULL;
-    if (!text)
-        return npu_fail_no_memory();
-    npu_status status = load(path, text, max_size, out_top);
-
-    free(text);
-    return status;
 }
 
 json_t *npu_json_member(json_t *object, const char *key)

@@ -40,7 +40,7 @@ const char *npu_intern(const char *text)
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static void *tree;
 
-    pthread_mutex_lock(&lock);
+    NPU_GUARD(&lock);
     char **entry = tfind(text, &tree, compare_texts);
 
     if (!entry) {
@@ -50,10 +50,7 @@ const char *npu_intern(const char *text)
         if (!entry)
             free(copy);
     }
-    const char *interned = entry ? *entry : NULL;
-
-    pthread_mutex_unlock(&lock);
-    return interned;
+    return entry ? *entry : NULL;
 }
 
 bool npu_parse_number(const char *text, uint64_t *out_value)

@@ -5,7 +5,9 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 #include <npu/base.h>
 
@@ -19,6 +21,53 @@
         if (npu_unlikely(try_status_ != NPU_OK))                                                   \
             return try_status_;                                                                    \
     } while (0)
+
+static inline void npu_unlock_(pthread_mutex_t *const *mutex)
+{
+    pthread_mutex_unlock(*mutex);
+}
+
+static inline pthread_mutex_t *npu_lock_(pthread_mutex_t *mutex)
+{
+    pthread_mutex_lock(mutex);
+    return mutex;
+}
+
+#define NPU_PASTE_(a, b) a##b
+#define NPU_PASTE(a, b)  NPU_PASTE_(a, b)
+
+/* Holds a mutex until the end of the scope. */
+#define NPU_GUARD(mutex)                                                                           \
+    __attribute__((cleanup(npu_unlock_), unused)) pthread_mutex_t *const NPU_PASTE(                \
+        guard_, __LINE__) = npu_lock_(mutex)
+
+static inline void npu_free_(void *variable)
+{
+    free(*(void **)variable);
+}
+
+static inline void npu_close_(const int *fd)
+{
+    int saved = errno;
+
+    if (*fd >= 0)
+        close(*fd);
+    errno = saved;
+}
+
+/* These mark a variable that is freed, or closed unless it is -1, at the end of its scope. */
+#define NPU_AUTO_FREE  __attribute__((cleanup(npu_free_), unused))
+#define NPU_AUTO_CLOSE __attribute__((cleanup(npu_close_)))
+
+/* These give such a variable's value to a new owner, and leave nothing to release. */
+#define NPU_STEAL(pointer) NPU_EXCHANGE_(pointer, NULL)
+#define NPU_STEAL_FD(fd)   NPU_EXCHANGE_(fd, -1)
+#define NPU_EXCHANGE_(variable, value)                                                             \
+    ({                                                                                             \
+        typeof(variable) old_ = (variable);                                                        \
+        (variable) = (value);                                                                      \
+        old_;                                                                                      \
+    })
 
 /* Sets this thread's message. The arguments may include npu_last_error(). */
 __attribute__((cold, format(printf, 1, 2))) void npu_set_error(const char *format, ...);

@@ -22,13 +22,12 @@ npu_status npu_ccl_host_id(uint64_t *out_id)
 
     if (!out_id)
         return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "out_id is NULL");
-    int fd = open(boot_path, O_RDONLY | O_CLOEXEC);
+    NPU_AUTO_CLOSE int fd = open(boot_path, O_RDONLY | O_CLOEXEC);
 
     if (fd < 0)
         return npu_fail(NPU_ERROR_SYSTEM, "cannot open %s: %m", boot_path);
     ssize_t size = read(fd, boot, sizeof(boot));
 
-    close(fd);
     if (size <= 0)
         return npu_fail(NPU_ERROR_SYSTEM, "cannot read %s", boot_path);
     /* A kernel without network namespaces has no such file. */

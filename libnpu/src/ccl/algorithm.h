@@ -73,10 +73,11 @@ npu_status ccl_collective_launch(const struct ccl_call *call);
 /* Adds a call to the history that a time-out prints. */
 void ccl_record(npu_ccl_comm *comm, uint64_t signature, int peer, int tag);
 
-/* message.c. Starts every message among the calls; side by side, they run on streams of their own.
- */
-npu_status ccl_messages_start(struct ccl_call *calls, size_t count, bool side_by_side);
-/* Makes the calls' streams wait for messages that were started side by side. */
+/* message.c. The first launches a lone message; the second starts a group's, on streams of their
+ * own. */
+npu_status ccl_message_launch(const struct ccl_call *call);
+npu_status ccl_messages_start(struct ccl_call *calls, size_t count);
+/* Makes the calls' streams wait for the messages that were started. */
 npu_status ccl_messages_join(const struct ccl_call *calls, size_t count);
 /* Checks that each message of a rank to itself has its counterpart. */
 npu_status ccl_messages_check(const struct ccl_call *calls, size_t count);

@@ -316,19 +316,16 @@ npu_status ccl_collective_launch(const struct ccl_call *call)
     builder.packets.streaming = result_count(call) * builder.element >= STREAMING_SIZE;
     ccl_record(comm, builder.signature, 0, 0);
 
-    pthread_mutex_lock(&comm->order.lock);
+    NPU_GUARD(&comm->order.lock);
     builder.parity = comm->parity;
     if (captured)
         ccl_local_graph_barrier(&builder, CCL_BARRIER_GRAPH_ENTRY);
     build(&builder, call);
     if (captured)
         ccl_local_graph_barrier(&builder, CCL_BARRIER_GRAPH_EXIT);
-
-    npu_status status = ccl_packets_launch(&builder.packets, comm, call->stream, &comm->order,
-                                           ccl_kinds[call->kind].name);
-
-    if (!status && !captured)
+    NPU_TRY(ccl_packets_launch(&builder.packets, comm, call->stream, &comm->order,
+                               ccl_kinds[call->kind].name));
+    if (!captured)
         comm->parity = builder.parity;
-    pthread_mutex_unlock(&comm->order.lock);
-    return status;
+    return NPU_OK;
 }

@@ -30,13 +30,12 @@ static npu_status say_goodbye(npu_ccl_comm *comm, uint64_t flush_ms)
 static void leave_all(void)
 {
     NPU_UNINTERRUPTIBLE();
-    pthread_mutex_lock(&live_lock);
+    NPU_GUARD(&live_lock);
     for (npu_ccl_comm *comm = live; comm; comm = comm->next) {
         say_goodbye(comm, EXIT_FLUSH_MS);
         if (comm->proxy)
             ccl_proxy_stop(comm->proxy);
     }
-    pthread_mutex_unlock(&live_lock);
 }
 
 static void before_fork(void)
@@ -73,14 +72,13 @@ static void set_live(npu_ccl_comm *comm, bool alive)
     npu_ccl_comm **link = &live;
 
     pthread_once(&once, install_hooks);
-    pthread_mutex_lock(&live_lock);
+    NPU_GUARD(&live_lock);
     while (*link && *link != comm)
         link = &(*link)->next;
     if (alive)
         *link = comm;
     else if (*link)
         *link = comm->next;
-    pthread_mutex_unlock(&live_lock);
 }
 
 npu_status ccl_comm_check(const npu_ccl_comm *comm)

@@ -23,15 +23,13 @@ npu_status ccl_group_note(npu_status status)
 
 npu_status ccl_group_add_task(struct ccl_task *task)
 {
-    if (open_group.depth) {
-        task->next = open_group.tasks;
-        open_group.tasks = task;
-        return NPU_OK;
-    }
-    npu_status status = task->run(task);
+    NPU_AUTO_FREE struct ccl_task *owned = task;
 
-    free(task);
-    return status;
+    if (!open_group.depth)
+        return task->run(task);
+    task->next = open_group.tasks;
+    open_group.tasks = NPU_STEAL(owned);
+    return NPU_OK;
 }
 
 /*
@@ -61,11 +59,10 @@ static npu_status launch_collectives(const struct ccl_call *calls, size_t count)
 
 static npu_status launch_calls(struct ccl_call *calls, size_t count)
 {
-    if (count == 1 && calls->kind != CCL_MESSAGE)
-        return ccl_collective_launch(calls);
-    NPU_TRY(ccl_messages_start(calls, count, count > 1));
     if (count == 1)
-        return NPU_OK;
+        return calls->kind == CCL_MESSAGE ? ccl_message_launch(calls)
+                                          : ccl_collective_launch(calls);
+    NPU_TRY(ccl_messages_start(calls, count));
     NPU_TRY(launch_collectives(calls, count));
     return ccl_messages_join(calls, count);
 }
@@ -93,18 +90,14 @@ static npu_status run_calls(struct ccl_call *calls, size_t count)
 npu_status ccl_group_add_call(struct ccl_call *call)
 {
     struct group *group = &open_group;
+    NPU_AUTO_FREE struct ccl_part *parts = call->parts;
 
-    if (!group->depth) {
-        npu_status status = run_calls(call, 1);
-
-        free(call->parts);
-        return status;
-    }
-    if (!npu_array_grow(&group->calls, &group->capacity, group->call_count, sizeof(*call))) {
-        free(call->parts);
+    if (!group->depth)
+        return run_calls(call, 1);
+    if (!npu_array_grow(&group->calls, &group->capacity, group->call_count, sizeof(*call)))
         return npu_fail_no_memory();
-    }
     group->calls[group->call_count++] = *call;
+    parts = NULL; /* the group's now */
     return NPU_OK;
 }
 

@@ -98,21 +98,17 @@ static npu_status launch_flows(const struct ccl_call *first, struct ccl_flow *fl
     NPU_TRY(ccl_pipe_get(first->comm, first->root, CCL_TRAFFIC_USER, first->direction, &pipe));
     ccl_packets_init(&builder.packets);
     ccl_exchange(&builder, CCL_TRAFFIC_USER, flows, count);
-    pthread_mutex_lock(&pipe->order.lock);
+    NPU_GUARD(&pipe->order.lock);
     if (aside && !builder.packets.status)
         builder.packets.status = fork_side_stream(pipe, first);
-
-    npu_status status =
-        ccl_packets_launch(&builder.packets, first->comm, aside ? pipe->side_stream : first->stream,
-                           &pipe->order, first->direction == CCL_OUT ? "send" : "receive");
-
-    pthread_mutex_unlock(&pipe->order.lock);
-    return status;
+    return ccl_packets_launch(&builder.packets, first->comm,
+                              aside ? pipe->side_stream : first->stream, &pipe->order,
+                              first->direction == CCL_OUT ? "send" : "receive");
 }
 
 /* Launches calls[0] with the later ones that can share its packet list, and marks them as taken. */
 static npu_status start_from(const struct ccl_call *calls, size_t count, bool *taken,
-                             struct ccl_flow *flows, bool side_by_side)
+                             struct ccl_flow *flows)
 {
     bool captured = npu_stream_is_captured(calls->stream);
     size_t used = 0;
@@ -129,7 +125,7 @@ static npu_status start_from(const struct ccl_call *calls, size_t count, bool *t
         flows[used++] = message_flow(call);
         taken[i] = true;
     }
-    return launch_flows(calls, flows, used, side_by_side && !captured);
+    return launch_flows(calls, flows, used, !captured);
 }
 
 static npu_status copy_to_self(const struct ccl_call *calls, size_t count,
@@ -144,25 +140,27 @@ static npu_status copy_to_self(const struct ccl_call *calls, size_t count,
     return to == flow.buffer ? NPU_OK : npu_copy_async(call->stream, to, flow.buffer, flow.size);
 }
 
-npu_status ccl_messages_start(struct ccl_call *calls, size_t count, bool side_by_side)
+npu_status ccl_message_launch(const struct ccl_call *call)
 {
-    struct ccl_flow one_flow, *flows = count > 1 ? calloc(count, sizeof(*flows)) : &one_flow;
-    bool one_taken = false, *taken = count > 1 ? calloc(count, sizeof(*taken)) : &one_taken;
-    npu_status status = NPU_OK;
+    struct ccl_flow flow = message_flow(call);
+
+    return launch_flows(call, &flow, 1, false);
+}
+
+npu_status ccl_messages_start(struct ccl_call *calls, size_t count)
+{
+    NPU_AUTO_FREE struct ccl_flow *flows = calloc(count, sizeof(*flows));
+    NPU_AUTO_FREE bool *taken = calloc(count, sizeof(*taken));
 
     if (!flows || !taken)
-        status = npu_fail(NPU_ERROR_OUT_OF_MEMORY, "no memory for a group");
-    for (size_t i = 0; i < count && !status; i++) {
+        return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "no memory for a group");
+    for (size_t i = 0; i < count; i++) {
         if (is_to_self(&calls[i]))
-            status = copy_to_self(calls, count, &calls[i]);
+            NPU_TRY(copy_to_self(calls, count, &calls[i]));
         else if (calls[i].kind == CCL_MESSAGE && !taken[i])
-            status = start_from(calls + i, count - i, taken + i, flows, side_by_side);
+            NPU_TRY(start_from(calls + i, count - i, taken + i, flows));
     }
-    if (count > 1) {
-        free(flows);
-        free(taken);
-    }
-    return status;
+    return NPU_OK;
 }
 
 npu_status ccl_messages_join(const struct ccl_call *calls, size_t count)

@@ -244,21 +244,19 @@ static npu_status submit(const struct ccl_packet_list *list, npu_stream *stream,
 {
     struct npu_packet_call call = {HEADER(NPU_PACKET_CALL, call), 0, list->size, 0};
     struct npu_cost cost = {.bytes = list->bytes};
-    void *copy;
+    NPU_SCRATCH(copy);
 
     if (is_inline(list))
         return npu_launch(stream, name, list->data, list->size, &cost);
-    NPU_TRY(npu_scratch_upload(stream, list->data, list->size, &copy));
-    call.address = (uintptr_t)copy;
-    npu_status status = npu_launch(stream, name, &call, sizeof(call), &cost);
-
-    npu_scratch_free(copy);
-    return status;
+    NPU_TRY(npu_scratch_upload(stream, list->data, list->size, &copy.data));
+    call.address = (uintptr_t)copy.data;
+    return npu_launch(stream, name, &call, sizeof(call), &cost);
 }
 
-static npu_status launch(struct ccl_packet_list *list, npu_ccl_comm *comm, npu_stream *stream,
-                         struct ccl_order *order, const char *name)
+npu_status ccl_packets_launch(struct ccl_packet_list *list, npu_ccl_comm *comm, npu_stream *stream,
+                              struct ccl_order *order, const char *name)
 {
+    NPU_AUTO_FREE uint8_t *grown = is_inline(list) ? NULL : list->data;
     uint64_t stream_id;
 
     NPU_TRY(list->status);
@@ -278,14 +276,4 @@ static npu_status launch(struct ccl_packet_list *list, npu_ccl_comm *comm, npu_s
     NPU_TRY(npu_stream_depend(stream, &comm->dependency));
     order->stream_id = stream_id;
     return npu_event_record(order->last, stream);
-}
-
-npu_status ccl_packets_launch(struct ccl_packet_list *list, npu_ccl_comm *comm, npu_stream *stream,
-                              struct ccl_order *order, const char *name)
-{
-    npu_status status = launch(list, comm, stream, order, name);
-
-    if (!is_inline(list))
-        free(list->data);
-    return status;
 }

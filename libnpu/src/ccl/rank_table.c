@@ -178,7 +178,7 @@ static npu_status name_root(const char *path, struct ccl_rank_table *table)
 
 npu_status ccl_rank_table_read(const char *path, struct ccl_rank_table *out_table)
 {
-    json_t *top = NULL;
+    json_auto_t *top = NULL;
 
     if (!path)
         return invalid("path is NULL");
@@ -191,7 +191,6 @@ npu_status ccl_rank_table_read(const char *path, struct ccl_rank_table *out_tabl
         status = read_table(top, out_table);
     if (!status)
         status = name_root(path, out_table);
-    json_decref(top);
     if (status == NPU_ERROR_SYSTEM)
         status = NPU_ERROR_INVALID_ARGUMENT;
     return status ? npu_fail(status, "rank table %s: %s", path, npu_last_error()) : NPU_OK;

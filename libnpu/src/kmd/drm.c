@@ -62,14 +62,14 @@ static npu_status read_properties(struct npu_drm *drm)
     return NPU_OK;
 }
 
-/* The caller closes drm->fd, unless that is -1, even after a failure. */
-static npu_status open_node(struct npu_drm *drm, int index)
+/* The caller closes *out_fd, which is also drm->fd, even after a failure. */
+static npu_status open_node(struct npu_drm *drm, int index, int *out_fd)
 {
     npu_device_properties *properties = &drm->base.properties;
 
     *properties = (npu_device_properties){.backend = "drm", .index = (uint32_t)index};
     snprintf(properties->node, sizeof(properties->node), "%s", npu_drm_node(index));
-    drm->fd = open(properties->node, O_RDWR | O_CLOEXEC);
+    *out_fd = drm->fd = open(properties->node, O_RDWR | O_CLOEXEC);
     if (drm->fd < 0 && errno == EACCES)
         return npu_fail(NPU_ERROR_PERMISSION, "%s: %m; its users must be in the group render",
                         properties->node);
@@ -82,52 +82,37 @@ static npu_status open_node(struct npu_drm *drm, int index)
 static npu_status drm_describe(int index, struct npu_kmd *out_kmd)
 {
     struct npu_drm drm = {0};
-    npu_status status = open_node(&drm, index);
+    NPU_AUTO_CLOSE int fd = -1;
 
-    if (drm.fd >= 0)
-        close(drm.fd);
+    NPU_TRY(open_node(&drm, index, &fd));
     *out_kmd = drm.base;
-    return status;
-}
-
-static npu_status attach(struct npu_drm *drm, int index)
-{
-    struct drm_npu_context_create context = {.mode = drm->fenced ? DRM_NPU_MODE_FENCED
-                                                                 : DRM_NPU_MODE_DIRECT};
-    const char *node = drm->base.properties.node;
-
-    NPU_TRY(open_node(drm, index));
-    if (drmIoctl(drm->fd, DRM_IOCTL_NPU_CONTEXT_CREATE, &context))
-        return npu_fail_errno("cannot create a context on %s", node);
-
-    struct drm_npu_status *status =
-        mmap(NULL, sizeof(*status), PROT_READ, MAP_SHARED, drm->fd, (off_t)context.status_offset);
-
-    if (status == MAP_FAILED)
-        return npu_fail_errno("cannot map the status page of %s", node);
-    drm->base.trouble = (const _Atomic uint32_t *)&status->state;
     return NPU_OK;
 }
 
 static npu_status drm_open(int index, npu_submit_mode mode, struct npu_kmd **out_kmd)
 {
-    struct npu_drm *drm = calloc(1, sizeof(*drm));
+    struct drm_npu_context_create context = {
+        .mode = mode == NPU_SUBMIT_FENCED ? DRM_NPU_MODE_FENCED : DRM_NPU_MODE_DIRECT};
+    NPU_AUTO_FREE struct npu_drm *drm = calloc(1, sizeof(*drm));
+    NPU_AUTO_CLOSE int fd = -1;
 
     if (!drm)
         return npu_fail_no_memory();
+    NPU_TRY(open_node(drm, index, &fd));
+    if (drmIoctl(fd, DRM_IOCTL_NPU_CONTEXT_CREATE, &context))
+        return npu_fail_errno("cannot create a context on %s", drm->base.properties.node);
+
+    struct drm_npu_status *status =
+        mmap(NULL, sizeof(*status), PROT_READ, MAP_SHARED, drm->fd, (off_t)context.status_offset);
+
+    if (status == MAP_FAILED)
+        return npu_fail_errno("cannot map the status page of %s", drm->base.properties.node);
+    drm->base.trouble = (const _Atomic uint32_t *)&status->state;
     drm->base.spin_ns = SPIN_NS;
     drm->fenced = mode == NPU_SUBMIT_FENCED;
     pthread_mutex_init(&drm->handles_lock, NULL);
-
-    npu_status status = attach(drm, index);
-
-    if (status != NPU_OK) {
-        if (drm->fd >= 0)
-            close(drm->fd);
-        free(drm);
-        return status;
-    }
-    *out_kmd = &drm->base;
+    drm->fd = NPU_STEAL_FD(fd);
+    *out_kmd = &NPU_STEAL(drm)->base;
     return NPU_OK;
 }
 

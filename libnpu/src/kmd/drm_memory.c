@@ -33,37 +33,28 @@ static npu_status count_handle(struct npu_drm *drm, uint32_t handle, uint32_t *o
 
 static npu_status keep_handle(struct npu_drm *drm, uint32_t handle, uint32_t *out_handle)
 {
-    pthread_mutex_lock(&drm->handles_lock);
-    npu_status status = count_handle(drm, handle, out_handle);
-
-    pthread_mutex_unlock(&drm->handles_lock);
-    return status;
+    NPU_GUARD(&drm->handles_lock);
+    return count_handle(drm, handle, out_handle);
 }
 
 static npu_status import_handle(struct npu_drm *drm, int fd, uint32_t *out_handle)
 {
-    npu_status status;
     uint32_t handle;
 
     /* Held throughout, or another thread could close the very handle that the kernel returns. */
-    pthread_mutex_lock(&drm->handles_lock);
+    NPU_GUARD(&drm->handles_lock);
     if (!drmPrimeFDToHandle(drm->fd, fd, &handle))
-        status = count_handle(drm, handle, out_handle);
-    else if (errno == EINVAL)
-        status =
-            npu_fail(NPU_ERROR_INVALID_ARGUMENT, "fd is not a dma-buf that the device can use");
-    else
-        status = npu_fail_errno("cannot import memory into %s", drm->base.properties.node);
-    pthread_mutex_unlock(&drm->handles_lock);
-    return status;
+        return count_handle(drm, handle, out_handle);
+    if (errno == EINVAL)
+        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "fd is not a dma-buf that the device can use");
+    return npu_fail_errno("cannot import memory into %s", drm->base.properties.node);
 }
 
 static void put_handle(struct npu_drm *drm, uint32_t handle)
 {
-    pthread_mutex_lock(&drm->handles_lock);
+    NPU_GUARD(&drm->handles_lock);
     if (--drm->handle_users[handle] == 0)
         drmCloseBufferHandle(drm->fd, handle);
-    pthread_mutex_unlock(&drm->handles_lock);
 }
 
 /* For the caller, a limit on memory is as good as its end. */
@@ -167,16 +158,12 @@ npu_status npu_drm_memory_export(struct npu_kmd_memory *base, int *out_fd)
 static npu_status borrow_handle(struct npu_drm *drm, struct npu_kmd_memory *memory,
                                 uint32_t *out_handle)
 {
-    int fd;
+    NPU_AUTO_CLOSE int fd = -1;
 
     if (is_user(memory))
         return pin(drm, memory, out_handle);
     NPU_TRY(npu_drm_memory_export(memory, &fd));
-
-    npu_status status = import_handle(drm, fd, out_handle);
-
-    close(fd);
-    return status;
+    return import_handle(drm, fd, out_handle);
 }
 
 npu_status npu_drm_memory_bind(struct npu_kmd *kmd, struct npu_kmd_memory *base)

@@ -164,20 +164,18 @@ npu_status npu_drm_queue_get_fence(struct npu_kmd_queue *base, uint64_t point, i
 /* A point of a timeline wraps its job's fence, and does not show that fence's error itself. */
 static npu_status check_parts(int fence, uint32_t count)
 {
-    struct sync_fence_info *parts = calloc(count + 1, sizeof(*parts));
+    NPU_AUTO_FREE struct sync_fence_info *parts = calloc(count + 1, sizeof(*parts));
     struct sync_file_info info = {.num_fences = count, .sync_fence_info = (uintptr_t)parts};
-    npu_status status = NPU_OK;
 
     if (!parts)
         return npu_fail_no_memory();
     if (drmIoctl(fence, SYNC_IOC_FILE_INFO, &info))
-        status = npu_fail_errno("cannot look into a sync_file");
-    for (uint32_t i = 0; status == NPU_OK && i < count; i++)
+        return npu_fail_errno("cannot look into a sync_file");
+    for (uint32_t i = 0; i < count; i++)
         if (parts[i].status < 0)
-            status = npu_fail(NPU_ERROR_REMOTE, "the work behind the event failed: %s",
-                              strerror(-parts[i].status));
-    free(parts);
-    return status;
+            return npu_fail(NPU_ERROR_REMOTE, "the work behind the event failed: %s",
+                            strerror(-parts[i].status));
+    return NPU_OK;
 }
 
 npu_status npu_drm_fence_wait(int fence, uint64_t deadline)

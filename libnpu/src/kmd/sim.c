@@ -97,9 +97,8 @@ void npu_sim_describe_process(struct npu_sim *sim, npu_process_info *out_process
                                       .pid = getpid(),
                                       .busy_ns = busy_ns == UINT64_MAX ? 0 : busy_ns};
     snprintf(out_process->name, sizeof(out_process->name), "%s", program_invocation_short_name);
-    pthread_mutex_lock(&sim->lock);
+    NPU_GUARD(&sim->lock);
     out_process->memory_bytes = sim->memory_used;
-    pthread_mutex_unlock(&sim->lock);
 }
 
 static void add_busy_time(const npu_process_info *process, void *usage)
@@ -146,13 +145,12 @@ void npu_sim_inject(struct npu_sim *sim, const npu_injection *injection)
         [NPU_INJECT_DEVICE_GONE] = NPU_HW_INJECT_GONE,
     };
 
-    pthread_mutex_lock(&sim->lock);
+    NPU_GUARD(&sim->lock);
     sim->api->write(sim->model, NPU_REG_INJECT_CONTEXT, NPU_SIM_CONTEXT, 8);
     sim->api->write(sim->model, NPU_REG_INJECT_AFTER, injection->after, 8);
     sim->api->write(sim->model, NPU_REG_INJECT_ARG, injection->argument, 8);
     sim->api->write(sim->model, NPU_REG_INJECT_KIND, kinds[injection->kind], 8);
     npu_sim_poll(sim);
-    pthread_mutex_unlock(&sim->lock);
 }
 
 static npu_status sim_inject(struct npu_kmd *kmd, const npu_injection *injection)
@@ -181,22 +179,20 @@ void npu_sim_heartbeat(struct npu_sim *sim)
     struct npu_request request = {.command = NPU_CMD_PING};
     struct npu_reply reply;
 
-    pthread_mutex_lock(&sim->lock);
+    NPU_GUARD(&sim->lock);
     if (!sim->failure.status && has_work(sim)) {
         npu_sim_request(sim, &request, &reply);
         npu_sim_poll(sim);
     }
-    pthread_mutex_unlock(&sim->lock);
 }
 
 static void sim_get_failure(struct npu_kmd *kmd, struct npu_kmd_failure *out_failure)
 {
     struct npu_sim *sim = npu_sim_of(kmd);
 
-    pthread_mutex_lock(&sim->lock);
+    NPU_GUARD(&sim->lock);
     npu_sim_poll(sim);
     *out_failure = sim->failure;
-    pthread_mutex_unlock(&sim->lock);
 }
 
 static npu_status sim_reset(struct npu_kmd *kmd)
@@ -205,19 +201,23 @@ static npu_status sim_reset(struct npu_kmd *kmd)
     struct npu_sim *sim = npu_sim_of(kmd);
     struct npu_reply reply;
 
-    pthread_mutex_lock(&sim->lock);
+    NPU_GUARD(&sim->lock);
     /* The smallest step first. If it goes unanswered, the firmware is booted afresh. */
     npu_sim_request(sim, &request, &reply);
-    npu_status status = npu_sim_start(sim);
-
-    pthread_mutex_unlock(&sim->lock);
-    return status;
+    return npu_sim_start(sim);
 }
 
-static npu_status add_queue(struct npu_sim_queue *queue, const struct npu_kmd_queue_setup *setup)
+static npu_status sim_queue_create(struct npu_kmd *kmd, const struct npu_kmd_queue_setup *setup,
+                                   struct npu_kmd_queue **out_queue)
 {
-    struct npu_sim *sim = queue->sim;
+    struct npu_sim *sim = npu_sim_of(kmd);
+    NPU_AUTO_FREE struct npu_sim_queue *queue = malloc(sizeof(*queue));
 
+    if (!queue)
+        return npu_fail_no_memory();
+    *queue = (struct npu_sim_queue){.sim = sim, .control = setup->control};
+
+    NPU_GUARD(&sim->lock);
     while (queue->id < NPU_HW_QUEUES && sim->queues[queue->id])
         queue->id++;
     if (queue->id == NPU_HW_QUEUES)
@@ -239,28 +239,8 @@ static npu_status add_queue(struct npu_sim_queue *queue, const struct npu_kmd_qu
     if (reply.status != NPU_REPLY_OK)
         return npu_fail(NPU_ERROR_SYSTEM, "the firmware refused a queue (%u)", reply.status);
     sim->queues[queue->id] = queue;
+    *out_queue = (struct npu_kmd_queue *)NPU_STEAL(queue);
     return NPU_OK;
-}
-
-static npu_status sim_queue_create(struct npu_kmd *kmd, const struct npu_kmd_queue_setup *setup,
-                                   struct npu_kmd_queue **out_queue)
-{
-    struct npu_sim *sim = npu_sim_of(kmd);
-    struct npu_sim_queue *queue = malloc(sizeof(*queue));
-
-    if (!queue)
-        return npu_fail_no_memory();
-    *queue = (struct npu_sim_queue){.sim = sim, .control = setup->control};
-
-    pthread_mutex_lock(&sim->lock);
-    npu_status status = add_queue(queue, setup);
-
-    pthread_mutex_unlock(&sim->lock);
-    if (status == NPU_OK)
-        *out_queue = (struct npu_kmd_queue *)queue;
-    else
-        free(queue);
-    return status;
 }
 
 static void sim_queue_destroy(struct npu_kmd_queue *base)
@@ -271,10 +251,9 @@ static void sim_queue_destroy(struct npu_kmd_queue *base)
     struct npu_sim *sim = queue->sim;
     struct npu_reply reply;
 
-    pthread_mutex_lock(&sim->lock);
+    NPU_GUARD(&sim->lock);
     npu_sim_request(sim, &request, &reply);
     sim->queues[queue->id] = NULL;
-    pthread_mutex_unlock(&sim->lock);
     free(queue);
 }
 

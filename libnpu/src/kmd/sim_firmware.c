@@ -46,12 +46,11 @@ static void raise_trouble(struct npu_sim *sim)
     struct npu_sim_sleeper *sleeper;
 
     sim->trouble = 1;
-    pthread_mutex_lock(&sim->sleepers_lock);
+    NPU_GUARD(&sim->sleepers_lock);
     LIST_FOREACH (sleeper, &sim->sleepers, link) {
         __atomic_fetch_add(&sleeper->semaphore->epoch, 1, __ATOMIC_SEQ_CST);
         npu_sim_futex_wake(&sleeper->semaphore->epoch);
     }
-    pthread_mutex_unlock(&sim->sleepers_lock);
 }
 
 static void *host_map(void *opaque, uint64_t address, uint64_t *size, bool write)

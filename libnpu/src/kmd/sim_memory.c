@@ -85,17 +85,15 @@ static npu_status take_from_heap(struct sim_memory *memory)
     size_t size = memory->base.size;
     uint64_t offset;
 
-    pthread_mutex_lock(&sim->lock);
-    memory->in_heap =
-        size <= sim->base.properties.memory_size - sim->memory_used &&
-        npu_extents_take(&sim->heap, size, size >= NPU_HUGE_SIZE ? NPU_HUGE_SIZE : NPU_PAGE_SIZE,
-                         &offset);
-    if (memory->in_heap) {
-        sim->memory_used += size;
-        memory->data = sim->memory + offset;
-    }
-    pthread_mutex_unlock(&sim->lock);
-    return memory->in_heap ? NPU_OK : npu_fail(NPU_ERROR_OUT_OF_MEMORY, "out of device memory");
+    NPU_GUARD(&sim->lock);
+    if (size > sim->base.properties.memory_size - sim->memory_used ||
+        !npu_extents_take(&sim->heap, size, size >= NPU_HUGE_SIZE ? NPU_HUGE_SIZE : NPU_PAGE_SIZE,
+                          &offset))
+        return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "out of device memory");
+    sim->memory_used += size;
+    memory->data = sim->memory + offset;
+    memory->in_heap = true;
+    return NPU_OK;
 }
 
 static void give_to_heap(struct sim_memory *memory)
@@ -105,30 +103,24 @@ static void give_to_heap(struct sim_memory *memory)
     /* Importers keep the memfd's pages. A range that cannot be replaced is never used again. */
     bool reusable = memory->fd < 0 || map_heap(memory->data, memory->base.size);
 
-    pthread_mutex_lock(&sim->lock);
+    NPU_GUARD(&sim->lock);
     if (reusable) {
         sim->api->write(sim->model, NPU_REG_ZERO_ADDR, offset, 8);
         sim->api->write(sim->model, NPU_REG_ZERO_SIZE, memory->base.size, 8);
         npu_extents_give(&sim->heap, offset, memory->base.size);
     }
     sim->memory_used -= memory->base.size;
-    pthread_mutex_unlock(&sim->lock);
 }
 
 /* Sealed, since a file that shrank would crash every process that has it mapped. */
 static int create_memfd(size_t size)
 {
-    int fd = memfd_create("npu", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    NPU_AUTO_CLOSE int fd = memfd_create("npu", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 
-    if (fd >= 0 && (ftruncate(fd, (off_t)size) ||
-                    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))) {
-        int saved = errno;
-
-        close(fd);
-        errno = saved;
+    if (fd < 0 || ftruncate(fd, (off_t)size) ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
         return -1;
-    }
-    return fd;
+    return NPU_STEAL_FD(fd);
 }
 
 /* Maps the object's file at an address, or anywhere for NULL. */
@@ -228,22 +220,18 @@ npu_status npu_sim_memory_bind(struct npu_kmd *kmd, struct npu_kmd_memory *base)
     uint64_t flags =
         (local ? 0 : NPU_PTE_BUS) | (base->kind == NPU_KMD_USER_READ_ONLY ? 0 : NPU_PTE_WRITE);
 
-    pthread_mutex_lock(&sim->lock);
-    npu_status status = npu_sim_map(sim, (uintptr_t)base->address, base->size, target, flags);
-
-    pthread_mutex_unlock(&sim->lock);
-    if (status == NPU_OK)
-        memory->bound |= 1U << kmd->properties.index;
-    return status;
+    NPU_GUARD(&sim->lock);
+    NPU_TRY(npu_sim_map(sim, (uintptr_t)base->address, base->size, target, flags));
+    memory->bound |= 1U << kmd->properties.index;
+    return NPU_OK;
 }
 
 void npu_sim_memory_unbind(struct npu_kmd *kmd, struct npu_kmd_memory *base)
 {
     struct npu_sim *sim = npu_sim_of(kmd);
 
-    pthread_mutex_lock(&sim->lock);
+    NPU_GUARD(&sim->lock);
     npu_sim_unmap(sim, (uintptr_t)base->address, base->size);
-    pthread_mutex_unlock(&sim->lock);
     ((struct sim_memory *)base)->bound &= ~(1U << kmd->properties.index);
 }
 

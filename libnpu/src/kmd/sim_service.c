@@ -80,14 +80,12 @@ static void *run(void *unused)
         struct pollfd waiting = {.fd = listener, .events = POLLIN};
 
         if (poll(&waiting, 1, HEARTBEAT_MS) > 0) {
-            int connection = npu_socket_accept(listener);
+            NPU_AUTO_CLOSE int connection = npu_socket_accept(listener);
 
-            if (connection >= 0) {
+            if (connection >= 0)
                 serve(connection);
-                close(connection);
-            } else {
+            else
                 poll(NULL, 0, HEARTBEAT_MS); /* out of descriptors, most likely */
-            }
         }
         for (unsigned int index = 0; index < NPU_MAX_DEVICES; index++)
             if (npu_sim_find(index))
@@ -140,20 +138,16 @@ static bool ask(const char *folder, pid_t pid, const struct question *question,
     /* An interrupt here would pass for a process that does not answer. */
     NPU_UNINTERRUPTIBLE();
     uint64_t deadline = npu_deadline_ms(PATIENCE_MS);
-    int connection = npu_socket_connect_unix(path, SOCK_SEQPACKET, deadline);
+    NPU_AUTO_CLOSE int connection = npu_socket_connect_unix(path, SOCK_SEQPACKET, deadline);
 
     if (connection < 0) {
         if (errno == ECONNREFUSED && kill(pid, 0) && errno == ESRCH)
             unlink(path);
         return false;
     }
-
-    bool answered =
-        npu_socket_send(connection, question, sizeof(*question), NULL, 0, deadline) &&
-        npu_socket_receive(connection, out_answer, sizeof(*out_answer), NULL, 0, deadline);
-
-    close(connection);
-    return answered && out_answer->is_open;
+    return npu_socket_send(connection, question, sizeof(*question), NULL, 0, deadline) &&
+           npu_socket_receive(connection, out_answer, sizeof(*out_answer), NULL, 0, deadline) &&
+           out_answer->is_open;
 }
 
 static void ask_all(const struct question *question, npu_process_fn visit, void *user)

@@ -140,7 +140,7 @@ static void place_node(npu_program *program, struct placed *placed, unsigned int
 
 void npu_program_assemble(npu_program *program)
 {
-    struct placed *placed = calloc(program->node_count + 1, sizeof(*placed));
+    NPU_AUTO_FREE struct placed *placed = calloc(program->node_count + 1, sizeof(*placed));
 
     if (!placed) {
         npu_program_mistake(program, NPU_ERROR_OUT_OF_MEMORY, "out of host memory");
@@ -155,5 +155,4 @@ void npu_program_assemble(npu_program *program)
     }
     if (!program->output_count)
         npu_program_mistake(program, NPU_ERROR_INVALID_ARGUMENT, "it has no output");
-    free(placed);
 }

@@ -86,6 +86,14 @@ bool npu_tensor_is_dense(const npu_tensor *tensor);
 /* Whether the address ranges of two checked tensors meet, though their elements might not. */
 bool npu_tensors_may_overlap(const npu_tensor *a, const npu_tensor *b);
 
+static inline void npu_free_scratch_(const npu_tensor *tensor)
+{
+    npu_scratch_free(tensor->data);
+}
+
+/* Declares a tensor whose scratch memory, if it gets any, is freed at the end of the scope. */
+#define NPU_SCRATCH(variable) __attribute__((cleanup(npu_free_scratch_))) npu_tensor variable = {0}
+
 /* A dense tensor in scratch memory. Pass its data to npu_scratch_free(), even if it is NULL. */
 npu_status npu_tensor_scratch(npu_stream *stream, npu_dtype dtype, int ndim, const int64_t *shape,
                               npu_tensor *out_tensor);

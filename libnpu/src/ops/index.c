@@ -265,36 +265,33 @@ static npu_status divide_by_frequency(npu_stream *stream, const char *name, cons
     return npu_binary(stream, NPU_OP_DIV, sums, sums, &counts);
 }
 
-/* Scratch for embedding_backward(); data stays NULL in what it does not need. */
-struct embedding_scratch {
-    npu_tensor sums, rows, counts;
-};
-
 static npu_status embedding_backward(npu_stream *stream, const char *name,
                                      const npu_tensor *grad_weight, const npu_tensor *rows,
-                                     const npu_tensor *indices, bool scale_by_frequency,
-                                     struct embedding_scratch *scratch)
+                                     const npu_tensor *indices, bool scale_by_frequency)
 {
     const npu_tensor *sums = grad_weight;
+    NPU_SCRATCH(wide_sums);
+    NPU_SCRATCH(converted);
+    NPU_SCRATCH(counts);
 
     /* A scatter rounds once by itself, but these would round before or after it as well. */
     if (npu_dtype_size(grad_weight->dtype) < sizeof(float) &&
         (scale_by_frequency || rows->dtype != grad_weight->dtype)) {
-        NPU_TRY(npu_tensor_scratch(stream, NPU_F32, 2, grad_weight->shape, &scratch->sums));
-        sums = &scratch->sums;
+        NPU_TRY(npu_tensor_scratch(stream, NPU_F32, 2, grad_weight->shape, &wide_sums));
+        sums = &wide_sums;
     }
     if (rows->dtype != sums->dtype) {
-        NPU_TRY(npu_tensor_scratch(stream, sums->dtype, rows->ndim, rows->shape, &scratch->rows));
-        NPU_TRY(npu_queue_copy(stream, &scratch->rows, rows, name));
-        rows = &scratch->rows;
+        NPU_TRY(npu_tensor_scratch(stream, sums->dtype, rows->ndim, rows->shape, &converted));
+        NPU_TRY(npu_queue_copy(stream, &converted, rows, name));
+        rows = &converted;
     }
     NPU_TRY(npu_queue_fill(stream, sums, npu_scalar_int(0), name));
     NPU_TRY(move_rows(stream, name, NPU_SCATTER_ADD, rows, sums, indices));
     if (scale_by_frequency) {
         const int64_t shape[] = {sums->shape[0] + 1, 1};
 
-        NPU_TRY(npu_tensor_scratch(stream, NPU_I64, 2, shape, &scratch->counts));
-        NPU_TRY(divide_by_frequency(stream, name, sums, indices, &scratch->counts));
+        NPU_TRY(npu_tensor_scratch(stream, NPU_I64, 2, shape, &counts));
+        NPU_TRY(divide_by_frequency(stream, name, sums, indices, &counts));
     }
     return sums == grad_weight ? NPU_OK : npu_queue_copy(stream, grad_weight, sums, name);
 }
@@ -304,7 +301,6 @@ npu_status npu_embedding_backward(npu_stream *stream, const npu_tensor *grad_wei
                                   int64_t padding_index, bool scale_by_frequency)
 {
     const char *name = __func__;
-    struct embedding_scratch scratch = {0};
 
     NPU_TRY(npu_check_stream(stream, name));
     NPU_TRY(npu_check_output(stream, grad_weight, name, "grad_weight"));
@@ -315,15 +311,10 @@ npu_status npu_embedding_backward(npu_stream *stream, const npu_tensor *grad_wei
     if (padding_index < -1 || padding_index >= grad_weight->shape[0])
         return npu_invalid("%s: padding_index is %" PRId64 ", but there are %" PRId64 " rows", name,
                            padding_index, grad_weight->shape[0]);
-
-    npu_status status = embedding_backward(stream, name, grad_weight, grad_output, indices,
-                                           scale_by_frequency, &scratch);
-
-    npu_scratch_free(scratch.sums.data);
-    npu_scratch_free(scratch.rows.data);
-    npu_scratch_free(scratch.counts.data);
-    if (status != NPU_OK || padding_index < 0)
-        return status;
+    NPU_TRY(
+        embedding_backward(stream, name, grad_weight, grad_output, indices, scale_by_frequency));
+    if (padding_index < 0)
+        return NPU_OK;
 
     npu_tensor padding = *grad_weight;
 

@@ -229,7 +229,8 @@ npu_status npu_max_pool_backward(npu_stream *stream, const npu_tensor *grad_inpu
 {
     const char *name = __func__;
     npu_index index = {.indices = indices};
-    npu_tensor dense;
+    npu_tensor expected;
+    NPU_SCRATCH(dense);
 
     NPU_TRY(npu_check_stream(stream, name));
     NPU_TRY(npu_check_output(stream, grad_input, name, "grad_input"));
@@ -239,22 +240,17 @@ npu_status npu_max_pool_backward(npu_stream *stream, const npu_tensor *grad_inpu
     NPU_TRY(npu_check_ndim(indices, grad_input->ndim, grad_input->ndim, name, "indices"));
     NPU_TRY(npu_check_input(stream, grad_output, name, "grad_output"));
     NPU_TRY(npu_check_dtype(grad_output, grad_input->dtype, name, "grad_output"));
-    dense = *indices;
-    dense.shape[0] = grad_input->shape[0];
-    dense.shape[1] = grad_input->shape[1];
-    NPU_TRY(npu_check_shape(grad_output, dense.ndim, dense.shape, name, "grad_output"));
-    NPU_TRY(npu_check_shape(indices, dense.ndim, dense.shape, name, "indices"));
+    expected = *indices;
+    expected.shape[0] = grad_input->shape[0];
+    expected.shape[1] = grad_input->shape[1];
+    NPU_TRY(npu_check_shape(grad_output, expected.ndim, expected.shape, name, "grad_output"));
+    NPU_TRY(npu_check_shape(indices, expected.ndim, expected.shape, name, "indices"));
     if (flatten_channel(grad_input, &index))
         return route_gradient(stream, name, grad_input, grad_output, &index);
 
     NPU_TRY(
         npu_tensor_scratch(stream, grad_input->dtype, grad_input->ndim, grad_input->shape, &dense));
     flatten_channel(&dense, &index);
-
-    npu_status status = route_gradient(stream, name, &dense, grad_output, &index);
-
-    if (status == NPU_OK)
-        status = npu_queue_copy(stream, grad_input, &dense, name);
-    npu_scratch_free(dense.data);
-    return status;
+    NPU_TRY(route_gradient(stream, name, &dense, grad_output, &index));
+    return npu_queue_copy(stream, grad_input, &dense, name);
 }

@@ -84,18 +84,13 @@ static npu_status sort(npu_stream *stream, const char *name, const npu_tensor *o
     };
     uint64_t length = packet.shape.size[dim];
     uint64_t spare_size = npu_sort_spare_size(npu_count(input) / length, length, packet.keep);
-    void *spare = NULL;
+    NPU_SCRATCH(spare);
 
     if (spare_size)
-        NPU_TRY(npu_scratch_alloc(stream, spare_size, &spare));
-    packet.spare = (uintptr_t)spare;
+        NPU_TRY(npu_scratch_alloc(stream, spare_size, &spare.data));
+    packet.spare = (uintptr_t)spare.data;
     put_last(dim, &packet.shape, &packet.in, &packet.out, &packet.positions);
-
-    npu_status status =
-        index_launch(stream, name, &packet.header, NPU_PACKET_SORT, sizeof(packet), input);
-
-    npu_scratch_free(spare);
-    return status;
+    return index_launch(stream, name, &packet.header, NPU_PACKET_SORT, sizeof(packet), input);
 }
 
 npu_status npu_sort(npu_stream *stream, const npu_tensor *output, const npu_tensor *indices,

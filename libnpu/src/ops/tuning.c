@@ -46,30 +46,27 @@ npu_status npu_tuning_record(const char *folder)
         if (!resolved)
             return npu_fail_errno("cannot resolve the folder '%s'", folder);
     }
-    pthread_mutex_lock(&tuning.lock);
+    NPU_GUARD(&tuning.lock);
     free(tuning.folder);
     tuning.folder = resolved;
     restart();
-    pthread_mutex_unlock(&tuning.lock);
     return NPU_OK;
 }
 
 void npu_tuning_use_plans(bool on)
 {
-    pthread_mutex_lock(&tuning.lock);
+    NPU_GUARD(&tuning.lock);
     tuning.planning = on;
     restart();
-    pthread_mutex_unlock(&tuning.lock);
 }
 
 void npu_tuning_count_plans(uint64_t *out_plans, uint64_t *out_tuned)
 {
-    pthread_mutex_lock(&tuning.lock);
+    NPU_GUARD(&tuning.lock);
     if (out_plans)
         *out_plans = tuning.planning ? tuning.count : 0;
     if (out_tuned)
         *out_tuned = tuning.tuned;
-    pthread_mutex_unlock(&tuning.lock);
 }
 
 /* Rounding to HF32 hardly changes the work, so a tiling that was tuned either way serves both. */
@@ -109,9 +106,8 @@ npu_tiling tuning_consult(const struct problem *problem)
 {
     uint64_t hash = problem_hash(problem) | 1ULL << 63;
     size_t slot = hash % SLOTS;
-    npu_tiling tiling;
 
-    pthread_mutex_lock(&tuning.lock);
+    NPU_GUARD(&tuning.lock);
     while (tuning.entries[slot].hash && tuning.entries[slot].hash != hash)
         slot = (slot + 1) % SLOTS;
     if (!tuning.entries[slot].hash && tuning.count < MAX_PROBLEMS) {
@@ -120,7 +116,5 @@ npu_tiling tuning_consult(const struct problem *problem)
             npu_log(NPU_LOG_WARN, "problems after the first %d are not recorded or planned",
                     MAX_PROBLEMS);
     }
-    tiling = tuning.entries[slot].tiling;
-    pthread_mutex_unlock(&tuning.lock);
-    return tiling;
+    return tuning.entries[slot].tiling;
 }

@@ -138,7 +138,7 @@ npu_status problem_write(const struct problem *problem, const npu_tiling *tiling
     NPU_TRY(problem_path(problem, folder, path));
     snprintf(draft, sizeof(draft), "%s.%d", path, gettid());
 
-    json_t *root = pack_problem(problem, tiling);
+    json_auto_t *root = pack_problem(problem, tiling);
 
     if (!root)
         return npu_fail_no_memory();
@@ -146,7 +146,6 @@ npu_status problem_write(const struct problem *problem, const npu_tiling *tiling
         status = npu_fail_errno("cannot write '%s'", path);
         unlink(draft);
     }
-    json_decref(root);
     return status;
 }
 
@@ -265,11 +264,10 @@ static npu_status unpack_problem(json_t *root, struct problem *problem, npu_tili
 
 npu_status problem_read(const char *file, struct problem *out_problem, npu_tiling *out_tiling)
 {
-    json_t *root;
+    json_auto_t *root = NULL;
     npu_status status = npu_json_load(file, MAX_FILE_SIZE, &root);
 
     if (!status)
         status = unpack_problem(root, out_problem, out_tiling);
-    json_decref(root);
     return status ? npu_fail(status, "%s: %s", file, npu_last_error()) : NPU_OK;
 }

@@ -3,7 +3,6 @@
 #ifndef NPU_RUNTIME_API_H
 #define NPU_RUNTIME_API_H
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -105,24 +104,5 @@ void npu_object_recycle(struct npu_class *class, struct npu_object *object);
         NPU_REQUIRE(((const struct npu_object *)(handle))->class == (expected),                    \
                     #handle " is not valid, or has been destroyed");                               \
     } while (0)
-
-static inline void npu_unlock_(pthread_mutex_t *const *mutex)
-{
-    pthread_mutex_unlock(*mutex);
-}
-
-static inline pthread_mutex_t *npu_lock_(pthread_mutex_t *mutex)
-{
-    pthread_mutex_lock(mutex);
-    return mutex;
-}
-
-#define NPU_PASTE_(a, b) a##b
-#define NPU_PASTE(a, b)  NPU_PASTE_(a, b)
-
-/* Holds a mutex until the end of the scope. */
-#define NPU_GUARD(mutex)                                                                           \
-    __attribute__((cleanup(npu_unlock_), unused)) pthread_mutex_t *const NPU_PASTE(                \
-        guard_, __LINE__) = npu_lock_(mutex)
 
 #endif

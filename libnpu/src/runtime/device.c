@@ -131,7 +131,7 @@ static npu_status open_device(int ordinal)
     if (!settled)
         NPU_TRY(npu_inject_load(npu_settings.device_count));
 
-    struct npu_device *device = calloc(1, sizeof(*device));
+    NPU_AUTO_FREE struct npu_device *device = calloc(1, sizeof(*device));
 
     if (!device)
         return npu_fail_no_memory();
@@ -139,10 +139,8 @@ static npu_status open_device(int ordinal)
     npu_status status =
         npu_settings.ops->open(npu_settings.indices[ordinal], npu_settings.mode, &device->kmd);
 
-    if (status != NPU_OK) {
-        free(device);
+    if (status != NPU_OK)
         return npu_fail(status, "cannot open device %d: %s", ordinal, npu_last_error());
-    }
 
     const npu_device_properties *properties = &device->kmd->properties;
 
@@ -158,7 +156,7 @@ static npu_status open_device(int ordinal)
     settled = true;
     npu_tally_start();
     status = npu_inject_at_open(device);
-    npu_devices[ordinal] = device;
+    npu_devices[ordinal] = NPU_STEAL(device);
     /* A program that asked for a fault must not run without it and seem to have survived. */
     if (status != NPU_OK)
         npu_device_fail(ordinal, status, npu_last_error());

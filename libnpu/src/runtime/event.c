@@ -168,23 +168,20 @@ static npu_status resolve_for_host(npu_event *event, const char *name,
 
 static void drop(const struct npu_record *record)
 {
-    if (record->fence >= 0)
-        close(record->fence);
+    npu_close_(&record->fence);
 }
 
 /* NPU_NOT_READY at the deadline. */
 static npu_status wait_on_host(npu_event *event, const char *name, uint64_t deadline)
 {
-    struct npu_record record;
-    npu_status status;
+    __attribute__((cleanup(drop))) struct npu_record record = {.fence = -1};
 
     NPU_TRY(resolve_for_host(event, name, &record));
-    if (record.is_remote) {
-        status = shared_ops()->wait(&record, deadline);
-        drop(&record);
-        return status;
-    }
-    status = npu_point_wait(record.point, deadline);
+    if (record.is_remote)
+        return shared_ops()->wait(&record, deadline);
+
+    npu_status status = npu_point_wait(record.point, deadline);
+
     if (status != NPU_ERROR_TIMEOUT)
         return status == NPU_OK ? npu_point_outcome(record.point, NPU_TELL_OBSERVER) : status;
     /* A failure can itself be a time-out. */
@@ -251,8 +248,8 @@ static npu_status wait_on_stream(npu_stream *stream, const struct npu_record *re
 
 npu_status npu_stream_wait_event(npu_stream *stream, npu_event *event)
 {
+    __attribute__((cleanup(drop))) struct npu_record record = {.fence = -1};
     struct npu_capture_mark mark;
-    struct npu_record record;
     uint64_t recorded_at;
 
     NPU_API_ENTER();
@@ -264,11 +261,7 @@ npu_status npu_stream_wait_event(npu_stream *stream, npu_event *event)
         recorded_at = event->recorded_at;
         NPU_TRY(resolve(event, stream, &record));
     }
-
-    npu_status status = wait_on_stream(stream, &record, &mark, recorded_at);
-
-    drop(&record);
-    return status;
+    return wait_on_stream(stream, &record, &mark, recorded_at);
 }
 
 static npu_status read_timestamp(npu_event *event, const char *argument,
@@ -342,7 +335,7 @@ npu_status npu_event_import(int device, const npu_ipc_handle *handle, npu_event 
 {
     struct npu_shared_event *shared;
     struct npu_handle parsed;
-    int fd;
+    NPU_AUTO_CLOSE int fd = -1;
 
     NPU_API_ENTER();
     NPU_REQUIRE_POINTER(handle);
@@ -400,16 +393,11 @@ npu_status npu_event_import_sync_file(int device, int fd, npu_event **out_event)
     NPU_REQUIRE(npu_settings.ops->fence_wait(fd, 0) != NPU_ERROR_INVALID_ARGUMENT,
                 "fd %d is not a sync_file", fd);
 
-    int fence = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    NPU_AUTO_CLOSE int fence = fcntl(fd, F_DUPFD_CLOEXEC, 0);
 
     if (fence < 0)
         return npu_fail_errno("%s: cannot keep fd", __func__);
-
-    npu_status status = create(0, out_event);
-
-    if (status == NPU_OK)
-        (*out_event)->fence = fence;
-    else
-        close(fence);
-    return status;
+    NPU_TRY(create(0, out_event));
+    (*out_event)->fence = NPU_STEAL_FD(fence);
+    return NPU_OK;
 }

@@ -55,14 +55,12 @@ static void *run(void *unused)
 {
     for (;;) {
         poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, -1);
-        int connection = npu_socket_accept(listener);
+        NPU_AUTO_CLOSE int connection = npu_socket_accept(listener);
 
-        if (connection >= 0) {
+        if (connection >= 0)
             serve(connection);
-            close(connection);
-        } else if (errno != EPERM) {
+        else if (errno != EPERM)
             poll(NULL, 0, 100); /* out of descriptors, most likely */
-        }
     }
     return unused;
 }
@@ -112,15 +110,15 @@ bool npu_ipc_process_has_ended(uint64_t process)
 
     name_socket(process, name);
 
-    int probe = npu_socket_listen_unix(name, SOCK_SEQPACKET);
+    NPU_AUTO_CLOSE int probe = npu_socket_listen_unix(name, SOCK_SEQPACKET);
 
-    if (probe >= 0)
-        close(probe);
     return probe >= 0;
 }
 
-static npu_status add_export(enum npu_export_kind kind, int fd, struct npu_export **out_export)
+npu_status npu_export_create(enum npu_export_kind kind, int fd, struct npu_export **out_export)
 {
+    NPU_AUTO_CLOSE int owned = fd;
+
     NPU_GUARD(&lock);
     NPU_TRY(start_listening());
 
@@ -133,19 +131,10 @@ static npu_status add_export(enum npu_export_kind kind, int fd, struct npu_expor
 
     if (!export)
         return npu_fail_no_memory();
-    *export = (struct npu_export){.handle = handle, .fd = fd};
+    *export = (struct npu_export){.handle = handle, .fd = NPU_STEAL_FD(owned)};
     LIST_INSERT_HEAD(&exports, export, link);
     *out_export = export;
     return NPU_OK;
-}
-
-npu_status npu_export_create(enum npu_export_kind kind, int fd, struct npu_export **out_export)
-{
-    npu_status status = add_export(kind, fd, out_export);
-
-    if (status != NPU_OK)
-        close(fd);
-    return status;
 }
 
 void npu_export_destroy(struct npu_export *export)
@@ -180,12 +169,11 @@ npu_status npu_handle_parse(const npu_ipc_handle *bytes, const char *name,
 npu_status npu_handle_fetch(const struct npu_handle *handle, const char *name, int *out_fd)
 {
     char socket_name[NAME_SIZE], nothing;
-    npu_status status = NPU_OK;
 
     name_socket(handle->process, socket_name);
 
     uint64_t deadline = npu_deadline_ms(PATIENCE_MS);
-    int connection = npu_socket_connect_unix(socket_name, SOCK_SEQPACKET, deadline);
+    NPU_AUTO_CLOSE int connection = npu_socket_connect_unix(socket_name, SOCK_SEQPACKET, deadline);
 
     if (connection < 0 && errno == ECONNREFUSED)
         return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
@@ -194,13 +182,10 @@ npu_status npu_handle_fetch(const struct npu_handle *handle, const char *name, i
     if (connection < 0 ||
         !npu_socket_send(connection, handle, sizeof(*handle), NULL, 0, deadline) ||
         !npu_socket_receive(connection, &nothing, 1, out_fd, 1, deadline))
-        status =
-            npu_fail_errno("%s: cannot reach process %d, which exported handle", name, handle->pid);
-    else if (*out_fd < 0)
-        status =
-            npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                     "%s: handle names something that process %d has freed", name, handle->pid);
-    if (connection >= 0)
-        close(connection);
-    return status;
+        return npu_fail_errno("%s: cannot reach process %d, which exported handle", name,
+                              handle->pid);
+    if (*out_fd < 0)
+        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
+                        "%s: handle names something that process %d has freed", name, handle->pid);
+    return NPU_OK;
 }

@@ -332,16 +332,12 @@ static struct npu_region *reuse_import(const struct npu_handle *handle, int devi
 static npu_status fetch_import(const struct npu_handle *handle, struct npu_device *device,
                                struct npu_region **out_region)
 {
-    int fd;
+    NPU_AUTO_CLOSE int fd = -1;
 
     NPU_TRY(npu_handle_fetch(handle, "npu_memory_import", &fd));
-
-    npu_status status = npu_region_import(
+    NPU_TRY(npu_region_import(
         device, handle->kind == NPU_EXPORT_MEMORY ? NPU_KMD_DEVICE : NPU_KMD_HOST_SHAREABLE,
-        NPU_REGION_IMPORT, fd, out_region);
-
-    close(fd);
-    NPU_TRY(status);
+        NPU_REGION_IMPORT, fd, out_region));
 
     NPU_GUARD(&lock);
     memcpy((*out_region)->secret, handle->secret, sizeof(handle->secret));

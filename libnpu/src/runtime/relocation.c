@@ -76,7 +76,8 @@ static npu_status note_nodes(struct search *search)
 
 npu_status npu_graph_find_relocations(npu_graph *graph)
 {
-    struct search search = {graph, calloc(graph->buffer_count + 1, sizeof(void *)), 0, 0};
+    NPU_AUTO_FREE const npu_graph_buffer **sorted = calloc(graph->buffer_count + 1, sizeof(void *));
+    struct search search = {graph, sorted, 0, 0};
 
     if (!search.sorted)
         return npu_fail_no_memory();
@@ -85,9 +86,5 @@ npu_status npu_graph_find_relocations(npu_graph *graph)
             search.sorted[search.count++] = &graph->buffers[i];
     }
     qsort(search.sorted, search.count, sizeof(void *), compare_buffers);
-
-    npu_status status = note_nodes(&search);
-
-    free(search.sorted);
-    return status;
+    return note_nodes(&search);
 }

@@ -22,7 +22,7 @@ struct npu_record {
 /* The caller holds no lock, unless it is the event's for open(), export_fd() and resolve(). */
 struct npu_shared_event_ops {
     enum npu_export_kind kind;
-    /* A new one, or the one that fd was exported for unless that is -1. Takes fd over. */
+    /* A new one, or the one that fd was exported for unless that is -1. fd stays the caller's. */
     npu_status (*open)(struct npu_device *device, int fd, struct npu_shared_event **out_shared);
     /* What is queued still holds. */
     void (*close)(struct npu_shared_event *shared);

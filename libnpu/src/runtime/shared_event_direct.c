@@ -61,44 +61,27 @@ static void close_event(struct npu_shared_event *shared)
 
     if (--event->references)
         return;
-    if (event->region)
-        npu_region_destroy(event->region);
+    npu_region_destroy(event->region);
     pthread_mutex_destroy(&event->lock);
     free(event);
-}
-
-static npu_status map_table(struct npu_device *device, int fd, struct npu_region **out_region)
-{
-    if (fd < 0)
-        return npu_region_create(device, NPU_KMD_HOST_SHAREABLE, NPU_REGION_INTERNAL,
-                                 sizeof(struct table), out_region);
-
-    npu_status status =
-        npu_region_import(device, NPU_KMD_HOST_SHAREABLE, NPU_REGION_INTERNAL, fd, out_region);
-
-    close(fd);
-    return status;
 }
 
 static npu_status open_event(struct npu_device *device, int fd,
                              struct npu_shared_event **out_shared)
 {
-    struct npu_region *region;
+    NPU_AUTO_FREE struct event *event = calloc(1, sizeof(*event));
 
-    NPU_TRY(map_table(device, fd, &region));
-
-    struct event *event = calloc(1, sizeof(*event));
-
-    if (!event) {
-        npu_region_destroy(region);
+    if (!event)
         return npu_fail_no_memory();
-    }
+    NPU_TRY(fd < 0 ? npu_region_create(device, NPU_KMD_HOST_SHAREABLE, NPU_REGION_INTERNAL,
+                                       sizeof(struct table), &event->region)
+                   : npu_region_import(device, NPU_KMD_HOST_SHAREABLE, NPU_REGION_INTERNAL, fd,
+                                       &event->region));
     event->base.device = device;
     event->references = 1;
-    event->region = region;
-    event->table = (struct table *)region->base;
+    event->table = (struct table *)event->region->base;
     pthread_mutex_init(&event->lock, NULL);
-    *out_shared = &event->base;
+    *out_shared = &NPU_STEAL(event)->base;
     return NPU_OK;
 }
 

@@ -19,20 +19,23 @@ struct awaited_fence {
     int fence;
 };
 
+static npu_status keep(int fd, int *out_copy)
+{
+    *out_copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return *out_copy < 0 ? npu_fail_errno("cannot keep an event's descriptor") : NPU_OK;
+}
+
 static npu_status open_event(struct npu_device *device, int fd,
                              struct npu_shared_event **out_shared)
 {
-    if (fd < 0)
-        NPU_TRY(npu_settings.ops->syncobj_create(device->kmd, &fd));
+    NPU_AUTO_FREE struct event *event = malloc(sizeof(*event));
 
-    struct event *event = malloc(sizeof(*event));
-
-    if (!event) {
-        close(fd);
+    if (!event)
         return npu_fail_no_memory();
-    }
-    *event = (struct event){{.device = device}, fd};
-    *out_shared = &event->base;
+    event->base.device = device;
+    NPU_TRY(fd < 0 ? npu_settings.ops->syncobj_create(device->kmd, &event->syncobj)
+                   : keep(fd, &event->syncobj));
+    *out_shared = &NPU_STEAL(event)->base;
     return NPU_OK;
 }
 
@@ -49,27 +52,21 @@ static void close_event(struct npu_shared_event *shared)
 
 static npu_status export_fd(struct npu_shared_event *shared, int *out_fd)
 {
-    *out_fd = fcntl(syncobj_of(shared), F_DUPFD_CLOEXEC, 0);
-    return *out_fd < 0 ? npu_fail_errno("cannot export an event") : NPU_OK;
+    return keep(syncobj_of(shared), out_fd);
 }
 
 static npu_status record(struct npu_shared_event *shared, npu_stream *stream)
 {
-    int fence;
+    NPU_AUTO_CLOSE int fence = -1;
 
     NPU_TRY(npu_point_get_fence(stream->device, npu_stream_end(stream), &fence));
-
-    npu_status status =
-        npu_settings.ops->syncobj_set(stream->device->kmd, syncobj_of(shared), fence);
-
-    close(fence);
-    return status;
+    return npu_settings.ops->syncobj_set(stream->device->kmd, syncobj_of(shared), fence);
 }
 
 static npu_status resolve(struct npu_shared_event *shared, struct npu_device *device,
                           struct npu_record *out_record)
 {
-    *out_record = (struct npu_record){.is_remote = true};
+    *out_record = (struct npu_record){.is_remote = true, .fence = -1};
     return npu_settings.ops->syncobj_get(device->kmd, syncobj_of(shared), &out_record->fence);
 }
 
@@ -90,17 +87,12 @@ static npu_status check_fence(struct npu_dependency *dependency)
 
 static void release_fence(struct npu_dependency *dependency)
 {
-    struct awaited_fence *awaited = (struct awaited_fence *)dependency;
-
-    if (awaited->fence >= 0)
-        close(awaited->fence);
-    free(awaited);
+    close(((struct awaited_fence *)dependency)->fence);
+    free(dependency);
 }
 
 static npu_status append_wait(npu_stream *stream, int fence)
 {
-    if (fence < 0)
-        return npu_fail_errno("cannot keep a fence");
     NPU_RING_GUARD(stream, 0);
     NPU_TRY(npu_capture_forbid(stream, NPU_OUTSIDE_EVENT));
     return npu_ring_wait_fence(stream, fence);
@@ -111,20 +103,17 @@ static npu_status queue_wait(npu_stream *stream, const struct npu_record *remote
     if (wait_on_host(remote, 0) == NPU_OK)
         return npu_device_health(stream->device);
 
-    struct awaited_fence *awaited = malloc(sizeof(*awaited));
+    NPU_AUTO_FREE struct awaited_fence *awaited = malloc(sizeof(*awaited));
+    NPU_AUTO_CLOSE int fence = -1;
 
     if (!awaited)
         return npu_fail_no_memory();
-    *awaited = (struct awaited_fence){{.check = check_fence, .release = release_fence},
-                                      fcntl(remote->fence, F_DUPFD_CLOEXEC, 0)};
-
-    npu_status status = append_wait(stream, awaited->fence);
-
-    if (status == NPU_OK)
-        status = npu_stream_depend(stream, &awaited->dependency);
-    if (status != NPU_OK)
-        release_fence(&awaited->dependency);
-    return status;
+    NPU_TRY(keep(remote->fence, &fence));
+    NPU_TRY(append_wait(stream, fence));
+    *awaited = (struct awaited_fence){{.check = check_fence, .release = release_fence}, fence};
+    NPU_TRY(npu_stream_depend(stream, &awaited->dependency));
+    awaited = NULL, fence = -1; /* the runtime's now */
+    return NPU_OK;
 }
 
 const struct npu_shared_event_ops npu_fenced_event_ops = {

@@ -26,7 +26,7 @@ static struct store {
 
 static npu_status add_buffer(struct store *store, struct npu_device *device, size_t size)
 {
-    struct npu_staging_buffer *buffer = calloc(1, sizeof(*buffer));
+    NPU_AUTO_FREE struct npu_staging_buffer *buffer = calloc(1, sizeof(*buffer));
 
     if (!buffer)
         return npu_fail_no_memory();
@@ -35,13 +35,10 @@ static npu_status add_buffer(struct store *store, struct npu_device *device, siz
         npu_region_create(device, NPU_KMD_HOST, NPU_REGION_INTERNAL,
                           size <= SMALL_SIZE ? SMALL_SIZE : NPU_STAGING_MAX_SIZE, &buffer->region);
 
-    if (status != NPU_OK) {
-        free(buffer);
-        return npu_device_explain(device, status);
-    }
-    buffer->next = store->buffers;
-    store->buffers = buffer;
+    NPU_TRY(npu_device_explain(device, status));
     store->bytes += buffer->region->size;
+    buffer->next = store->buffers;
+    store->buffers = NPU_STEAL(buffer);
     return NPU_OK;
 }
 

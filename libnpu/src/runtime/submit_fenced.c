@@ -25,12 +25,10 @@ static npu_status submit(npu_stream *stream, const struct npu_worker_task *task)
 /* Closes the task's fence. */
 static npu_status submit_fence_wait(npu_stream *stream, const struct npu_worker_task *task)
 {
-    npu_status status = npu_device_health(stream->device);
+    NPU_AUTO_CLOSE int fence = task->fence;
 
-    if (status == NPU_OK)
-        status = npu_settings.ops->queue_wait_fence(stream->queue, task->fence);
-    close(task->fence);
-    return status;
+    NPU_TRY(npu_device_health(stream->device));
+    return npu_settings.ops->queue_wait_fence(stream->queue, fence);
 }
 
 static npu_status submit_point_wait(npu_stream *stream, const struct npu_worker_task *task)
@@ -81,18 +79,14 @@ npu_status npu_ring_wait_fence(npu_stream *stream, int fence)
         return end_wait(stream);
     }
 
-    const struct npu_worker_task task = {.run = submit_fence_wait,
-                                         .fence = fcntl(fence, F_DUPFD_CLOEXEC, 0)};
+    NPU_AUTO_CLOSE int copy = fcntl(fence, F_DUPFD_CLOEXEC, 0);
 
-    if (task.fence < 0)
+    if (copy < 0)
         return npu_fail_errno("cannot keep a fence");
-
-    npu_status status = npu_worker_add(stream, &task);
-
-    if (status == NPU_OK)
-        return end_wait(stream);
-    close(task.fence);
-    return status;
+    NPU_TRY(
+        npu_worker_add(stream, &(struct npu_worker_task){.run = submit_fence_wait, .fence = copy}));
+    copy = -1; /* the task's now */
+    return end_wait(stream);
 }
 
 static npu_status wait_point(npu_stream *stream, struct npu_point point)
@@ -105,21 +99,10 @@ static npu_status wait_point(npu_stream *stream, struct npu_point point)
     return end_wait(stream);
 }
 
-static npu_status get_signalled_fence(struct npu_device *device, int *out_fence)
-{
-    int syncobj;
-
-    NPU_TRY(npu_settings.ops->syncobj_create(device->kmd, &syncobj));
-
-    npu_status status = npu_settings.ops->syncobj_get(device->kmd, syncobj, out_fence);
-
-    close(syncobj);
-    return status;
-}
-
 npu_status npu_point_get_fence(struct npu_device *device, struct npu_point point, int *out_fence)
 {
     npu_stream *stream = point.stream;
+    NPU_AUTO_CLOSE int signalled = -1;
 
     if (stream) {
         NPU_TRY(npu_worker_wait_submitted(point, device));
@@ -129,7 +112,8 @@ npu_status npu_point_get_fence(struct npu_device *device, struct npu_point point
         if (!npu_point_reached(point))
             return npu_settings.ops->queue_get_fence(stream->queue, point.position, out_fence);
     }
-    return get_signalled_fence(device, out_fence);
+    NPU_TRY(npu_settings.ops->syncobj_create(device->kmd, &signalled));
+    return npu_settings.ops->syncobj_get(device->kmd, signalled, out_fence);
 }
 
 const struct npu_submit_ops npu_fenced_ops = {

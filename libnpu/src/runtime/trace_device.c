@@ -42,19 +42,13 @@ static struct readings *readings_of(const struct npu_timing *timing)
 
 npu_status npu_timing_create(struct npu_device *device, struct npu_timing **out_timing)
 {
-    struct npu_slot *slot;
+    NPU_AUTO_FREE struct npu_timing *timing = malloc(sizeof(*timing));
 
-    NPU_TRY(npu_slot_take(device, &slot));
-
-    struct npu_timing *timing = malloc(sizeof(*timing));
-
-    if (!timing) {
-        npu_slot_give(slot, (struct npu_point){0});
+    if (!timing)
         return npu_fail_no_memory();
-    }
-    timing->slot = slot;
+    NPU_TRY(npu_slot_take(device, &timing->slot));
     timing->counters = npu_trace_kinds & NPU_TRACE_COUNTERS;
-    *out_timing = timing;
+    *out_timing = NPU_STEAL(timing);
     return NPU_OK;
 }
 

@@ -110,18 +110,13 @@ static void put_range(const npu_trace_record *record, struct track track)
 /* -1, with EWOULDBLOCK, if another process is writing that file. */
 static int claim(const char *path)
 {
-    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    NPU_AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
 
     /* What cannot be truncated, such as a pipe, needs no truncating. */
-    if (fd >= 0 && ((flock(fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK) ||
-                    (ftruncate(fd, 0) && errno != EINVAL))) {
-        int saved = errno;
-
-        close(fd);
-        errno = saved;
+    if (fd < 0 || (flock(fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK) ||
+        (ftruncate(fd, 0) && errno != EINVAL))
         return -1;
-    }
-    return fd;
+    return NPU_STEAL_FD(fd);
 }
 
 static bool open_file(void)
