@@ -185,6 +185,15 @@ npu_status npu_check_float(const npu_tensor *tensor, const char *name, const cha
                        npu_dtype_name(tensor->dtype));
 }
 
+npu_status npu_check_setting(int64_t value, int64_t lowest, int64_t highest, const char *name,
+                             const char *argument, int index)
+{
+    if (value >= lowest && value <= highest)
+        return NPU_OK;
+    return npu_invalid("%s: %s[%d] is %" PRId64 ", not %" PRId64 " to %" PRId64, name, argument,
+                       index, value, lowest, highest);
+}
+
 npu_status npu_check_dim(const npu_tensor *tensor, int *dim, const char *name)
 {
     int ndim = tensor->ndim ? tensor->ndim : 1;
@@ -227,23 +236,6 @@ npu_status npu_check_scalar(const npu_scalar *scalar, const char *name, const ch
         return NPU_OK;
     return npu_invalid("%s: %s is %s, not f64 or i64", name, argument,
                        npu_dtype_name(scalar->dtype));
-}
-
-bool npu_tensors_may_overlap(const npu_tensor *a, const npu_tensor *b)
-{
-    const npu_tensor *tensors[] = {a, b};
-    uintptr_t start[2], end[2];
-
-    for (int i = 0; i < 2; i++) {
-        uintptr_t size = npu_dtype_size(tensors[i]->dtype);
-        struct extent extent;
-
-        if (measure(tensors[i], &extent) || extent.empty)
-            return false;
-        start[i] = (uintptr_t)tensors[i]->data - extent.below * size;
-        end[i] = (uintptr_t)tensors[i]->data + (extent.above + 1) * size;
-    }
-    return start[0] < end[1] && start[1] < end[0];
 }
 
 struct npu_shape_text npu_shape_text(int ndim, const int64_t *shape)

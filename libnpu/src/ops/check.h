@@ -50,6 +50,10 @@ npu_status npu_check_dtype(const npu_tensor *tensor, npu_dtype dtype, const char
                            const char *argument);
 npu_status npu_check_float(const npu_tensor *tensor, const char *name, const char *argument);
 
+/* value is the entry index of the array that is called argument. */
+npu_status npu_check_setting(int64_t value, int64_t lowest, int64_t highest, const char *name,
+                             const char *argument, int index);
+
 /* Makes *dim, which may count from the end, non-negative. A 0-d tensor takes 0 and -1. */
 npu_status npu_check_dim(const npu_tensor *tensor, int *dim, const char *name);
 
@@ -82,9 +86,6 @@ static inline npu_status npu_check_options(const void *options, size_t size, con
 
 /* Whether the elements are consecutive in row-major order. */
 bool npu_tensor_is_dense(const npu_tensor *tensor);
-
-/* Whether the address ranges of two checked tensors meet, though their elements might not. */
-bool npu_tensors_may_overlap(const npu_tensor *a, const npu_tensor *b);
 
 static inline void npu_free_scratch_(const npu_tensor *tensor)
 {

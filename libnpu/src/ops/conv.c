@@ -230,15 +230,6 @@ static npu_status compute_image(const struct conv *conv)
     return NPU_OK;
 }
 
-static npu_status check_setting(const char *name, const char *setting, int d, int64_t value,
-                                int64_t lowest)
-{
-    if (value >= lowest && value <= MAX_SPAN)
-        return NPU_OK;
-    return npu_invalid("%s: %s[%d] is %" PRId64 ", not %" PRId64 " to 2^27", name, setting, d,
-                       value, lowest);
-}
-
 /* Works out the size that the output must have along a spatial dimension. */
 static npu_status output_size(const struct conv *conv, int d, int64_t input, int64_t kernel,
                               int64_t *size)
@@ -247,11 +238,11 @@ static npu_status output_size(const struct conv *conv, int d, int64_t input, int
     int64_t stride = options->stride[d], padding = options->padding[d];
     int64_t dilation = options->dilation[d];
 
-    NPU_TRY(check_setting(conv->name, "stride", d, stride, 1));
-    NPU_TRY(check_setting(conv->name, "padding", d, padding, 0));
-    NPU_TRY(check_setting(conv->name, "dilation", d, dilation, 1));
-    NPU_TRY(check_setting(conv->name, "the shape of input", 2 + d, input, 0));
-    NPU_TRY(check_setting(conv->name, "the shape of weight", 2 + d, kernel, 1));
+    NPU_TRY(npu_check_setting(stride, 1, MAX_SPAN, conv->name, "stride", d));
+    NPU_TRY(npu_check_setting(padding, 0, MAX_SPAN, conv->name, "padding", d));
+    NPU_TRY(npu_check_setting(dilation, 1, MAX_SPAN, conv->name, "dilation", d));
+    NPU_TRY(npu_check_setting(input, 0, MAX_SPAN, conv->name, "the shape of input", 2 + d));
+    NPU_TRY(npu_check_setting(kernel, 1, MAX_SPAN, conv->name, "the shape of weight", 2 + d));
 
     int64_t span = (kernel - 1) * dilation + 1;
     int64_t grown = (input - 1) * stride + span - 2 * padding;

@@ -181,9 +181,8 @@ npu_status npu_pad(npu_stream *stream, const npu_tensor *output, const npu_tenso
     if ((unsigned int)mode > NPU_PAD_CIRCULAR)
         return npu_invalid("%s: mode %d is unknown", __func__, (int)mode);
     for (int d = 0; d < input->ndim; d++) {
-        if (before[d] > NPU_MAX_ELEMENTS || before[d] < -NPU_MAX_ELEMENTS)
-            return npu_invalid("%s: before[%d] is %" PRId64 ", past the limit of 2^40", __func__, d,
-                               before[d]);
+        NPU_TRY(npu_check_setting(before[d], -NPU_MAX_ELEMENTS, NPU_MAX_ELEMENTS, __func__,
+                                  "before", d));
         packet.axes[d].start = -before[d];
     }
 
@@ -198,16 +197,6 @@ npu_status npu_pad(npu_stream *stream, const npu_tensor *output, const npu_tenso
     return queue_window(stream, &packet, output, __func__);
 }
 
-static npu_status check_setting(const int64_t *values, int d, int lowest, const char *argument)
-{
-    if (!values)
-        return npu_invalid("npu_unfold: %s is NULL", argument);
-    if (values[d] < lowest || values[d] > INT32_MAX)
-        return npu_invalid("npu_unfold: %s[%d] is %" PRId64 ", not %d to 2^31 - 1", argument, d,
-                           values[d], lowest);
-    return NPU_OK;
-}
-
 npu_status npu_unfold(npu_stream *stream, const npu_tensor *output, const npu_tensor *input,
                       const int64_t *stride, const int64_t *padding, const int64_t *dilation)
 {
@@ -220,15 +209,20 @@ npu_status npu_unfold(npu_stream *stream, const npu_tensor *output, const npu_te
     spatial = input->ndim - 2;
     NPU_TRY(npu_check_ndim(output, 2 + 2 * spatial, 2 + 2 * spatial, __func__, "output"));
 
+    if (!stride || !padding || !dilation)
+        return npu_invalid("%s: %s is NULL", __func__,
+                           !stride    ? "stride"
+                           : !padding ? "padding"
+                                      : "dilation");
     shape[0] = input->shape[0];
     shape[1] = input->shape[1];
     for (int d = 0; d < spatial; d++) {
         int axis = 2 + d, place = axis + spatial;
         int64_t room, taps = output->shape[axis];
 
-        NPU_TRY(check_setting(stride, d, 1, "stride"));
-        NPU_TRY(check_setting(padding, d, 0, "padding"));
-        NPU_TRY(check_setting(dilation, d, 1, "dilation"));
+        NPU_TRY(npu_check_setting(stride[d], 1, INT32_MAX, __func__, "stride", d));
+        NPU_TRY(npu_check_setting(padding[d], 0, INT32_MAX, __func__, "padding", d));
+        NPU_TRY(npu_check_setting(dilation[d], 1, INT32_MAX, __func__, "dilation", d));
         room = input->shape[axis] + 2 * padding[d];
         if (taps < 1 || room < 1 || taps - 1 > (room - 1) / dilation[d])
             return npu_invalid("%s: output has a kernel of %" PRId64

@@ -1,12 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* Finds formulas, converts their arguments, and splices or launches them. */
 #include <math.h>
-#include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "ops/formula_text.h"
-#include "ops/program.h"
+#include "ops/kernel.h"
 
 /* All that a launched formula's program depends on. */
 union form {
@@ -19,13 +17,6 @@ union form {
         uint8_t converted; /* a bit for each output of another type */
     };
     uint64_t key;
-};
-
-/* These are only ever added, at the head of a formula's list, so that readers need no lock. */
-struct npu_formula_program {
-    struct npu_formula_program *next;
-    uint64_t key;
-    npu_program *program;
 };
 
 const npu_formula *npu_formula_find(const char *name)
@@ -166,35 +157,6 @@ static void build(npu_program *program, const npu_formula *formula, union form f
     }
 }
 
-/* Two threads may both build one program; the copy that ends up second is never found. */
-__attribute__((cold)) static npu_status add_program(const npu_formula *formula, union form form,
-                                                    struct npu_formula_program **out_entry)
-{
-    struct npu_formula *owner = &npu_formulas()[formula - npu_formulas()];
-    struct npu_formula_program *entry = calloc(1, sizeof(*entry));
-    npu_status status;
-
-    if (!entry)
-        return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "%s: out of host memory", formula->name);
-    status = npu_program_create(formula->name, &entry->program);
-    if (status == NPU_OK) {
-        build(entry->program, formula, form);
-        status = npu_program_finish(entry->program);
-    }
-    if (status != NPU_OK) {
-        npu_program_destroy(entry->program);
-        free(entry);
-        return status;
-    }
-
-    entry->key = form.key;
-    entry->next = atomic_load(&owner->programs);
-    while (!atomic_compare_exchange_weak(&owner->programs, &entry->next, entry))
-        continue;
-    *out_entry = entry;
-    return NPU_OK;
-}
-
 static bool is_one_element(const npu_tensor *tensor)
 {
     for (int d = 0; d < tensor->ndim && d < NPU_MAX_DIMS; d++) {
@@ -234,7 +196,7 @@ static union form form_of(const npu_formula *formula, npu_dtype type, const npu_
 npu_status npu_formula_launch(npu_stream *stream, const npu_formula *formula, npu_dtype type,
                               const npu_program_args *args)
 {
-    struct npu_formula_program *entry;
+    const npu_program *program;
     union form form;
 
     if (npu_unlikely(!formula || !args))
@@ -256,10 +218,13 @@ npu_status npu_formula_launch(npu_stream *stream, const npu_formula *formula, np
         return npu_invalid("%s: inputs, scalars or outputs is NULL", formula->name);
 
     form = form_of(formula, type, args);
-    entry = atomic_load_explicit(&formula->programs, memory_order_acquire);
-    while (entry && entry->key != form.key)
-        entry = entry->next;
-    if (npu_unlikely(!entry))
-        NPU_TRY(add_program(formula, form, &entry));
-    return npu_program_launch(stream, entry->program, args);
+    program = npu_cache_find(formula, form.key);
+    if (npu_unlikely(!program)) {
+        npu_program *built;
+
+        NPU_TRY(npu_program_create(formula->name, &built));
+        build(built, formula, form);
+        NPU_TRY(npu_cache_add(formula, form.key, built, &program));
+    }
+    return npu_program_launch(stream, program, args);
 }

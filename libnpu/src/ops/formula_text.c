@@ -104,7 +104,7 @@ static void read_headings(void)
     }
 }
 
-struct npu_formula *npu_formulas(void)
+const struct npu_formula *npu_formulas(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 

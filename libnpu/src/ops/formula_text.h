@@ -64,11 +64,10 @@ struct npu_formula {
     uint8_t conversions[NPU_FORMULA_MAX_PARAMETERS];
     double cases[NPU_FORMULA_MAX_CASES]; /* the numbers that is() asks about */
     const char *body;                    /* or NULL */
-    _Atomic(struct npu_formula_program *) programs;
 };
 
 /* npu_formula_count of them, in the table's order; NULL if the host is out of memory. */
-struct npu_formula *npu_formulas(void);
+const struct npu_formula *npu_formulas(void);
 
 /* Those that only other formulas call are found too. */
 const struct npu_formula *npu_formula_lookup(struct npu_word name);

@@ -9,41 +9,43 @@
 /* Entries are only ever added, at a list's head, so that readers need no lock. */
 struct entry {
     struct entry *next;
-    const struct npu_kernel *kernel;
+    const void *owner;
     uint64_t key;
     npu_program *program;
 };
 
 static _Atomic(struct entry *) buckets[1 << BUCKET_BITS];
 
-/* Two threads may both build one program; the copy that ends up second is never found. */
-__attribute__((cold)) static npu_status add_entry(_Atomic(struct entry *) *bucket,
-                                                  const struct npu_kernel *kernel, uint64_t key,
-                                                  const struct npu_recipe *recipe, const char *name,
-                                                  struct entry **out_entry)
+static _Atomic(struct entry *) *bucket_of(const void *owner, uint64_t key)
 {
-    struct entry *entry = calloc(1, sizeof(*entry));
-    npu_status status;
+    return &buckets[(key ^ (uintptr_t)owner) * 0x9e3779b97f4a7c15 >> (64 - BUCKET_BITS)];
+}
 
-    if (!entry)
-        return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "%s: out of host memory", name);
-    status = npu_program_create(name, &entry->program);
-    if (status == NPU_OK) {
-        kernel->build(entry->program, recipe);
-        status = npu_program_finish(entry->program);
-    }
-    if (status != NPU_OK) {
-        npu_program_destroy(entry->program);
-        free(entry);
-        return status;
-    }
+const npu_program *npu_cache_find(const void *owner, uint64_t key)
+{
+    struct entry *entry = atomic_load_explicit(bucket_of(owner, key), memory_order_acquire);
 
-    entry->kernel = kernel;
-    entry->key = key;
-    entry->next = atomic_load(bucket);
+    while (entry && (entry->owner != owner || entry->key != key))
+        entry = entry->next;
+    return entry ? entry->program : NULL;
+}
+
+/* Two threads may both build one program; the copy that ends up second is never found. */
+npu_status npu_cache_add(const void *owner, uint64_t key, npu_program *program,
+                         const npu_program **out_program)
+{
+    _Atomic(struct entry *) *bucket = bucket_of(owner, key);
+    npu_status status = npu_program_finish(program);
+    struct entry *entry = status == NPU_OK ? malloc(sizeof(*entry)) : NULL;
+
+    if (!entry) {
+        npu_program_destroy(program);
+        return status == NPU_OK ? npu_fail_no_memory() : status;
+    }
+    *entry = (struct entry){atomic_load(bucket), owner, key, program};
     while (!atomic_compare_exchange_weak(bucket, &entry->next, entry))
         continue;
-    *out_entry = entry;
+    *out_program = program;
     return NPU_OK;
 }
 
@@ -52,16 +54,14 @@ npu_status npu_kernel_program(const struct npu_kernel *kernel, struct npu_recipe
 {
     uint64_t key =
         (uint64_t)recipe.variant << 24 | recipe.type << 16 | recipe.inputs << 8 | recipe.outputs;
-    _Atomic(struct entry *) *bucket =
-        &buckets[(key ^ (uintptr_t)kernel) * 0x9e3779b97f4a7c15 >> (64 - BUCKET_BITS)];
-    struct entry *entry = atomic_load_explicit(bucket, memory_order_acquire);
+    npu_program *program;
 
-    while (entry && (entry->kernel != kernel || entry->key != key))
-        entry = entry->next;
-    if (npu_unlikely(!entry))
-        NPU_TRY(add_entry(bucket, kernel, key, &recipe, name, &entry));
-    *out_program = entry->program;
-    return NPU_OK;
+    *out_program = npu_cache_find(kernel, key);
+    if (npu_likely(*out_program))
+        return NPU_OK;
+    NPU_TRY(npu_program_create(name, &program));
+    kernel->build(program, &recipe);
+    return npu_cache_add(kernel, key, program, out_program);
 }
 
 npu_status npu_kernel_launch(npu_stream *stream, const struct npu_kernel *kernel,

@@ -32,7 +32,13 @@ struct npu_kernel_call {
     const npu_scalar *scalars;
 };
 
-/* The kernel's program for this recipe. It lives as long as the process. */
+/* The programs that kernels and formulas have built. They live as long as the process. */
+const npu_program *npu_cache_find(const void *owner, uint64_t key);
+/* Finishes the program, and takes it over even if that fails. */
+npu_status npu_cache_add(const void *owner, uint64_t key, npu_program *program,
+                         const npu_program **out_program);
+
+/* The kernel's program for this recipe. */
 npu_status npu_kernel_program(const struct npu_kernel *kernel, struct npu_recipe recipe,
                               const char *name, const npu_program **out_program);
 

@@ -27,23 +27,13 @@ static const char *pooled_argument(const struct pooling_call *call)
 static npu_status check_window(const struct pooling_call *call, int d, int64_t *out_size)
 {
     const npu_pooling *pooling = call->pooling;
-    const struct {
-        const char *name;
-        int64_t value, lowest, highest;
-    } settings[] = {
-        {"kernel", pooling->kernel[d], 1, NPU_POOL_MAX_SIZE - 1},
-        {"stride", pooling->stride[d], 1, NPU_POOL_MAX_SIZE - 1},
-        {"padding", pooling->padding[d], 0, NPU_POOL_MAX_SIZE - 1},
-        {"dilation", pooling->dilation[d], 1,
-         call->mode == NPU_POOL_MAX ? NPU_POOL_MAX_SIZE - 1 : 1},
-    };
+    const int64_t most = NPU_POOL_MAX_SIZE - 1;
 
-    for (size_t i = 0; i < sizeof(settings) / sizeof(settings[0]); i++) {
-        if (settings[i].value < settings[i].lowest || settings[i].value > settings[i].highest)
-            return npu_invalid("%s: %s[%d] is %" PRId64 ", not %" PRId64 " to %" PRId64, call->name,
-                               settings[i].name, d, settings[i].value, settings[i].lowest,
-                               settings[i].highest);
-    }
+    NPU_TRY(npu_check_setting(pooling->kernel[d], 1, most, call->name, "kernel", d));
+    NPU_TRY(npu_check_setting(pooling->stride[d], 1, most, call->name, "stride", d));
+    NPU_TRY(npu_check_setting(pooling->padding[d], 0, most, call->name, "padding", d));
+    NPU_TRY(npu_check_setting(pooling->dilation[d], 1, call->mode == NPU_POOL_MAX ? most : 1,
+                              call->name, "dilation", d));
 
     int64_t size = call->image->shape[2 + d], stride = pooling->stride[d];
     int64_t padding = pooling->padding[d],

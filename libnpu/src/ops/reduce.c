@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include <npu/ops/reduce.h>
 
+#include "ops/formula_text.h"
 #include "ops/kernel.h"
 #include "ops/program_ops.h"
 
@@ -97,12 +98,11 @@ npu_status npu_reduce_with_indices(npu_stream *stream, npu_reduction reduction,
 /* Two passes, since the mean of squares less the square of the mean cancels badly. */
 static void build_variance(npu_program *p, const struct npu_recipe *recipe)
 {
-    npu_value x = npu_recipe_input(p, recipe, 0), mean = REDUCE(MEAN, x);
-    npu_value freedom = SUB(npu_program_row_length(p), npu_program_scalar(p, 0, recipe->type));
+    npu_value x = npu_recipe_input(p, recipe, 0);
 
     npu_program_output(p, 0,
-                       DIV(REDUCE(SUM, UNARY(SQUARE, SUB(x, mean))), BINARY(MAX, freedom, INT(0))));
-    npu_recipe_output(p, recipe, 1, mean);
+                       FORMULA("var", recipe->type, x, npu_program_scalar(p, 0, recipe->type)));
+    npu_recipe_output(p, recipe, 1, REDUCE(MEAN, x));
 }
 
 npu_status npu_variance(npu_stream *stream, const npu_tensor *variance, const npu_tensor *mean,
