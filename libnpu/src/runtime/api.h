@@ -5,6 +5,7 @@
 
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/queue.h>
 
 #include "runtime/runtime.h"
 

@@ -20,7 +20,7 @@ struct member {
 };
 
 struct npu_capture {
-    struct npu_capture *next;
+    LIST_ENTRY(npu_capture) link;
     uint64_t id;
     npu_graph *graph;
     struct member members[MAX_MEMBERS]; /* the first began it */
@@ -31,15 +31,15 @@ struct npu_capture {
 
 /* One for all captures: they are rare, and streams join them from any thread. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct npu_capture *captures;
+static LIST_HEAD(, npu_capture) captures;
 static uint64_t last_id;
 
 static struct npu_capture *find_capture(uint64_t id)
 {
-    struct npu_capture *capture = captures;
+    struct npu_capture *capture = LIST_FIRST(&captures);
 
     while (capture && capture->id != id)
-        capture = capture->next;
+        capture = LIST_NEXT(capture, link);
     return capture;
 }
 
@@ -219,8 +219,7 @@ static npu_status begin(npu_stream *stream, npu_graph *graph)
         return npu_fail_no_memory();
     capture->id = ++last_id;
     capture->graph = graph;
-    capture->next = captures;
-    captures = capture;
+    LIST_INSERT_HEAD(&captures, capture, link);
     enrol(capture, stream);
     return NPU_OK;
 }
@@ -249,14 +248,12 @@ npu_status npu_graph_begin_capture(npu_stream *stream, npu_pool *pool)
 static npu_status close_capture(npu_stream *stream, struct npu_capture **out_capture)
 {
     NPU_GUARD(&lock);
-    struct npu_capture *capture = stream->capture, **link = &captures;
+    struct npu_capture *capture = stream->capture;
 
     if (!capture || capture->ended || capture->members[0].stream != stream)
         return npu_fail(NPU_ERROR_INVALID_STATE,
                         "npu_graph_end_capture: no capture was begun on stream");
-    while (*link != capture)
-        link = &(*link)->next;
-    *link = capture->next;
+    LIST_REMOVE(capture, link);
     capture->ended = true;
     *out_capture = capture;
     return NPU_OK;
@@ -277,7 +274,7 @@ static npu_status finish(const struct npu_capture *capture)
 
 npu_status npu_graph_end_capture(npu_stream *stream, npu_graph **out_graph)
 {
-    struct npu_capture *capture;
+    NPU_AUTO_FREE struct npu_capture *capture = NULL;
 
     NPU_API_ENTER();
     NPU_REQUIRE_STREAM(stream);
@@ -298,7 +295,6 @@ npu_status npu_graph_end_capture(npu_stream *stream, npu_graph **out_graph)
         *out_graph = capture->graph;
     else
         npu_graph_put(capture->graph);
-    free(capture);
     return status;
 }
 

@@ -150,6 +150,8 @@ static npu_status open_device(int ordinal)
     pthread_mutex_init(&device->failure_lock, NULL);
     pthread_mutex_init(&device->reset_lock, NULL);
     pthread_mutex_init(&device->streams_lock, NULL);
+    pthread_mutex_init(&device->slots_lock, NULL);
+    STAILQ_INIT(&device->slots);
     npu_log(NPU_LOG_INFO, "device %d is %s on %s, with firmware %s", ordinal, properties->name,
             properties->backend, properties->firmware);
 

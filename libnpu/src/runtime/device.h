@@ -37,6 +37,9 @@ struct npu_device {
     npu_stream *first_spare, *last_spare; /* a queue, so that a stale handle long stays stale */
     struct npu_stream_control *spare_controls;
     unsigned int spare_control_count;
+
+    pthread_mutex_t slots_lock;
+    STAILQ_HEAD(, npu_slot) slots; /* the one that has had the longest to fall idle comes first */
 };
 
 /* From the environment; fixed once a device is open. */

@@ -19,6 +19,9 @@
 
 static struct npu_class graph_class = NPU_CLASS(npu_graph);
 
+static pthread_mutex_t ending_lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, npu_graph) ending;
+
 npu_status npu_graph_create(struct npu_device *device, npu_pool *pool, npu_graph **out_graph)
 {
     NPU_TRY(npu_pool_attach_graph(device, &pool));
@@ -37,10 +40,8 @@ npu_status npu_graph_create(struct npu_device *device, npu_pool *pool, npu_graph
     return NPU_OK;
 }
 
-static void release(void *object)
+static void release(npu_graph *graph)
 {
-    npu_graph *graph = object;
-
     for (size_t i = 0; i < graph->hook_count; i++)
         graph->hooks[i].release(graph->hooks[i].user);
     if (graph->region)
@@ -53,14 +54,40 @@ static void release(void *object)
     free(graph->steps);
     free(graph->buffers);
     free(graph->relocations);
+    free(graph->usage.points);
     pthread_mutex_destroy(&graph->lock);
     npu_object_recycle(&graph_class, &graph->object);
 }
 
+static npu_graph *take_finished(void)
+{
+    npu_graph *graph;
+
+    NPU_GUARD(&ending_lock);
+    LIST_FOREACH (graph, &ending, link) {
+        if (npu_usage_is_over(&graph->usage)) {
+            LIST_REMOVE(graph, link);
+            break;
+        }
+    }
+    return graph;
+}
+
+void npu_collect(void)
+{
+    for (npu_graph *graph; (graph = take_finished());)
+        release(graph);
+}
+
 void npu_graph_put(npu_graph *graph)
 {
-    if (--graph->references == 0)
-        npu_defer(&graph->deferred, release, graph);
+    if (--graph->references)
+        return;
+    npu_usage_seal(&graph->usage);
+    pthread_mutex_lock(&ending_lock);
+    LIST_INSERT_HEAD(&ending, graph, link);
+    pthread_mutex_unlock(&ending_lock);
+    npu_collect();
 }
 
 static struct npu_packet_call call_of(const npu_graph *graph, size_t offset, size_t size,
@@ -180,7 +207,7 @@ static npu_status note_use(npu_graph *graph, npu_stream *stream)
     }
 
     NPU_GUARD(&graph->lock);
-    return npu_usage_add(&graph->deferred.usage, stream);
+    return npu_usage_add(&graph->usage, stream);
 }
 
 /* After each part of a replay, so that the graph's own callbacks hear of a failure too. */

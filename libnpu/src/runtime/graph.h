@@ -59,7 +59,8 @@ struct npu_graph {
     size_t relocation_count;
 
     pthread_mutex_t lock; /* for the usage */
-    struct npu_deferred deferred;
+    struct npu_usage usage;
+    LIST_ENTRY(npu_graph) link; /* among those that wait for their usage to be over */
 };
 
 /* Where an event was recorded in a capture. */

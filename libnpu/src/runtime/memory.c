@@ -8,7 +8,7 @@
 
 /* For the references of allocations and imports, and the list of imports. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct npu_region *imports;
+static LIST_HEAD(, npu_region) imports;
 
 npu_status npu_memory_alloc(int device, size_t size, void **out_pointer)
 {
@@ -103,12 +103,8 @@ npu_status npu_memory_free_idle(void *pointer)
         NPU_TRY(find_freeable(pointer, &region));
         if (--region->references)
             return NPU_OK;
-        for (struct npu_region **link = &imports; *link; link = &(*link)->next_import) {
-            if (*link == region) {
-                *link = region->next_import;
-                break;
-            }
-        }
+        if (region->import_link.le_prev)
+            LIST_REMOVE(region, import_link);
     }
     npu_region_destroy(region);
     return NPU_OK;
@@ -318,8 +314,10 @@ npu_status npu_memory_import_fd(int device, int fd, unsigned int flags, void **o
 /* The many tensors in one segment share one mapping, and so one descriptor. */
 static struct npu_region *reuse_import(const struct npu_handle *handle, int device)
 {
+    struct npu_region *region;
+
     NPU_GUARD(&lock);
-    for (struct npu_region *region = imports; region; region = region->next_import) {
+    LIST_FOREACH (region, &imports, import_link) {
         if ((region->device < 0 || region->device == device) &&
             memcmp(region->secret, handle->secret, sizeof(region->secret)) == 0) {
             region->references++;
@@ -341,8 +339,7 @@ static npu_status fetch_import(const struct npu_handle *handle, struct npu_devic
 
     NPU_GUARD(&lock);
     memcpy((*out_region)->secret, handle->secret, sizeof(handle->secret));
-    (*out_region)->next_import = imports;
-    imports = *out_region;
+    LIST_INSERT_HEAD(&imports, *out_region, import_link);
     return NPU_OK;
 }
 

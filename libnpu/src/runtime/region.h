@@ -31,9 +31,9 @@ struct npu_region {
     struct npu_kmd_memory *memory;
     struct npu_export *export; /* once it has been exported with a handle */
 
-    size_t references;               /* under the lock of the file that makes this use of it */
-    uint8_t secret[NPU_SECRET_SIZE]; /* of the handle that it was imported by */
-    struct npu_region *next_import;
+    size_t references;                  /* under the lock of the file that makes this use of it */
+    uint8_t secret[NPU_SECRET_SIZE];    /* of the handle that it was imported by */
+    LIST_ENTRY(npu_region) import_link; /* zeros unless it was imported by a handle */
 };
 
 /* Zeroed memory of a kind, bound on the device. */

@@ -85,16 +85,17 @@ static npu_status add_slot(struct npu_device *device, npu_stream **out_stream)
 
     npu_stream *stream = calloc(1, sizeof(*stream));
 
-    if (!stream || !(stream->worker = npu_worker_create())) {
-        free(stream);
+    if (!stream)
         return npu_fail_no_memory();
-    }
     device->spare_control_count--;
     stream->device = device;
     stream->control = device->spare_controls++;
     stream->slot = slot;
     pthread_mutex_init(&stream->lock, NULL);
     pthread_mutex_init(&stream->queue_lock, NULL);
+    pthread_mutex_init(&stream->worker.lock, NULL);
+    pthread_cond_init(&stream->worker.changed, NULL);
+    STAILQ_INIT(&stream->worker.tasks);
     device->streams[slot] = stream;
     device->stream_count = slot + 1;
     *out_stream = stream;

@@ -60,7 +60,12 @@ struct npu_stream {
 
     _Atomic size_t spans; /* how many dependency.c has for it */
 
-    struct npu_worker *worker;
+    struct npu_worker {
+        pthread_mutex_t lock;
+        pthread_cond_t changed;
+        STAILQ_HEAD(, npu_worker_task) tasks;
+        bool running;
+    } worker;
     _Atomic size_t tasks;       /* of the worker, that have not finished */
     pthread_mutex_t queue_lock; /* to create and destroy the queue, and take a fence from it */
     _Atomic uint64_t submitted; /* fenced mode: the kernel has all up to here */
@@ -214,17 +219,7 @@ npu_status npu_usage_add(struct npu_usage *usage, npu_stream *stream);
 void npu_usage_seal(struct npu_usage *usage);
 bool npu_usage_is_over(const struct npu_usage *usage);
 
-/* Embedded in an object whose destruction may not wait. */
-struct npu_deferred {
-    struct npu_deferred *next;
-    struct npu_usage usage;
-    void (*release)(void *object);
-    void *object;
-};
-
-/* Has release(object) called, with no lock held, once the usage is over. */
-void npu_defer(struct npu_deferred *deferred, void (*release)(void *object), void *object);
-/* Releases what is due. The caller holds no lock. */
+/* graph.c: releases the destroyed graphs whose replays have finished. The caller holds no lock. */
 void npu_collect(void);
 
 /* slot.c */
@@ -233,7 +228,7 @@ void npu_collect(void);
 
 /* A little pinned memory for a device to report into. */
 struct npu_slot {
-    struct npu_slot *next;
+    STAILQ_ENTRY(npu_slot) link;
     struct npu_device *device;
     struct npu_point last_use;
     uint64_t *words;

@@ -6,34 +6,11 @@
 
 #include "runtime/submit.h"
 
-struct npu_worker {
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    struct npu_worker_task *first;
-    struct npu_worker_task *last;
-    bool running;
-};
-
 static _Thread_local npu_stream *calling_back;
 
 npu_stream *npu_worker_stream(void)
 {
     return calling_back;
-}
-
-struct npu_worker *npu_worker_create(void)
-{
-    struct npu_worker *worker = calloc(1, sizeof(*worker));
-    pthread_condattr_t attributes;
-
-    if (!worker)
-        return NULL;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&worker->changed, &attributes);
-    pthread_condattr_destroy(&attributes);
-    pthread_mutex_init(&worker->lock, NULL);
-    return worker;
 }
 
 static npu_status call_back(npu_stream *stream, const struct npu_worker_task *task)
@@ -58,7 +35,7 @@ static bool linger(struct npu_worker *worker, uint64_t nanoseconds)
 {
     const struct timespec until = npu_timespec(npu_deadline(nanoseconds));
 
-    return pthread_cond_timedwait(&worker->changed, &worker->lock, &until) == 0;
+    return pthread_cond_clockwait(&worker->changed, &worker->lock, CLOCK_MONOTONIC, &until) == 0;
 }
 
 npu_status npu_worker_wait_submitted(struct npu_point point, struct npu_device *waiter)
@@ -72,9 +49,9 @@ npu_status npu_worker_wait_submitted(struct npu_point point, struct npu_device *
         NPU_TRY(npu_device_health(waiter));
         NPU_TRY(npu_check_interrupt());
 
-        NPU_GUARD(&stream->worker->lock);
+        NPU_GUARD(&stream->worker.lock);
         if (stream->submitted < point.position)
-            linger(stream->worker, NPU_NAP_NS);
+            linger(&stream->worker, NPU_NAP_NS);
     }
     return NPU_OK;
 }
@@ -82,13 +59,13 @@ npu_status npu_worker_wait_submitted(struct npu_point point, struct npu_device *
 static struct npu_worker_task *next_task(struct npu_worker *worker)
 {
     NPU_GUARD(&worker->lock);
-    while (!worker->first && linger(worker, 1000 * NPU_MS))
+    while (STAILQ_EMPTY(&worker->tasks) && linger(worker, 1000 * NPU_MS))
         ;
 
-    struct npu_worker_task *task = worker->first;
+    struct npu_worker_task *task = STAILQ_FIRST(&worker->tasks);
 
     if (task)
-        worker->first = task->next;
+        STAILQ_REMOVE_HEAD(&worker->tasks, link);
     else
         worker->running = false;
     return task;
@@ -97,7 +74,7 @@ static struct npu_worker_task *next_task(struct npu_worker *worker)
 static void *work(void *argument)
 {
     npu_stream *stream = argument;
-    struct npu_worker *worker = stream->worker;
+    struct npu_worker *worker = &stream->worker;
 
     for (struct npu_worker_task *task; (task = next_task(worker));) {
         npu_status status = npu_device_explain(stream->device, task->run(stream, task));
@@ -115,7 +92,7 @@ static void *work(void *argument)
 
 npu_status npu_worker_add(npu_stream *stream, const struct npu_worker_task *task)
 {
-    struct npu_worker *worker = stream->worker;
+    struct npu_worker *worker = &stream->worker;
 
     NPU_GUARD(&worker->lock);
     if (!worker->running)
@@ -127,11 +104,7 @@ npu_status npu_worker_add(npu_stream *stream, const struct npu_worker_task *task
     if (!copy)
         return npu_fail_no_memory();
     *copy = *task;
-    if (worker->first)
-        worker->last->next = copy;
-    else
-        worker->first = copy;
-    worker->last = copy;
+    STAILQ_INSERT_TAIL(&worker->tasks, copy, link);
     stream->tasks++;
     pthread_cond_broadcast(&worker->changed);
     return NPU_OK;
@@ -155,7 +128,7 @@ npu_status npu_worker_add_callback(npu_stream *stream, const struct npu_worker_t
 
 void npu_worker_drain(npu_stream *stream)
 {
-    struct npu_worker *worker = stream->worker;
+    struct npu_worker *worker = &stream->worker;
 
     NPU_GUARD(&worker->lock);
     while (stream->tasks)

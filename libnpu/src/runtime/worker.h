@@ -6,7 +6,7 @@
 #include "runtime/stream.h"
 
 struct npu_worker_task {
-    struct npu_worker_task *next;
+    STAILQ_ENTRY(npu_worker_task) link;
     /* A failure stops the device, since the call that queued the task has long returned. */
     npu_status (*run)(npu_stream *stream, const struct npu_worker_task *task);
     struct npu_point point; /* what to wait for; or, to submit, where the packets end */
@@ -17,8 +17,6 @@ struct npu_worker_task {
     int fence; /* the task's to close */
 };
 
-/* NULL without memory. Like its stream's struct, it is never freed. */
-struct npu_worker *npu_worker_create(void);
 /* Queues a copy of the task. The caller holds the stream's lock. */
 npu_status npu_worker_add(npu_stream *stream, const struct npu_worker_task *task);
 /* Queues a call of the task's function, which later work waits for. The ring is locked. */
