@@ -9,8 +9,6 @@
 
 #define BLANKS " \t\r\n"
 
-#define invalid(...) npu_fail(NPU_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
-
 npu_status npu_json_load(const char *path, size_t max_size, json_t **out_top)
 {
     NPU_AUTO_FREE char *text = malloc(max_size + 1);
@@ -33,10 +31,10 @@ npu_status npu_json_load(const char *path, size_t max_size, json_t **out_top)
         return npu_fail(NPU_ERROR_LIMIT, "it is larger than %zu bytes", max_size);
     *out_top = json_loadb(text + bom, size - bom, JSON_REJECT_DUPLICATES, &error);
     if (!*out_top)
-        return invalid(
+        return npu_invalid(
             "line %d, column %d: %s (the file must be JSON in UTF-8, with or without a BOM)",
             error.line, error.column, error.text);
-    return json_is_object(*out_top) ? NPU_OK : invalid("the top level must be an object");
+    return json_is_object(*out_top) ? NPU_OK : npu_invalid("the top level must be an object");
 }
 
 json_t *npu_json_member(json_t *object, const char *key)
@@ -90,12 +88,12 @@ npu_status npu_json_integer(const json_t *value, const char *prefix, const char 
     char text[48] = "", range[64] = "";
 
     if (!value)
-        return invalid("%s%s is missing", prefix, name);
+        return npu_invalid("%s%s is missing", prefix, name);
     if (as_integer(value, out_number) && *out_number >= low && *out_number <= high)
         return NPU_OK;
     json_dumpb(value, text, sizeof(text) - 1, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
     if (low != INT64_MIN || high != INT64_MAX)
         sprintf(range, " from %" PRId64 " to %" PRId64, low, high);
-    return invalid("%s%s must be a whole number%s, not %s", prefix, name, range,
-                   *text ? text : "that");
+    return npu_invalid("%s%s must be a whole number%s, not %s", prefix, name, range,
+                       *text ? text : "that");
 }

@@ -74,6 +74,7 @@ __attribute__((cold, format(printf, 1, 2))) void npu_set_error(const char *forma
 
 /* Sets the message and yields status. By habit it reads "function: argument is ...". */
 #define npu_fail(status, ...) (npu_set_error(__VA_ARGS__), (npu_status)(status))
+#define npu_invalid(...)      npu_fail(NPU_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 
 enum npu_log_level {
     NPU_LOG_ERROR,

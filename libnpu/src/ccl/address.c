@@ -21,7 +21,7 @@ npu_status npu_ccl_host_id(uint64_t *out_id)
     char boot[64];
 
     if (!out_id)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "out_id is NULL");
+        return npu_invalid("out_id is NULL");
     NPU_AUTO_CLOSE int fd = open(boot_path, O_RDONLY | O_CLOEXEC);
 
     if (fd < 0)
@@ -63,12 +63,11 @@ npu_status ccl_address_resolve(const char *text, union ccl_address *out_address)
 
     /* getaddrinfo() would take a name such as "1" for the address 0.0.0.1. */
     if (inet_aton(text, &v4) && !inet_pton(AF_INET, text, &v4))
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "\"%s\" is not a whole IP address", text);
+        return npu_invalid("\"%s\" is not a whole IP address", text);
     int error = getaddrinfo(text, NULL, &hints, &found);
 
     if (error)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "cannot resolve the address \"%s\": %s", text,
-                        gai_strerror(error));
+        return npu_invalid("cannot resolve the address \"%s\": %s", text, gai_strerror(error));
     address_copy(out_address, found->ai_addr);
     freeaddrinfo(found);
     return NPU_OK;
@@ -107,7 +106,6 @@ npu_status ccl_address_choose(const char *text, union ccl_address *out_address)
     }
     freeifaddrs(interfaces);
     if (!found)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                        "no interface for \"%s\" is up and has an address", text);
+        return npu_invalid("no interface for \"%s\" is up and has an address", text);
     return NPU_OK;
 }

@@ -6,8 +6,7 @@
 
 #include "group.h"
 
-#define invalid(call, format, ...)                                                                 \
-    npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: " format, call_name(call), ##__VA_ARGS__)
+#define invalid(call, format, ...) npu_invalid("%s: " format, call_name(call), ##__VA_ARGS__)
 
 /* The caller's arrays for one buffer with unequal parts. */
 struct layout {
@@ -153,37 +152,22 @@ static npu_status check_buffers(const struct ccl_call *call, const struct extent
 static npu_status check_equal_parts(const struct ccl_call *call)
 {
     size_t ranks = call->comm->rank_count, is_root = call->root == call->comm->rank;
-    size_t sent = 1, received = 1;
+    /* How many times count each buffer holds on this rank. */
+    const struct {
+        size_t sent, received;
+    } times[CCL_KINDS] = {
+        [CCL_MESSAGE] = {call->direction == CCL_OUT, call->direction == CCL_IN},
+        [CCL_ALL_REDUCE] = {1, 1},
+        [CCL_REDUCE] = {1, is_root},
+        [CCL_BROADCAST] = {is_root, 1},
+        [CCL_ALL_GATHER] = {1, ranks},
+        [CCL_REDUCE_SCATTER] = {ranks, 1},
+        [CCL_ALL_TO_ALL] = {ranks, ranks},
+        [CCL_GATHER] = {1, is_root * ranks},
+        [CCL_SCATTER] = {is_root * ranks, 1},
+    };
+    size_t sent = times[call->kind].sent, received = times[call->kind].received;
 
-    switch (call->kind) {
-    case CCL_MESSAGE:
-        sent = call->direction == CCL_OUT;
-        received = !sent;
-        break;
-    case CCL_REDUCE:
-        received = is_root;
-        break;
-    case CCL_BROADCAST:
-        sent = is_root;
-        break;
-    case CCL_ALL_GATHER:
-        received = ranks;
-        break;
-    case CCL_REDUCE_SCATTER:
-        sent = ranks;
-        break;
-    case CCL_ALL_TO_ALL:
-        sent = received = ranks;
-        break;
-    case CCL_GATHER:
-        received = is_root * ranks;
-        break;
-    case CCL_SCATTER:
-        sent = is_root * ranks;
-        break;
-    default:
-        break;
-    }
     return check_buffers(
         call, &(struct extent){call->send, &(struct ccl_part){0, sent * call->count}, 1},
         &(struct extent){call->receive, &(struct ccl_part){0, received * call->count}, 1});
@@ -348,7 +332,7 @@ npu_status npu_ccl_batch(npu_stream *stream, npu_ccl_comm *comm, const npu_ccl_t
     npu_status status = NPU_OK;
 
     if (count && !transfers)
-        return ccl_group_note(npu_fail(NPU_ERROR_INVALID_ARGUMENT, "batch: transfers is NULL"));
+        return ccl_group_note(npu_invalid("batch: transfers is NULL"));
     npu_ccl_group_start();
     for (size_t i = 0; i < count && !status; i++) {
         const npu_ccl_transfer *each = &transfers[i];

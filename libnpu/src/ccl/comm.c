@@ -84,7 +84,7 @@ static void set_live(npu_ccl_comm *comm, bool alive)
 npu_status ccl_comm_check(const npu_ccl_comm *comm)
 {
     if (!comm)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "comm is NULL");
+        return npu_invalid("comm is NULL");
     if (comm->forked)
         return npu_fail(NPU_ERROR_FORKED, "comm belongs to the process that forked this one");
     return NPU_OK;
@@ -403,8 +403,7 @@ npu_status npu_ccl_comm_info(npu_ccl_comm *comm, npu_ccl_info *out_info)
 {
     NPU_TRY(ccl_comm_check(comm));
     if (!out_info || out_info->struct_size < sizeof(*out_info))
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                        "out_info is NULL, or was not set to NPU_CCL_INFO_INIT");
+        return npu_invalid("out_info is NULL, or was not set to NPU_CCL_INFO_INIT");
     *out_info = (npu_ccl_info){
         .struct_size = out_info->struct_size,
         .rank = comm->rank,

@@ -6,8 +6,6 @@
 #include "create.h"
 #include "rank_table.h"
 
-#define invalid(...) npu_fail(NPU_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
-
 struct joining {
     struct ccl_creation creation;
     struct ccl_join join;
@@ -18,10 +16,10 @@ npu_status ccl_creation_new(size_t size, npu_status (*run)(struct ccl_task *),
                             npu_ccl_comm **out_comm, struct ccl_creation **out_creation)
 {
     if (!out_comm)
-        return invalid("out_comm is NULL");
+        return npu_invalid("out_comm is NULL");
     *out_comm = NULL;
     if (config && config->struct_size < sizeof(*config))
-        return invalid("config was not set to NPU_CCL_CONFIG_INIT");
+        return npu_invalid("config was not set to NPU_CCL_CONFIG_INIT");
 
     struct ccl_creation *creation = calloc(1, size);
 
@@ -45,7 +43,7 @@ static npu_status check_member(const struct ccl_plan *plan)
         return npu_fail(plan->rank_count < 1 ? NPU_ERROR_INVALID_ARGUMENT : NPU_ERROR_LIMIT,
                         "rank_count is %d, not 1 to %d", plan->rank_count, NPU_CCL_MAX_RANKS);
     if (plan->rank < 0 || plan->rank >= plan->rank_count)
-        return invalid("rank is %d, not 0 to %d", plan->rank, plan->rank_count - 1);
+        return npu_invalid("rank is %d, not 0 to %d", plan->rank, plan->rank_count - 1);
     NPU_TRY(npu_device_get_properties(plan->device, &properties));
     if (properties.submit_mode != NPU_SUBMIT_DIRECT)
         return npu_fail(NPU_ERROR_NOT_SUPPORTED,
@@ -108,7 +106,8 @@ npu_status npu_ccl_comm_create_from_table(const char *path, int rank, const npu_
     npu_status status = ccl_rank_table_read(path, &table);
 
     if (!status && (rank < 0 || rank >= table.rank_count))
-        status = invalid("rank is %d, but %s has ranks 0 to %d", rank, path, table.rank_count - 1);
+        status =
+            npu_invalid("rank is %d, but %s has ranks 0 to %d", rank, path, table.rank_count - 1);
     if (!status) {
         struct ccl_join join = {.root = table.root,
                                 .rank = rank,
@@ -130,7 +129,7 @@ npu_status npu_ccl_comm_create_all(int count, const int *devices, const npu_ccl_
         return npu_fail(count < 1 ? NPU_ERROR_INVALID_ARGUMENT : NPU_ERROR_LIMIT,
                         "count is %d, not 1 to %d", count, NPU_CCL_MAX_LOCAL_RANKS);
     if (!out_comms)
-        return invalid("out_comms is NULL");
+        return npu_invalid("out_comms is NULL");
     for (int rank = 0; rank < count; rank++)
         NPU_TRY(check_member(
             &(struct ccl_plan){.rank_count = count, .device = devices ? devices[rank] : rank}));

@@ -199,7 +199,7 @@ npu_status npu_ccl_comm_lost_ranks(npu_ccl_comm *comm, int *out_ranks, int *out_
 {
     NPU_TRY(ccl_comm_check(comm));
     if (!out_ranks || !out_count)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "out_ranks or out_count is NULL");
+        return npu_invalid("out_ranks or out_count is NULL");
     *out_count = 0;
     if (!ccl_comm_status(comm))
         return NPU_OK;

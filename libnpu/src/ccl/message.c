@@ -54,10 +54,9 @@ npu_status ccl_messages_check(const struct ccl_call *calls, size_t count)
         const struct ccl_call *other = counterpart(calls, count, call);
 
         if (!other || other->stream != call->stream)
-            return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                            "peer is this rank, %d: such a send and its receive must be in one "
-                            "group, on one stream",
-                            call->root);
+            return npu_invalid("peer is this rank, %d: such a send and its receive must be in one "
+                               "group, on one stream",
+                               call->root);
         if (message_signature(call) != message_signature(other) || call->tag != other->tag)
             return npu_fail(NPU_ERROR_MISMATCH, "rank %d disagrees with itself: %s against %s",
                             call->root, describe(call).text, describe(other).text);
@@ -184,7 +183,7 @@ npu_status npu_ccl_probe_tagged(npu_ccl_comm *comm, int tag, int *out_peer)
 
     NPU_TRY(npu_ccl_comm_query(comm));
     if (!out_peer)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "out_peer is NULL");
+        return npu_invalid("out_peer is NULL");
     /* Start at another peer after each call, so that a busy one cannot starve the rest. */
     for (uint64_t first = comm->calls, i = 0; i < (uint64_t)comm->rank_count; i++) {
         int peer = (int)((first + i) % comm->rank_count);

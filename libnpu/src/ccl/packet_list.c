@@ -11,11 +11,6 @@
 /* Above every signature, and below what a failed token holds after one has been taken from it. */
 #define FAILED_LEVEL (1ULL << 63)
 
-#define HEADER(packet_type, packet)                                                                \
-    {                                                                                              \
-        .type = (packet_type), .size = sizeof(packet)                                              \
-    }
-
 _Static_assert((int)NPU_BF16 == NPU_HW_BF16 && (int)NPU_F64 == NPU_HW_F64, "the types differ");
 
 void ccl_packets_init(struct ccl_packet_list *list)
@@ -67,8 +62,8 @@ static void emit_copy(struct ccl_packet_list *list, uint8_t type, void *to, cons
         return;
     struct npu_packet_dma_copy *packet = append(list, sizeof(*packet));
 
-    *packet =
-        (struct npu_packet_dma_copy){HEADER(type, *packet), (uintptr_t)to, (uintptr_t)from, size};
+    *packet = (struct npu_packet_dma_copy){NPU_HEADER(type, npu_packet_dma_copy), (uintptr_t)to,
+                                           (uintptr_t)from, size};
     list->bytes += 2 * size;
 }
 
@@ -177,7 +172,7 @@ static void emit_word(struct ccl_packet_list *list, uint8_t type, const uint64_t
     struct npu_packet_word *packet = append(list, sizeof(*packet));
 
     *packet = (struct npu_packet_word){
-        HEADER(type, *packet), (uintptr_t)word, value, sizeof(*word), compare, 0, skip};
+        NPU_HEADER(type, npu_packet_word), (uintptr_t)word, value, sizeof(*word), compare, 0, skip};
 }
 
 static void emit_semaphore(struct ccl_packet_list *list, uint8_t type,
@@ -185,8 +180,8 @@ static void emit_semaphore(struct ccl_packet_list *list, uint8_t type,
 {
     struct npu_packet_semaphore *packet = append(list, sizeof(*packet));
 
-    *packet =
-        (struct npu_packet_semaphore){HEADER(type, *packet), (uintptr_t)semaphore, value, mode, 0};
+    *packet = (struct npu_packet_semaphore){NPU_HEADER(type, npu_packet_semaphore),
+                                            (uintptr_t)semaphore, value, mode, 0};
 }
 
 void ccl_emit_write(struct ccl_packet_list *list, uint64_t *word, uint64_t value)
@@ -242,7 +237,7 @@ static void resolve_exits(struct ccl_packet_list *list)
 /* A long list in the ring would block the host until the peers came. */
 static npu_status submit(const struct ccl_packet_list *list, npu_stream *stream, const char *name)
 {
-    struct npu_packet_call call = {HEADER(NPU_PACKET_CALL, call), 0, list->size, 0};
+    struct npu_packet_call call = {NPU_HEADER(NPU_PACKET_CALL, npu_packet_call), 0, list->size, 0};
     struct npu_cost cost = {.bytes = list->bytes};
     NPU_SCRATCH(copy);
 

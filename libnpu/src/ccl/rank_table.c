@@ -15,8 +15,6 @@
 #define MAX_FILE_SIZE (1 << 20)
 #define DEFAULT_PORT  60000
 
-#define invalid(...) npu_fail(NPU_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
-
 struct parser {
     struct ccl_rank_table *table;
     int server_of[NPU_CCL_MAX_RANKS]; /* -1 for a rank not seen yet */
@@ -46,9 +44,9 @@ static npu_status read_header(json_t *top)
     double number = text ? (double)strtol(text, NULL, 10) : json_number_value(version);
 
     if (version && (number < 1 || number >= 2))
-        return invalid("version %g is not supported; this libnpu reads 1.x", number);
+        return npu_invalid("version %g is not supported; this libnpu reads 1.x", number);
     if (json_is_string(state) && !npu_json_is_word(state, "completed"))
-        return invalid("status is \"%.40s\", not \"completed\"", json_string_value(state));
+        return npu_invalid("status is \"%.40s\", not \"completed\"", json_string_value(state));
     return NPU_OK;
 }
 
@@ -58,8 +56,8 @@ static npu_status read_server(struct parser *parser, json_t *server, int index)
     size_t i;
 
     if (!json_array_size(devices) || json_array_size(devices) > NPU_CCL_MAX_LOCAL_RANKS)
-        return invalid("server_list[%d].device must be a list of 1 to %d devices", index,
-                       NPU_CCL_MAX_LOCAL_RANKS);
+        return npu_invalid("server_list[%d].device must be a list of 1 to %d devices", index,
+                           NPU_CCL_MAX_LOCAL_RANKS);
     json_array_foreach(devices, i, entry)
     {
         int rank = 0;
@@ -67,7 +65,7 @@ static npu_status read_server(struct parser *parser, json_t *server, int index)
         snprintf(parser->where, sizeof(parser->where), "server_list[%d].device[%zu].", index, i);
         NPU_TRY(read_integer(parser, entry, "rank_id", true, 0, NPU_CCL_MAX_RANKS - 1, &rank));
         if (parser->server_of[rank] >= 0)
-            return invalid("%srank_id: duplicate rank %d", parser->where, rank);
+            return npu_invalid("%srank_id: duplicate rank %d", parser->where, rank);
         NPU_TRY(read_integer(parser, entry, "device_id", true, 0, INT16_MAX,
                              &parser->table->devices[rank]));
         if (rank == 0)
@@ -101,9 +99,10 @@ static npu_status read_address(struct parser *parser, json_t *top, json_t *serve
         NPU_TRY(ccl_address_resolve(host_ip, address));
     else if ((!name || ccl_address_resolve(name, address)) &&
              (!device_ip || ccl_address_resolve(device_ip, address)))
-        return invalid("server_list[%d] has rank 0, so the others need its address, and neither "
-                       "server_id nor device_ip gives one: add host_ip",
-                       parser->server_of[0]);
+        return npu_invalid(
+            "server_list[%d] has rank 0, so the others need its address, and neither "
+            "server_id nor device_ip gives one: add host_ip",
+            parser->server_of[0]);
     ccl_address_set_port(address, port);
     return NPU_OK;
 }
@@ -116,8 +115,8 @@ static npu_status read_secret(json_t *top, bool networked, struct ccl_digest *ou
     if (!text && !networked)
         return NPU_OK;
     if (!text || strlen(text) < CCL_MIN_SECRET_SIZE)
-        return invalid("%s needs at least %d random characters in \"secret\" or NPU_CCL_SECRET",
-                       text ? "the secret" : "a job on several servers", CCL_MIN_SECRET_SIZE);
+        return npu_invalid("%s needs at least %d random characters in \"secret\" or NPU_CCL_SECRET",
+                           text ? "the secret" : "a job on several servers", CCL_MIN_SECRET_SIZE);
     *out_secret = ccl_sha256(text, strlen(text));
     return NPU_OK;
 }
@@ -132,15 +131,15 @@ static npu_status read_table(json_t *top, struct ccl_rank_table *table)
     memset(parser.server_of, -1, sizeof(parser.server_of));
     NPU_TRY(read_header(top));
     if (!server_count)
-        return invalid("server_list must be a list of at least one server");
+        return npu_invalid("server_list must be a list of at least one server");
     NPU_TRY(read_integer(&parser, top, "server_count", false, 1, NPU_CCL_MAX_RANKS, &stated));
     if (stated != server_count)
-        return invalid("server_count is %d, but server_list has %d", stated, server_count);
+        return npu_invalid("server_count is %d, but server_list has %d", stated, server_count);
     json_array_foreach(servers, index, server) NPU_TRY(read_server(&parser, server, (int)index));
     for (int rank = 0; rank < table->rank_count; rank++)
         if (parser.server_of[rank] < 0)
-            return invalid("rank %d is missing: %d ranks must be numbered from 0 to %d", rank,
-                           table->rank_count, table->rank_count - 1);
+            return npu_invalid("rank %d is missing: %d ranks must be numbered from 0 to %d", rank,
+                               table->rank_count, table->rank_count - 1);
     NPU_TRY(read_secret(top, server_count > 1, &table->root.secret));
     return server_count > 1 ? read_address(&parser, top, servers) : NPU_OK;
 }
@@ -181,7 +180,7 @@ npu_status ccl_rank_table_read(const char *path, struct ccl_rank_table *out_tabl
     json_auto_t *top = NULL;
 
     if (!path)
-        return invalid("path is NULL");
+        return npu_invalid("path is NULL");
     memset(out_table, 0, sizeof(*out_table));
     ccl_root_init(&out_table->root);
 

@@ -161,8 +161,8 @@ static npu_status mix_in_users_secret(struct ccl_digest *secret)
     if (!text)
         return NPU_OK;
     if (strlen(text) < CCL_MIN_SECRET_SIZE)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                        "NPU_CCL_SECRET needs at least %d random characters", CCL_MIN_SECRET_SIZE);
+        return npu_invalid("NPU_CCL_SECRET needs at least %d random characters",
+                           CCL_MIN_SECRET_SIZE);
 
     struct ccl_digest key = ccl_sha256(text, strlen(text));
 
@@ -173,11 +173,10 @@ static npu_status mix_in_users_secret(struct ccl_digest *secret)
 npu_status ccl_root_parse(const npu_ccl_root_info *info, struct ccl_root *out_root)
 {
     if (!info)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "info is NULL");
+        return npu_invalid("info is NULL");
     memcpy(out_root, info, sizeof(*out_root));
     if (memcmp(out_root->magic, ROOT_MAGIC, sizeof(out_root->magic)) != 0)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                        "info was not made by npu_ccl_root_info_create()");
+        return npu_invalid("info was not made by npu_ccl_root_info_create()");
     if (out_root->protocol != CCL_PROTOCOL)
         return npu_fail(NPU_ERROR_NOT_SUPPORTED, "info has version %u, but this libnpu speaks %d",
                         out_root->protocol, CCL_PROTOCOL);
@@ -213,7 +212,7 @@ npu_status npu_ccl_root_info_create(const char *address, npu_ccl_root_info *out_
     struct ccl_root root;
 
     if (!out_info)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "out_info is NULL");
+        return npu_invalid("out_info is NULL");
     ccl_root_init(&root);
     if (!address)
         address = npu_env(NPU_ENV_CCL_ADDRESS);
@@ -274,9 +273,8 @@ static npu_status call_root(const struct ccl_join *join, int *out_fd,
     bool local = root->host ? root->host == host : !networked;
 
     if (!local && !networked)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                        "the root info is for another host, or network namespace, alone: give "
-                        "npu_ccl_root_info_create() an address, or set NPU_CCL_ADDRESS there");
+        return npu_invalid("the root info is for another host, or network namespace, alone: give "
+                           "npu_ccl_root_info_create() an address, or set NPU_CCL_ADDRESS there");
     NPU_TRY(connect_to_root(join, local, deadline, out_fd));
     if (!ccl_authenticate(*out_fd, root, &join->root.secret, deadline))
         return root_error(

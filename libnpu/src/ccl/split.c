@@ -9,8 +9,6 @@
 #include "create.h"
 #include "mesh.h"
 
-#define invalid(...) npu_fail(NPU_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
-
 struct split {
     struct ccl_creation creation;
     npu_ccl_comm *parent;
@@ -198,7 +196,7 @@ static npu_status start_split(npu_ccl_comm *comm, int color, int key, const npu_
 
     NPU_TRY(npu_ccl_comm_query(comm));
     if (color < 0 && color != NPU_CCL_NO_COLOR)
-        return invalid("color is %d: negative, and not NPU_CCL_NO_COLOR", color);
+        return npu_invalid("color is %d: negative, and not NPU_CCL_NO_COLOR", color);
     NPU_TRY(split_new(run_split, comm, config, out_comm, &split));
     split->proposal.type = CCL_SPLIT;
     split->proposal.color = color;
@@ -219,11 +217,11 @@ static npu_status start_shrink(npu_ccl_comm *comm, const int *excluded, int coun
 
     NPU_TRY(ccl_comm_check(comm));
     if (count < 0 || (count && !excluded))
-        return invalid("excluded is NULL, or excluded_count is negative");
+        return npu_invalid("excluded is NULL, or excluded_count is negative");
     for (int i = 0; i < count; i++)
         if (excluded[i] < 0 || excluded[i] >= comm->rank_count || excluded[i] == comm->rank)
-            return invalid("excluded[%d] is %d, which is not another of the %d ranks", i,
-                           excluded[i], comm->rank_count);
+            return npu_invalid("excluded[%d] is %d, which is not another of the %d ranks", i,
+                               excluded[i], comm->rank_count);
     NPU_TRY(split_new(run_shrink, comm, config, out_comm, &split));
     for (int i = 0; i < count; i++)
         split->proposal.excluded[excluded[i]] = true;

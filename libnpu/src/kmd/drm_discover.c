@@ -211,9 +211,8 @@ npu_status npu_drm_find_client(const struct npu_kmd *kmd, int pid, uint64_t *out
 
     find_clients(kmd, pid, &clients);
     if (!clients.with_context)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                        "pid %d is no process that this user can see and that has the device open",
-                        pid);
+        return npu_invalid(
+            "pid %d is no process that this user can see and that has the device open", pid);
     *out_client = clients.with_context;
     return NPU_OK;
 }

@@ -46,7 +46,7 @@ static npu_status import_handle(struct npu_drm *drm, int fd, uint32_t *out_handl
     if (!drmPrimeFDToHandle(drm->fd, fd, &handle))
         return count_handle(drm, handle, out_handle);
     if (errno == EINVAL)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "fd is not a dma-buf that the device can use");
+        return npu_invalid("fd is not a dma-buf that the device can use");
     return npu_fail_errno("cannot import memory into %s", drm->base.properties.node);
 }
 

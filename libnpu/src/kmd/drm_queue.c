@@ -184,7 +184,7 @@ npu_status npu_drm_fence_wait(int fence, uint64_t deadline)
         struct sync_file_info info = {0};
 
         if (drmIoctl(fence, SYNC_IOC_FILE_INFO, &info))
-            return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "fd %d is not a sync_file", fence);
+            return npu_invalid("fd %d is not a sync_file", fence);
         if (info.status)
             return check_parts(fence, info.num_fences);
 

@@ -146,8 +146,8 @@ static npu_status check_user_pages(const struct npu_kmd_memory *range)
     if (madvise(range->address, 0, MADV_POPULATE_READ) ||
         !madvise(range->address, range->size, write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
         return NPU_OK;
-    return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "the memory at %p is not all %s", range->address,
-                    write ? "writable" : "readable");
+    return npu_invalid("the memory at %p is not all %s", range->address,
+                       write ? "writable" : "readable");
 }
 
 static npu_status back(struct sim_memory *memory, int fd)
@@ -158,8 +158,7 @@ static npu_status back(struct sim_memory *memory, int fd)
         int seals = fcntl(fd, F_GET_SEALS);
 
         if (seals < 0 || !(seals & F_SEAL_SHRINK))
-            return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                            "fd is not a memfd that is sealed against shrinking");
+            return npu_invalid("fd is not a memfd that is sealed against shrinking");
         memory->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
         return map_file(memory, range->kind == NPU_KMD_DEVICE ? NULL : range->address);
     }

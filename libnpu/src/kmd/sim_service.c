@@ -189,8 +189,7 @@ npu_status npu_sim_inject_others(unsigned int index, const npu_injection *inject
     if (injection->pid == NPU_INJECT_EVERYONE)
         ask_all(&question, NULL, NULL);
     else if (!find_folder(folder) || !ask(folder, injection->pid, &question, &answer))
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                        "pid %d is no process of this user that has the device open",
-                        injection->pid);
+        return npu_invalid("pid %d is no process of this user that has the device open",
+                           injection->pid);
     return NPU_OK;
 }

@@ -12,8 +12,6 @@
 
 #define NPU_DTYPE_COUNT (NPU_F64 + 1)
 
-#define npu_invalid(...) npu_fail(NPU_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
-
 /* npu_dtype and enum npu_hw_type have the same values. */
 static inline bool npu_dtype_is_float(npu_dtype dtype)
 {

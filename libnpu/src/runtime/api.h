@@ -38,7 +38,7 @@ static inline void npu_api_leave(const struct npu_api_call *call)
 #define NPU_REQUIRE(condition, format, ...)                                                        \
     do {                                                                                           \
         if (npu_unlikely(!(condition)))                                                            \
-            return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: " format, __func__, ##__VA_ARGS__);   \
+            return npu_invalid("%s: " format, __func__, ##__VA_ARGS__);                            \
     } while (0)
 
 #define NPU_REQUIRE_POINTER(pointer) NPU_REQUIRE(pointer, #pointer " is NULL")

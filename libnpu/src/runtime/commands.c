@@ -23,13 +23,11 @@ static npu_status launch_word(npu_stream *stream, const char *name, uint8_t type
                               const void *address, size_t width, uint8_t compare, uint64_t value)
 {
     if (width != 4 && width != 8)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: width is %zu, not 4 or 8", name, width);
+        return npu_invalid("%s: width is %zu, not 4 or 8", name, width);
     if ((uintptr_t)address % width)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: address %p is not aligned to %zu bytes",
-                        name, address, width);
+        return npu_invalid("%s: address %p is not aligned to %zu bytes", name, address, width);
     if (width == 4 && value > UINT32_MAX)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: value %#" PRIx64 " is wider than 4 bytes",
-                        name, value);
+        return npu_invalid("%s: value %#" PRIx64 " is wider than 4 bytes", name, value);
     NPU_TRY(npu_check_range(stream, address, width, name, "address"));
 
     const struct npu_packet_word packet = {.header = NPU_HEADER(type, npu_packet_word),

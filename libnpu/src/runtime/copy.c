@@ -190,7 +190,7 @@ static npu_status check_writable(const void *to, const char *name)
     struct npu_registered registered;
 
     if (!npu_arena_holds(to) && npu_registry_find(to, &registered) && registered.read_only)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: to is registered as read-only", name);
+        return npu_invalid("%s: to is registered as read-only", name);
     return NPU_OK;
 }
 
@@ -202,7 +202,7 @@ static npu_status copy_box(npu_stream *stream, const char *name, const struct bo
     if (!box->width || !box->height || !box->depth)
         return NPU_OK;
     if (!measure(box, &box->to, &to_extent) || !measure(box, &box->from, &from_extent))
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: shape overflows the address space", name);
+        return npu_invalid("%s: shape overflows the address space", name);
     NPU_TRY(npu_memory_resolve(stream->device, box->to.data, to_extent, name, "to", &to_ordinary));
     NPU_TRY(npu_memory_resolve(stream->device, box->from.data, from_extent, name, "from",
                                &from_ordinary));
@@ -210,7 +210,7 @@ static npu_status copy_box(npu_stream *stream, const char *name, const struct bo
     /* Boxes can interleave without touching, so only a single row is certain to overlap. */
     if (box->height == 1 && box->depth == 1 && box->to.data < box->from.data + box->width &&
         box->from.data < box->to.data + box->width)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: to and from overlap", name);
+        return npu_invalid("%s: to and from overlap", name);
     NPU_TRY(check_writable(box->to.data, name));
     if (!to_ordinary && !from_ordinary)
         return copy_on_device(stream, name, box);

@@ -63,7 +63,7 @@ static npu_status narrow(struct npu_settings *settings, enum npu_env variable)
     if (!text)
         return NPU_OK;
     if (snprintf(list, sizeof(list), "%s", text) >= (int)sizeof(list))
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s is too long", name);
+        return npu_invalid("%s is too long", name);
     settings->device_count = 0;
     if (strcmp(list, "-1") == 0)
         return NPU_OK;
@@ -75,15 +75,13 @@ static npu_status narrow(struct npu_settings *settings, enum npu_env variable)
 
         if (!is_number || index >= (uint64_t)before.device_count) {
             if (!is_number || variable == NPU_ENV_VISIBLE_DEVICES)
-                return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                                "%s names \"%s\", which is none of the %d devices", name, item,
-                                before.device_count);
+                return npu_invalid("%s names \"%s\", which is none of the %d devices", name, item,
+                                   before.device_count);
             warn_of_absent(name, item, before.device_count);
             break;
         }
         if (seen & 1U << index)
-            return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s names device %" PRIu64 " twice", name,
-                            index);
+            return npu_invalid("%s names device %" PRIu64 " twice", name, index);
         seen |= 1U << index;
         settings->indices[settings->device_count++] = before.indices[index];
     }

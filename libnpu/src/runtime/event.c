@@ -272,8 +272,7 @@ static npu_status read_timestamp(npu_event *event, const char *argument,
     NPU_GUARD(&event->lock);
     *out_point = event->point;
     if (!(event->flags & NPU_EVENT_TIMING))
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: %s was created without NPU_EVENT_TIMING",
-                        name, argument);
+        return npu_invalid("%s: %s was created without NPU_EVENT_TIMING", name, argument);
     if (!event->timestamp)
         return npu_fail(NPU_ERROR_INVALID_STATE,
                         "%s: %s has not been recorded, or only in a capture", name, argument);

@@ -45,7 +45,7 @@ static npu_status normalise(const char *text, char out_text[MAX_TEXT])
     size_t length = 0;
 
     if (strlen(text) >= MAX_TEXT)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "it is longer than %d bytes", MAX_TEXT - 1);
+        return npu_invalid("it is longer than %d bytes", MAX_TEXT - 1);
     for (; *text; text++)
         if (!isspace((unsigned char)*text))
             out_text[length++] = (char)(*text == '_'                   ? '-'
@@ -68,7 +68,7 @@ static npu_status parse_kind(const char *word, npu_inject_kind *out_kind)
         }
         snprintf(list + length, sizeof(list) - length, "%s%s", i ? ", " : "", kind_names[i]);
     }
-    return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "\"%s\" is not one of: %s", word, list);
+    return npu_invalid("\"%s\" is not one of: %s", word, list);
 }
 
 static npu_status parse_option(char *option, bool placed, struct entry *entry)
@@ -84,16 +84,15 @@ static npu_status parse_option(char *option, bool placed, struct entry *entry)
                                                             : NULL;
 
     if (!field)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "\"%s\" is not one of: after, arg, pid%s", key,
-                        placed ? ", device, rank, collective" : "");
+        return npu_invalid("\"%s\" is not one of: after, arg, pid%s", key,
+                           placed ? ", device, rank, collective" : "");
     if (field == &pid && option && strcmp(option, "all") == 0) {
         entry->injection.pid = NPU_INJECT_EVERYONE;
         return NPU_OK;
     }
     if (!option || !npu_parse_number(option, field) || *field == ANY ||
         (field == &pid && pid > INT32_MAX))
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s needs a number, and has \"%s\"", key,
-                        option ? option : "");
+        return npu_invalid("%s needs a number, and has \"%s\"", key, option ? option : "");
     if (field == &pid)
         entry->injection.pid = (int32_t)pid;
     return NPU_OK;
@@ -125,16 +124,14 @@ npu_status npu_inject_parse(const char *text, npu_injection *out_injection)
 static npu_status check(const npu_injection *injection)
 {
     if ((size_t)injection->kind >= KIND_COUNT)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "kind is %d", injection->kind);
+        return npu_invalid("kind is %d", injection->kind);
     if (injection->pid < NPU_INJECT_EVERYONE)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "pid is %d", injection->pid);
+        return npu_invalid("pid is %d", injection->pid);
     if (injection->kind == NPU_INJECT_SLOW && injection->argument > MAX_SLOW_US)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "the argument of slow is at most %d",
-                        MAX_SLOW_US);
+        return npu_invalid("the argument of slow is at most %d", MAX_SLOW_US);
     if (injection->argument && injection->kind != NPU_INJECT_SLOW &&
         injection->kind != NPU_INJECT_LOST_INTERRUPT)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s takes no argument",
-                        kind_names[injection->kind]);
+        return npu_invalid("%s takes no argument", kind_names[injection->kind]);
     return NPU_OK;
 }
 
@@ -172,7 +169,7 @@ static npu_status load(const char *setting, int device_count)
     NPU_TRY(normalise(setting, copy));
     for (char *text = strtok_r(copy, ";", &rest); text; text = strtok_r(NULL, ";", &rest)) {
         if (entry_count == MAX_ENTRIES)
-            return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "it has more than %d entries", MAX_ENTRIES);
+            return npu_invalid("it has more than %d entries", MAX_ENTRIES);
 
         struct entry *entry = &entries[entry_count++];
 
@@ -180,8 +177,7 @@ static npu_status load(const char *setting, int device_count)
         NPU_TRY(parse_entry(text, true, entry));
         NPU_TRY(check(&entry->injection));
         if (entry->device != ANY && entry->device >= (uint64_t)device_count)
-            return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "there is no device %" PRIu64,
-                            entry->device);
+            return npu_invalid("there is no device %" PRIu64, entry->device);
         if (entry->rank != ANY && entry->collective == ANY)
             entry->collective = 0;
     }
@@ -194,7 +190,7 @@ npu_status npu_inject_load(int device_count)
 
     entry_count = 0;
     if (setting && load(setting, device_count) != NPU_OK)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "NPU_INJECT: %s", npu_last_error());
+        return npu_invalid("NPU_INJECT: %s", npu_last_error());
     return NPU_OK;
 }
 

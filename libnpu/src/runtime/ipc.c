@@ -159,7 +159,7 @@ npu_status npu_handle_parse(const npu_ipc_handle *bytes, const char *name,
 {
     memcpy(out_handle, bytes, sizeof(*out_handle));
     if (out_handle->magic != MAGIC)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: handle was not exported by libnpu", name);
+        return npu_invalid("%s: handle was not exported by libnpu", name);
     if (out_handle->version != VERSION)
         return npu_fail(NPU_ERROR_NOT_SUPPORTED, "%s: handle has version %u, and libnpu reads %d",
                         name, out_handle->version, VERSION);
@@ -176,16 +176,16 @@ npu_status npu_handle_fetch(const struct npu_handle *handle, const char *name, i
     NPU_AUTO_CLOSE int connection = npu_socket_connect_unix(socket_name, SOCK_SEQPACKET, deadline);
 
     if (connection < 0 && errno == ECONNREFUSED)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                        "%s: handle comes from process %d, which has ended or is on another host",
-                        name, handle->pid);
+        return npu_invalid(
+            "%s: handle comes from process %d, which has ended or is on another host", name,
+            handle->pid);
     if (connection < 0 ||
         !npu_socket_send(connection, handle, sizeof(*handle), NULL, 0, deadline) ||
         !npu_socket_receive(connection, &nothing, 1, out_fd, 1, deadline))
         return npu_fail_errno("%s: cannot reach process %d, which exported handle", name,
                               handle->pid);
     if (*out_fd < 0)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                        "%s: handle names something that process %d has freed", name, handle->pid);
+        return npu_invalid("%s: handle names something that process %d has freed", name,
+                           handle->pid);
     return NPU_OK;
 }

@@ -86,8 +86,7 @@ static npu_status find_freeable(const void *pointer, struct npu_region **out_reg
     else if (region->use == NPU_REGION_ALLOCATION && pointer != region->base)
         problem = "is not the start of its allocation";
     if (problem)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "npu_memory_free: pointer %p %s", pointer,
-                        problem);
+        return npu_invalid("npu_memory_free: pointer %p %s", pointer, problem);
     *out_region = region;
     return NPU_OK;
 }
@@ -172,9 +171,8 @@ static npu_status fail_range(const char *name, const char *argument, const void 
                              size_t size, const char *problem)
 {
     if (!pointer)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: %s is NULL", name, argument);
-    return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: %s (%zu bytes at %p) %s", name, argument, size,
-                    pointer, problem);
+        return npu_invalid("%s: %s is NULL", name, argument);
+    return npu_invalid("%s: %s (%zu bytes at %p) %s", name, argument, size, pointer, problem);
 }
 
 static bool lies_in(const void *pointer, size_t size, const void *base, size_t capacity)
@@ -203,9 +201,8 @@ static npu_status check_unusual_range(struct npu_device *device, const void *poi
     if (!lies_in(pointer, size, region->base, region->size))
         return fail_range(name, argument, pointer, size, "runs past the end of its allocation");
     if (region->device >= 0 && !((device->peers | device->bit) & 1U << region->device))
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                        "%s: %s is on device %d, and the stream on device %d has no peer access",
-                        name, argument, region->device, device->ordinal);
+        return npu_invalid("%s: %s is on device %d, and the stream on device %d has no peer access",
+                           name, argument, region->device, device->ordinal);
     return npu_region_bind(region, device);
 }
 
@@ -251,9 +248,8 @@ static npu_status find_exportable(const void *pointer, const char *name,
     *out_region = npu_region_find(pointer);
     if (info.kind == NPU_MEMORY_UNKNOWN || !*out_region ||
         (*out_region)->memory->kind == NPU_KMD_HOST)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                        "%s: pointer %p is neither device memory nor NPU_HOST_SHAREABLE memory",
-                        name, pointer);
+        return npu_invalid("%s: pointer %p is neither device memory nor NPU_HOST_SHAREABLE memory",
+                           name, pointer);
     return NPU_OK;
 }
 
@@ -360,7 +356,7 @@ npu_status npu_memory_import(int device, const npu_ipc_handle *handle, void **ou
         NPU_TRY(fetch_import(&parsed, self, &region));
     if (parsed.offset >= region->size) {
         npu_memory_free_idle(region->base);
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: handle is damaged", __func__);
+        return npu_invalid("%s: handle is damaged", __func__);
     }
     *out_pointer = region->base + parsed.offset;
     return NPU_OK;

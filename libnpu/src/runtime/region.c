@@ -190,7 +190,7 @@ npu_status npu_region_import(struct npu_device *device, enum npu_kmd_memory_kind
     off_t size = lseek(fd, 0, SEEK_END);
 
     if (size <= 0 || size % (off_t)NPU_PAGE_SIZE)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "fd %d is not exported memory", fd);
+        return npu_invalid("fd %d is not exported memory", fd);
     return create(device, kind, use, NULL, (size_t)size, fd, out_region);
 }
 

@@ -121,7 +121,7 @@ static npu_status pin_pieces(struct npu_device *device, struct registration *ent
             shared->references++;
             entry->pieces[i] = shared;
         } else {
-            return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "it shares a page with a read-only range");
+            return npu_invalid("it shares a page with a read-only range");
         }
     }
     return NPU_OK;
@@ -168,9 +168,8 @@ static npu_status find_exactly(const void *pointer, struct registration **out_en
 {
     *out_entry = find(pointer);
     if (!*out_entry || (*out_entry)->start != (uintptr_t)pointer)
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                        "npu_memory_unregister: pointer %p does not start a registered range",
-                        pointer);
+        return npu_invalid("npu_memory_unregister: pointer %p does not start a registered range",
+                           pointer);
     return NPU_OK;
 }
 

@@ -53,9 +53,8 @@ static npu_status note_nodes(struct search *search)
         const npu_graph_buffer *low = search->sorted[i - 1], *high = search->sorted[i];
 
         if ((uintptr_t)high->base - (uintptr_t)low->base < low->size)
-            return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                            "npu_graph_set_movable: buffers[%td] and buffers[%td] overlap",
-                            low - graph->buffers, high - graph->buffers);
+            return npu_invalid("npu_graph_set_movable: buffers[%td] and buffers[%td] overlap",
+                               low - graph->buffers, high - graph->buffers);
     }
     for (const struct npu_graph_node *node = graph->nodes; node < graph->nodes + graph->node_count;
          node++) {

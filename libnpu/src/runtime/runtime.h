@@ -35,6 +35,12 @@ static inline bool npu_tracing(void)
     return npu_trace_kinds != 0;
 }
 
+/* A packet's header, with no tag yet. */
+#define NPU_HEADER(packet_type, layout)                                                            \
+    {                                                                                              \
+        .type = (packet_type), .size = sizeof(struct layout)                                       \
+    }
+
 #define NPU_LAUNCH_MAX_SIZE 16384
 
 /*

@@ -25,8 +25,8 @@ npu_status npu_check_stream(const npu_stream *stream, const char *name)
         return NPU_OK;
     if (npu_forked)
         return npu_fail_forked(name);
-    return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: stream is %s", name,
-                    stream ? "not valid, or has been destroyed" : "NULL");
+    return npu_invalid("%s: stream is %s", name,
+                       stream ? "not valid, or has been destroyed" : "NULL");
 }
 
 int npu_stream_device(const npu_stream *stream)

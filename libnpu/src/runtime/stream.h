@@ -83,12 +83,6 @@ static inline npu_stream *npu_stream_at(const struct npu_device *device, unsigne
 
 #define NPU_REQUIRE_STREAM(stream) NPU_TRY(npu_check_stream(stream, __func__))
 
-/* A packet's header, with no tag yet. */
-#define NPU_HEADER(packet_type, layout)                                                            \
-    {                                                                                              \
-        .type = (packet_type), .size = sizeof(struct layout)                                       \
-    }
-
 struct npu_point {
     npu_stream *stream; /* NULL for a point that has always been reached */
     uint64_t position;
