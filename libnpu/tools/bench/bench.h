@@ -35,4 +35,15 @@ static inline npu_tensor bench_tensor(npu_dtype dtype, int ndim, const int64_t *
     return tensor;
 }
 
+/* A copy of a dense tensor of floats. */
+static inline float *bench_download(const npu_tensor *tensor)
+{
+    size_t size = npu_tensor_count(tensor) * sizeof(float);
+    void *copy;
+
+    MUST(npu_memory_alloc_host(size, 0, &copy));
+    MUST(npu_copy(copy, tensor->data, size));
+    return copy;
+}
+
 #endif

@@ -31,10 +31,9 @@ static struct operands random_operands(void)
     return o;
 }
 
-static void read_last_row(float *row, const npu_tensor *tensor)
+static const float *last_row(const npu_tensor *tensor)
 {
-    MUST(npu_copy(row, (const float *)tensor->data + npu_tensor_count(tensor) - COLUMNS,
-                  COLUMNS * sizeof(*row)));
+    return bench_download(tensor) + npu_tensor_count(tensor) - COLUMNS;
 }
 
 static void expect(int column, double actual, double expected, double tolerance)
@@ -55,10 +54,8 @@ BENCH(softmax, "us", "softmax of 2048 rows of 1024 floats")
 {
     struct operands o = random_operands();
     double seconds = bench_time(softmax_step, &o), sum = 0;
-    float x[COLUMNS], y[COLUMNS];
+    const float *x = last_row(&o.input), *y = last_row(&o.output);
 
-    read_last_row(x, &o.input);
-    read_last_row(y, &o.output);
     for (int i = 0; i < COLUMNS; i++)
         sum += exp((double)x[i]);
     for (int i = 0; i < COLUMNS; i++)
@@ -79,12 +76,9 @@ BENCH(layernorm, "us", "layer norm, with weight and bias, of 2048 rows of 1024 f
 {
     struct operands o = random_operands();
     double seconds = bench_time(layernorm_step, &o), mean = 0, variance = 0;
-    float x[COLUMNS], weight[COLUMNS], bias[COLUMNS], y[COLUMNS];
+    const float *x = last_row(&o.input), *y = last_row(&o.output);
+    const float *weight = last_row(&o.weight), *bias = last_row(&o.bias);
 
-    read_last_row(x, &o.input);
-    read_last_row(weight, &o.weight);
-    read_last_row(bias, &o.bias);
-    read_last_row(y, &o.output);
     for (int i = 0; i < COLUMNS; i++)
         mean += (double)x[i] / COLUMNS;
     for (int i = 0; i < COLUMNS; i++)

@@ -29,16 +29,6 @@ static struct operands random_operands(int ndim, const int64_t *shape)
     return o;
 }
 
-static float *download(const npu_tensor *tensor)
-{
-    size_t size = npu_tensor_count(tensor) * sizeof(float);
-    void *copy;
-
-    MUST(npu_memory_alloc_host(size, 0, &copy));
-    MUST(npu_copy(copy, tensor->data, size));
-    return copy;
-}
-
 /* Spread evenly from the first element to the last. */
 static size_t sample_index(int sample, size_t count)
 {
@@ -58,7 +48,8 @@ BENCH(matmul_f32, "GFLOPS", "a product of two 2048 x 2048 matrices")
     const size_t n = MATMUL_SIZE;
     struct operands o = random_operands(2, (int64_t[]){n, n});
     double seconds = bench_time(matmul_step, &o);
-    const float *a = download(&o.a), *b = download(&o.b), *result = download(&o.result);
+    const float *a = bench_download(&o.a), *b = bench_download(&o.b),
+                *result = bench_download(&o.result);
 
     for (int sample = 0; sample < SAMPLES; sample++) {
         size_t at = sample_index(sample, n * n);
@@ -84,7 +75,8 @@ BENCH(add_f32, "GB/s", "a sum of two arrays of 16M floats")
 {
     struct operands o = random_operands(1, (int64_t[]){ADD_COUNT});
     double seconds = bench_time(add_step, &o);
-    const float *a = download(&o.a), *b = download(&o.b), *result = download(&o.result);
+    const float *a = bench_download(&o.a), *b = bench_download(&o.b),
+                *result = bench_download(&o.result);
 
     for (int sample = 0; sample < SAMPLES; sample++) {
         size_t at = sample_index(sample, ADD_COUNT);
