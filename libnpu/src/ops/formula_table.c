@@ -129,6 +129,15 @@ const struct npu_formula_definition npu_formula_table[] = {
     {FLOATS, "glu(a, b) = a * sigmoid(b)"},
     {FLOATS, "glu_backward(grad, a, b) = g = sigmoid(b); grad * g, grad * a * g * (1 - g)"},
     {FLOATS, "glu_jvp(y, b, da, db) = da * sigmoid(b) + y * db * (1 - sigmoid(b))"},
+    {FLOATS, "fast_gelu(x) = x * sigmoid(1.702 * x)"},
+    {FLOATS, "fast_gelu_backward(grad, x) = silu_backward(grad, 1.702 * x)"},
+    /* Each backward gives the gate's gradient. That of x is the formula of the gate and grad. */
+    {FLOATS, "swiglu(gate, x) = silu(gate) * x"},
+    {FLOATS, "swiglu_backward(grad, gate, x) = silu_backward(grad * x, gate)"},
+    {FLOATS, "geglu(gate, x) = gelu(gate) * x"},
+    {FLOATS, "geglu_backward(grad, gate, x) = gelu_backward(grad * x, gate)"},
+    {FLOATS, "geglu_tanh(gate, x) = gelu_tanh(gate) * x"},
+    {FLOATS, "geglu_tanh_backward(grad, gate, x) = gelu_tanh_backward(grad * x, gate)"},
     /* A negative eps means none. */
     {FLOATS, "logit(x, narrow eps) = top = narrow(1 - eps);"
              " p = eps < 0 ? x : x < eps ? eps : x > top ? top : x; log(p / (1 - p))"},
@@ -136,6 +145,22 @@ const struct npu_formula_definition npu_formula_table[] = {
              " x >= margin && x <= narrow(1 - margin) ? grad / (x * (1 - x)) :"
              " eps < 0 ? nan : 0.0"},
     {FLOATS, "dropout(x, keep, scale) = x * (keep * scale)"},
+
+    /* One feature of a pair that is rotated. The sine is negated for the first of the two. */
+    {FLOATS, "rotary(x, cosine, partner, sine) = muladd(x, cosine, partner * sine)"},
+
+    /* Adam. Its mean is a lerp. rest is 1 - beta, and rate and boost hold the bias corrections. */
+    {FLOATS, "adam_variance(v, grad, beta, rest) = muladd(grad * rest, grad, v * beta)"},
+    {FLOATS, "adam_step(x, m, v, kept, rate, boost, eps) ="
+             " x * kept - rate * m / muladd(sqrt(v), boost, eps)"},
+
+    /* Quantization gives whole numbers as floats. A row of zeros has the scale 0. */
+    {FLOATS, "quantize(x, scale, offset, low, high) = clamp(round(x / scale + offset), low, high)"},
+    {FLOATS, "quantize_by_product(x, scale, offset, low, high) ="
+             " clamp(round(x * scale + offset), low, high)"},
+    {FLOATS, "quantization_scale(x, high) = amax(abs(x)) / high"},
+    {FLOATS, "quantize_symmetric(x, scale, high) = quantize(x, nonzero(scale), 0, -high, high)"},
+    {FLOATS, "dequantize(x, scale, offset) = (x + offset) * scale"},
 
     /* Losses for one element, and their slopes. Where nonzero() gives 1, the dividend is 0. */
     {HELPER, "nonzero(x) = x == 0 ? 1 : x"},

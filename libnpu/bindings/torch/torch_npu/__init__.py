@@ -18,7 +18,17 @@ except ImportError as _error:
 
     _unusable.register(str(_error))
 else:
-    from torch_npu import _C, _backend, _built_for, contrib, distributed, npu, optim, profiler, utils
+    from torch_npu import (
+        _C,
+        _backend,
+        _built_for,
+        contrib,
+        distributed,
+        npu,
+        optim,
+        profiler,
+        utils,
+    )
     from torch_npu._attention.fusion import npu_fusion_attention, npu_fusion_attention_grad
     from torch_npu._formats import (
         Format,
@@ -28,6 +38,40 @@ else:
         get_npu_storage_sizes,
         npu_format_cast,
         npu_format_cast_,
+    )
+    from torch_npu._fused.activations import (
+        fast_gelu,
+        npu_fast_gelu,
+        npu_fast_gelu_backward,
+        npu_geglu,
+        npu_geglu_grad,
+        npu_gelu,
+        npu_swiglu,
+        npu_swiglu_backward,
+    )
+    from torch_npu._fused.grouped_matmul import npu_grouped_matmul
+    from torch_npu._fused.losses import npu_cross_entropy_loss, npu_cross_entropy_loss_backward
+    from torch_npu._fused.norms import npu_add_rms_norm, npu_rms_norm, npu_rms_norm_backward
+    from torch_npu._fused.optimizers import (
+        npu_apply_adam,
+        npu_apply_adam_w,
+        npu_sign_bits_pack,
+        npu_sign_bits_unpack,
+    )
+    from torch_npu._fused.quantization import (
+        npu_dynamic_quant,
+        npu_quant_matmul,
+        npu_quantize,
+        npu_trans_quant_param,
+        npu_weight_quant_batchmatmul,
+    )
+    from torch_npu._fused.rotary import npu_rotary_mul, npu_rotary_mul_backward
+    from torch_npu._fused.routing import (
+        npu_moe_init_routing_v2,
+        npu_moe_token_permute,
+        npu_moe_token_permute_grad,
+        npu_moe_token_unpermute,
+        npu_moe_token_unpermute_grad,
     )
     from torch_npu.distributed import is_hccl_available
     from torch_npu.npu import aclnn
@@ -43,15 +87,45 @@ __all__ = [
     "distributed",
     "empty_with_format",
     "empty_with_swapped_memory",
+    "fast_gelu",
     "get_npu_format",
     "get_npu_storage_sizes",
     "is_hccl_available",
     "npu",
+    "npu_add_rms_norm",
+    "npu_apply_adam",
+    "npu_apply_adam_w",
+    "npu_cross_entropy_loss",
+    "npu_cross_entropy_loss_backward",
     "npu_dropout_gen_mask",
+    "npu_dynamic_quant",
+    "npu_fast_gelu",
+    "npu_fast_gelu_backward",
     "npu_format_cast",
     "npu_format_cast_",
     "npu_fusion_attention",
     "npu_fusion_attention_grad",
+    "npu_geglu",
+    "npu_geglu_grad",
+    "npu_gelu",
+    "npu_grouped_matmul",
+    "npu_moe_init_routing_v2",
+    "npu_moe_token_permute",
+    "npu_moe_token_permute_grad",
+    "npu_moe_token_unpermute",
+    "npu_moe_token_unpermute_grad",
+    "npu_quant_matmul",
+    "npu_quantize",
+    "npu_rms_norm",
+    "npu_rms_norm_backward",
+    "npu_rotary_mul",
+    "npu_rotary_mul_backward",
+    "npu_sign_bits_pack",
+    "npu_sign_bits_unpack",
+    "npu_swiglu",
+    "npu_swiglu_backward",
+    "npu_trans_quant_param",
+    "npu_weight_quant_batchmatmul",
     "optim",
     "profiler",
     "utils",

@@ -44,16 +44,6 @@ def _result(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x.to(dtype).contiguous()
 
 
-@torch.library.register_fake(nodes.ROW_FORMULA)
-def _formula_result(
-    tensors: list[Tensor], name: str, numbers: list[float], dims: list[int], reduces: bool
-) -> Tensor:
-    shape = list(tensors[0].shape)
-    for dim in dims if reduces else ():
-        shape[dim] = 1
-    return tensors[0].new_empty(shape)
-
-
 def _formula(name: str, *arguments: Any, dims: Sequence[int] = (), reduces: bool = False) -> Tensor:
     """The first argument has the shape that it runs over."""
     tensors = [_wide(each) for each in arguments if isinstance(each, Tensor)]
