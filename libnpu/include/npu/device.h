@@ -13,6 +13,12 @@
  */
 NPU_API npu_status npu_device_count(int *out_count);
 
+/*
+ * For a process that stands in for CUDA: from now on CUDA_VISIBLE_DEVICES chooses among the devices
+ * too. Returns false, and changes nothing, if a device has been opened before. Does not block.
+ */
+NPU_API bool npu_device_follow_cuda(void);
+
 /* Whether this process has opened the device. False for a bad ordinal. */
 NPU_API bool npu_device_is_open(int device);
 

@@ -24,12 +24,14 @@ enum npu_env {
     NPU_ENV_FIRMWARE,
     NPU_ENV_RUN_DIR,
 
-    /* Ascend's names. */
+    /* CUDA's and Ascend's names. */
+    NPU_ENV_CUDA_VISIBLE_DEVICES,
     NPU_ENV_ASCEND_VISIBLE_DEVICES,
     NPU_ENV_ASCEND_LAUNCH_BLOCKING,
 
     /* The PyTorch binding and the device model read these for themselves. */
     NPU_ENV_FALLBACK,
+    NPU_ENV_MIGRATE,
     NPU_ENV_IMITATE_HF32,
     NPU_ENV_SIMD,
 

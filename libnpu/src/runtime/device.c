@@ -16,6 +16,7 @@ struct npu_settings npu_settings;
 struct npu_device *_Atomic npu_devices[NPU_MAX_DEVICES];
 
 static pthread_mutex_t open_lock = PTHREAD_MUTEX_INITIALIZER;
+static bool follows_cuda;
 static atomic_bool settled; /* a device has been opened */
 
 static void before_fork(void)
@@ -93,7 +94,8 @@ static npu_status choose_visible(struct npu_settings *settings, int present)
     for (int i = 0; i < present; i++)
         settings->indices[settings->device_count++] = i;
     NPU_TRY(narrow(settings, NPU_ENV_VISIBLE_DEVICES));
-    return narrow(settings, NPU_ENV_ASCEND_VISIBLE_DEVICES);
+    NPU_TRY(narrow(settings, NPU_ENV_ASCEND_VISIBLE_DEVICES));
+    return follows_cuda ? narrow(settings, NPU_ENV_CUDA_VISIBLE_DEVICES) : NPU_OK;
 }
 
 /* Reads the environment afresh until a device is open: a forked child may still change it. */
@@ -215,6 +217,13 @@ npu_status npu_device_count(int *out_count)
     NPU_TRY(load_settings());
     *out_count = npu_settings.device_count;
     return NPU_OK;
+}
+
+bool npu_device_follow_cuda(void)
+{
+    NPU_GUARD(&open_lock);
+    follows_cuda = follows_cuda || !settled;
+    return follows_cuda;
 }
 
 bool npu_device_is_open(int device)

@@ -7,6 +7,8 @@ def _autoload() -> None:
     """The entry point that PyTorch calls. Importing the package has done the work."""
 
 
+import os
+
 import torch
 
 from torch_npu import _version
@@ -79,6 +81,10 @@ else:
 
     __version__: str = _built_for.TORCH
     _backend.register()
+    if _target := os.environ.get("NPU_MIGRATE"):
+        from torch_npu import _migration
+
+        _migration.install_for(_target)
 
 __all__ = [
     "Format",

@@ -14,16 +14,16 @@ namespace
 thread_local c10::DeviceIndex this_threads_device = 0;
 
 // Only a success is remembered, so that each later call reports a failure's cause again.
+std::atomic<int> known_count = 0;
+
 npu_status count_devices(int *out_count)
 {
-    static std::atomic<int> known = 0;
-
-    *out_count = known.load(std::memory_order_relaxed);
+    *out_count = known_count.load(std::memory_order_relaxed);
     if (*out_count > 0)
         return NPU_OK;
     const npu_status status = npu_device_count(out_count);
     if (status == NPU_OK)
-        known = *out_count;
+        known_count = *out_count;
     return status;
 }
 
@@ -47,6 +47,14 @@ c10::DeviceIndex device_count() noexcept
     int count = 0;
 
     return count_devices(&count) == NPU_OK ? static_cast<c10::DeviceIndex>(count) : 0;
+}
+
+bool follow_cuda_visible_devices()
+{
+    const bool follows = npu_device_follow_cuda();
+
+    known_count = 0;
+    return follows;
 }
 
 aclError GetDevice(int32_t *device)

@@ -14,6 +14,9 @@ namespace c10_npu
 // Sets the text that c10_npu_get_error_message() and NPU_CHECK report, and returns status.
 aclError fail(npu_status status, std::string message);
 
+// npu_device_follow_cuda(), after which the devices are counted again.
+TORCH_NPU_API bool follow_cuda_visible_devices();
+
 // Sets the current device without checking it, and returns the previous one.
 c10::DeviceIndex exchange_device(c10::DeviceIndex device) noexcept;
 

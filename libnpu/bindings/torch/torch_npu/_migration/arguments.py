@@ -1,12 +1,12 @@
 # SPDX-License-Identifier: MIT
 """Wraps what takes a device. An integer needs no help: it already means the accelerator."""
 
+from operator import attrgetter
 from typing import Any
 
 import torch
-import torch.utils._device
 
-from torch_npu import npu
+from torch_npu import _C, npu
 from torch_npu._migration.names import (
     give_default,
     replace,
@@ -16,37 +16,21 @@ from torch_npu._migration.names import (
     translate_parameters,
 )
 
-_FACTORIES = """
-    _cudnn_init_dropout_state _efficientzerotensor _empty_affine_quantized
-    _empty_per_channel_affine_quantized arange as_tensor asarray bartlett_window blackman_window
-    empty empty_like empty_permuted empty_quantized empty_strided eye full full_like hamming_window
-    hann_window kaiser_window linspace logspace normal ones ones_like rand rand_like randint
-    randint_like randn randn_like randperm range scalar_tensor sparse_bsc_tensor sparse_bsr_tensor
+_FUNCTIONS = """
+    _assert_tensor_metadata _cudnn_init_dropout_state _efficientzerotensor _empty_affine_quantized
+    _empty_per_channel_affine_quantized _make_dep_token _nested_tensor_from_tensor_list _pin_memory
+    _resize_output_ arange as_tensor asarray bartlett_window blackman_window empty empty_like
+    empty_permuted empty_quantized empty_strided eye full full_like hamming_window hann_window
+    kaiser_window linspace logspace normal ones ones_like rand rand_like randint randint_like randn
+    randn_like randperm range scalar_tensor sparse_bsc_tensor sparse_bsr_tensor
     sparse_compressed_tensor sparse_coo_tensor sparse_csc_tensor sparse_csr_tensor tensor
     tril_indices triu_indices zeros zeros_like
+    get_autocast_dtype is_autocast_enabled set_autocast_dtype set_autocast_enabled
+    _C._fft.fft_fftfreq _C._fft.fft_rfftfreq _C._nested.nested_tensor _C._nn._parse_to
+    Tensor._make_wrapper_subclass
 """
+_CLASSES = (torch.device, torch.Event, torch.Generator, torch.Stream, torch.UntypedStorage)
 _METHODS = "new new_empty new_empty_strided new_full new_ones new_tensor new_zeros"
-
-
-def _stand_in(real: type, keyword: str) -> type:
-    """A class that builds real with a translated device, and that isinstance() takes for real."""
-
-    class StandIn(type):
-        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-            for name in kwargs.keys() & {keyword, "device"}:
-                kwargs[name] = translate_device(kwargs[name])
-            return real(*map(translate_device, args), **kwargs)
-
-        def __instancecheck__(cls, value: object) -> bool:
-            return isinstance(value, real)
-
-        def __subclasscheck__(cls, other: type) -> bool:
-            return other is cls or issubclass(other, real)
-
-        def __getattr__(cls, name: str) -> Any:
-            return getattr(real, name)
-
-    return StandIn(real.__name__, (), {"__module__": "torch", "__doc__": real.__doc__})
 
 
 def _move_result(name: str) -> None:
@@ -85,32 +69,23 @@ def _set_default_tensor_type() -> None:
 
 
 def _install_tensors() -> None:
-    # set_default_device() recognises the factories by identity, from a list that this call fixes.
-    torch.utils._device._device_constructors()
-    for name in _FACTORIES.split():
-        translate_argument(torch, name)
-    for name in ("fftfreq", "rfftfreq"):
-        translate_argument(torch.fft, name)
+    for name in _FUNCTIONS.split():
+        _C.translate_calls(attrgetter(name)(torch))
+    for cls in _CLASSES:
+        _C.translate_construction(cls)
     for name in ("frombuffer", "from_file"):
         _move_result(name)
     for name in _METHODS.split():
         translate_argument(torch.Tensor, name)
     for name in ("to", "npu", "pin_memory", "is_pinned"):
         translate_argument(torch.Tensor, name, position=1)
-    translate_argument(torch, "_pin_memory", position=1)
     translate_argument(torch.Tensor, "type", "dtype", 1, _translate_type_name)
-    translate_argument(torch._C._nn, "_parse_to", position=0)
     _set_default_tensor_type()
 
     for storage in (torch.UntypedStorage, torch.TypedStorage):
         translate_argument(storage, "npu", position=1)
     for owner in (torch.Tensor, torch.nn.Module, torch.UntypedStorage, torch.TypedStorage):
         owner.cuda = owner.npu  # type: ignore[union-attr,method-assign]
-    torch.Tensor.is_cuda = torch.Tensor.is_npu  # type: ignore[attr-defined]
-
-    for name, keyword in (("device", "type"), ("Generator", "device")):
-        real = getattr(torch, name)
-        setattr(torch, name, _stand_in(real, keyword))
 
 
 def _install_autocast() -> None:
@@ -118,15 +93,13 @@ def _install_autocast() -> None:
     translate_parameters(torch.amp.GradScaler, "__init__", device=translate_device)
     for name in ("custom_fwd", "custom_bwd"):
         translate_argument(torch.amp, name, "device_type")
-    for name in ("get_autocast_dtype", "set_autocast_dtype", "is_autocast_enabled"):
-        translate_argument(torch, name, "device_type", 0)
 
     # The older forms name no device, and mean CUDA.
     give_default(torch, "is_autocast_enabled", "device_type", 0, "npu")
     set_enabled = torch.set_autocast_enabled
 
     def set_autocast_enabled(*args: Any) -> None:
-        set_enabled(translate_device(args[0]) if len(args) == 2 else "npu", args[-1])
+        set_enabled(args[0] if len(args) == 2 else "npu", args[-1])
 
     replace(torch, "set_autocast_enabled", set_autocast_enabled)
     replace(torch, "get_autocast_gpu_dtype", lambda: torch.get_autocast_dtype("npu"))
@@ -143,6 +116,7 @@ def _restore_on_npu(storage: Any, location: str) -> Any:
 def _install_loading() -> None:
     # Just ahead of CUDA's own entry, which has priority 20.
     torch.serialization.register_package(19, lambda storage: None, _restore_on_npu)
+    translate_parameters(torch.autograd.graph.save_on_cpu, "__init__", device_type=translate_device)
     translate_parameters(torch, "load", map_location=translate_devices)
     translate_parameters(
         torch.utils.data.DataLoader, "__init__", pin_memory_device=translate_device

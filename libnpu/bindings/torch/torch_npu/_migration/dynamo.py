@@ -12,18 +12,18 @@ from typing import Any
 
 import torch
 
-from torch_npu._migration.names import RealDevice
+from torch_npu import _patches
+from torch_npu._migration import views
+from torch_npu._migration.names import replace
 
 
-def _know_both_device_classes() -> None:
+def _know_aliases() -> None:
     from torch._dynamo.utils import common_constant_types
-    from torch._dynamo.variables import UserDefinedClassVariable
     from torch._dynamo.variables.builder import SourcelessBuilder, VariableBuilder
 
-    common_constant_types.add(RealDevice)
+    common_constant_types.add(views.Alias)
     SourcelessBuilder._type_handlers = SourcelessBuilder.make_type_handlers()  # type: ignore[attr-defined]
     VariableBuilder._type_dispatch_impl.cache_clear()
-    UserDefinedClassVariable._constant_fold_classes().update((torch.device, RealDevice))
 
 
 def _follow_npu_functions() -> None:
@@ -42,49 +42,50 @@ def _fold_wrapped_queries() -> None:
     """Dynamo follows a wrapper, and so meets the original."""
     from torch._dynamo.variables.torch import constant_fold_functions
 
-    for query in (torch.is_autocast_enabled, torch.get_autocast_dtype):
-        constant_fold_functions[inspect.unwrap(query)] = None
+    constant_fold_functions[inspect.unwrap(torch.is_autocast_enabled)] = None
 
 
-def _answer_is_cuda() -> None:
+def _traces_program(tx: Any) -> bool:
+    return views.is_program(tx.output.current_tx.f_globals.get("__name__") or "")
+
+
+def _answer_for_traced_code() -> None:
     from torch._dynamo.variables import ConstantVariable, TensorVariable
 
     def is_cuda(self: TensorVariable, tx: Any) -> Any:
-        return self.device and ConstantVariable.create(self.device.type == "npu")
+        on_npu = self.device is not None and self.device.type == "npu"
+        return self.device and ConstantVariable.create(on_npu and _traces_program(tx))
 
-    TensorVariable.method_attr_is_cuda = is_cuda  # type: ignore[method-assign]
+    def with_device_type(get_attribute: Any) -> Any:
+        def get(self: ConstantVariable, tx: Any, name: str) -> Any:
+            if name != "type" or not isinstance(self.value, torch.device):
+                return get_attribute(self, tx, name)
+            # With no source, and so no guard: that would get either name. The device has its own.
+            kind = self.value.type
+            return ConstantVariable.create(views.cuda_name(kind) if _traces_program(tx) else kind)
 
+        return get
 
-def _rule_out_triton() -> None:
-    """PyPI's PyTorch comes with Triton, which would seek CUDA's driver even for a CPU graph."""
-    from torch._dynamo.device_interface import CudaInterface
-    from torch.utils._triton import has_triton
-
-    def is_triton_capable(device: Any = None) -> bool:
-        return False
-
-    CudaInterface.is_triton_capable = staticmethod(is_triton_capable)  # type: ignore[method-assign]
-    has_triton.cache_clear()
+    _patches.replace(TensorVariable, "method_attr_is_cuda", lambda _: is_cuda)
+    _patches.replace(ConstantVariable, "tp_getattro_impl", with_device_type)
 
 
 @functools.cache
 def _adapt() -> None:
-    _know_both_device_classes()
+    _know_aliases()
     _follow_npu_functions()
     _fold_wrapped_queries()
-    _answer_is_cuda()
-    _rule_out_triton()
+    _answer_for_traced_code()
 
 
-def _adapt_before(backend_class: Any) -> None:
-    original = backend_class.__init__
+def _adapt_before(owner: Any, name: str) -> None:
+    original = getattr(owner, name)
 
-    @functools.wraps(original)
-    def initialize(*args: Any, **kwargs: Any) -> None:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
         _adapt()
-        original(*args, **kwargs)
+        return original(*args, **kwargs)
 
-    backend_class.__init__ = initialize
+    replace(owner, name, wrapper)
 
 
 def install() -> None:
@@ -92,5 +93,6 @@ def install() -> None:
         _adapt()
         return
     # Importing Dynamo takes seconds, so it waits for torch.compile(), which makes one of these.
-    _adapt_before(torch._TorchCompileInductorWrapper)
-    _adapt_before(torch._TorchCompileWrapper)
+    _adapt_before(torch._TorchCompileInductorWrapper, "__init__")
+    _adapt_before(torch._TorchCompileWrapper, "__init__")
+    _adapt_before(torch.export, "export")

@@ -3,27 +3,41 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from torch._C._dynamo import eval_frame
 
 # torch_gcu adds to these.
 DEVICE_TYPES = {"cuda"}
 BACKENDS = {"nccl"}
 
-# The class itself: torch.device becomes a stand-in.
-RealDevice = torch._C.device
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_KEPT = ("torch._C", "torch.npu", "torch.gcu", "torch_npu")
+# By id(): what has been replaced, and by what.
+_replaced: dict[int, tuple[Any, Any]] = {}
 
 
+def never_compiled(function: Function, *, nor_callees: bool = True) -> Function:
+    """Dynamo still follows a call of it, but never starts a graph there."""
+    skip, default = eval_frame._FrameAction.SKIP, eval_frame._FrameAction.DEFAULT
+    strategy = eval_frame._FrameExecStrategy(skip, skip if nor_callees else default)
+    eval_frame.set_code_exec_strategy(function.__code__, strategy)
+    return function
+
+
+@never_compiled
 def translate_device(value: Any) -> Any:
     """Turns "cuda" and "cuda:N", as a string or a device, into the NPU. All else stays as it is."""
     if isinstance(value, str):
         kind, colon, index = value.partition(":")
         if kind in DEVICE_TYPES and (not colon or index.isdecimal()):
             return f"npu{colon}{index}"
-    elif isinstance(value, RealDevice) and value.type in DEVICE_TYPES:
-        return RealDevice("npu", value.index)
+    elif isinstance(value, torch.device) and value.type in DEVICE_TYPES:
+        return torch.device("npu", value.index)
     return value
 
 
@@ -50,16 +64,36 @@ def translate_backend(value: Any) -> Any:
     return value if translated == entries else ",".join(map(":".join, translated))
 
 
+def assign(owner: Any, name: str, value: Any) -> None:
+    """Sets an attribute, and has rebind() do so wherever the old value was imported."""
+    original = getattr(owner, name)
+    _replaced[id(original)] = original, value
+    setattr(owner, name, value)
+
+
+def rebind() -> None:
+    """Updates the names that modules have bound with `from torch... import`."""
+    for module_name, module in list(sys.modules.items()):
+        if not inspect.ismodule(module) or module_name.startswith(_KEPT):
+            continue
+        # vars() would load a lazy module.
+        scope = object.__getattribute__(module, "__dict__")
+        for name, value in list(scope.items()):
+            while id(value) in _replaced:
+                value = scope[name] = _replaced[id(value)][1]
+    _replaced.clear()
+
+
 def replace(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Puts wrapper in a function's place. If that was an operator, TorchScript still sees it."""
     original = getattr(owner, name)
-    functools.update_wrapper(wrapper, original)
+    functools.update_wrapper(never_compiled(wrapper, nor_callees=False), original)
     if inspect.ismodule(owner):
         # For pickle, which finds a function by these.
         wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
     if operator := torch.jit._builtins._find_builtin(original):
         torch.jit._builtins._register_builtin(wrapper, operator)
-    setattr(owner, name, wrapper)
+    assign(owner, name, wrapper)
 
 
 def translate_argument(
@@ -88,10 +122,10 @@ def translate_parameters(owner: Any, name: str, **translators: Callable[[Any], A
     parameters = inspect.signature(original).parameters
     for keyword, translate in translators.items():
         parameter = parameters[keyword]
-        by_position = parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+        by_position = parameter.kind is not parameter.KEYWORD_ONLY
         position = list(parameters).index(keyword) if by_position else None
         translate_argument(owner, name, keyword, position, translate)
-        if isinstance(parameter.default, str):
+        if isinstance(parameter.default, str) and parameter.default in DEVICE_TYPES:
             give_default(owner, name, keyword, position, translate(parameter.default))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torch_npu._migration.names import RealDevice, replace, translate_device, translate_parameters
+from torch_npu._migration.names import DEVICE_TYPES, replace, translate_device, translate_parameters
 
 
 def _nodes(block: Any) -> Iterator[Any]:
@@ -25,17 +25,34 @@ def _constant_device(node: Any) -> Any:
     return None
 
 
+def _compared_type(node: Any) -> int | None:
+    """Which operand is the "cuda" of `device.type == "cuda"`, if the node is that."""
+    if node.kind() in ("aten::eq", "aten::ne") and node.inputsSize() == 2:
+        for index in (0, 1):
+            is_type = node.inputsAt(1 - index).node().kind() == "prim::type"
+            if is_type and node.inputsAt(index).toIValue() in DEVICE_TYPES:
+                return index
+    return None
+
+
 def _needs_rewriting(node: Any) -> bool:
     device = _constant_device(node)
-    return node.kind() in ("aten::cuda", "prim::is_cuda") or translate_device(device) != device
+    return (
+        node.kind() in ("aten::cuda", "prim::is_cuda")
+        or translate_device(device) != device
+        or _compared_type(node) is not None
+    )
 
 
 def _rewrite(graph: Any, node: Any) -> None:
+    if (index := _compared_type(node)) is not None:
+        node.replaceInput(index, graph.insertConstant("npu"))
+        return
     if node.kind() == "aten::device":
         node.replaceInput(0, graph.insertConstant(translate_device(_constant_device(node))))
         return
     if node.kind() == "aten::cuda":
-        result = graph.insert("aten::to", [node.input(), graph.insertConstant(RealDevice("npu"))])
+        result = graph.insert("aten::to", [node.input(), graph.insertConstant(torch.device("npu"))])
     elif node.kind() == "prim::is_cuda":
         kind = graph.insert("prim::type", [graph.insert("prim::device", [node.input()])])
         result = graph.insert("aten::eq", [kind, graph.insertConstant("npu")])
@@ -56,7 +73,6 @@ def _translate(function: Any) -> None:
 
 
 def install() -> None:
-    torch.jit._builtins._register_builtin(torch.device, "aten::device")
     # PyTorch 2.16 no longer offers these.
     if hasattr(torch.jit, "load"):
         translate_parameters(torch.jit, "load", map_location=translate_device)
