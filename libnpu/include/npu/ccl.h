@@ -89,6 +89,14 @@ typedef struct npu_ccl_info {
 NPU_API npu_status npu_ccl_host_id(uint64_t *out_id);
 
 /*
+ * The limits that hold for joining and for each wait on a peer, given a config's timeout_ms.
+ * HCCL_CONNECT_TIMEOUT and HCCL_EXEC_TIMEOUT replace the default, and shorten any other value.
+ * NPU_FOREVER is no limit. Fails if either variable has a bad value.
+ */
+NPU_API npu_status npu_ccl_get_timeouts(uint64_t timeout_ms, uint64_t *out_join_ms,
+                                        uint64_t *out_wait_ms);
+
+/*
  * Starts the root, a thread at which the ranks of one communicator meet. This process must live
  * until they have. The root then ends by itself, and the info needs no freeing.
  *
@@ -107,7 +115,8 @@ NPU_API npu_status npu_ccl_comm_create(const npu_ccl_root_info *info, int rank_c
 
 /*
  * The same, with the ranks' hosts and devices taken from a JSON file. Blocks. A file that cannot be
- * read or is malformed gives NPU_ERROR_INVALID_ARGUMENT, with the place.
+ * read or is malformed gives NPU_ERROR_INVALID_ARGUMENT, with the place. A NULL path takes
+ * RANK_TABLE_FILE.
  *
  * On one server, ranks are one job if they read the same file and were started by the same
  * process, or if they have the same NPU_CCL_SECRET. On several, the secret alone names the job.
@@ -115,6 +124,22 @@ NPU_API npu_status npu_ccl_comm_create(const npu_ccl_root_info *info, int rank_c
 NPU_API npu_status npu_ccl_comm_create_from_table(const char *path, int rank,
                                                   const npu_ccl_config *config,
                                                   npu_ccl_comm **out_comm);
+
+typedef struct npu_ccl_table_entry {
+    size_t struct_size;
+    int rank_count; /* of the whole table */
+    int device;
+    char host_ip[256]; /* of the rank's server; empty if the table gives none */
+} npu_ccl_table_entry;
+
+#define NPU_CCL_TABLE_ENTRY_INIT NPU_STRUCT_INIT(npu_ccl_table_entry)
+
+/*
+ * What such a file says of a rank, for a program whose ranks meet in another way. It takes the path
+ * and fails as above, but needs no secret, and waits for no rank.
+ */
+NPU_API npu_status npu_ccl_table_look_up(const char *path, int rank,
+                                         npu_ccl_table_entry *out_entry);
 
 /*
  * Makes all count ranks in this process, and blocks while they connect. Rank i is on devices[i], or

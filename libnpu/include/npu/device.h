@@ -108,6 +108,12 @@ NPU_API npu_status npu_device_check(int device);
  */
 NPU_API npu_status npu_device_reset(int device);
 
+/*
+ * The first half of npu_device_reset(), which blocks and fails in the same way: drops the work, and
+ * leaves the device failed with NPU_ERROR_ABORTED, or with its earlier failure, until that call.
+ */
+NPU_API npu_status npu_device_stop(int device);
+
 /* Whether device can address peer's memory. Opens neither, and does not block. */
 NPU_API npu_status npu_device_can_access_peer(int device, int peer, bool *out_can);
 

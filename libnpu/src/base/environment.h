@@ -28,12 +28,16 @@ enum npu_env {
     NPU_ENV_CUDA_VISIBLE_DEVICES,
     NPU_ENV_ASCEND_VISIBLE_DEVICES,
     NPU_ENV_ASCEND_LAUNCH_BLOCKING,
+    NPU_ENV_HCCL_CONNECT_TIMEOUT,
+    NPU_ENV_HCCL_EXEC_TIMEOUT,
+    NPU_ENV_RANK_TABLE_FILE,
 
     /* The PyTorch binding and the device model read these for themselves. */
     NPU_ENV_FALLBACK,
     NPU_ENV_MIGRATE,
     NPU_ENV_IMITATE_HF32,
     NPU_ENV_SIMD,
+    NPU_ENV_ASCEND_HOME_PATH,
 
     /* Other programs set these. */
     NPU_ENV_HOME,

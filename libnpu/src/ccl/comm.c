@@ -296,7 +296,8 @@ npu_status ccl_comm_build(struct ccl_plan *plan, npu_ccl_comm **out_comm)
     comm->rank_count = plan->rank_count;
     comm->device = plan->device;
     comm->device_generation = npu_device_generation(plan->device);
-    comm->timeout_ms = plan->timeout_ms;
+    comm->given_timeout_ms = plan->given_timeout_ms;
+    comm->timeout_ms = plan->wait_timeout_ms;
     comm->address = plan->listener.endpoint.address;
     comm->references = 1;
     comm->monitor_stop = -1;
@@ -394,8 +395,12 @@ npu_status npu_ccl_comm_destroy(npu_ccl_comm *comm)
 
 npu_status npu_ccl_comm_set_timeout(npu_ccl_comm *comm, uint64_t timeout_ms)
 {
+    uint64_t join_ms, wait_ms;
+
     NPU_TRY(ccl_comm_check(comm));
-    comm->timeout_ms = timeout_ms ? timeout_ms : NPU_CCL_DEFAULT_TIMEOUT_MS;
+    NPU_TRY(npu_ccl_get_timeouts(timeout_ms, &join_ms, &wait_ms));
+    comm->given_timeout_ms = timeout_ms;
+    comm->timeout_ms = wait_ms;
     return NPU_OK;
 }
 

@@ -148,6 +148,7 @@ struct npu_ccl_comm {
     bool forked;
     char name[64];
     _Atomic uint64_t timeout_ms;
+    _Atomic uint64_t given_timeout_ms; /* before the environment had its say */
     unsigned int device_generation;
     struct ccl_digest secret;      /* the job's; split and shrunk communicators have it too */
     struct ccl_digest session_key; /* this communicator's alone */
@@ -205,7 +206,9 @@ struct ccl_plan {
     int rank;
     int rank_count;
     int device;
-    uint64_t timeout_ms;
+    uint64_t given_timeout_ms;
+    uint64_t timeout_ms; /* for joining */
+    uint64_t wait_timeout_ms;
     char name[64];
     struct ccl_listener listener;
     struct ccl_peer_info peers[NPU_CCL_MAX_RANKS];

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/environment.h"
 #include "create.h"
 #include "rank_table.h"
 
@@ -10,6 +11,33 @@ struct joining {
     struct ccl_creation creation;
     struct ccl_join join;
 };
+
+static npu_status limit_by(enum npu_env variable, uint64_t timeout_ms, uint64_t *out_ms)
+{
+    uint64_t seconds = 0;
+
+    NPU_TRY(npu_env_number(variable, &seconds));
+
+    uint64_t limit = seconds ? seconds * 1000 : NPU_FOREVER;
+
+    if (timeout_ms && timeout_ms != NPU_CCL_DEFAULT_TIMEOUT_MS)
+        *out_ms = npu_min(timeout_ms, limit);
+    else
+        *out_ms = npu_env(variable) ? limit : NPU_CCL_DEFAULT_TIMEOUT_MS;
+    return NPU_OK;
+}
+
+npu_status npu_ccl_get_timeouts(uint64_t timeout_ms, uint64_t *out_join_ms, uint64_t *out_wait_ms)
+{
+    uint64_t join_ms;
+
+    if (!out_join_ms || !out_wait_ms)
+        return npu_invalid("out_join_ms or out_wait_ms is NULL");
+    NPU_TRY(limit_by(NPU_ENV_HCCL_CONNECT_TIMEOUT, timeout_ms, &join_ms));
+    NPU_TRY(limit_by(NPU_ENV_HCCL_EXEC_TIMEOUT, timeout_ms, out_wait_ms));
+    *out_join_ms = join_ms;
+    return NPU_OK;
+}
 
 npu_status ccl_creation_new(size_t size, npu_status (*run)(struct ccl_task *),
                             const npu_ccl_config *config, uint64_t default_timeout_ms,
@@ -21,14 +49,20 @@ npu_status ccl_creation_new(size_t size, npu_status (*run)(struct ccl_task *),
     if (config && config->struct_size < sizeof(*config))
         return npu_invalid("config was not set to NPU_CCL_CONFIG_INIT");
 
+    uint64_t given_ms = config && config->timeout_ms ? config->timeout_ms : default_timeout_ms;
+    uint64_t join_ms, wait_ms;
+
+    NPU_TRY(npu_ccl_get_timeouts(given_ms, &join_ms, &wait_ms));
+
     struct ccl_creation *creation = calloc(1, size);
 
     if (!creation)
         return npu_fail_no_memory();
     creation->task.run = run;
     creation->out_comm = out_comm;
-    creation->plan.timeout_ms =
-        config && config->timeout_ms ? config->timeout_ms : default_timeout_ms;
+    creation->plan.given_timeout_ms = given_ms;
+    creation->plan.timeout_ms = join_ms;
+    creation->plan.wait_timeout_ms = wait_ms;
     snprintf(creation->plan.name, sizeof(creation->plan.name), "%s",
              config && config->name ? config->name : "ccl");
     *out_creation = creation;
@@ -103,11 +137,8 @@ npu_status npu_ccl_comm_create_from_table(const char *path, int rank, const npu_
                                           npu_ccl_comm **out_comm)
 {
     struct ccl_rank_table table;
-    npu_status status = ccl_rank_table_read(path, &table);
+    npu_status status = ccl_rank_table_read(path, rank, &table);
 
-    if (!status && (rank < 0 || rank >= table.rank_count))
-        status =
-            npu_invalid("rank is %d, but %s has ranks 0 to %d", rank, path, table.rank_count - 1);
     if (!status) {
         struct ccl_join join = {.root = table.root,
                                 .rank = rank,

@@ -121,27 +121,28 @@ static npu_status read_secret(json_t *top, bool networked, struct ccl_digest *ou
     return NPU_OK;
 }
 
-static npu_status read_table(json_t *top, struct ccl_rank_table *table)
+static npu_status read_ranks(struct parser *parser, json_t *top, int own_rank)
 {
-    struct parser parser = {.table = table};
+    struct ccl_rank_table *table = parser->table;
     json_t *servers = npu_json_member(top, "server_list"), *server;
     int server_count = (int)json_array_size(servers), stated = server_count;
     size_t index;
 
-    memset(parser.server_of, -1, sizeof(parser.server_of));
+    memset(parser->server_of, -1, sizeof(parser->server_of));
     NPU_TRY(read_header(top));
     if (!server_count)
         return npu_invalid("server_list must be a list of at least one server");
-    NPU_TRY(read_integer(&parser, top, "server_count", false, 1, NPU_CCL_MAX_RANKS, &stated));
+    NPU_TRY(read_integer(parser, top, "server_count", false, 1, NPU_CCL_MAX_RANKS, &stated));
     if (stated != server_count)
         return npu_invalid("server_count is %d, but server_list has %d", stated, server_count);
-    json_array_foreach(servers, index, server) NPU_TRY(read_server(&parser, server, (int)index));
+    json_array_foreach(servers, index, server) NPU_TRY(read_server(parser, server, (int)index));
     for (int rank = 0; rank < table->rank_count; rank++)
-        if (parser.server_of[rank] < 0)
+        if (parser->server_of[rank] < 0)
             return npu_invalid("rank %d is missing: %d ranks must be numbered from 0 to %d", rank,
                                table->rank_count, table->rank_count - 1);
-    NPU_TRY(read_secret(top, server_count > 1, &table->root.secret));
-    return server_count > 1 ? read_address(&parser, top, servers) : NPU_OK;
+    if (own_rank < 0 || own_rank >= table->rank_count)
+        return npu_invalid("rank is %d, but it has ranks 0 to %d", own_rank, table->rank_count - 1);
+    return NPU_OK;
 }
 
 /*
@@ -175,22 +176,59 @@ static npu_status name_root(const char *path, struct ccl_rank_table *table)
     return NPU_OK;
 }
 
-npu_status ccl_rank_table_read(const char *path, struct ccl_rank_table *out_table)
+/* Without out_entry, it also works out where the ranks meet. */
+static npu_status read_file(const char *path, int rank, struct ccl_rank_table *table,
+                            npu_ccl_table_entry *out_entry)
 {
+    struct parser parser = {.table = table};
     json_auto_t *top = NULL;
 
+    memset(table, 0, sizeof(*table));
+    ccl_root_init(&table->root);
+    NPU_TRY(npu_json_load(path, MAX_FILE_SIZE, &top));
+    NPU_TRY(read_ranks(&parser, top, rank));
+
+    json_t *servers = npu_json_member(top, "server_list");
+    bool networked = json_array_size(servers) > 1;
+
+    if (out_entry) {
+        out_entry->rank_count = table->rank_count;
+        out_entry->device = table->devices[rank];
+        snprintf(out_entry->host_ip, sizeof(out_entry->host_ip), "%s",
+                 read_text(json_array_get(servers, parser.server_of[rank]), "host_ip") ?: "");
+        return NPU_OK;
+    }
+    NPU_TRY(read_secret(top, networked, &table->root.secret));
+    if (networked)
+        NPU_TRY(read_address(&parser, top, servers));
+    return name_root(path, table);
+}
+
+static npu_status load(const char *given, int rank, struct ccl_rank_table *table,
+                       npu_ccl_table_entry *out_entry)
+{
+    const char *path = given ?: npu_env(NPU_ENV_RANK_TABLE_FILE);
+
     if (!path)
-        return npu_invalid("path is NULL");
-    memset(out_table, 0, sizeof(*out_table));
-    ccl_root_init(&out_table->root);
+        return npu_invalid("path is NULL, and RANK_TABLE_FILE is not set");
 
-    npu_status status = npu_json_load(path, MAX_FILE_SIZE, &top);
+    npu_status status = read_file(path, rank, table, out_entry);
 
-    if (!status)
-        status = read_table(top, out_table);
-    if (!status)
-        status = name_root(path, out_table);
     if (status == NPU_ERROR_SYSTEM)
         status = NPU_ERROR_INVALID_ARGUMENT;
     return status ? npu_fail(status, "rank table %s: %s", path, npu_last_error()) : NPU_OK;
+}
+
+npu_status ccl_rank_table_read(const char *path, int rank, struct ccl_rank_table *out_table)
+{
+    return load(path, rank, out_table, NULL);
+}
+
+npu_status npu_ccl_table_look_up(const char *path, int rank, npu_ccl_table_entry *out_entry)
+{
+    struct ccl_rank_table table;
+
+    if (!out_entry || out_entry->struct_size < sizeof(*out_entry))
+        return npu_invalid("out_entry is NULL, or was not set to NPU_CCL_TABLE_ENTRY_INIT");
+    return load(path, rank, &table, out_entry);
 }

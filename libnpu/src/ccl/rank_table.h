@@ -11,6 +11,7 @@ struct ccl_rank_table {
     int devices[NPU_CCL_MAX_RANKS];
 };
 
-npu_status ccl_rank_table_read(const char *path, struct ccl_rank_table *out_table);
+/* Fails if the table has no such rank. A NULL path takes RANK_TABLE_FILE. */
+npu_status ccl_rank_table_read(const char *path, int rank, struct ccl_rank_table *out_table);
 
 #endif

@@ -182,7 +182,7 @@ static npu_status split_new(npu_status (*run)(struct ccl_task *), npu_ccl_comm *
 {
     struct ccl_creation *creation;
 
-    NPU_TRY(ccl_creation_new(sizeof(**out_split), run, config, parent->timeout_ms, out_comm,
+    NPU_TRY(ccl_creation_new(sizeof(**out_split), run, config, parent->given_timeout_ms, out_comm,
                              &creation));
     *out_split = (struct split *)creation;
     (*out_split)->parent = parent;

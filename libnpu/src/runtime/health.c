@@ -167,23 +167,40 @@ npu_status npu_device_check(int device)
     return npu_device_health(self);
 }
 
+/* The caller holds the reset lock. */
+static void drop_work(struct npu_device *device, const char *cause)
+{
+    char message[96];
+
+    /* The failure turns away new work and ends every wait, so the streams fall quiet. */
+    snprintf(message, sizeof(message), "%s dropped the work of device %d", cause, device->ordinal);
+    has_failed(device);
+    npu_device_fail(device->ordinal, NPU_ERROR_ABORTED, message);
+    npu_streams_stop(device);
+    npu_for_each_device (other)
+        npu_device_health(other);
+}
+
+npu_status npu_device_stop(int device)
+{
+    NPU_API_ENTER();
+    NPU_DEVICE(self, device);
+    if (npu_worker_stream())
+        return npu_fail(NPU_ERROR_INVALID_STATE, "%s: a callback may not stop a device", __func__);
+    NPU_GUARD(&self->reset_lock);
+    /* Programs for Ascend look for the first two words. */
+    drop_work(self, "FORCE STOP: npu_device_stop()");
+    return NPU_OK;
+}
+
 npu_status npu_device_reset(int device)
 {
-    char message[64];
-
     NPU_API_ENTER();
     NPU_DEVICE(self, device);
     if (npu_worker_stream())
         return npu_fail(NPU_ERROR_INVALID_STATE, "%s: a callback may not reset a device", __func__);
     NPU_GUARD(&self->reset_lock);
-
-    /* The failure turns away new work and ends every wait, so the streams fall quiet. */
-    snprintf(message, sizeof(message), "npu_device_reset() dropped the work of device %d", device);
-    has_failed(self);
-    npu_device_fail(device, NPU_ERROR_ABORTED, message);
-    npu_streams_stop(self);
-    npu_for_each_device (other)
-        npu_device_health(other);
+    drop_work(self, "npu_device_reset()");
 
     npu_status status = npu_settings.ops->reset(self->kmd);
 

@@ -135,3 +135,18 @@ TEST(a_malformed_table_is_refused_with_the_place)
            NPU_ERROR_INVALID_ARGUMENT, "/no/such/table");
     EXPECT(npu_ccl_comm_create_from_table("/dev/zero", 0, NULL, &comm), NPU_ERROR_LIMIT, "larger");
 }
+
+TEST(a_table_from_the_environment)
+{
+    npu_ccl_table_entry entry = NPU_CCL_TABLE_ENTRY_INIT;
+    npu_ccl_comm *comm;
+
+    unsetenv("RANK_TABLE_FILE");
+    EXPECT(npu_ccl_table_look_up(NULL, 0, &entry), NPU_ERROR_INVALID_ARGUMENT, "RANK_TABLE_FILE");
+    setenv("RANK_TABLE_FILE", write_table(good_tables[1]), 1);
+    OK(npu_ccl_table_look_up(NULL, 0, &entry));
+    REQUIRE(entry.rank_count == 2 && entry.device == 1, "rank 0 has device %d", entry.device);
+    EXPECT(npu_ccl_comm_create_from_table(NULL, 2, NULL, &comm), NPU_ERROR_INVALID_ARGUMENT,
+           "ranks 0 to 1");
+    unsetenv("RANK_TABLE_FILE");
+}

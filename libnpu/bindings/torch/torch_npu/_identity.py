@@ -10,6 +10,8 @@ import torch
 
 # The release of Huawei's toolkit that goes with the interface that this package follows.
 CANN_VERSION = "9.1.0"
+# The Ascend 910B3: it trains, has bfloat16, and overflows to infinity.
+SOC_VERSION = 223
 
 
 def register() -> None:

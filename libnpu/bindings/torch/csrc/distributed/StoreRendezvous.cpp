@@ -17,11 +17,19 @@ std::vector<uint8_t> to_bytes(const T &value)
     return {bytes, bytes + sizeof(value)};
 }
 
+std::chrono::milliseconds join_timeout(std::chrono::milliseconds given)
+{
+    uint64_t join_ms, wait_ms;
+
+    check_ccl(npu_ccl_get_timeouts(std::max<int64_t>(given.count(), 0), &join_ms, &wait_ms));
+    return std::chrono::milliseconds(join_ms);
+}
+
 } // namespace
 
 StoreRendezvous::StoreRendezvous(c10d::Store &store, std::vector<int> ranks, int rank,
                                  std::chrono::milliseconds timeout)
-    : store_(store), ranks_(std::move(ranks)), rank_(rank), timeout_(timeout)
+    : store_(store), ranks_(std::move(ranks)), rank_(rank), timeout_(join_timeout(timeout))
 {
     uint64_t host;
 
@@ -46,8 +54,7 @@ void StoreRendezvous::await(const std::vector<std::string> &keys)
         const auto waited = std::chrono::steady_clock::now() - start;
 
         NPU_CHECK(npu_check_interrupt());
-        if (timeout_ != c10d::Store::kNoTimeout &&
-            std::chrono::floor<std::chrono::milliseconds>(waited) >= timeout_)
+        if (std::chrono::floor<std::chrono::milliseconds>(waited) >= timeout_)
             timeOut();
         std::this_thread::sleep_for(nap);
     }

@@ -2,6 +2,7 @@
 """The "hccl" back end of torch.distributed."""
 
 import importlib
+import os
 from typing import Any
 
 import torch.distributed as dist
@@ -26,7 +27,18 @@ def is_hccl_available() -> bool:
     return npu.is_available()
 
 
+def _follow_rank_table(rank: int, size: int) -> None:
+    """The ranks meet at the store. The table says how many they are, and where a root listens."""
+    rank_count, host_ip = _C.rank_table_entry(rank)
+    if rank_count != size:
+        raise ValueError(f"RANK_TABLE_FILE has {rank_count} ranks, but the job has {size}")
+    if host_ip and not os.environ.get("NPU_CCL_ADDRESS"):
+        os.environ["NPU_CCL_ADDRESS"] = host_ip
+
+
 def _create(group: _DistributedBackendOptions, given: Any) -> Any:
+    if os.environ.get("RANK_TABLE_FILE") and not dist.is_initialized():
+        _follow_rank_table(group.group_rank, group.group_size)
     options = ProcessGroupHCCL.Options(getattr(given, "is_high_priority_stream", False))
     options._timeout = group.timeout
     options.group_name = group.group_id

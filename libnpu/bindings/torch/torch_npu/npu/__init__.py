@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from torch_npu.npu import _utils, amp, comm, graphs, memory, nvtx, random, streams
+from torch_npu.npu import _utils, amp, comm, graphs, memory, nvtx, random, streams, utils
 from torch_npu.npu._state import (
     DeferredNpuCallError,
     LazyProperty,
@@ -26,13 +26,19 @@ from torch_npu.npu.devices import *
 from torch_npu.npu.devices import _exchange_device, _maybe_exchange_device
 from torch_npu.npu.dumping import *
 from torch_npu.npu.graphs import *
+from torch_npu.npu.limits import *
 from torch_npu.npu.memory import *
+from torch_npu.npu.mstx import mstx
+from torch_npu.npu.options import *
 from torch_npu.npu.profiling import *
 from torch_npu.npu.random import *
+from torch_npu.npu.recovery import *
+from torch_npu.npu.runtime import *
 from torch_npu.npu.settings import *
 from torch_npu.npu.streams import *
 from torch_npu.npu.streams import _sleep
 from torch_npu.npu.tensor_types import *
+from torch_npu.npu.utils import get_soc_version
 
 OutOfMemoryError = torch.OutOfMemoryError
 

@@ -2,6 +2,7 @@
 """Mixed precision under its older names; torch.amp with "npu" is the same."""
 
 import functools
+from typing import Any
 
 import torch
 
@@ -18,7 +19,7 @@ class autocast(torch.amp.autocast):
 
 
 class GradScaler(torch.amp.GradScaler):
-    """torch.amp.GradScaler("npu")."""
+    """torch.amp.GradScaler("npu"). Without dynamic, the scale is fixed and no step is skipped."""
 
     def __init__(
         self,
@@ -26,9 +27,25 @@ class GradScaler(torch.amp.GradScaler):
         growth_factor: float = 2.0,
         backoff_factor: float = 0.5,
         growth_interval: int = 2000,
+        dynamic: bool = True,
         enabled: bool = True,
     ) -> None:
         super().__init__("npu", init_scale, growth_factor, backoff_factor, growth_interval, enabled)
+        self._dynamic = dynamic
+
+    def _unscale_grads_(self, *args: Any, **kwargs: Any) -> dict[torch.device, torch.Tensor]:
+        found = super()._unscale_grads_(*args, **kwargs)
+        return found if self._dynamic else {device: flag.zero_() for device, flag in found.items()}
+
+    def update(self, new_scale: float | torch.Tensor | None = None) -> None:
+        super().update(self._scale if new_scale is None and not self._dynamic else new_scale)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | ({"dynamic": self._dynamic} if self._enabled else {})
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._dynamic = state_dict.get("dynamic", self._dynamic)
 
 
 custom_fwd = functools.partial(torch.amp.custom_fwd, device_type="npu")

@@ -14,11 +14,15 @@ __all__ = [
     "clear_npu_overflow_flag",
     "config",
     "get_amp_supported_dtype",
+    "get_autocast_dtype",
     "get_mm_bmm_format_nd",
     "get_npu_overflow_flag",
+    "is_autocast_enabled",
     "is_jit_compile_false",
     "plan_counts",
     "set_aoe",
+    "set_autocast_dtype",
+    "set_autocast_enabled",
     "set_compile_mode",
     "set_mm_bmm_format_nd",
 ]
@@ -118,3 +122,23 @@ def clear_npu_overflow_flag() -> None:
 def get_amp_supported_dtype() -> list[torch.dtype]:
     """The types that autocast can compute in."""
     return [torch.float16, torch.bfloat16]
+
+
+def is_autocast_enabled() -> bool:
+    """Whether this thread is under autocast for the npu."""
+    return torch.is_autocast_enabled("npu")
+
+
+def set_autocast_enabled(enable: bool) -> None:
+    """Turns autocast for the npu on or off in this thread."""
+    torch.set_autocast_enabled("npu", enable)
+
+
+def get_autocast_dtype() -> torch.dtype:
+    """The type that autocast computes in."""
+    return torch.get_autocast_dtype("npu")
+
+
+def set_autocast_dtype(dtype: torch.dtype) -> None:
+    """Sets that type, for this thread."""
+    torch.set_autocast_dtype("npu", dtype)

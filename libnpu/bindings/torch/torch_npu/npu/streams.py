@@ -62,6 +62,9 @@ class Stream(torch.Stream):
         event.record(self)
         return event
 
+    def wait_event(self, event: Any) -> None:
+        event.wait(self)
+
     def __repr__(self) -> str:
         return f"<torch.npu.Stream device={self.device} stream_id={self.stream_id}>"
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The typed tensors, such as torch.npu.FloatTensor: constructors that isinstance() accepts."""
+"""Typed tensors and storages, such as FloatTensor: constructors that isinstance() accepts."""
 
 from typing import Any
 
@@ -8,15 +8,25 @@ import torch
 from torch_npu.npu._utils import Device, _get_device
 
 __all__ = [
+    "BFloat16Storage",
     "BFloat16Tensor",
+    "BoolStorage",
     "BoolTensor",
+    "ByteStorage",
     "ByteTensor",
+    "CharStorage",
     "CharTensor",
+    "DoubleStorage",
     "DoubleTensor",
+    "FloatStorage",
     "FloatTensor",
+    "HalfStorage",
     "HalfTensor",
+    "IntStorage",
     "IntTensor",
+    "LongStorage",
     "LongTensor",
+    "ShortStorage",
     "ShortTensor",
 ]
 
@@ -62,3 +72,21 @@ HalfTensor = _define("Half", torch.float16)
 IntTensor = _define("Int", torch.int32)
 LongTensor = _define("Long", torch.int64)
 ShortTensor = _define("Short", torch.int16)
+
+
+def _define_storage(name: str, dtype: torch.dtype) -> type:
+    # PyTorch takes the device from the module's name.
+    members = {"dtype": dtype, "_dtype": dtype, "__module__": "torch.npu"}
+    return type(f"{name}Storage", (torch.storage._LegacyStorage,), members)
+
+
+BFloat16Storage = _define_storage("BFloat16", torch.bfloat16)
+BoolStorage = _define_storage("Bool", torch.bool)
+ByteStorage = _define_storage("Byte", torch.uint8)
+CharStorage = _define_storage("Char", torch.int8)
+DoubleStorage = _define_storage("Double", torch.float64)
+FloatStorage = _define_storage("Float", torch.float32)
+HalfStorage = _define_storage("Half", torch.float16)
+IntStorage = _define_storage("Int", torch.int32)
+LongStorage = _define_storage("Long", torch.int64)
+ShortStorage = _define_storage("Short", torch.int16)

@@ -2,10 +2,12 @@
 """What a profile holds. Times are in ns since 1970."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 STEP_PREFIXES = ("ProfilerStep#", "Iteration#")
+# In the label of an mstx range or marker, before its domain.
+MSTX_PREFIX = "mstx:"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +21,18 @@ class Contents:
     fallbacks: bool = False
     communication: bool = True
     steps: bool = True
+    arguments: bool = False  # operators' shapes and numbers
+    mstx: bool = False
+    mstx_include: Sequence[str] = ()  # all domains if it is empty
+    mstx_exclude: Sequence[str] = ()
+    gc_threshold_ms: float | None = None
+    host_counters: Sequence[str] = ()
+    export_types: Sequence[str] = ("text",)
+    keeps_records: bool = False
+
+    def has_domain(self, domain: str) -> bool:
+        included = not self.mstx_include or domain in self.mstx_include
+        return self.mstx and included and domain not in self.mstx_exclude
 
 
 class Record(NamedTuple):
@@ -48,6 +62,11 @@ class Record(NamedTuple):
     def is_collective(self) -> bool:
         return self.label.startswith("hccl:")
 
+    @property
+    def domain(self) -> str | None:
+        """None unless it is mstx's."""
+        return self.label.removeprefix(MSTX_PREFIX) if self.label.startswith(MSTX_PREFIX) else None
+
 
 class Operator(NamedTuple):
     """Something that the framework did on the host."""
@@ -68,6 +87,7 @@ class Profile:
     records: list[Record]
     fallbacks: dict[str, int]
     info: dict[str, Any]
+    host_counters: dict[str, float]
 
     def of_kind(self, kind: str) -> list[Record]:
         return sorted((r for r in self.records if r.kind == kind), key=lambda r: r.start)

@@ -6,6 +6,7 @@ import dataclasses
 import json
 import os
 import socket
+import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import torch
 from torch.profiler import ProfilerAction
 
 from torch_npu import _C, _folders, npu
-from torch_npu.profiler import _files
+from torch_npu.profiler import _files, _host
 from torch_npu.profiler._model import Operator, Profile, Record
 from torch_npu.profiler._options import ProfilerActivity, _ExperimentalConfig, profileConfig
 from torch_npu.profiler._timeline import timeline
@@ -27,14 +28,19 @@ def supported_activities() -> set[ProfilerActivity]:
 
 
 def schedule(
-    wait: int, active: int, warmup: int = 0, repeat: int = 0, skip_first: int = 0
+    wait: int,
+    active: int,
+    warmup: int = 0,
+    repeat: int = 0,
+    skip_first: int = 0,
+    skip_first_wait: int = 0,
 ) -> Callable[[int], ProfilerAction]:
     """After `skip_first` steps, `repeat` cycles (0 for no end) of wait, warm-up and recording."""
     counts = {"wait": wait, "warmup": warmup, "repeat": repeat, "skip_first": skip_first}
     for name, count in (counts | {"active": active}).items():
         if count < (name == "active"):
             raise ValueError(f"{name} must be at least {int(name == 'active')}, but is {count}")
-    return torch.profiler.schedule(active=active, **counts)
+    return torch.profiler.schedule(active=active, skip_first_wait=skip_first_wait, **counts)
 
 
 def _add_callers(operators: list[Operator], stacks: bool, modules: bool) -> None:
@@ -69,6 +75,8 @@ class profile(torch.profiler.profile):
         with_modules: bool = False,
         experimental_config: _ExperimentalConfig | profileConfig | None = None,
         use_cuda: bool | None = None,
+        execution_trace_observer: Any = None,
+        custom_trace_id_callback: Callable[[], str] | None = None,
     ) -> None:
         chosen = {ProfilerActivity(a) for a in activities or supported_activities()}
         if use_cuda is not None:
@@ -77,6 +85,8 @@ class profile(torch.profiler.profile):
             )
         if not chosen:
             raise ValueError("No activity is left to profile")
+        self._contents = (experimental_config or _ExperimentalConfig()).contents()
+        record_shapes = record_shapes or self._contents.arguments
         super().__init__(
             activities=[activity.value for activity in chosen],
             schedule=schedule,
@@ -85,8 +95,9 @@ class profile(torch.profiler.profile):
             profile_memory=profile_memory,
             with_stack=with_stack or with_modules,  # modules are found on the stack
             with_flops=with_flops,
+            execution_trace_observer=execution_trace_observer,
+            custom_trace_id_callback=custom_trace_id_callback,
         )
-        self._contents = (experimental_config or _ExperimentalConfig()).contents()
         self._options = {
             "activities": sorted(activity.name for activity in chosen),
             "record_shapes": record_shapes,
@@ -108,8 +119,10 @@ class profile(torch.profiler.profile):
         self._records = None
         self._fallbacks = collections.Counter(npu.fallback_counts())
         super().start_trace()
+        self._host = _host.Watcher(self._contents.host_counters, self._contents.gc_threshold_ms)
 
     def stop_trace(self) -> None:
+        self._host.stop()
         super().stop_trace()
         self._records = _C.take_profile_records()
         self._fallbacks = collections.Counter(npu.fallback_counts()) - self._fallbacks
@@ -130,6 +143,8 @@ class profile(torch.profiler.profile):
             details: dict[str, Any] = {}
             if self._options["record_shapes"] and event.shapes():
                 details |= {"Input Dims": event.shapes(), "Input type": event.dtypes()}
+            if self._contents.arguments and event.shapes():
+                details["Concrete Inputs"] = list(map(repr, event.concrete_inputs()))
             if event.flops():
                 details["FLOPs"] = event.flops()
             place = event.start_ns(), event.end_ns(), event.device_resource_id()
@@ -140,6 +155,8 @@ class profile(torch.profiler.profile):
         return [op for op in operators if op.id or stacks or op.name.startswith(_MODULE_PREFIX)]
 
     def _is_wanted(self, record: Record) -> bool:
+        if record.domain is not None:
+            return self._contents.has_domain(record.domain)
         if record.kind == "task":
             return self._contents.communication if record.is_collective else self._contents.tasks
         return record.kind != "memory" or self.profile_memory
@@ -153,10 +170,13 @@ class profile(torch.profiler.profile):
             "torch_version": torch.__version__,
             "torch_npu_version": _C.library_version(),
             "config": self._options | dataclasses.asdict(self._contents),
-            "metadata": self._user_metadata,
+            "metadata": dict(self._user_metadata),
         }
         records = list(filter(self._is_wanted, map(Record._make, self._records)))
-        return Profile(self._contents, self._operators(), records, self._fallbacks, info)
+        operators = self._operators() + self._host.collections
+        return Profile(
+            self._contents, operators, records, self._fallbacks, info, self._host.counters
+        )
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:  # type: ignore[override]
         """Writes the timeline, for Perfetto."""
@@ -164,10 +184,29 @@ class profile(torch.profiler.profile):
 
 
 def tensorboard_trace_handler(
-    dir_name: str | os.PathLike[str] = ".", worker_name: str | None = None
+    dir_name: str | os.PathLike[str] | None = None,
+    worker_name: str | None = None,
+    analyse_flag: bool = True,
+    async_mode: bool = False,
 ) -> Callable[[profile], Path]:
-    """An `on_trace_ready` that writes each trace to a new folder in `dir_name`."""
-    parent = _folders.writable(dir_name, "profiles")
-    return lambda done: _files.write_folder(
-        done._result(), parent, worker_name or socket.gethostname()
-    )
+    """An `on_trace_ready` that writes each trace to a new folder in `dir_name`.
+
+    Without `analyse_flag` it writes only the records, for analyse(). With `async_mode` a thread
+    writes the timeline and the tables, and the process waits for it at exit.
+    """
+    parent = _folders.writable(dir_name or ".", "profiles")
+
+    def handle(done: profile) -> Path:
+        result = done._result()
+        folder = _folders.make_run(parent, worker_name or socket.gethostname(), "_ascend_pt")
+        _files.write_json(folder / "profiler_info.json", {"version": 1} | result.info)
+        if result.contents.keeps_records or not analyse_flag:
+            _files.write_records(result, folder)
+        arguments = result, folder, result.contents.export_types
+        if analyse_flag and async_mode:
+            threading.Thread(target=_files.write_output, args=arguments, daemon=False).start()
+        elif analyse_flag:
+            _files.write_output(*arguments)
+        return folder
+
+    return handle

@@ -11,6 +11,9 @@ from torch_npu.profiler._model import Operator, Profile, Record, covered
 Rows = Iterator[list[Any]]
 Key = TypeVar("Key", bound=Hashable)
 
+# Those that may hold the user's own text.
+TEXT_COLUMNS = {"Name", "OP Type", "Domain", "Call Stack", "Modules"}
+
 
 def _us(ns: int) -> str:
     return f"{ns // 1000}.{ns % 1000:03}"
@@ -64,10 +67,11 @@ def kernel_details(profile: Profile) -> Rows:
 
 
 def operator_details(profile: Profile) -> Rows:
+    extra = ["Concrete Inputs"] * profile.contents.arguments
     yield [
         *("Name", "Input Shapes", "Call Stack", "Modules", "FLOPs"),
         *("Host Self Duration(us)", "Host Total Duration(us)"),
-        *("Device Self Duration(us)", "Device Total Duration(us)"),
+        *("Device Self Duration(us)", "Device Total Duration(us)", *extra),
     ]
     operators = [op for op in profile.operators if op.id]
     operators.sort(key=lambda op: (op.thread, op.start, -op.end))
@@ -90,6 +94,7 @@ def operator_details(profile: Profile) -> Rows:
             *(op.details.get(key, "") for key in ("Input Dims", "Call stack", "Modules", "FLOPs")),
             *(_us(max(host_self[op.id], 0)), _us(op.end - op.start)),
             *(_us(_total(tasks.get(op.id, []))), _us(device_total[op.id])),
+            *(op.details.get(key, "") for key in extra),
         ]
 
 
@@ -174,6 +179,24 @@ def cpu_fallback(profile: Profile) -> Rows:
     yield from map(list, profile.fallbacks.items())
 
 
+def ranges(profile: Profile) -> Rows:
+    yield ["Name", "Domain", "Thread", "Start Time(us)", "Duration(us)"]
+    for r in profile.of_kind("range"):
+        yield [r.name, r.domain or "", r.thread, _us(r.start), _us(r.end - r.start)]
+
+
+def garbage_collection(profile: Profile) -> Rows:
+    yield ["Generation", "Start Time(us)", "Duration(us)"]
+    for op in profile.operators:
+        if op.category == "gc":
+            yield [op.details["generation"], _us(op.start), _us(op.end - op.start)]
+
+
+def host_system(profile: Profile) -> Rows:
+    yield ["Name", "Increase"]
+    yield from map(list, profile.host_counters.items())
+
+
 def communication(profile: Profile) -> dict[str, Any]:
     return {
         f"step{_number(step)}": [
@@ -200,4 +223,7 @@ def chosen(profile: Profile) -> list[Callable[[Profile], Rows]]:
         step_trace_time,
         *[engine_statistic] * profile.contents.metrics,
         *[cpu_fallback] * profile.contents.fallbacks,
+        *[ranges] * profile.contents.mstx,
+        *[garbage_collection] * (profile.contents.gc_threshold_ms is not None),
+        *[host_system] * bool(profile.contents.host_counters),
     ]

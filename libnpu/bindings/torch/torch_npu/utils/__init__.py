@@ -3,6 +3,8 @@
 
 from pathlib import Path
 
+from torch_npu.npu.utils import get_cann_version
+
 _PACKAGE = Path(__file__).parents[1]
 
 include_path = str(_PACKAGE / "include")
