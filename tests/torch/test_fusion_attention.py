@@ -19,7 +19,7 @@ from attention_reference import (
 )
 from support import assert_same, no_synchronization
 
-from torch_npu import npu_fusion_attention, npu_fusion_attention_grad
+from torch_npu import npu_fusion_attention, npu_fusion_attention_grad, npu_fusion_attention_v3
 
 HIDDEN = {
     0: torch.eye(3, 5).bool(),
@@ -279,6 +279,27 @@ def test_compiled_dropout_draws_anew_and_its_gradient_follows():
         assert not weights.equal(other)
     with pytest.raises(ValueError, match="could not return dropout's seed"):
         explicit_gradient(q, k, identity, draws[0][0], draws[0], keep_prob=0.5)
+
+
+def test_v3_takes_lengths_as_tensors():
+    totals = torch.tensor([2, 5])
+    options = {"scale": 0.5, "actual_seq_qlen": totals, "actual_seq_kvlen": totals}
+    assert_same_with_gradients(
+        lambda *qkv: npu_fusion_attention_v3(*qkv, 4, "TND", **options)[0],
+        lambda *qkv: attend_packed(*qkv, [2, 3], [2, 3], lambda *_: None),
+        packed_inputs(5, 5),
+    )
+
+
+def test_each_replay_of_a_graph_drops_other_weights():
+    q, k, v = (each.npu() for each in inputs())
+    graph = torch.npu.NPUGraph()
+    with torch.npu.graph(graph):
+        out = npu_fusion_attention_v3(q, k, v, 4, "BNSD", keep_prob=0.5)[0]
+    graph.replay()
+    first = out.clone()
+    graph.replay()
+    assert not out.equal(first)
 
 
 def test_transformers_can_load_its_models_beside_this_package():

@@ -184,6 +184,49 @@ TEST(memory_grows_with_the_sequence_and_not_its_square)
     SAMPLE_CHECK(least, 1e-5);
 }
 
+static void check_column(const npu_tensor *column, const double *expected)
+{
+    struct sample *copy = sample_output(NPU_F32, column->ndim, column->shape);
+
+    OK(npu_copy_tensor(sample_stream(), &copy->tensor, column));
+    for (int64_t i = 0; i < copy->count; i++)
+        copy->values[i] = expected[i];
+    SAMPLE_CHECK(copy, 1e-5);
+}
+
+/* With equal scores, a query's sum counts the keys that it sees, and the sink. */
+TEST(partial_attention_follows_its_pattern)
+{
+    sample_case(0);
+    npu_stream *stream = sample_stream();
+    npu_tensor ones = device_tensor(1, 4, 1), output = device_tensor(1, 4, 0);
+    npu_tensor max = device_tensor(1, 4, 0), sum = device_tensor(1, 4, 0);
+    npu_tensor grad_value = device_tensor(1, 4, 0), grad_sink = device_tensor(1, 4, 0);
+    npu_tensor sink = device_tensor(1, 1, 2);
+    npu_attention_pattern pattern = {sizeof(pattern), 1, 2, 1, &ones, &sink};
+
+    max.ndim = sum.ndim = grad_sink.ndim = 3;
+    sink.ndim = 1;
+    OK(npu_partial_attention(stream, &output, &max, &sum, &ones, &ones, &ones, NULL, &pattern));
+    check_column(&max, (double[]){2, 2, 2, 2});
+    check_column(&sum, (double[]){4, 4, 3, 2});
+    check_column(&output, (double[]){3. / 4, 3. / 4, 2. / 3, 1. / 2});
+
+    OK(npu_partial_attention_backward(stream, NULL, NULL, &grad_value, NULL, &grad_sink, &ones,
+                                      &output, &max, &sum, &ones, &ones, &ones, NULL, &pattern));
+    check_column(&grad_value, (double[]){4. / 3, 1. / 4, 1. / 2, 7. / 12});
+    check_column(&grad_sink, (double[]){-3. / 16, -3. / 16, -2. / 9, -1. / 4});
+
+    pattern.prefix = -1;
+    INVALID("prefix", npu_partial_attention(stream, &output, &max, &sum, &ones, &ones, &ones, NULL,
+                                            &pattern));
+    INVALID("row_max is NULL",
+            npu_partial_attention(stream, &output, NULL, &sum, &ones, &ones, &ones, NULL, NULL));
+    INVALID("no sink",
+            npu_partial_attention_backward(stream, NULL, NULL, NULL, NULL, &grad_sink, &ones,
+                                           &output, &max, &sum, &ones, &ones, &ones, NULL, NULL));
+}
+
 TEST(bad_arguments_are_named)
 {
     sample_case(0);

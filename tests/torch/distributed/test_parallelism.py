@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: MIT
 """Sharded, tensor and pipeline parallelism give the losses of one device."""
 
+import functools
+
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
@@ -9,6 +11,7 @@ from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_di
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 
@@ -84,3 +87,26 @@ def test_a_checkpoint_resumes_under_another_sharding(rank, size):
     checkpoint.load(state, checkpoint_id="saved")
     set_state_dict(model, optimizer, model_state_dict=state[0], optim_state_dict=state[1])
     same_losses(train(model, steps=range(2, 4), optimizer=optimizer), expected[2:])
+
+
+@on_ranks(2)
+def test_attention_over_dtensors(rank, size):
+    mesh = init_device_mesh("npu", (size,))
+    attend = functools.partial(torch.nn.functional.scaled_dot_product_attention, enable_gqa=True)
+    torch.manual_seed(0)
+    for dim, heads, groups, bias in (
+        (0, 2, 2, []),
+        (1, 4, 2, [(2, 1, 3, 3)]),
+        (1, 6, 3, [(6, 3, 3)]),
+    ):
+        shapes = [(2, heads, 3, 4), (2, groups, 3, 4), (2, groups, 3, 4), *bias]
+        whole = [torch.randn(shape, requires_grad=True) for shape in shapes]
+        split = [
+            distribute_tensor(each.detach().npu(), mesh, [Shard(dim) if i < 3 else Replicate()])
+            for i, each in enumerate(whole)
+        ]
+        out = attend(*(each.requires_grad_() for each in split))
+        assert groups == 3 or out.placements == (Shard(dim),)
+        actual = [out, *torch.autograd.grad(out, split, out)]
+        expected = [attend(*whole), *torch.autograd.grad(attend(*whole), whole, attend(*whole))]
+        torch.testing.assert_close([each.full_tensor().cpu() for each in actual], expected)

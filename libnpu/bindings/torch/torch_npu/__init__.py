@@ -31,7 +31,12 @@ else:
         profiler,
         utils,
     )
-    from torch_npu._attention.fusion import npu_fusion_attention, npu_fusion_attention_grad
+    from torch_npu._attention.fusion import (
+        npu_fusion_attention,
+        npu_fusion_attention_grad,
+        npu_fusion_attention_v3,
+    )
+    from torch_npu._attention.inference import npu_fused_infer_attention_score
     from torch_npu._formats import (
         Format,
         empty_with_format,
@@ -109,8 +114,10 @@ __all__ = [
     "npu_fast_gelu_backward",
     "npu_format_cast",
     "npu_format_cast_",
+    "npu_fused_infer_attention_score",
     "npu_fusion_attention",
     "npu_fusion_attention_grad",
+    "npu_fusion_attention_v3",
     "npu_geglu",
     "npu_geglu_grad",
     "npu_gelu",

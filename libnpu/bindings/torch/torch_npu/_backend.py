@@ -7,7 +7,8 @@ from multiprocessing import reduction
 import torch
 
 from torch_npu import _identity, _sharing, distributed, npu
-from torch_npu._patches import compiler, rpc, sharing
+from torch_npu._attention import flash
+from torch_npu._patches import attention, compiler, rpc, sharing
 from torch_npu.distributed import _rpc_backends
 
 
@@ -27,7 +28,8 @@ def register() -> None:
 
     reduction.register(npu.Event, _sharing.reduce_event)
     _identity.register()
+    flash.register()
     distributed.register()
     _rpc_backends.register()
-    for patch in (compiler.apply, sharing.apply, rpc.apply_to_options):
+    for patch in (attention.apply, compiler.apply, sharing.apply, rpc.apply_to_options):
         npu._lazy_call(patch)

@@ -29,6 +29,16 @@ static bool can_fuse(const Tensor &query, const Tensor &key, const Tensor &value
            (!causal && at::is_expandable_to(mask->sym_sizes(), {q[0], q[1], q[2], k[2]}));
 }
 
+// The fused operator has no rules for vmap or for forward derivatives. ATen's formula has all.
+static bool is_transformed(std::initializer_list<Tensor> tensors)
+{
+    return c10::impl::tls_is_dispatch_key_included(
+               c10::DispatchKey::FuncTorchDynamicLayerFrontMode) ||
+           std::ranges::any_of(tensors, [](const Tensor &tensor) {
+               return tensor.defined() && tensor._fw_grad(0).defined();
+           });
+}
+
 // Scripts written for CUDA ask for a fused kernel by one of its names, and they all mean ours.
 static int64_t choose_backend(const Tensor &query, const Tensor &key, const Tensor &value,
                               const OptionalTensor &mask, double, bool causal,
@@ -38,6 +48,7 @@ static int64_t choose_backend(const Tensor &query, const Tensor &key, const Tens
     bool allowed = context.userEnabledOverrideableSDP() || context.userEnabledFlashSDP() ||
                    context.userEnabledMemEfficientSDP() || context.userEnabledCuDNNSDP();
 
+    allowed = allowed && !is_transformed({query, key, value, mask.value_or(Tensor())});
     return static_cast<int64_t>(allowed && can_fuse(query, key, value, mask, causal, grouped)
                                     ? at::SDPBackend::overrideable
                                     : at::SDPBackend::math);

@@ -4,12 +4,25 @@
 #include <ATen/ops/empty_permuted.h>
 #include <torch_npu/csrc/core/npu/NPUFunctions.h>
 
+#include <mutex>
+#include <set>
+
 #include "ops/registry.h"
 
 namespace torch_npu::ops
 {
 namespace
 {
+
+// A copy that lasts as long as the process, as the names of launches must.
+const char *keep(std::string_view name)
+{
+    static std::mutex mutex;
+    static auto *names = new std::set<std::string, std::less<>>;
+    const std::lock_guard lock(mutex);
+
+    return names->emplace(name).first->c_str();
+}
 
 struct Sequence {
     static constexpr size_t kFields = 7;
@@ -116,9 +129,9 @@ struct Call {
 Tensors3 forward(const Tensor &query, const Tensor &key, const Tensor &value,
                  const OptionalTensor &mask, const OptionalTensor &bias, const OptionalTensor &sink,
                  const OptionalTensor &state, IntArrayRef sequences, IntArrayRef order,
-                 double scale, double dropout, int64_t seed, int64_t offset)
+                 double scale, double dropout, int64_t seed, int64_t offset, std::string_view name)
 {
-    const at_npu::native::OpScope scope("npu::_attention", query.device());
+    const at_npu::native::OpScope scope(keep(name), query.device());
     const Call call{query,     key,   value, mask,    bias, sink,  state,
                     sequences, order, scale, dropout, seed, offset};
     const bool covered = call.covers(query, &Sequence::query_count);
@@ -145,9 +158,9 @@ backward(const Tensor &grad, const Tensor &out, const Tensor &max, const Optiona
          bool wants_bias, const Tensor &query, const Tensor &key, const Tensor &value,
          const OptionalTensor &mask, const OptionalTensor &bias, const OptionalTensor &sink,
          const OptionalTensor &state, IntArrayRef sequences, IntArrayRef order, double scale,
-         double dropout, int64_t seed, int64_t offset)
+         double dropout, int64_t seed, int64_t offset, std::string_view name)
 {
-    const at_npu::native::OpScope scope("npu::_attention_backward", query.device());
+    const at_npu::native::OpScope scope(keep(name), query.device());
     const Call call{query,     key,   value, mask,    bias, sink,  state,
                     sequences, order, scale, dropout, seed, offset};
     const ScalarType type = math_type(query.scalar_type());
@@ -189,7 +202,7 @@ std::tuple<int64_t, int64_t> reserve_random(int64_t device)
 #define CALL                                                                                       \
     "Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? bias, Tensor? sink, "           \
     "Tensor? state, SymInt[] sequences, int[] order, float scale, float dropout, int seed, "       \
-    "int offset"
+    "int offset, str name"
 
 TORCH_LIBRARY_FRAGMENT(npu, library)
 {

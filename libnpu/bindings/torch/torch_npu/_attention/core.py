@@ -55,9 +55,14 @@ class Call(NamedTuple):
     dropout: float = 0.0
     seed: int = 0
     offset: int = 0
+    name: str = "npu::_attention"  # of the launches in traces
 
     def over(self, spans: Iterable[Span]) -> "Call":
         return self._replace(sequences=[number for span in spans for number in span])
+
+    def spans(self) -> list[Span]:
+        step = len(Span._fields)
+        return [Span(*self.sequences[i : i + step]) for i in range(0, len(self.sequences), step)]
 
     def forward(self) -> tuple[Tensor, Tensor, Tensor]:
         """The result, each query's largest score, and its sum of exp(score - largest)."""
@@ -69,6 +74,23 @@ class Call(NamedTuple):
         """The gradients of query, key, value, bias and sink. Those not worked out are empty."""
         operator = torch.ops.npu._attention_backward.default
         return list(operator(grad, out, row_max, row_sum, wants_bias, *self))
+
+
+def longest(spans: list[Span]) -> tuple[int, int]:
+    """The most queries and the most keys of a sequence."""
+    return (
+        functools.reduce(torch.sym_max, (span.queries for span in spans), 0),
+        functools.reduce(torch.sym_max, (span.keys for span in spans), 0),
+    )
+
+
+def logsumexp(row_max: Tensor, row_sum: Tensor) -> Tensor:
+    return row_max + row_sum.log()
+
+
+def draw_state(device: torch.device) -> Tensor:
+    """A seed and an offset for dropout, which are new each time that a graph is run."""
+    return torch.randint(2**62, (2,), device=device)
 
 
 def check_inputs(query: Tensor, key: Tensor, value: Tensor) -> None:
@@ -159,6 +181,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 def _differentiate(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
     out, row_max, row_sum, *tensors = ctx.saved_tensors
     call = Call(*tensors, *ctx.settings)
+    call = call._replace(name=f"{call.name}_grad")
     if grad is None:
         return (None,) * len(call)
     wants_bias, wants_sink = ctx.needs_input_grad[4:6]

@@ -4,6 +4,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch_npu._attention import core, layouts
 from torch_npu._attention.core import UNLIMITED, Call, Span
 
+_LAYOUTS = ("BNSD", "BSND", "BSH", "SBH", "TND")
 _COPIES = 8  # of each statistic
 _ALIBI_ROWS = 1024  # that a compressed pse keeps
 _ON_DEVICE = -1  # in place of an offset that the host does not know
@@ -58,8 +60,7 @@ class _Arguments:
         self.scores = (
             len(spans) if self.packed else query.size(0),
             self.heads,
-            max(span.queries for span in spans),
-            max(span.keys for span in spans),
+            *core.longest(spans),
         )
         self.alibi: Tensor | None = None
         self.call = Call(
@@ -72,9 +73,12 @@ class _Arguments:
             order=layouts.ORDERS[self.layout],
             scale=self.scale,
             dropout=1 - self.keep_prob,
+            name="npu::npu_fusion_attention",
         ).over(self.spans)
 
     def _check_settings(self) -> None:
+        if self.layout not in _LAYOUTS:
+            raise ValueError(f"input_layout must be one of {_LAYOUTS}, but is {self.layout!r}")
         if self.mode not in range(9) or self.mode in ((5,) if self.packed else (7, 8)):
             raise ValueError(f"There is no sparse_mode {self.mode} for the layout {self.layout}")
         if self.inner_precise not in range(4):
@@ -231,7 +235,7 @@ def npu_fusion_attention(
     call = given.call._replace(seed=seed, offset=offset)
     if keep_prob < 1 and not seed:
         if _is_recorded(query):
-            call = call._replace(state=torch.randint(2**62, (2,), device=query.device))
+            call = call._replace(state=core.draw_state(query.device))
             offset = _ON_DEVICE
         else:
             seed, offset = torch.ops.npu._reserve_random(query.device.index)
@@ -247,6 +251,42 @@ def npu_fusion_attention(
         offset,
         head_num * pairs if given.packed else math.prod(given.scores),
     )
+
+
+@core.define
+def npu_fusion_attention_v3(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    head_num: int,
+    input_layout: str,
+    pse: Tensor | None = None,
+    padding_mask: Tensor | None = None,
+    atten_mask: Tensor | None = None,
+    scale: float = 1.0,
+    keep_prob: float = 1.0,
+    pre_tockens: int = UNLIMITED,
+    next_tockens: int = UNLIMITED,
+    inner_precise: int = 0,
+    prefix: Sequence[int] | None = None,
+    actual_seq_qlen: Tensor | None = None,
+    actual_seq_kvlen: Tensor | None = None,
+    sparse_mode: int = 0,
+    gen_mask_parallel: bool = True,
+    sync: bool = False,
+    softmax_layout: str = "",
+    sink: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """npu_fusion_attention with tensors for the lengths, the seed and the offset."""
+    ends = (None if each is None else each.tolist() for each in (actual_seq_qlen, actual_seq_kvlen))
+    arguments: tuple[Any, ...] = (
+        *(query, key, value, head_num, input_layout, pse, padding_mask, atten_mask, scale),
+        *(keep_prob, pre_tockens, next_tockens, inner_precise, prefix, *ends, sparse_mode),
+        *(gen_mask_parallel, sync, softmax_layout, sink),
+    )
+    out, row_max, row_sum, reserved, *numbers, _ = npu_fusion_attention(*arguments)
+    seed, offset = (torch.full((1,), number, device="cpu") for number in numbers)
+    return out, row_max, row_sum, reserved, seed, offset
 
 
 @core.define
@@ -305,8 +345,9 @@ def npu_fusion_attention_grad(
     out = layouts.split("attention_in", attention_in, input_layout, head_num)
     if not grad.shape == out.shape == shape:
         raise ValueError("dy and attention_in must have the shape of the forward call's result")
+    call = given.call._replace(seed=seed, offset=offset, name="npu::npu_fusion_attention_grad")
     with torch.no_grad():
-        dq, dk, dv, grad_bias, grad_sink = given.call._replace(seed=seed, offset=offset).backward(
+        dq, dk, dv, grad_bias, grad_sink = call.backward(
             grad,
             out,
             given.read_statistic("softmax_max", softmax_max),

@@ -8,6 +8,7 @@ positions of all sequences, one after another.
 import itertools
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 # The dimensions of [batch, head, position, feature], from the outermost in memory.
@@ -17,13 +18,13 @@ ORDERS = {
     "BSH": (0, 2, 1, 3),
     "SBH": (2, 0, 1, 3),
     "TND": (0, 2, 1, 3),
+    "NTD": (0, 1, 2, 3),
+    "NBSD": (1, 0, 2, 3),
 }
 
 
 def split(name: str, tensor: Tensor, layout: str, heads: int | None) -> Tensor:
     """A view as [batch, head, position, feature]. heads may be None if the layout shows them."""
-    if layout not in ORDERS:
-        raise ValueError(f"input_layout must be one of {list(ORDERS)}, but is {layout!r}")
     problem = f"{name} is {list(tensor.shape)}, which is not {layout}"
     if tensor.dim() != len(layout):
         raise ValueError(problem)
@@ -56,6 +57,26 @@ def unpack(name: str, ends: Sequence[int], total: int) -> list[tuple[int, int]]:
     if not parts or any(length < 0 for _, length in parts) or ends[-1] > total:
         raise ValueError(f"{name} must be running totals of at most {total}, but is {ends}")
     return parts
+
+
+def gather_pages(
+    pools: Sequence[Tensor], table: Tensor, lengths: Sequence[int]
+) -> tuple[list[Tensor], list[tuple[int, int]]]:
+    """Copies sequences out of pools of [page, head, position, feature], as a batch of one.
+
+    Returns the copies, and the start and the length of each sequence. Row i of the table lists
+    sequence i's pages. The entries that its length does not need may hold anything.
+    """
+    size = pools[0].size(2)
+    if table.dim() != 2 or table.is_floating_point() or table.size(0) < len(lengths):
+        raise ValueError(f"block_table must have a row of integers for {len(lengths)} sequences")
+    if any(length < 0 or length > table.size(1) * size for length in lengths):
+        raise ValueError(f"{table.size(1)} pages of {size} cannot hold the lengths {lengths}")
+    counts = [(length + size - 1) // size for length in lengths]
+    pages = torch.cat([table[i, :count] for i, count in enumerate(counts)])
+    starts = itertools.accumulate((count * size for count in counts), initial=0)
+    copies = [pool.transpose(0, 1).index_select(1, pages).flatten(1, 2)[None] for pool in pools]
+    return copies, list(zip(starts, lengths, strict=False))
 
 
 def as_scores(name: str, tensor: Tensor, shape: Sequence[int], *, exact: bool) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any
 from torch.fx import Graph, GraphModule
 
 from torch_npu import _C
-from torch_npu._compile import attention, layouts, mutations, nodes, products, replay, streams
+from torch_npu._compile import attention, flex, layouts, mutations, nodes, products, replay, streams
 from torch_npu._compile.fusion import Fuser, Launch
 from torch_npu._compile.source import Source
 from torch_npu.npu import compiler
@@ -31,6 +31,7 @@ def lower(module: GraphModule, _: Any, *, folds: bool, replays: bool) -> Callabl
     replayer = replay.make_replayer(graph) if replays else None
 
     attention.keep_seeds_on_device(graph)
+    flex.work_in_pieces(graph)
     if folds:
         products.fold_epilogues(graph)
     fuser = Fuser(graph)

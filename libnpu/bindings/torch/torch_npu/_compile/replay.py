@@ -33,6 +33,7 @@ _READ_STORAGES = (
     aten.select_scatter,
     aten.slice_scatter,
 )
+_READ_LENGTHS = (aten._flash_attention_forward, aten._flash_attention_backward)  # on the host
 _READ_SIZES = (aten.sym_size, aten.sym_stride, aten.sym_numel)
 
 
@@ -47,6 +48,8 @@ def _only_queues_work(node: Node) -> bool:
     if not nodes.is_operator(node):
         return not nodes.is_barrier(node)
     if not nodes.is_built_in(node) or torch.Tag.inplace_view in target.tags:
+        return False
+    if target.overloadpacket in _READ_LENGTHS:
         return False
     results = _tensors(node)
     if any(map(nodes.is_on_npu, results)):

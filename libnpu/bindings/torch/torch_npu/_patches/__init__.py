@@ -3,6 +3,7 @@
 
 `import torch` replaces none. Each module here has an apply(), which runs at the first need:
 
+    attention  when the npu is initialised, or later when the module concerned is imported
     blocked    before the first tensor gets a blocked format
     compiler   when the npu is initialised, which Dynamo does before it traces
     sharing    when the npu is initialised
