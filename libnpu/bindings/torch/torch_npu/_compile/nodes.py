@@ -25,6 +25,7 @@ ENGINE_TYPES = {
     torch.float64,
 }
 ROW_FORMULA = torch.ops.npu._row_formula.default
+_OURS = (ROW_FORMULA, torch.ops.npu._attention.default, torch.ops.npu._attention_backward.default)
 RESHAPES = (aten.view.default, aten._unsafe_view.default)
 
 # An integer, or an expression in the graph's symbols. Equal ones are equal in every call.
@@ -118,7 +119,7 @@ def is_operator(node: Node) -> bool:
 
 def is_built_in(node: Node) -> bool:
     """Whether an operator is PyTorch's or ours, and so does no more than its schema says."""
-    return node.target is ROW_FORMULA or node.target.namespace in ("aten", "prims")  # type: ignore[union-attr]
+    return node.target in _OURS or node.target.namespace in ("aten", "prims")  # type: ignore[union-attr]
 
 
 def is_view(node: Node) -> bool:
