@@ -74,8 +74,7 @@ void structured::gelu_backward::impl(const Tensor &, const Tensor &, std::string
 // A 0-d tensor is one row of one element.
 static Operand rows(const Tensor &tensor)
 {
-    TORCH_CHECK_NOT_IMPLEMENTED(tensor.is_floating_point(), "\"softmax_npu\" not implemented for '",
-                                tensor.scalar_type(), "'");
+    check_takes(tensor.is_floating_point(), "softmax", tensor.scalar_type());
     return Operand(tensor).at_least_1d();
 }
 
@@ -105,12 +104,9 @@ void structured::_log_softmax_backward_data::impl(const Tensor &grad, const Tens
 
 NPU_OPERATORS(m)
 {
-    m.add("glu_backward", glu_backward);
-    m.add_out("glu_backward.grad_input", "glu_backward");
-    m.add("log_sigmoid_forward", log_sigmoid_forward);
-    m.add_out("log_sigmoid_forward.output", "log_sigmoid_forward");
-    m.add("log_sigmoid_backward", log_sigmoid_backward);
-    m.add_out("log_sigmoid_backward.grad_input", "log_sigmoid_backward");
+    m.add("glu_backward", glu_backward, "grad_input");
+    m.add("log_sigmoid_forward", log_sigmoid_forward, "output");
+    m.add("log_sigmoid_backward", log_sigmoid_backward, "grad_input");
 }
 
 } // namespace torch_npu::ops

@@ -21,9 +21,7 @@ static Tensors3 batch_norm(const Tensor &input, const OptionalTensor &weight,
                            const OptionalTensor &running_var, bool training, double momentum,
                            double eps)
 {
-    TORCH_CHECK_NOT_IMPLEMENTED(input.is_floating_point(),
-                                "\"batch_norm_npu\" not implemented for '", input.scalar_type(),
-                                "'");
+    check_takes(input.is_floating_point(), "batch_norm", input.scalar_type());
     TORCH_CHECK_VALUE(given(running_mean) == given(running_var),
                       "running_mean and running_var must either both be None or neither be None");
     TORCH_CHECK(training || given(running_mean), "running_mean must be defined in evaluation mode");
@@ -233,22 +231,17 @@ static Tensor backward_elements(const Tensor &grad, const Tensor &input, const T
 
 NPU_OPERATORS(m)
 {
-    m.add("native_batch_norm", batch_norm);
-    m.add_out("native_batch_norm.out", "native_batch_norm");
-    m.add("_native_batch_norm_legit", legit);
-    m.add_out("_native_batch_norm_legit.out", "_native_batch_norm_legit");
-    m.add("_native_batch_norm_legit.no_stats", without_statistics);
-    m.add_out("_native_batch_norm_legit.no_stats_out", "_native_batch_norm_legit.no_stats");
-    m.add("_batch_norm_with_update", with_update);
-    m.add_out("_batch_norm_with_update.out", "_batch_norm_with_update");
+    m.add("native_batch_norm", batch_norm, "out");
+    m.add("_native_batch_norm_legit", legit, "out");
+    m.add("_native_batch_norm_legit.no_stats", without_statistics, "no_stats_out");
+    m.add("_batch_norm_with_update", with_update, "out");
     m.add("native_batch_norm_backward", backward);
     m.add("batch_norm_backward", backward_with_reserve);
     m.add("batch_norm_stats", stats);
     m.add("batch_norm_update_stats", update_stats);
     m.add("batch_norm_gather_stats", gather);
     m.add("batch_norm_gather_stats_with_counts", gather_with_counts);
-    m.add("batch_norm_elemt", elements);
-    m.add_out("batch_norm_elemt.out", "batch_norm_elemt");
+    m.add("batch_norm_elemt", elements, "out");
     m.add("batch_norm_backward_reduce", backward_reduce);
     m.add("batch_norm_backward_elemt", backward_elements);
 }

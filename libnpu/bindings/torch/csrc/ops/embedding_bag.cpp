@@ -159,9 +159,8 @@ static Tensors4 embedding_bag(const Tensor &weight, const Tensor &given_indices,
 {
     TORCH_CHECK(weight.dim() == 2, "weight has to be a 2D Tensor, but got Tensor of dimension ",
                 weight.dim());
-    TORCH_CHECK_NOT_IMPLEMENTED(!at::isIntegralType(weight.scalar_type(), true),
-                                "\"embedding_bag_npu\" not implemented for '", weight.scalar_type(),
-                                "'");
+    check_takes(!at::isIntegralType(weight.scalar_type(), true), "embedding_bag",
+                weight.scalar_type());
     TORCH_CHECK(offsets.dim() == 1 && offsets.size(0) >= last_offset,
                 "offsets has to be a 1D Tensor, with an element for include_last_offset");
     check_index_type(given_indices, "embedding_bag");

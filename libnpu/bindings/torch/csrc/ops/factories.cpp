@@ -59,8 +59,7 @@ static Tensor &fill_range(const Scalar &start, const Scalar &step, int64_t count
         return out.is_floating_point() ? Number(s) : Number(s.toLong());
     };
 
-    TORCH_CHECK_NOT_IMPLEMENTED(out.scalar_type() != at::kBool,
-                                "\"arange_npu\" not implemented for 'Bool'");
+    check_takes(out.scalar_type() != at::kBool, "arange", at::kBool);
     resize_for_range(out, count);
     check(npu_arange(stream(), Operand(out), number(start), number(step)));
     return out;

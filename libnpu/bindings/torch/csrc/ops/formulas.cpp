@@ -17,26 +17,18 @@ void Formula::check_fits(const Scalar &number, uint32_t parameter, ScalarType ty
         ops::check_fits(number, held == own ? type : at::kFloat);
 }
 
-void Formula::launch(ScalarType type, const npu_tensor *tensors, size_t outputs, size_t inputs,
-                     c10::ArrayRef<Parameter> numbers, uint32_t rows) const
+void Formula::launch(ScalarType type, LaunchArgs &&args, c10::ArrayRef<Parameter> numbers) const
 {
     npu_scalar scalars[NPU_FORMULA_MAX_PARAMETERS];
-    npu_program_args args = NPU_PROGRAM_ARGS_INIT;
     const npu_dtype dtype = engine_type(type);
 
-    TORCH_CHECK_NOT_IMPLEMENTED(npu_formula_takes(handle, dtype), "\"", npu_formula_name(handle),
-                                "_npu\" not implemented for '", type, "'");
+    check_takes(npu_formula_takes(handle, dtype), npu_formula_name(handle), type);
     TORCH_INTERNAL_ASSERT(numbers.size() <= std::size(scalars));
     for (size_t i = 0; i < numbers.size(); i++) {
         if (numbers[i].checked)
-            check_fits(*numbers[i].checked, inputs + i, type);
+            check_fits(*numbers[i].checked, args.input_count + i, type);
         scalars[i] = numbers[i].number;
     }
-    args.row_dims = rows;
-    args.outputs = tensors;
-    args.output_count = outputs;
-    args.inputs = tensors + outputs;
-    args.input_count = inputs;
     args.scalars = scalars;
     args.scalar_count = numbers.size();
     check(npu_formula_launch(stream(), handle, dtype, &args));
@@ -44,29 +36,16 @@ void Formula::launch(ScalarType type, const npu_tensor *tensors, size_t outputs,
 
 void Formula::operator()(const TensorIteratorBase &iter, Parameters numbers, ScalarType type) const
 {
-    npu_tensor tensors[NPU_FORMULA_MAX_RESULTS + NPU_FORMULA_MAX_PARAMETERS];
-
     if (type == ScalarType::Undefined)
         type = iter.maybe_common_dtype().value_or(iter.dtype());
-    for (int i = 0; i < iter.ntensors(); i++)
-        describe(iter, i, tensors[i]);
-    launch(type, tensors, iter.noutputs(), iter.ninputs(), numbers, 0);
+    launch(type, LaunchArgs(iter), numbers);
 }
 
 void Formula::operator()(ScalarType type, c10::ArrayRef<Operand> outputs,
                          c10::ArrayRef<Operand> inputs, c10::ArrayRef<Parameter> numbers,
                          uint32_t rows) const
 {
-    c10::SmallVector<npu_tensor, NPU_FORMULA_MAX_PARAMETERS> tensors;
-
-    for (c10::ArrayRef<Operand> group : {outputs, inputs}) {
-        for (const Operand &operand : group) {
-            tensors.push_back(operand);
-            if (operand.flags & NPU_TENSOR_IMMEDIATE)
-                tensors.back().data = const_cast<int64_t *>(&operand.number.value.i64);
-        }
-    }
-    launch(type, tensors.data(), outputs.size(), inputs.size(), numbers, rows);
+    launch(type, LaunchArgs(outputs, inputs, rows), numbers);
 }
 
 // A formula over rows as an operator, for the compile back end's decompositions to stand on. The

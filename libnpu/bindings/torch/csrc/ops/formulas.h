@@ -43,8 +43,7 @@ public:
     const npu_formula *const handle;
 
 private:
-    void launch(ScalarType type, const npu_tensor *tensors, size_t outputs, size_t inputs,
-                c10::ArrayRef<Parameter> numbers, uint32_t rows) const;
+    void launch(ScalarType type, LaunchArgs &&args, c10::ArrayRef<Parameter> numbers) const;
 };
 
 // Fits a formula to a stub that takes an iterator, and then the formula's numbers.

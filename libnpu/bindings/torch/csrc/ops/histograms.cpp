@@ -115,8 +115,7 @@ NPU_STUB(histogram_select_outer_bin_edges_stub,
 NPU_OPERATORS(m)
 {
     m.add("bincount", bincount);
-    m.add("histc", histc);
-    m.add_out("histc.out", "histc");
+    m.add("histc", histc, "out");
 }
 
 } // namespace torch_npu::ops

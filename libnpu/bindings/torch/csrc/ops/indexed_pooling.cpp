@@ -134,12 +134,9 @@ void structured::fractional_max_pool2d_backward::impl(const Tensor &grad, const 
 
 NPU_OPERATORS(m)
 {
-    m.add("max_unpool2d", unpool2d);
-    m.add_out("max_unpool2d.out", "max_unpool2d");
-    m.add("max_unpool3d", unpool3d);
-    m.add_out("max_unpool3d.out", "max_unpool3d");
-    m.add("fractional_max_pool3d_backward", fractional_backward<3>);
-    m.add_out("fractional_max_pool3d_backward.grad_input", "fractional_max_pool3d_backward");
+    m.add("max_unpool2d", unpool2d, "out");
+    m.add("max_unpool3d", unpool3d, "out");
+    m.add("fractional_max_pool3d_backward", fractional_backward<3>, "grad_input");
 }
 
 } // namespace torch_npu::ops

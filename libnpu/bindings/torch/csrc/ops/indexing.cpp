@@ -410,17 +410,13 @@ static Tensor repeat_interleave(const Tensor &repeats, std::optional<int64_t> si
 
 NPU_OPERATORS(m)
 {
-    m.add("index_select", index_select);
-    m.add_out("index_select.out", "index_select");
+    m.add("index_select", index_select, "out");
     m.add("masked_fill_.Scalar", masked_fill_scalar);
     m.add("masked_fill_.Tensor", masked_fill_tensor);
     m.add("masked_scatter_", masked_scatter);
-    m.add("masked_select", masked_select);
-    m.add_out("masked_select.out", "masked_select");
-    m.add("nonzero", nonzero);
-    m.add_out("nonzero.out", "nonzero");
-    m.add("nonzero_static", nonzero_static);
-    m.add_out("nonzero_static.out", "nonzero_static");
+    m.add("masked_select", masked_select, "out");
+    m.add("nonzero", nonzero, "out");
+    m.add("nonzero_static", nonzero_static, "out");
     m.add("repeat_interleave.Tensor", repeat_interleave);
 }
 

@@ -81,7 +81,7 @@ private:
         (std::index_sequence_for<Args...>{});
     }
 
-    void launch(ScalarType type, int variant, npu_program_args &launch, Numbers scalars);
+    void launch(ScalarType type, int variant, LaunchArgs &&launch, Numbers scalars);
 
     const char *name_;
     unsigned domain_;

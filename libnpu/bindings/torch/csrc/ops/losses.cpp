@@ -248,22 +248,14 @@ static Tensor multilabel_margin_loss_backward(const Tensor &grad, const Tensor &
 
 NPU_OPERATORS(m)
 {
-    m.add("binary_cross_entropy", binary_cross_entropy);
-    m.add_out("binary_cross_entropy.out", "binary_cross_entropy");
-    m.add("binary_cross_entropy_backward", binary_cross_entropy_backward);
-    m.add_out("binary_cross_entropy_backward.grad_input", "binary_cross_entropy_backward");
-    m.add("nll_loss2d_forward", nll_loss2d);
-    m.add_out("nll_loss2d_forward.output", "nll_loss2d_forward");
-    m.add("nll_loss2d_backward", nll_loss2d_backward);
-    m.add_out("nll_loss2d_backward.grad_input", "nll_loss2d_backward");
-    m.add("multi_margin_loss", multi_margin_loss);
-    m.add_out("multi_margin_loss.out", "multi_margin_loss");
-    m.add("multi_margin_loss_backward", multi_margin_loss_backward);
-    m.add_out("multi_margin_loss_backward.grad_input", "multi_margin_loss_backward");
-    m.add("multilabel_margin_loss_forward", multilabel_margin_loss);
-    m.add_out("multilabel_margin_loss_forward.output", "multilabel_margin_loss_forward");
-    m.add("multilabel_margin_loss_backward", multilabel_margin_loss_backward);
-    m.add_out("multilabel_margin_loss_backward.grad_input", "multilabel_margin_loss_backward");
+    m.add("binary_cross_entropy", binary_cross_entropy, "out");
+    m.add("binary_cross_entropy_backward", binary_cross_entropy_backward, "grad_input");
+    m.add("nll_loss2d_forward", nll_loss2d, "output");
+    m.add("nll_loss2d_backward", nll_loss2d_backward, "grad_input");
+    m.add("multi_margin_loss", multi_margin_loss, "out");
+    m.add("multi_margin_loss_backward", multi_margin_loss_backward, "grad_input");
+    m.add("multilabel_margin_loss_forward", multilabel_margin_loss, "output");
+    m.add("multilabel_margin_loss_backward", multilabel_margin_loss_backward, "grad_input");
 }
 
 } // namespace torch_npu::ops

@@ -48,8 +48,7 @@ static void multiply(const Tensor &out, const Tensor &a, const Tensor &b,
     TORCH_CHECK(a.scalar_type() == b.scalar_type(),
                 "expected mat1 and mat2 to have the same dtype, but got: ", a.dtype(),
                 " != ", b.dtype());
-    TORCH_CHECK_NOT_IMPLEMENTED(a.scalar_type() != at::kBool,
-                                "\"addmm_npu\" not implemented for 'Bool'");
+    check_takes(a.scalar_type() != at::kBool, "addmm", at::kBool);
     if (C10_UNLIKELY(out.numel() && (out.is_alias_of(a) || out.is_alias_of(b)))) {
         Tensor apart = empty(out.sizes(), out.scalar_type());
         multiply(apart, a, b, epilogue);
@@ -234,18 +233,12 @@ NPU_OPERATORS(m)
     m.add("addbmm", addbmm);
     m.add("addbmm_", addbmm_);
     m.add("addbmm.out", addbmm_out);
-    m.add("addr", addr);
-    m.add_out("addr.out", "addr");
-    m.add("_int_mm", int_mm);
-    m.add_out("_int_mm.out", "_int_mm");
-    m.add("mm.dtype", product_as<2>);
-    m.add("bmm.dtype", product_as<3>);
-    m.add("addmm.dtype", add_product_as<2>);
-    m.add("baddbmm.dtype", add_product_as<3>);
-    m.add_out("mm.dtype_out", "mm.dtype");
-    m.add_out("bmm.dtype_out", "bmm.dtype");
-    m.add_out("addmm.dtype_out", "addmm.dtype");
-    m.add_out("baddbmm.dtype_out", "baddbmm.dtype");
+    m.add("addr", addr, "out");
+    m.add("_int_mm", int_mm, "out");
+    m.add("mm.dtype", product_as<2>, "dtype_out");
+    m.add("bmm.dtype", product_as<3>, "dtype_out");
+    m.add("addmm.dtype", add_product_as<2>, "dtype_out");
+    m.add("baddbmm.dtype", add_product_as<3>, "dtype_out");
 }
 
 } // namespace torch_npu::ops

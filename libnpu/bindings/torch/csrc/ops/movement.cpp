@@ -180,10 +180,8 @@ NPU_OPERATORS(m)
     m.add("roll", roll);
     m.add_out("narrow_copy.out", "narrow_copy");
     m.add("unfold_backward", unfold_backward);
-    m.add("im2col", im2col);
-    m.add_out("im2col.out", "im2col");
-    m.add("col2im", col2im);
-    m.add_out("col2im.out", "col2im");
+    m.add("im2col", im2col, "out");
+    m.add("col2im", col2im, "out");
 }
 
 } // namespace torch_npu::ops

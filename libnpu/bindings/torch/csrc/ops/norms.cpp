@@ -17,8 +17,7 @@ static Tensor gradient(bool wanted, IntArrayRef sizes, const OptionalTensor &par
 static void check_types(const char *name, const Tensor &input,
                         std::initializer_list<OptionalTensor> parameters)
 {
-    TORCH_CHECK_NOT_IMPLEMENTED(!at::isIntegralType(input.scalar_type(), true), "\"", name,
-                                "_npu\" not implemented for '", input.scalar_type(), "'");
+    check_takes(!at::isIntegralType(input.scalar_type(), true), name, input.scalar_type());
     for (const OptionalTensor &parameter : parameters)
         TORCH_CHECK(!given(parameter) ||
                         math_type(parameter->scalar_type()) == math_type(input.scalar_type()),

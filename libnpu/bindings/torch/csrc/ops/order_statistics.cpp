@@ -184,14 +184,11 @@ static Tensors2 mode(const Tensor &self, int64_t dim, bool keepdim)
 
 NPU_OPERATORS(m)
 {
-    m.add("kthvalue", kthvalue);
-    m.add_out("kthvalue.values", "kthvalue");
+    m.add("kthvalue", kthvalue, "values");
     m.add("median", median_of_all<false>);
-    m.add("median.dim", median<false>);
-    m.add_out("median.dim_values", "median.dim");
+    m.add("median.dim", median<false>, "dim_values");
     m.add("nanmedian", median_of_all<true>);
-    m.add("nanmedian.dim", median<true>);
-    m.add_out("nanmedian.dim_values", "nanmedian.dim");
+    m.add("nanmedian.dim", median<true>, "dim_values");
     m.add("mode", mode);
 }
 

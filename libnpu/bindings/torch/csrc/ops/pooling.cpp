@@ -212,14 +212,12 @@ static Tensor adaptive_avg_pool_backward(const Tensor &grad, const Tensor &self)
 
 NPU_OPERATORS(m)
 {
-    m.add("max_pool3d_with_indices", max_pool3d);
-    m.add("max_pool3d_with_indices_backward", max_pool3d_backward);
+    m.add("max_pool3d_with_indices", max_pool3d, "out");
+    m.add("max_pool3d_with_indices_backward", max_pool3d_backward, "grad_input");
     m.add("_adaptive_avg_pool2d", adaptive_avg_pool<2>);
     m.add("_adaptive_avg_pool3d", adaptive_avg_pool<3>);
     m.add("_adaptive_avg_pool2d_backward", adaptive_avg_pool_backward<2>);
     m.add("_adaptive_avg_pool3d_backward", adaptive_avg_pool_backward<3>);
-    m.add_out("max_pool3d_with_indices.out", "max_pool3d_with_indices");
-    m.add_out("max_pool3d_with_indices_backward.grad_input", "max_pool3d_with_indices_backward");
     m.add_out("adaptive_avg_pool2d.out", "_adaptive_avg_pool2d");
     m.add_out("adaptive_avg_pool3d.out", "_adaptive_avg_pool3d");
     m.add_out("adaptive_avg_pool3d_backward.grad_input", "_adaptive_avg_pool3d_backward");

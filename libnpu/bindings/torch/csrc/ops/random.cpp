@@ -29,8 +29,7 @@ static void draw(npu_status (*function)(npu_stream *, const npu_tensor *, npu_ge
 
 static void check_floating(const TensorBase &out, const char *name)
 {
-    TORCH_CHECK_NOT_IMPLEMENTED(at::isFloatingType(out.scalar_type()), "\"", name,
-                                "_npu\" not implemented for '", out.scalar_type(), "'");
+    check_takes(at::isFloatingType(out.scalar_type()), name, out.scalar_type());
 }
 
 namespace
@@ -347,9 +346,8 @@ NPU_OPERATORS(m)
     m.add("randperm.generator_out", randperm_out);
     m.add("native_dropout", dropout);
     m.add("native_dropout_backward", scale_kept);
-    m.add("rrelu_with_noise", rrelu);
+    m.add("rrelu_with_noise", rrelu, "out");
     m.add("rrelu_with_noise_", rrelu_in_place);
-    m.add_out("rrelu_with_noise.out", "rrelu_with_noise");
     m.add("_standard_gamma", standard_gamma);
     m.add("_sample_dirichlet", dirichlet);
     m.add("poisson", poisson);

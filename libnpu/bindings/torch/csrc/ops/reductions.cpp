@@ -315,9 +315,7 @@ static void running_extreme(const Tensor &self, Tensor &values, Tensor &indices,
 
 static Tensor logcumsumexp(const Tensor &self, int64_t dim)
 {
-    TORCH_CHECK_NOT_IMPLEMENTED(!at::isIntegralType(self.scalar_type(), true),
-                                "\"logcumsumexp_npu\" not implemented for '", self.scalar_type(),
-                                "'");
+    check_takes(!at::isIntegralType(self.scalar_type(), true), "logcumsumexp", self.scalar_type());
     Tensor result = empty(self.sizes(), self.scalar_type());
     scan(NPU_SCAN_LOGSUMEXP, result, {}, self, dim);
     return result;
@@ -364,8 +362,7 @@ NPU_OPERATORS(m)
     m.add("dist", dist);
     m.add("_cummin_helper", running_extreme<NPU_SCAN_MIN>);
     m.add("_cummax_helper", running_extreme<NPU_SCAN_MAX>);
-    m.add("_logcumsumexp", logcumsumexp);
-    m.add_out("_logcumsumexp.out", "_logcumsumexp");
+    m.add("_logcumsumexp", logcumsumexp, "out");
     m.add("count_nonzero.dim_IntList", count_nonzero);
     m.add("trace", trace);
     m.add("equal", equal);

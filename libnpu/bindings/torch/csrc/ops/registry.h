@@ -79,7 +79,17 @@ public:
         add(name, torch::CppFunction(Entry<Result, Args...>(qualify(name), function)));
     }
 
-    // Adds an out= overload that calls the functional operator and copies its results.
+    // The same, and an out= overload of this name, which calls it and copies its results.
+    template <typename Result, typename... Args>
+    void add(const char *name, Result (*function)(Args...), const char *out_overload)
+    {
+        add(name, function);
+        add_out(
+            c10::str(std::string_view(name, std::strcspn(name, ".")), ".", out_overload).c_str(),
+            name);
+    }
+
+    // Such an overload alone, for a functional operator that has another name or is not ours.
     void add_out(const char *name, const char *functional);
 
 private:

@@ -379,14 +379,10 @@ static Tensor pad_backward(const Tensor &grad, const Tensor &self, IntArrayRef a
 
 NPU_OPERATORS(m)
 {
-    m.add("reflection_pad2d", reflection_pad2d);
-    m.add_out("reflection_pad2d.out", "reflection_pad2d");
-    m.add("reflection_pad2d_backward", pad_backward<NPU_PAD_REFLECT>);
-    m.add_out("reflection_pad2d_backward.grad_input", "reflection_pad2d_backward");
-    m.add("replication_pad2d_backward", pad_backward<NPU_PAD_REPLICATE>);
-    m.add_out("replication_pad2d_backward.grad_input", "replication_pad2d_backward");
-    m.add("replication_pad3d_backward", pad_backward<NPU_PAD_REPLICATE>);
-    m.add_out("replication_pad3d_backward.grad_input", "replication_pad3d_backward");
+    m.add("reflection_pad2d", reflection_pad2d, "out");
+    m.add("reflection_pad2d_backward", pad_backward<NPU_PAD_REFLECT>, "grad_input");
+    m.add("replication_pad2d_backward", pad_backward<NPU_PAD_REPLICATE>, "grad_input");
+    m.add("replication_pad3d_backward", pad_backward<NPU_PAD_REPLICATE>, "grad_input");
 }
 
 } // namespace torch_npu::ops

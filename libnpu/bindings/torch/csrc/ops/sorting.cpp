@@ -207,12 +207,9 @@ static Tensors3 unique_consecutive(const Tensor &self, bool inverse, bool counts
 
 NPU_OPERATORS(m)
 {
-    m.add("searchsorted.Tensor", searchsorted);
-    m.add_out("searchsorted.Tensor_out", "searchsorted.Tensor");
-    m.add("searchsorted.Scalar", searchsorted_scalar);
-    m.add_out("searchsorted.Scalar_out", "searchsorted.Scalar");
-    m.add("bucketize.Tensor", bucketize);
-    m.add_out("bucketize.Tensor_out", "bucketize.Tensor");
+    m.add("searchsorted.Tensor", searchsorted, "Tensor_out");
+    m.add("searchsorted.Scalar", searchsorted_scalar, "Scalar_out");
+    m.add("bucketize.Tensor", bucketize, "Tensor_out");
     m.add("bucketize.Scalar", bucketize_scalar);
     m.add("_unique", unique);
     m.add("_unique2", unique_with_counts);

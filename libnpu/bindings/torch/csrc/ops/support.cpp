@@ -197,6 +197,40 @@ void describe(const TensorIteratorBase &iter, int index, npu_tensor &out)
     }
 }
 
+LaunchArgs::LaunchArgs(size_t to_count, size_t from_count) : npu_program_args{}
+{
+    TORCH_INTERNAL_ASSERT(to_count + from_count <= std::size(tensors));
+    struct_size = sizeof(npu_program_args);
+    outputs = tensors;
+    output_count = to_count;
+    inputs = tensors + to_count;
+    input_count = from_count;
+}
+
+LaunchArgs::LaunchArgs(c10::ArrayRef<Operand> to, c10::ArrayRef<Operand> from, uint32_t rows)
+    : LaunchArgs(to.size(), from.size())
+{
+    row_dims = rows;
+    for (size_t i = 0; i < to.size() + from.size(); i++) {
+        const Operand &operand = i < to.size() ? to[i] : from[i - to.size()];
+
+        tensors[i] = operand;
+        if (operand.flags & NPU_TENSOR_IMMEDIATE)
+            tensors[i].data = const_cast<int64_t *>(&operand.number.value.i64);
+    }
+}
+
+LaunchArgs::LaunchArgs(const TensorIteratorBase &iter) : LaunchArgs(iter.noutputs(), iter.ninputs())
+{
+    for (int i = 0; i < iter.ntensors(); i++)
+        describe(iter, i, tensors[i]);
+}
+
+void check_takes(bool takes, const char *name, ScalarType type)
+{
+    TORCH_CHECK_NOT_IMPLEMENTED(takes, "\"", name, "_npu\" not implemented for '", type, "'");
+}
+
 void check_fits(const Scalar &value, ScalarType type)
 {
     engine_type(type);

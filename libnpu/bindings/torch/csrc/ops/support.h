@@ -107,6 +107,20 @@ struct Operand : npu_tensor {
 // One of an iterator's operands, in the iterator's shape. The slowest dimension comes first.
 void describe(const TensorIteratorBase &iter, int index, npu_tensor &out);
 
+// The tensors of a program's or a formula's launch. Its operands must outlive it.
+struct LaunchArgs : npu_program_args {
+    LaunchArgs(c10::ArrayRef<Operand> to, c10::ArrayRef<Operand> from, uint32_t rows);
+    explicit LaunchArgs(const TensorIteratorBase &iter);
+
+    npu_tensor tensors[NPU_PROGRAM_MAX_TENSORS];
+
+private:
+    LaunchArgs(size_t to_count, size_t from_count);
+};
+
+// Raises the CPU's error for a type that an operator does not take, unless it takes it.
+void check_takes(bool takes, const char *name, ScalarType type);
+
 // Raises PyTorch's error for a value that the type cannot hold.
 void check_fits(const Scalar &value, ScalarType type);
 
