@@ -42,8 +42,7 @@ json_t *npu_json_member(json_t *object, const char *key)
     const char *found;
     json_t *value;
 
-    json_object_foreach(object, found, value)
-    {
+    json_object_foreach (object, found, value) {
         if (strcasecmp(found, key) == 0 && !json_is_null(value))
             return value;
     }

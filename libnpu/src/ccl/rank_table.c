@@ -58,8 +58,7 @@ static npu_status read_server(struct parser *parser, json_t *server, int index)
     if (!json_array_size(devices) || json_array_size(devices) > NPU_CCL_MAX_LOCAL_RANKS)
         return npu_invalid("server_list[%d].device must be a list of 1 to %d devices", index,
                            NPU_CCL_MAX_LOCAL_RANKS);
-    json_array_foreach(devices, i, entry)
-    {
+    json_array_foreach (devices, i, entry) {
         int rank = 0;
 
         snprintf(parser->where, sizeof(parser->where), "server_list[%d].device[%zu].", index, i);
@@ -135,7 +134,8 @@ static npu_status read_ranks(struct parser *parser, json_t *top, int own_rank)
     NPU_TRY(read_integer(parser, top, "server_count", false, 1, NPU_CCL_MAX_RANKS, &stated));
     if (stated != server_count)
         return npu_invalid("server_count is %d, but server_list has %d", stated, server_count);
-    json_array_foreach(servers, index, server) NPU_TRY(read_server(parser, server, (int)index));
+    json_array_foreach (servers, index, server)
+        NPU_TRY(read_server(parser, server, (int)index));
     for (int rank = 0; rank < table->rank_count; rank++)
         if (parser->server_of[rank] < 0)
             return npu_invalid("rank %d is missing: %d ranks must be numbered from 0 to %d", rank,

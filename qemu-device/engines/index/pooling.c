@@ -171,24 +171,26 @@ INLINE uint64_t find_maximum(const struct npu_packet_pool *packet, const struct 
     uint64_t best_rank = 0;
     int64_t position = -1;
 
-    FOR_WINDOW(z, box[0]){FOR_WINDOW(y, box[1]){int64_t row = plane + z * stride[0] + y * stride[1];
-    int64_t row_position = (z * (int64_t)size[1] + y) * (int64_t)size[2];
+    FOR_WINDOW (z, box[0]) {
+        FOR_WINDOW (y, box[1]) {
+            int64_t row = plane + z * stride[0] + y * stride[1];
+            int64_t row_position = (z * (int64_t)size[1] + y) * (int64_t)size[2];
 
-    FOR_WINDOW(x, box[2])
-    {
-        uint64_t bits = read_source(state, data, row + x * stride[2]);
-        uint64_t rank = index_rank(type, bits);
-        /* A mask, because which element wins is just what a branch cannot predict. */
-        uint64_t wins = -(uint64_t)((rank > best_rank) | index_is_nan(type, bits) | (position < 0));
+            FOR_WINDOW (x, box[2]) {
+                uint64_t bits = read_source(state, data, row + x * stride[2]);
+                uint64_t rank = index_rank(type, bits);
+                /* A mask, because which element wins is just what a branch cannot predict. */
+                uint64_t wins =
+                    -(uint64_t)((rank > best_rank) | index_is_nan(type, bits) | (position < 0));
 
-        best ^= (best ^ bits) & wins;
-        best_rank ^= (best_rank ^ rank) & wins;
-        position ^= (position ^ (row_position + x)) & (int64_t)wins;
+                best ^= (best ^ bits) & wins;
+                best_rank ^= (best_rank ^ rank) & wins;
+                position ^= (position ^ (row_position + x)) & (int64_t)wins;
+            }
+        }
     }
-}
-}
-*out_position = position < 0 ? 0 : position;
-return best;
+    *out_position = position < 0 ? 0 : position;
+    return best;
 }
 
 static double divisor_of(const struct npu_packet_pool *packet, int64_t z, int64_t y, int64_t x)
@@ -202,12 +204,9 @@ static uint64_t average_integers(const struct pool *state, int64_t plane, const 
     const int64_t *stride = &state->source.stride[FIRST];
     uint64_t total = 0;
 
-    FOR_WINDOW(z, box[0])
-    {
-        FOR_WINDOW(y, box[1])
-        {
-            FOR_WINDOW(x, box[2])
-            {
+    FOR_WINDOW (z, box[0]) {
+        FOR_WINDOW (y, box[1]) {
+            FOR_WINDOW (x, box[2]) {
                 int64_t offset = plane + z * stride[0] + y * stride[1] + x * stride[2];
 
                 total += index_to_integer(state->source.type, index_get(&state->source, offset));
@@ -237,12 +236,9 @@ INLINE uint64_t average(const struct npu_packet_pool *packet, const struct pool 
     if (!npu_type_is_float(type))
         return average_integers(state, plane, box, packet->divisor);
 
-    FOR_WINDOW(z, box[0])
-    {
-        FOR_WINDOW(y, box[1])
-        {
-            FOR_WINDOW(x, box[2])
-            {
+    FOR_WINDOW (z, box[0]) {
+        FOR_WINDOW (y, box[1]) {
+            FOR_WINDOW (x, box[2]) {
                 int64_t offset = plane + z * stride[0] + y * stride[1] + x * stride[2];
                 double value = index_to_real(type, read_source(state, data, offset));
 
