@@ -5,8 +5,10 @@ import collections
 import dataclasses
 import json
 import os
+import re
 import subprocess
 import tempfile
+import typing
 from pathlib import Path
 
 import torch
@@ -14,37 +16,61 @@ import torch
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parents[1] / "build"
 PROGRAMS = HERE / "programs"
+# A device's name, a launch, or the range round the launches of a fused operator.
+WANTED = re.compile(r'("name":"NPU \d+"|"cat":"device".*}|"cat":"range".*"name":"npu::.*)}+,?$')
+
+
+class Launch(typing.NamedTuple):
+    operator: str  # without its namespace and overload
+    device: int | None  # as the process numbers it; None for a range
+    seconds: float  # by time.monotonic()
+
+
+def read_trace(path):
+    # Each line is an event. A worker that ends by _exit() leaves its file unclosed.
+    devices = {}
+    for line in path.read_text().splitlines():
+        if not WANTED.search(line):
+            continue
+        event = json.loads(line.rstrip(","))
+        if event["ph"] == "M":
+            devices[event["pid"]] = int(event["args"]["name"].removeprefix("NPU "))
+        else:
+            operator = event["name"].split("::")[-1].split(".")[0]
+            yield Launch(operator, devices.get(event["pid"]), event["ts"] / 1e6)
 
 
 @dataclasses.dataclass
 class Run:
-    """A command that has succeeded."""
+    """A command that has succeeded, or one of its cases."""
 
     folder: Path  # where it ran
-    output: str  # stdout and stderr
-    # What the devices ran, by the operator's name without its namespace and overload.
-    launches: collections.Counter = dataclasses.field(default_factory=collections.Counter)
-    devices: set = dataclasses.field(default_factory=set)  # as each process numbers them
+    output: str = dataclasses.field(repr=False)  # stdout and stderr
+    trace: list[Launch] = dataclasses.field(default_factory=list, repr=False)
+    result: typing.Any = None  # what the case returned
 
-    def load(self, name):
-        """What the command wrote with torch.save()."""
-        return torch.load(self.folder / name, map_location="cpu")
+    @property
+    def launches(self):
+        return collections.Counter(launch.operator for launch in self.trace)
+
+    @property
+    def devices(self):
+        return {launch.device for launch in self.trace} - {None}
 
     def assert_launched(self, *operators):
         missing = [name for name in operators if not self.launches[name]]
         assert not missing, f"the device never ran {missing}, only {sorted(self.launches)}"
 
-    def read_trace(self, path):
-        # One event on each line. A worker that ends by _exit() leaves its file unclosed.
-        names = {}
-        for line in path.read_text().splitlines():
-            if '"cat":"device"' in line and line.endswith(("},", "}}")):
-                event = json.loads(line.rstrip(","))
-                self.launches[event["name"].split("::")[-1].split(".")[0]] += 1
-                self.devices.add(int(names[event["pid"]].removeprefix("NPU ")))
-            elif '"name":"process_name"' in line:
-                event = json.loads(line.rstrip(","))
-                names[event["pid"]] = event["args"]["name"]
+    def load(self, name):
+        """What the command wrote with torch.save()."""
+        return torch.load(self.folder / name, map_location="cpu")
+
+    def case(self, name):
+        """The part of a program that uses programs/cases.py."""
+        record = self.load(f"{name}.pt")
+        assert "error" not in record, record["error"]
+        trace = [one for one in self.trace if record["start"] <= one.seconds <= record["end"]]
+        return dataclasses.replace(self, trace=trace, result=record["result"])
 
 
 class Project:
@@ -52,18 +78,18 @@ class Project:
 
     def __init__(self, name, scratch):
         self.environments = BUILD / "ecosystem" / name
-        self.packages = self.environments / "packages/site"
+        self.packages = self.environments / "packages/site-packages"
         self.scratch = scratch
 
     def on_cpu(self, *command, **variables):
         return self._run("cpu", command, {"NPU_VISIBLE_DEVICES": "", **variables})
 
     def on_npu(self, *command, options=(), **variables):
-        """`options` are npu-run's. An operator that falls back to the CPU fails the command."""
+        """`options` are npu-run's. conftest makes a fallback to the CPU an error."""
         front = [BUILD / "bin/npu-run", "--trace", "npu-trace.%p.json", *options, "--"]
-        run = self._run("npu", [*front, *command], {"NPU_FALLBACK": "error", **variables})
+        run = self._run("npu", [*front, *command], variables)
         for path in run.folder.glob("npu-trace.*.json"):
-            run.read_trace(path)
+            run.trace += read_trace(path)
             path.unlink()
         return run
 
