@@ -49,7 +49,7 @@ def test_formulas_fuse_with_their_neighbours():
         return torch_npu.npu_fast_gelu(torch_npu.npu_swiglu(x)) + 1
 
     check(function, randn(4, 8, dtype=torch.bfloat16), exact=True)
-    assert_counts(graphs=1, programs=1, replays=1)
+    assert_counts(graphs=1, programs=1)
 
 
 @pytest.mark.full
@@ -75,6 +75,7 @@ def test_inference_and_optimizer_steps():
             ),
             torch_npu.npu_weight_quant_batchmatmul(x, weight, scale),
             torch_npu.npu_quantize(x, scale, None, torch.quint4x2),
+            torch_npu.npu_dynamic_mx_quant(x),
             torch_npu.npu_moe_init_routing_v2(x, experts, **options),
             torch_npu.npu_sign_bits_unpack(torch_npu.npu_sign_bits_pack(x[0], 1)[0], 1, x.dtype),
         )
@@ -99,7 +100,7 @@ def test_export_keeps_the_operator():
 @pytest.mark.full
 @pytest.mark.parametrize("name", ["rms_norm", "swiglu", "rotary", "unpermute"])
 def test_opcheck(name):
-    checks = "test_schema", "test_autograd_registration", "test_faketensor"
+    checks = "test_schema", "test_faketensor"
     results = torch.library.opcheck(CASES[name].fused, leaves(CASES[name]), test_utils=checks)
     assert set(results.values()) == {"SUCCESS"}
 

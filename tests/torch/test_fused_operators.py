@@ -4,7 +4,7 @@
 import pytest
 import torch
 from fused_cases import CASES, SMOOTHED, choices, class_weights, grouped, on_npu, sizes
-from support import assert_same, no_synchronization
+from support import assert_same, no_synchronization, run_python
 from torch.utils import _pytree
 
 import torch_npu
@@ -34,6 +34,7 @@ def compare(case, inputs, given, dtype):
     expected = observe(case.plain, [x.double() if is_float(x) else x for x in inputs])
     actual = observe(case.fused, given)
     assert actual[0].dtype == dtype
+    assert all(each.is_contiguous() for each in actual[: -sum(map(is_float, inputs))])
     for ours, theirs in zip(actual, expected, strict=True):
         assert (ours.requires_grad, is_float(ours)) == (theirs.requires_grad, is_float(theirs))
         tolerance = 4 * torch.finfo(dtype).eps if is_float(ours) else 0
@@ -53,6 +54,7 @@ def test_no_rows(case):
     compare(case, inputs, on_npu(inputs), torch.float32)
 
 
+@pytest.mark.full
 @each_case
 def test_strided_inputs(case):
     def spread(x):
@@ -64,6 +66,7 @@ def test_strided_inputs(case):
     compare(case, inputs, given, torch.float32)
 
 
+@pytest.mark.full
 @each_case
 def test_meta_tensors_get_the_same_shapes_and_types(case):
     def described(inputs):
@@ -108,6 +111,20 @@ def test_a_float32_gamma_or_probs_leaves_the_type_alone():
     places, probs = torch.randperm(4), torch.rand(2, 2)
     expected = CASES["unpermute"].plain(x.float(), places, probs).bfloat16()
     assert_same(torch_npu.npu_moe_token_unpermute(*on_npu([x, places, probs])), expected)
+
+
+@pytest.mark.full
+def test_a_trace_has_a_range_for_the_operator(tmp_path):
+    program = "import torch; torch.ops.npu.npu_swiglu(torch.ones(2, device='npu'))"
+    run_python(program, NPU_TRACE=str(tmp_path / "trace.json"))
+    lines = (tmp_path / "trace.json").read_text().splitlines()
+    assert sum('"cat":"range"' in line and '"npu::npu_swiglu"' in line for line in lines) == 1
+
+
+def test_fast_gelu_stays_finite():
+    x = torch.tensor([-3e38, 3e38], device="npu")
+    y, grad = observe(torch_npu.npu_fast_gelu, [x])
+    assert (y.tolist(), grad.tolist()) == ([0, x[1].item()], [0, slope(x)[1].item()])
 
 
 def test_a_tokens_gradient_is_summed_in_float32():
@@ -168,6 +185,7 @@ def test_a_missing_second_derivative_raises():
         second_derivatives(torch_npu.npu_swiglu, [torch.randn(4, device="npu")])
 
 
+@pytest.mark.guest
 def test_rows_after_the_last_group_are_zeros():
     x, weight = torch.ones(4, 2, device="npu"), torch.ones(2, 2, 1, device="npu")
     result = grouped([x], [weight], torch.tensor([1, 2], device="npu"), bias=[weight[:, 0]])

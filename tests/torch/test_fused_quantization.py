@@ -156,6 +156,51 @@ def test_grouped_matmul_on_integers():
         )
 
 
+def as_float4(x):
+    """Each element's code, by a search in which the even codes come first and so win ties."""
+    codes = torch.tensor([0, 2, 4, 6, 1, 3, 5, 7], dtype=torch.uint8)
+    values = torch.tensor([0, 1, 2, 4, 0.5, 1.5, 3, 6])
+    return codes[(x.abs()[..., None] - values).abs().argmin(-1)] + 8 * x.signbit().to(torch.uint8)
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize(
+    ("code", "dtype", "top", "largest"),
+    [
+        (torch_npu.float8_e4m3fn, torch.float8_e4m3fn, 8, 448),
+        (torch_npu.float8_e5m2, torch.float8_e5m2, 15, 57344),
+        (torch_npu.float4_e2m1fn_x2, torch.float4_e2m1fn_x2, 2, 6),
+    ],
+    ids=str,
+)
+def test_dynamic_mx_quant(code, dtype, top, largest, axis):
+    sizes = torch.tensor([0, 1e-38, 1e-3, 1, 300, 1e37])[:, None]
+    x = (torch.randn(6, 96) * sizes * 2.0 ** torch.randint(-12, 1, (6, 96))).bfloat16()
+    x[:, 70:] = 0
+    blocks = x.double().view(6, 3, 32)
+    exponents = (blocks.abs().amax(2).log2().floor() - top).clamp(min=-127)
+    scaled = (blocks / 2 ** exponents[..., None]).clamp(-largest, largest).flatten(1)
+    scaled, x = scaled[:, :70].movedim(1, axis), x[:, :70].movedim(1, axis)
+    if top == 2:
+        codes = as_float4(scaled)
+        expected = codes[:, ::2] + 16 * codes[:, 1::2]
+    else:
+        expected = scaled.to(dtype)
+    pairs = torch.nn.functional.pad(exponents + 127, (0, 1)).to(torch.uint8).view(6, 2, 2)
+
+    for given in (code, dtype):
+        result, shared = call(torch_npu.npu_dynamic_mx_quant, x, axis=axis, dst_type=given)
+        assert result.dtype == expected.dtype
+        assert_same(result.view(torch.uint8), expected.view(torch.uint8))
+        assert_same(shared, pairs.movedim(1, axis % 2))
+
+
+def test_an_mx_block_that_is_not_finite_has_the_scale_nan():
+    x = torch.tensor([[1, torch.inf], [-1, torch.nan]])
+    result, shared = call(torch_npu.npu_dynamic_mx_quant, x)
+    assert (result.tolist(), shared.tolist()) == ([[0], [0]], [[[255, 0]], [[255, 0]]])
+
+
 def routed(experts, active, capacity=None):
     """For each row of the result, its choice and its expert; None if it has none."""
     flat, rows = experts.flatten().tolist(), []
@@ -221,6 +266,8 @@ X, A, B = torch.ones(2, 4), torch.ones(2, 4, dtype=torch.int8), torch.ones(4, 3,
         ("dynamic_quant", (X,), {"dst_type": torch.quint4x2}, "multiple of 8"),
         ("dynamic_quant", (X,), {"quant_mode": "pertensor"}, "quant_mode is not supported"),
         ("dynamic_quant", (X,), {"group_index": A[0].int()}, "needs smooth_scales"),
+        ("dynamic_mx_quant", (X,), {"scale_alg": 1}, "scale_alg is not supported"),
+        ("dynamic_mx_quant", (X,), {"block_size": 0}, "block_size must be"),
         ("quant_matmul", (X, B, X[0]), {}, "x1 must be int8"),
         ("quant_matmul", (A, B, X[0]), {}, "scale must have the shape"),
         ("quant_matmul", (A, B, X[0, :3]), {"y_scale": X}, "y_scale is not supported"),

@@ -5,6 +5,7 @@
 #define BOOLS    (1U << NPU_BOOL)
 #define INTEGERS ((1U << NPU_F16) - (1U << NPU_U8))
 #define FLOATS   ((2U << NPU_F64) - (1U << NPU_F16))
+#define SINGLE   (1U << NPU_F32)
 #define BITS     (BOOLS | INTEGERS)
 #define NUMBERS  (INTEGERS | FLOATS)
 #define ANY      (BOOLS | NUMBERS)
@@ -129,8 +130,10 @@ const struct npu_formula_definition npu_formula_table[] = {
     {FLOATS, "glu(a, b) = a * sigmoid(b)"},
     {FLOATS, "glu_backward(grad, a, b) = g = sigmoid(b); grad * g, grad * a * g * (1 - g)"},
     {FLOATS, "glu_jvp(y, b, da, db) = da * sigmoid(b) + y * db * (1 - sigmoid(b))"},
-    {FLOATS, "fast_gelu(x) = x * sigmoid(1.702 * x)"},
-    {FLOATS, "fast_gelu_backward(grad, x) = silu_backward(grad, 1.702 * x)"},
+    /* The sigmoid is flat long before the bounds, which keep the product finite. */
+    {HELPER, "fast_gelu_gate(x) = 1.702 * clamp(x, -1000, 1000)"},
+    {FLOATS, "fast_gelu(x) = x * sigmoid(fast_gelu_gate(x))"},
+    {FLOATS, "fast_gelu_backward(grad, x) = silu_backward(grad, fast_gelu_gate(x))"},
     /* Each backward gives the gate's gradient. That of x is the formula of the gate and grad. */
     {FLOATS, "swiglu(gate, x) = silu(gate) * x"},
     {FLOATS, "swiglu_backward(grad, gate, x) = silu_backward(grad * x, gate)"},
@@ -161,6 +164,18 @@ const struct npu_formula_definition npu_formula_table[] = {
     {FLOATS, "quantization_scale(x, high) = amax(abs(x)) / high"},
     {FLOATS, "quantize_symmetric(x, scale, high) = quantize(x, nonzero(scale), 0, -high, high)"},
     {FLOATS, "dequantize(x, scale, offset) = (x + offset) * scale"},
+    /*
+     * The bits of an MX block's scale, and of its elements. An element's exponents run from bottom
+     * to top. A block that is not finite has the scale 255, which is NaN, and elements of 0.
+     */
+    {HELPER, "biased_exponent(size) = real(shr(bitcast(size), 23))"},
+    {SINGLE, "mx_scale(x, top) = field = amax(biased_exponent(abs(x)));"
+             " field == 255 ? 255 : max(field - top, 0)"},
+    {SINGLE, "mx_element(x, scale, high, bottom, digits, minus) ="
+             " size = min(abs(scale == 255 ? 0 : x) * exp2(127 - scale), high);"
+             " e = max(biased_exponent(size) - 127, bottom);"
+             " round(size * exp2(digits - e)) + (e - bottom) * exp2(digits) +"
+             " (signbit(x) && scale != 255 ? minus : 0)"},
 
     /* Losses for one element, and their slopes. Where nonzero() gives 1, the dividend is 0. */
     {HELPER, "nonzero(x) = x == 0 ? 1 : x"},

@@ -58,6 +58,12 @@ else:
     )
     from torch_npu._fused.grouped_matmul import npu_grouped_matmul
     from torch_npu._fused.losses import npu_cross_entropy_loss, npu_cross_entropy_loss_backward
+    from torch_npu._fused.microscaling import (
+        float4_e2m1fn_x2,
+        float8_e4m3fn,
+        float8_e5m2,
+        npu_dynamic_mx_quant,
+    )
     from torch_npu._fused.norms import npu_add_rms_norm, npu_rms_norm, npu_rms_norm_backward
     from torch_npu._fused.optimizers import (
         npu_apply_adam,
@@ -99,6 +105,9 @@ __all__ = [
     "empty_with_format",
     "empty_with_swapped_memory",
     "fast_gelu",
+    "float4_e2m1fn_x2",
+    "float8_e4m3fn",
+    "float8_e5m2",
     "get_npu_format",
     "get_npu_storage_sizes",
     "is_hccl_available",
@@ -109,6 +118,7 @@ __all__ = [
     "npu_cross_entropy_loss",
     "npu_cross_entropy_loss_backward",
     "npu_dropout_gen_mask",
+    "npu_dynamic_mx_quant",
     "npu_dynamic_quant",
     "npu_fast_gelu",
     "npu_fast_gelu_backward",

@@ -39,7 +39,8 @@ def npu_swiglu_backward(grad: Tensor, x: Tensor, dim: int) -> Tensor:
 def npu_geglu(x: Tensor, dim: int, approximate: int, activate_left: bool) -> tuple[Tensor, Tensor]:
     word, name = choose("approximate", approximate, _GEGLUS)
     gate, linear = _halves(x, dim)[:: 1 if activate_left else -1]
-    return formula(name, gate, linear), torch.nn.functional.gelu(gate.detach(), approximate=word)
+    gelu = torch.nn.functional.gelu(gate.detach(), approximate=word)
+    return formula(name, gate, linear), gelu.contiguous()
 
 
 @operator(
@@ -76,4 +77,4 @@ def npu_fast_gelu_backward(grad: Tensor, x: Tensor) -> Tensor:
 
 @operator("npu_gelu(Tensor self, *, str approximate='none') -> Tensor")
 def npu_gelu(x: Tensor, *, approximate: str) -> Tensor:
-    return torch.nn.functional.gelu(x, approximate=approximate)
+    return torch.nn.functional.gelu(x, approximate=approximate).contiguous()

@@ -44,5 +44,5 @@ def npu_rms_norm_backward(grad: Tensor, x: Tensor, gamma: Tensor, rstd: Tensor) 
 def npu_add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float) -> Any:
     check_floats(x1=x1, x2=x2)
     check_shape("x2", x2, x1.shape)
-    total = x1 + x2
+    total = (x1 + x2).contiguous()
     return *npu_rms_norm(total, gamma, epsilon), total

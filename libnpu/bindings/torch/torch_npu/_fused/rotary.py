@@ -82,7 +82,7 @@ def npu_rotary_mul(x: Tensor, cos: Tensor, sin: Tensor, mode: str, rotate: Tenso
     if rotate is None:
         return _rotate(x, cos, _first_negated(sin, dim), dim)
     check_shape("rotate", rotate, [x.size(-1)] * 2)
-    return torch.addcmul(wide(x) * cos, x @ rotate.to(x.dtype), sin).to(x.dtype)
+    return torch.addcmul(wide(x) * cos, x @ rotate.to(x.dtype), sin).to(x.dtype).contiguous()
 
 
 @operator(
