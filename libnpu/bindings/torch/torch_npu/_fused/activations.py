@@ -15,7 +15,7 @@ def _halves(x: Tensor, dim: int) -> tuple[Tensor, ...]:
     check_floats(self=x)
     if x.size(dim) % 2:
         raise ValueError(f"Dimension {dim} is to be halved, but has the odd size {x.size(dim)}")
-    return x.unflatten(dim, (2, x.size(dim) // 2)).unbind(dim % x.dim())
+    return torch.unflatten(x, dim, (2, x.size(dim) // 2)).unbind(dim % x.dim())
 
 
 @operator("npu_swiglu(Tensor self, int dim=-1) -> Tensor")

@@ -17,7 +17,7 @@ def wide(x: Tensor) -> Tensor:
 
 def formula(name: str, *arguments: Any, reduced: Sequence[int] = ()) -> Tensor:
     """The arguments are tensors and then numbers. The first gives the result's shape and type."""
-    result: Tensor = _Formula.apply(name, reduced, *arguments)  # type: ignore[no-untyped-call]
+    result: Tensor = _Formula.apply(name, reduced, *arguments)
     return result
 
 

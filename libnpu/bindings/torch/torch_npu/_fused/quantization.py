@@ -58,7 +58,7 @@ def _stored(x: Tensor, dtype: torch.dtype) -> Tensor:
         return x.to(dtype)
     if x.size(-1) % 8:
         raise ValueError(f"For 4 bits, the last size must be a multiple of 8, not {x.size(-1)}")
-    nibbles = x.int().unflatten(-1, (x.size(-1) // 8, 8)) & 15
+    nibbles = torch.unflatten(x.int(), -1, (x.size(-1) // 8, 8)) & 15
     return (nibbles << _nibble_shifts(x.device)).sum(-1, dtype=torch.int32)
 
 
@@ -120,7 +120,7 @@ def _decoded(scale: Tensor, offset: Tensor | None) -> tuple[Tensor, Tensor | Non
 def integer_product(a: Tensor, b: Tensor) -> Tensor:
     if b.dim() > 2:
         return a.int() @ b.int()
-    return torch._int_mm(a.flatten(0, -2), b).unflatten(0, a.shape[:-1])
+    return torch.unflatten(torch._int_mm(a.flatten(0, -2), b), 0, a.shape[:-1])
 
 
 def rescaled(

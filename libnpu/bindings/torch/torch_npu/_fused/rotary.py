@@ -15,7 +15,7 @@ _PAIR_DIMS = {"half": -2, "interleave": -1}
 
 def _pairs(x: Tensor, dim: int) -> Tensor:
     count = x.size(-1) // 2
-    return x.unflatten(-1, (2, count) if dim == -2 else (count, 2))
+    return torch.unflatten(x, -1, (2, count) if dim == -2 else (count, 2))
 
 
 def _swapped(x: Tensor, dim: int) -> Tensor:
@@ -42,16 +42,12 @@ class _Rotation(torch.autograd.Function):
         return *_gradients(grads[0], x, cos, sin, ctx.dim, ctx.needs_input_grad), None
 
 
-def _rotate(x: Tensor, cos: Tensor, sin: Tensor, dim: int) -> Any:
-    return _Rotation.apply(x, cos, sin, dim)  # type: ignore[no-untyped-call]
-
-
 def _gradients(grad: Tensor, x: Tensor, cos: Tensor, sin: Tensor, dim: int, wanted: Any) -> Any:
     def summed(factor: Tensor, like: Tensor) -> Tensor:
         return (wide(grad) * factor).sum_to_size(like.shape).to(like.dtype)
 
     return (
-        _rotate(grad, cos, _swapped(sin, dim), dim) if wanted[0] else None,
+        _Rotation.apply(grad, cos, _swapped(sin, dim), dim) if wanted[0] else None,
         summed(x, cos) if wanted[1] else None,
         summed(_swapped(x, dim), sin) if wanted[2] else None,
     )
@@ -80,7 +76,7 @@ def _check(x: Tensor, cos: Tensor, sin: Tensor, mode: str) -> int:
 def npu_rotary_mul(x: Tensor, cos: Tensor, sin: Tensor, mode: str, rotate: Tensor | None) -> Any:
     dim = _check(x, cos, sin, mode)
     if rotate is None:
-        return _rotate(x, cos, _first_negated(sin, dim), dim)
+        return _Rotation.apply(x, cos, _first_negated(sin, dim), dim)
     check_shape("rotate", rotate, [x.size(-1)] * 2)
     return torch.addcmul(wide(x) * cos, x @ rotate.to(x.dtype), sin).to(x.dtype).contiguous()
 

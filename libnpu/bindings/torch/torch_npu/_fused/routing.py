@@ -82,7 +82,11 @@ def npu_moe_token_permute_grad(
     k = _choices_per_token(tokens, experts, ("tokens", "indices"))
     check_shape("grad_permuted_tokens", grad, [None, tokens.size(1)])
     check_shape("sorted_indices", places, [experts.numel()])
-    return _rows_of_choices(grad, places).unflatten(0, (tokens.size(0), k)).sum(1).to(tokens.dtype)
+    return (
+        torch.unflatten(_rows_of_choices(grad, places), 0, (tokens.size(0), k))
+        .sum(1)
+        .to(tokens.dtype)
+    )
 
 
 @operator(
