@@ -4,6 +4,7 @@
 import ctypes
 import importlib.metadata
 import importlib.util
+import json
 import mmap
 import os
 import sys
@@ -288,7 +289,7 @@ def test_what_the_device_lacks_says_why():
 
 
 @pytest.mark.full
-def test_npu_run_counts_forked_workers():
+def test_npu_run_counts_forked_workers(tmp_path):
     program = """if True:
         import multiprocessing, torch
 
@@ -307,8 +308,20 @@ def test_npu_run_counts_forked_workers():
         work(0)
     """
     console_script = "import sys, npu_run; sys.exit(npu_run.main())"
-    command = [sys.executable, "-c", console_script, "--devices=3", sys.executable, "-c", program]
+    command = [
+        sys.executable,
+        "-c",
+        console_script,
+        "--devices=3",
+        f"--trace={tmp_path}/t.json",
+        sys.executable,
+        "-c",
+        program,
+    ]
     result = run(command, NPU_FALLBACK="warn", ASCEND_RT_VISIBLE_DEVICES="1,2")
     assert result.stderr.endswith(
         "on devices 1, 2 from 3 processes; 3 fallbacks to the CPU (demo::twice 3)\n"
     )
+    traces = [json.loads(path.read_text())["traceEvents"] for path in tmp_path.iterdir()]
+    launches = sum(event.get("cat") == "device" for events in traces for event in events)
+    assert len(traces) == 3 and f"npu-run: {launches} launches" in result.stderr

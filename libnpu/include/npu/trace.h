@@ -71,6 +71,12 @@ NPU_API npu_status npu_trace_unsubscribe(npu_subscriber *subscriber);
 NPU_API npu_status npu_trace_flush(void);
 
 /*
+ * Completes NPU_TRACE's file, as exit() does, for a process that will leave by _exit(). Blocks for
+ * up to 2 s while work is unfinished. Later work is not in the file. A failure is logged.
+ */
+NPU_API void npu_trace_close_file(void);
+
+/*
  * Opens a range, which nests within this thread. The name is copied. out_depth counts from 0, and
  * may be NULL. Ranges and marks open no device, and block only while a subscriber's function runs.
  */

@@ -19,7 +19,7 @@
 #define KNOWN_STREAMS 4096
 
 static struct {
-    npu_subscriber *subscriber;
+    npu_subscriber *_Atomic subscriber;
     char pattern[PATH_MAX];
     char path[PATH_MAX + 32];
     FILE *file;
@@ -196,6 +196,7 @@ static void forget_in_child(void)
 __attribute__((constructor)) static void start_trace(void)
 {
     const char *pattern = npu_env(NPU_ENV_TRACE);
+    npu_subscriber *subscriber = NULL;
 
     if (!pattern)
         return;
@@ -205,18 +206,20 @@ __attribute__((constructor)) static void start_trace(void)
     }
     pthread_atfork(NULL, NULL, forget_in_child);
     npu_trace_subscribe(NPU_TRACE_API | NPU_TRACE_DEVICE | NPU_TRACE_RANGE | NPU_TRACE_MEMORY,
-                        put_record, NULL, &trace.subscriber);
+                        put_record, NULL, &subscriber);
+    trace.subscriber = subscriber;
 }
 
-__attribute__((destructor)) static void finish_trace(void)
+void npu_trace_close_file(void)
 {
     uint64_t deadline = npu_deadline(2000 * NPU_MS);
+    npu_subscriber *subscriber = npu_forked ? NULL : atomic_exchange(&trace.subscriber, NULL);
 
-    if (!trace.subscriber || npu_forked)
+    if (!subscriber)
         return;
     npu_for_each_device (device)
         npu_device_drain(device, deadline);
-    npu_trace_unsubscribe(trace.subscriber);
+    npu_trace_unsubscribe(subscriber);
     if (!trace.file)
         return;
     fputs("\n]}\n", trace.file);
@@ -226,4 +229,9 @@ __attribute__((destructor)) static void finish_trace(void)
     if (fclose(trace.file) || failed)
         npu_log(NPU_LOG_ERROR, "NPU_TRACE: %s is incomplete: %m", trace.path);
     trace.file = NULL;
+}
+
+__attribute__((destructor)) static void finish_trace(void)
+{
+    npu_trace_close_file();
 }

@@ -1,15 +1,22 @@
 # SPDX-License-Identifier: MIT
 """Makes the device known to PyTorch's Python side, through its hooks. _patches has the rest."""
 
+import multiprocessing
 import sys
-from multiprocessing import reduction
+from multiprocessing import reduction, util
 
 import torch
 
-from torch_npu import _identity, _sharing, distributed, npu
+from torch_npu import _C, _identity, _sharing, distributed, npu
 from torch_npu._attention import flash
 from torch_npu._patches import attention, compiler, rpc, sharing
 from torch_npu.distributed import _rpc_backends
+
+
+def _finish_trace_in_worker() -> None:
+    """Forked workers leave by os._exit(), which would cut NPU_TRACE's file short."""
+    if multiprocessing.parent_process() and multiprocessing.get_start_method() != "spawn":
+        util.Finalize(None, _C.close_trace_file, exitpriority=-sys.maxsize)
 
 
 def register() -> None:
@@ -27,6 +34,7 @@ def register() -> None:
         vars(query)["_dynamo_marked_constant"] = True
 
     reduction.register(npu.Event, _sharing.reduce_event)
+    npu._lazy_call(_finish_trace_in_worker)
     _identity.register()
     flash.register()
     distributed.register()

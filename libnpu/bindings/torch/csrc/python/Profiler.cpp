@@ -24,6 +24,7 @@ const char *kind_name(npu_trace_kind kind)
 TORCH_NPU_BINDINGS(module)
 {
     module.def("keep_profile_records", torch_npu::profiler::keep_records);
+    module.def("close_trace_file", npu_trace_close_file, py::call_guard<py::gil_scoped_release>());
     // Each tuple has the fields of torch_npu.profiler._model.Record.
     module.def("take_profile_records", [] {
         py::list records;
