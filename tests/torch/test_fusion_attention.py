@@ -18,6 +18,7 @@ from attention_reference import (
     scores,
 )
 from support import assert_same, no_synchronization
+from torch.autograd import forward_ad
 
 from torch_npu import npu_fusion_attention, npu_fusion_attention_grad, npu_fusion_attention_v3
 
@@ -141,6 +142,42 @@ def test_compressed_alibi():
     torch.testing.assert_close(actual[:4], torch.autograd.grad(out, ours, out))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float16, 1e-2), (torch.bfloat16, 8e-2), (torch.float64, 1e-6)]
+)
+def test_types(dtype, tolerance):
+    def ours(*qkv):
+        return fused(*(x.to(dtype) for x in qkv), atten_mask=triangle(), sparse_mode=3)[0].double()
+
+    assert_same_with_gradients(
+        ours,
+        lambda *qkv: attend(*qkv, band(140, 150, last=10)),
+        [each.double() for each in inputs(1, queries=140, keys=150)],
+        atol=tolerance,
+        rtol=tolerance,
+    )
+
+
+@pytest.mark.parametrize("empty", ["batch", "queries", "keys"])
+def test_empty_tensors(empty):
+    q, k, v = inputs(**{empty: 0})
+    pse = torch.randn(len(q), 4, q.size(2), k.size(2))
+    sink = torch.zeros(4, device="npu")
+    assert_same_with_gradients(
+        lambda *x: fused(*map(LAYOUTS["BSH"], x[:3]), "BSH", pse=x[3], sink=sink)[0],
+        lambda *x: LAYOUTS["BSH"](attend(*x[:3], None, x[3])),
+        (q, k, v, pse),
+    )
+
+
+@pytest.mark.full
+def test_a_forward_derivative_is_refused_and_not_zero():
+    q, k, v = (each.npu() for each in inputs())
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        fused(q, forward_ad.make_dual(k, k), v)
+
+
+@pytest.mark.guest
 def test_seven_results():
     q, k, v = inputs()
     with torch.autocast("npu", torch.bfloat16):

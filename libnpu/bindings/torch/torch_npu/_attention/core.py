@@ -7,18 +7,16 @@ tensor that has more than one. Sequences do not overlap, and rows outside them g
 """
 
 import functools
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
-P = ParamSpec("P")
-R = TypeVar("R")
+from torch_npu._fused.library import LIBRARY, Operator, operator
 
 UNLIMITED = 2**31 - 1
-
-library = torch.library.Library("npu", "FRAGMENT")
 
 
 class Span(NamedTuple):
@@ -66,14 +64,18 @@ class Call(NamedTuple):
 
     def forward(self) -> tuple[Tensor, Tensor, Tensor]:
         """The result, each query's largest score, and its sum of exp(score - largest)."""
+        # PyTorch would drop the tangents without a word.
+        tensors = (each for each in self if isinstance(each, Tensor))
+        if any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
+            raise NotImplementedError(f"{self.name} has no forward-mode derivative")
         return torch.ops.npu._attention.default(*self)  # type: ignore[no-any-return]
 
     def backward(
         self, grad: Tensor, out: Tensor, row_max: Tensor, row_sum: Tensor | None, wants_bias: bool
     ) -> list[Tensor]:
         """The gradients of query, key, value, bias and sink. Those not worked out are empty."""
-        operator = torch.ops.npu._attention_backward.default
-        return list(operator(grad, out, row_max, row_sum, wants_bias, *self))
+        results = (grad, out, row_max, row_sum)
+        return list(torch.ops.npu._attention_backward.default(*results, wants_bias, *self))
 
 
 def longest(spans: list[Span]) -> tuple[int, int]:
@@ -108,37 +110,13 @@ def check_inputs(query: Tensor, key: Tensor, value: Tensor) -> None:
         )
 
 
-def refuse(name: str, **arguments: Any) -> None:
-    for argument, value in arguments.items():
-        if value is not None:
-            raise NotImplementedError(f"{name}: {argument} is not supported on npu")
-
-
-def define(function: Callable[P, R]) -> Callable[P, R]:
-    """Makes torch.ops.npu.NAME of a function that calls other operators, and returns its caller.
+def define(function: Operator) -> Operator:
+    """Makes torch.ops.npu.NAME of a function, whose annotations give the schema.
 
     Autocast gives query, key, value and their gradient the low precision.
     """
-    name = function.__name__
-    library.define(name + torch.library.infer_schema(function, mutates_args=()))
-    operator = getattr(torch.ops.npu, name).default
-    autocast_key = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastPrivateUse1)
-
-    def lower(each: Any) -> Any:
-        is_cast = isinstance(each, Tensor) and each.is_floating_point() and each.itemsize < 8
-        return each.to(torch.get_autocast_dtype("npu")) if is_cast else each
-
-    def autocast(*args: Any, **kwargs: Any) -> Any:
-        with torch._C._ExcludeDispatchKeyGuard(autocast_key):
-            return operator(*map(lower, args[:4]), *args[4:], **kwargs)
-
-    @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        return operator(*args, **kwargs)  # type: ignore[no-any-return]
-
-    library.impl(name, function, "CompositeImplicitAutograd")
-    library.impl(name, autocast, "AutocastPrivateUse1")
-    return call
+    schema = function.__name__ + torch.library.infer_schema(function, mutates_args=())
+    return operator(schema, lambda: torch.get_autocast_dtype("npu"), casts=4)(function)
 
 
 def _empty(call: Call, sizes: Iterable[int]) -> Tensor:
@@ -190,6 +168,6 @@ def _differentiate(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | No
     return found + (None,) * (len(call) - len(found))
 
 
-library.impl("_attention", _forward_meta, "Meta")
-library.impl("_attention_backward", _backward_meta, "Meta")
-torch.library.register_autograd("npu::_attention", _differentiate, setup_context=_save, lib=library)
+LIBRARY.impl("_attention", _forward_meta, "Meta")
+LIBRARY.impl("_attention_backward", _backward_meta, "Meta")
+torch.library.register_autograd("npu::_attention", _differentiate, setup_context=_save, lib=LIBRARY)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torch_npu._attention import core, layouts
 from torch_npu._attention.core import UNLIMITED, Call, Span
+from torch_npu._fused.library import refuse
 
 _library = torch.library.Library("aten", "IMPL")
 
@@ -42,7 +43,7 @@ def _prepare(
     block_table: Tensor | None = None,
     num_splits: int | None = None,  # keys are never split, so results never depend on the batch
 ) -> tuple[Call, str]:
-    core.refuse(name, alibi_slopes=alibi_slopes)
+    refuse(alibi_slopes=alibi_slopes)
     layout = "BSND" if cum_seq_q is None else "TND"
     query = layouts.split("query", query, layout, None)
     key_layout = layout if block_table is None else "BSND"
@@ -51,12 +52,10 @@ def _prepare(
     core.check_inputs(query, key, value)
 
     if cum_seq_q is None:
-        core.refuse(
-            f"{name} without cum_seq_q",
-            cum_seq_k=cum_seq_k,
-            seqused_k=seqused_k,
-            block_table=block_table,
-        )
+        if any(each is not None for each in (cum_seq_k, seqused_k, block_table)):
+            raise ValueError("cum_seq_k, seqused_k and block_table need cum_seq_q")
+        if key.size(0) != query.size(0):
+            raise ValueError(f"query has a batch of {query.size(0)}, and key of {key.size(0)}")
         queries, keys = [(0, query.size(2))], [(0, key.size(2))]
     else:
         queries = _parts("cum_seq_q", cum_seq_q, query.size(2))
@@ -93,7 +92,7 @@ def _prepare(
 def _forward(*args: Any, **options: Any) -> tuple[Tensor, ...]:
     *tensors, _, _, dropout_p, is_causal, return_debug_mask = args
     name = "_flash_attention_forward"
-    core.refuse(name, return_debug_mask=return_debug_mask or None)
+    refuse(return_debug_mask=return_debug_mask)
     call, layout = _prepare(name, *tensors, dropout_p, is_causal, **options)
     device = call.query.device
     state = (

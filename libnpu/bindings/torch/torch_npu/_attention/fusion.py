@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 
+from torch_npu import npu
 from torch_npu._attention import core, layouts
 from torch_npu._attention.core import UNLIMITED, Call, Span
+from torch_npu._fused.library import refuse
 
 _LAYOUTS = ("BNSD", "BSND", "BSH", "SBH", "TND")
 _COPIES = 8  # of each statistic
@@ -184,12 +186,11 @@ class _Arguments:
 
 def _is_recorded(tensor: Tensor) -> bool:
     """Whether the call may be run again without Python, and must then draw new numbers."""
-    return (
-        tensor.is_meta
-        or is_fake(tensor)
-        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
-        or torch.npu.is_current_stream_capturing()  # type: ignore[attr-defined]
-    )
+    is_traced = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+    if is_traced or tensor.is_meta or is_fake(tensor):
+        return True
+    with npu.device(tensor.device):
+        return npu.is_current_stream_capturing()
 
 
 @core.define
@@ -224,7 +225,7 @@ def npu_fusion_attention(
     Returns that, the softmax's maxima and sums, an empty tensor, dropout's seed and offset, and the
     number of scores. gen_mask_parallel and sync concern a separate dropout mask, and there is none.
     """
-    core.refuse("npu_fusion_attention", padding_mask=padding_mask, dropout_mask=dropout_mask)
+    refuse(padding_mask=padding_mask, dropout_mask=dropout_mask)
     given = _Arguments(
         *(query, key, value, head_num, input_layout, pse, atten_mask, scale, keep_prob),
         *(pre_tockens, next_tockens, inner_precise, prefix, actual_seq_qlen, actual_seq_kvlen),
@@ -327,7 +328,7 @@ def npu_fusion_attention_grad(
     Those results may have been merged over more keys, as in ring attention.
     """
     softmax_in = softmax_in if softmax_in is not None and softmax_in.numel() else None
-    core.refuse("npu_fusion_attention_grad", padding_mask=padding_mask, softmax_in=softmax_in)
+    refuse(padding_mask=padding_mask, softmax_in=softmax_in)
     if softmax_max is None or softmax_sum is None or attention_in is None:
         raise ValueError("The gradient needs softmax_max, softmax_sum and attention_in")
     if offset == _ON_DEVICE:

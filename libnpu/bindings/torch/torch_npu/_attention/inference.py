@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torch_npu._attention import core, layouts
 from torch_npu._attention.core import UNLIMITED, Call, Span
+from torch_npu._fused.library import refuse
 
 _NAME = "npu_fused_infer_attention_score"
 _COMPRESSED_MASK = (2048, 2048)
@@ -92,8 +93,7 @@ def npu_fused_infer_attention_score(
 
     With a block_table, key and value are pools of pages.
     """
-    core.refuse(
-        _NAME,
+    refuse(
         dequant_scale1=dequant_scale1,
         quant_scale1=quant_scale1,
         dequant_scale2=dequant_scale2,
@@ -106,9 +106,9 @@ def npu_fused_infer_attention_score(
         value_antiquant_scale=value_antiquant_scale,
         value_antiquant_offset=value_antiquant_offset,
         key_rope_antiquant_scale=key_rope_antiquant_scale,
-        antiquant_mode=antiquant_mode or None,
-        key_antiquant_mode=key_antiquant_mode or None,
-        value_antiquant_mode=value_antiquant_mode or None,
+        antiquant_mode=antiquant_mode,
+        key_antiquant_mode=key_antiquant_mode,
+        value_antiquant_mode=value_antiquant_mode,
         query_padding_size=query_padding_size,
         kv_padding_size=kv_padding_size,
     )
