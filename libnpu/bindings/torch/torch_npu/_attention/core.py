@@ -6,7 +6,6 @@ A single sequence stands for every item of the batch. Otherwise sequence i is in
 tensor that has more than one. Sequences do not overlap, and rows outside them give zeros.
 """
 
-import functools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -80,10 +79,11 @@ class Call(NamedTuple):
 
 def longest(spans: list[Span]) -> tuple[int, int]:
     """The most queries and the most keys of a sequence."""
-    return (
-        functools.reduce(torch.sym_max, (span.queries for span in spans), 0),
-        functools.reduce(torch.sym_max, (span.keys for span in spans), 0),
-    )
+    queries: Any = 0
+    keys: Any = 0
+    for span in spans:
+        queries, keys = torch.sym_max(queries, span.queries), torch.sym_max(keys, span.keys)
+    return queries, keys
 
 
 def logsumexp(row_max: Tensor, row_sum: Tensor) -> Tensor:
@@ -116,7 +116,7 @@ def define(function: Operator) -> Operator:
     Autocast gives query, key, value and their gradient the low precision.
     """
     schema = function.__name__ + torch.library.infer_schema(function, mutates_args=())
-    return operator(schema, lambda: torch.get_autocast_dtype("npu"), casts=4)(function)
+    return operator(schema, lambda: torch.get_autocast_dtype("npu"), casts=4, on_npu=4)(function)
 
 
 def _empty(call: Call, sizes: Iterable[int]) -> Tensor:

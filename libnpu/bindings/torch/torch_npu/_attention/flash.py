@@ -90,10 +90,12 @@ def _prepare(
 
 
 def _forward(*args: Any, **options: Any) -> tuple[Tensor, ...]:
-    *tensors, _, _, dropout_p, is_causal, return_debug_mask = args
+    query, key, value, cum_seq_q, cum_seq_k, _, _, dropout_p, is_causal, return_debug_mask = args
     name = "_flash_attention_forward"
     refuse(return_debug_mask=return_debug_mask)
-    call, layout = _prepare(name, *tensors, dropout_p, is_causal, **options)
+    call, layout = _prepare(
+        name, query, key, value, cum_seq_q, cum_seq_k, dropout_p, is_causal, **options
+    )
     device = call.query.device
     state = (
         core.draw_state(device) if dropout_p else torch.zeros(2, dtype=torch.long, device=device)
@@ -117,10 +119,20 @@ def _forward_into(out: Tensor, *args: Any, **options: Any) -> Tensor:
     return logsumexp
 
 
-def _backward(grad: Tensor, *args: Any, **options: Any) -> tuple[Tensor, ...]:
-    *inputs, out, logsumexp, cum_seq_q, cum_seq_k, _, _, dropout_p, is_causal, state, _ = args
+def _backward(
+    grad: Tensor, query: Tensor, key: Tensor, value: Tensor, *args: Any, **options: Any
+) -> tuple[Tensor, ...]:
+    out, logsumexp, cum_seq_q, cum_seq_k, _, _, dropout_p, is_causal, state, _ = args
     call, layout = _prepare(
-        "_flash_attention_backward", *inputs, cum_seq_q, cum_seq_k, dropout_p, is_causal, **options
+        "_flash_attention_backward",
+        query,
+        key,
+        value,
+        cum_seq_q,
+        cum_seq_k,
+        dropout_p,
+        is_causal,
+        **options,
     )
     grads = call._replace(state=state.view(torch.long) if dropout_p else None).backward(
         layouts.split("grad_out", grad, layout, None),

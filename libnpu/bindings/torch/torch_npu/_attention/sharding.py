@@ -42,8 +42,8 @@ def _expand(call: Any, ways: list[list[Placement | None]]) -> Any:
 
 @register_op_strategy(aten._scaled_dot_product_fused_attention_overrideable.default)
 def _forward(call: Any) -> Any:
-    query, key, _, bias, *_ = *call.args_schema, None
-    ways = _splits(query, key, bias)
+    query, key, _, *rest = call.args_schema
+    ways = _splits(query, key, rest[0] if rest else None)
     return _expand(call, [[x, x, *[None] * 7, x, x, x, of_bias] for x, of_bias in ways])
 
 

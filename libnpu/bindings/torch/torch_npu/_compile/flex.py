@@ -105,7 +105,7 @@ def backward(query: Tensor, key: Tensor, value: Tensor, *arguments: Any) -> tupl
     )
     sums: list[Any] = [None] * len(captured)
     for rows in _pieces(query, key):
-        dq[:, :, rows], of_key, of_value, others = sdpa_dense_backward(
+        piece: tuple[Any, ...] = (
             q[:, :, rows],
             k,
             v,
@@ -115,6 +115,7 @@ def backward(query: Tensor, key: Tensor, value: Tensor, *arguments: Any) -> tupl
             (_for_rows(mask_mod, rows, 0),),
             *(scale, options, wide, of_mask),
         )
+        dq[:, :, rows], of_key, of_value, others = sdpa_dense_backward(*piece)
         dk += of_key
         dv += of_value
         sums = [new if old is None else old + new for old, new in zip(sums, others, strict=True)]

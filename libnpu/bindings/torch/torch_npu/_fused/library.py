@@ -23,12 +23,16 @@ _AUTOCAST = torch.DispatchKeySet(torch.DispatchKey.AutocastPrivateUse1)  # type:
 
 
 def operator(
-    schema: str, autocast: Callable[[], torch.dtype] | None = None, casts: int = 1
+    schema: str,
+    autocast: Callable[[], torch.dtype] | None = None,
+    casts: int = 1,
+    on_npu: int | None = None,
 ) -> Callable[[Operator], Operator]:
     """Defines an operator by a function, which is given every argument, with the defaults.
 
     Under autocast, the floats among the first `casts` arguments get the type that `autocast`
-    returns. The steps of the function are never autocast.
+    returns. The steps of the function are never autocast. If `on_npu` is given, tensors after that
+    many arguments may be on the host.
     """
     parsed = torch._C.parse_schema(schema)
     positional = [each.default_value for each in parsed.arguments if not each.kwarg_only]
@@ -46,7 +50,7 @@ def operator(
 
     def register(function: Operator) -> Operator:
         def kernel(*args: Any, **kwargs: Any) -> Any:
-            _check_device(parsed.name, args)
+            _check_device(parsed.name, args[:on_npu])
             # A trace names each launch after its step, so this shows whose steps they are.
             _C.range_push(f"npu::{name}")
             try:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch_npu._patches import once, replace
 from torch_npu._patches.imports import when_imported
 
-_AUTOCAST = torch._C.DispatchKey.AutocastPrivateUse1
+_AUTOCAST = torch._C.DispatchKey.AutocastPrivateUse1  # type: ignore[attr-defined]
 _FLEX = "torch.nn.attention.flex_attention"
 
 
@@ -29,9 +29,9 @@ def _patch_flex() -> None:
     module = sys.modules[_FLEX]
     replace(module, "_validate_device", _accept_npu, used_by=module.flex_attention)
 
-    @module.flex_attention_hop.py_impl(_AUTOCAST)  # type: ignore[untyped-decorator]
+    @module.flex_attention_hop.py_impl(_AUTOCAST)
     def autocast(*args: Any) -> Any:
-        inputs = torch.amp.autocast_mode._cast(args[:3], "npu", torch.get_autocast_dtype("npu"))  # type: ignore[no-untyped-call]
+        inputs = torch.amp.autocast_mode._cast(args[:3], "npu", torch.get_autocast_dtype("npu"))
         with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_AUTOCAST)):
             return module.flex_attention_hop(*inputs, *args[3:])
 
@@ -46,7 +46,7 @@ def _let_autocast_through() -> None:
     )
     for operator in torch._ops._higher_order_ops.values():
         if _AUTOCAST not in operator.py_kernels:
-            operator.fallthrough(_AUTOCAST)  # type: ignore[no-untyped-call]
+            operator.fallthrough(_AUTOCAST)
 
 
 def _load(name: str) -> None:
