@@ -9,7 +9,7 @@ LIBNPU_SONAME := libnpu.so.0
 LIBNPU_FILE := libnpu.so.$(VERSION)
 LIBNPU_SOURCES := $(wildcard libnpu/src/*/*.c)
 LIBNPU_HEADERS := $(wildcard libnpu/include/npu/*.h libnpu/include/npu/*/*.h)
-LIBNPU_LIBS += -ldrm -ljansson -ludev -ldl -lm
+LIBNPU_LIBS += -ldrm -ljansson -ldl -lm
 LIBNPU_LINK := -L$(B)/lib -lnpu -Wl,-rpath,'$$ORIGIN/../lib'
 # Its threads and open devices last as long as the process, so it must never be unloaded.
 LIBNPU_LDFLAGS := -shared -Wl,-soname,$(LIBNPU_SONAME),-z,defs,-z,nodelete,-Bsymbolic-functions \

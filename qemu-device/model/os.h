@@ -10,6 +10,20 @@
 #include <stdint.h>
 #include <time.h>
 
+/* From Linux 5.16. A wheel is built with older headers. */
+#ifndef FUTEX_WAITV_MAX
+#define SYS_futex_waitv 449
+#define FUTEX_WAITV_MAX 128
+#define FUTEX_32        2
+
+struct futex_waitv {
+    uint64_t val;
+    uint64_t uaddr;
+    uint32_t flags;
+    uint32_t reserved;
+};
+#endif
+
 #define NPU_NEVER UINT64_MAX
 
 static inline uint64_t npu_now(void)

@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 uint64_t npu_now(void)
@@ -108,6 +109,21 @@ npu_status npu_thread_start(const char *name, void *(*run)(void *argument), void
     else
         pthread_detach(thread);
     return NPU_OK;
+}
+
+int npu_thread_id(void)
+{
+    return (int)syscall(SYS_gettid);
+}
+
+void npu_condition_init(pthread_cond_t *condition)
+{
+    pthread_condattr_t attributes;
+
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
 }
 
 bool npu_array_grow(void *array_pointer, size_t *capacity, size_t count, size_t element_size)

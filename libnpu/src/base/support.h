@@ -175,6 +175,12 @@ bool npu_parse_number(const char *text, uint64_t *out_value);
 npu_status npu_thread_start(const char *name, void *(*run)(void *argument), void *argument,
                             pthread_t *out_thread);
 
+/* The kernel's id of the calling thread. glibc 2.28, the oldest that we run on, has no gettid(). */
+int npu_thread_id(void);
+
+/* A condition whose timed waits take deadlines on npu_now()'s clock. */
+void npu_condition_init(pthread_cond_t *condition);
+
 /* Makes room for one more element in an array that holds count. False without memory. */
 bool npu_array_grow(void *array_pointer, size_t *capacity, size_t count, size_t element_size);
 

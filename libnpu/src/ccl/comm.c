@@ -94,7 +94,7 @@ npu_status ccl_comm_wait(npu_ccl_comm *comm, uint64_t deadline)
 {
     struct timespec until = npu_timespec(npu_min(deadline, npu_deadline(NPU_NAP_NS)));
 
-    pthread_cond_clockwait(&comm->changed, &comm->lock, CLOCK_MONOTONIC, &until);
+    pthread_cond_timedwait(&comm->changed, &comm->lock, &until);
     pthread_mutex_unlock(&comm->lock);
     npu_status status = npu_check_interrupt();
 
@@ -307,7 +307,7 @@ npu_status ccl_comm_build(struct ccl_plan *plan, npu_ccl_comm **out_comm)
     comm->dependency.check = check_dependency;
     pthread_mutex_init(&comm->pipes_lock, NULL);
     pthread_mutex_init(&comm->lock, NULL);
-    pthread_cond_init(&comm->changed, NULL);
+    npu_condition_init(&comm->changed);
     for (int rank = 0; rank < comm->rank_count; rank++)
         comm->peers[rank].fd = -1;
 

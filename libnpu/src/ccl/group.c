@@ -114,9 +114,12 @@ static void *task_run(void *data)
 static void join_task(struct group *group, struct ccl_task *task)
 {
     for (;;) {
-        struct timespec nap = npu_timespec(npu_deadline(NPU_NAP_NS));
+        struct timespec nap;
 
-        if (!pthread_clockjoin_np(task->thread, NULL, CLOCK_MONOTONIC, &nap))
+        /* glibc 2.28 can join on no other clock. */
+        clock_gettime(CLOCK_REALTIME, &nap);
+        nap = npu_timespec(nap.tv_sec * 1000 * NPU_MS + nap.tv_nsec + NPU_NAP_NS);
+        if (!pthread_timedjoin_np(task->thread, NULL, &nap))
             return;
         if (!task->interrupted && npu_check_interrupt())
             for (struct ccl_task *each = group->tasks; each; each = each->next)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Finding the devices through udev, and their users through fdinfo. */
 #include <dirent.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <libudev.h>
 #include <stdio.h>
@@ -13,6 +14,56 @@
 #include "npu_regs.h"
 
 #define MAX_CLIENTS 32 /* of one process on one device */
+
+#define DRIVER_FOLDER "/sys/bus/pci/drivers/npu"
+
+/* clang-format off */
+#define UDEV_FUNCTIONS(X) \
+    X(device_get_devnode) \
+    X(device_get_parent) \
+    X(device_get_sysattr_value) \
+    X(device_get_sysname) \
+    X(device_new_from_syspath) \
+    X(device_unref) \
+    X(enumerate_add_match_subsystem) \
+    X(enumerate_get_list_entry) \
+    X(enumerate_new) \
+    X(enumerate_scan_devices) \
+    X(enumerate_unref) \
+    X(list_entry_get_name) \
+    X(list_entry_get_next) \
+    X(new) \
+    X(unref)
+/* clang-format on */
+
+/* Loaded at run time: a wheel cannot carry LGPL code, and must run on a host that lacks it. */
+static struct {
+#define DECLARE(name) typeof(udev_##name) *(name);
+    UDEV_FUNCTIONS(DECLARE)
+} libudev;
+
+static bool load_libudev(void)
+{
+    void *library = dlopen("libudev.so.1", RTLD_NOW | RTLD_LOCAL);
+
+#define AND_FOUND(name) &&(libudev.name = dlsym(library, "udev_" #name))
+    return library UDEV_FUNCTIONS(AND_FOUND);
+}
+
+/* Without libudev we see no device, which is only right where the driver is not loaded either. */
+static npu_status enumerate_without_libudev(int *out_count)
+{
+    const char *cause = dlerror();
+
+    *out_count = 0;
+    if (access(DRIVER_FOLDER, F_OK) == 0)
+        return npu_fail(NPU_ERROR_NO_DEVICE,
+                        "finding the driver's devices needs libudev (%s): install it (on Debian, "
+                        "libudev1), or set NPU_BACKEND=sim",
+                        cause);
+    npu_log(NPU_LOG_INFO, "not looking for PCI devices: %s", cause);
+    return NPU_OK;
+}
 
 /* In the order of their PCI addresses. */
 static struct found {
@@ -27,7 +78,7 @@ static int compare_buses(const void *a, const void *b)
 
 static bool has_attribute(struct udev_device *device, const char *name, unsigned long value)
 {
-    const char *text = udev_device_get_sysattr_value(device, name);
+    const char *text = libudev.device_get_sysattr_value(device, name);
 
     return text && strtoul(text, NULL, 16) == value;
 }
@@ -35,38 +86,42 @@ static bool has_attribute(struct udev_device *device, const char *name, unsigned
 /* Adds the NPUs among a subsystem's devices to the list; those of "accel" have a node. */
 static npu_status scan(struct udev *udev, const char *subsystem, struct found *list, int *out_count)
 {
-    struct udev_enumerate *search = udev_enumerate_new(udev);
+    struct udev_enumerate *search = libudev.enumerate_new(udev);
     struct udev_list_entry *entry;
 
     if (!search)
         return npu_fail_no_memory();
     *out_count = 0;
-    udev_enumerate_add_match_subsystem(search, subsystem);
-    udev_enumerate_scan_devices(search);
-    udev_list_entry_foreach (entry, udev_enumerate_get_list_entry(search)) {
+    libudev.enumerate_add_match_subsystem(search, subsystem);
+    libudev.enumerate_scan_devices(search);
+    for (entry = libudev.enumerate_get_list_entry(search); entry;
+         entry = libudev.list_entry_get_next(entry)) {
         struct udev_device *device =
-            udev_device_new_from_syspath(udev, udev_list_entry_get_name(entry));
-        const char *node = device ? udev_device_get_devnode(device) : NULL;
-        struct udev_device *pci = node ? udev_device_get_parent(device) : device;
+            libudev.device_new_from_syspath(udev, libudev.list_entry_get_name(entry));
+        const char *node = device ? libudev.device_get_devnode(device) : NULL;
+        struct udev_device *pci = node ? libudev.device_get_parent(device) : device;
 
         if (pci && *out_count < NPU_MAX_DEVICES && has_attribute(pci, "vendor", NPU_PCI_VENDOR) &&
             has_attribute(pci, "device", NPU_PCI_DEVICE) &&
             has_attribute(pci, "class", NPU_PCI_CLASS << 8)) {
             struct found *npu = &list[(*out_count)++];
 
-            snprintf(npu->bus, sizeof(npu->bus), "%s", udev_device_get_sysname(pci));
+            snprintf(npu->bus, sizeof(npu->bus), "%s", libudev.device_get_sysname(pci));
             snprintf(npu->node, sizeof(npu->node), "%s", node ? node : "");
         }
-        udev_device_unref(device);
+        libudev.device_unref(device);
     }
-    udev_enumerate_unref(search);
+    libudev.enumerate_unref(search);
     return NPU_OK;
 }
 
 npu_status npu_drm_enumerate(int *out_count)
 {
+    if (!load_libudev())
+        return enumerate_without_libudev(out_count);
+
     struct found driverless[NPU_MAX_DEVICES];
-    struct udev *udev = udev_new();
+    struct udev *udev = libudev.new();
     int driverless_count = 0;
 
     if (!udev)
@@ -76,7 +131,7 @@ npu_status npu_drm_enumerate(int *out_count)
 
     if (status == NPU_OK && !*out_count)
         status = scan(udev, "pci", driverless, &driverless_count);
-    udev_unref(udev);
+    libudev.unref(udev);
     NPU_TRY(status);
     if (driverless_count)
         return npu_fail(

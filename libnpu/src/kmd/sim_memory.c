@@ -16,6 +16,12 @@
 #include "kmd/sim.h"
 #include "npu_pagetable.h"
 
+/* From Linux 5.14. A wheel is built with older headers. */
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ  22
+#define MADV_POPULATE_WRITE 23
+#endif
+
 #define SPAN_FACTOR 4
 #define ANONYMOUS   (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 

@@ -136,7 +136,7 @@ npu_status problem_write(const struct problem *problem, const npu_tiling *tiling
     npu_status status = NPU_OK;
 
     NPU_TRY(problem_path(problem, folder, path));
-    snprintf(draft, sizeof(draft), "%s.%d", path, gettid());
+    snprintf(draft, sizeof(draft), "%s.%d", path, npu_thread_id());
 
     json_auto_t *root = pack_problem(problem, tiling);
 

@@ -94,7 +94,7 @@ static npu_status add_slot(struct npu_device *device, npu_stream **out_stream)
     pthread_mutex_init(&stream->lock, NULL);
     pthread_mutex_init(&stream->queue_lock, NULL);
     pthread_mutex_init(&stream->worker.lock, NULL);
-    pthread_cond_init(&stream->worker.changed, NULL);
+    npu_condition_init(&stream->worker.changed);
     STAILQ_INIT(&stream->worker.tasks);
     device->streams[slot] = stream;
     device->stream_count = slot + 1;

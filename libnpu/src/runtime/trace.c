@@ -77,7 +77,7 @@ void npu_trace_stamp(npu_trace_record *record)
     struct npu_thread_marks *marks = &npu_thread_marks;
 
     if (!marks->id)
-        marks->id = gettid();
+        marks->id = npu_thread_id();
     record->struct_size = sizeof(*record);
     record->thread = marks->id;
     record->label = marks->label;

@@ -35,7 +35,7 @@ static bool linger(struct npu_worker *worker, uint64_t nanoseconds)
 {
     const struct timespec until = npu_timespec(npu_deadline(nanoseconds));
 
-    return pthread_cond_clockwait(&worker->changed, &worker->lock, CLOCK_MONOTONIC, &until) == 0;
+    return pthread_cond_timedwait(&worker->changed, &worker->lock, &until) == 0;
 }
 
 npu_status npu_worker_wait_submitted(struct npu_point point, struct npu_device *waiter)

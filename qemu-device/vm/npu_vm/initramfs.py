@@ -23,6 +23,8 @@ PASSED_VARIABLES = re.compile(
     "|LANG|TERM|TZ|HOME|PATH|XDG_CACHE_HOME"
 )
 UDEVD = "/lib/systemd/systemd-udevd"
+# libnpu loads it at run time, so ldd does not list it.
+LIBUDEV = "/usr/lib/x86_64-linux-gnu/libudev.so.1"
 # Who the guest's user is when root starts npu-vm; see qemu/patches/9p-owner-under-root.patch.
 STAND_IN_ID = 1000
 
@@ -152,7 +154,7 @@ class _Builder:
             if applet != "busybox":
                 self.archive.add_link(self.upper(f"/bin/{applet}"), busybox)
         program = [name for name in self.options.command[:1] if "/" in name]
-        for name in [str(self.layout.bin / "npu-vm-ctl"), *program, *self.options.copy]:
+        for name in [str(self.layout.bin / "npu-vm-ctl"), LIBUDEV, *program, *self.options.copy]:
             self.copy_with_libraries(name)
         self.archive.add_folder("/upper/tmp", 0o1777)
 
