@@ -75,7 +75,7 @@ PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 # What the parts add to:
 #   ALL       files that `make` builds        PACKAGES  Debian packages that the set-up installs
 #   INSTALL   targets of `make install`       LINT      targets of `make lint`
-#   TEST_PACKAGES, LINT_PACKAGES, BENCH_PACKAGES        packages that only those goals need
+#   TEST_PACKAGES, FULL_TEST_PACKAGES, LINT_PACKAGES, BENCH_PACKAGES    those that only some goals need
 #   SUITES, FULL_SUITES, BENCHES              names with NAME.deps and NAME.cmd; see tests/rules.mk
 #                                             and tests/bench/rules.mk
 PACKAGES := gcc libc6-dev pkg-config python3

@@ -6,8 +6,8 @@ declare = $(foreach name,$(3),$(eval $(name).$(1) := $(2)))
 
 # These measure how the device shares its time out, or how soon it preempts.
 $(call declare,cores,all,faults-fairness faults-no-iommu faults-debug)
-# It rebuilds the tree for pip.
-$(call declare,cores,all,torch-install)
+# These rebuild the tree for pip.
+$(call declare,cores,all,torch-install torch-wheel)
 # A guest's CPUs spin while they wait for each other, so one that keeps both busy needs two cores.
 $(call declare,cores,2,ccl-guest ccl-guest-full soak soak-debug fuzz-ioctl-debug)
 $(call declare,cores,2,ccl-sim-full torch-rpc-upstream-host torch-rpc-upstream-device)

@@ -38,7 +38,8 @@ $(TORCH_B)/choice: FORCE
 	@mkdir -p $(@D) && { [ -e $@ ] && [ -x $(ENV_PYTHON) ] || touch $@; }
 	@[ -z '$(TORCH_CHOICE)' ] || [ "$$(cat $@)" = '$(TORCH_CHOICE)' ] || echo '$(TORCH_CHOICE)' >$@
 
-$(PYTHON_BASE): $(TORCH_DIR)/scripts/make-env.sh $(TORCH_DIR)/requirements-dev.txt $(TORCH_B)/choice
+$(PYTHON_BASE): $(addprefix $(TORCH_DIR)/,scripts/make-env.sh scripts/versions.sh requirements-dev.txt) \
+		$(TORCH_B)/choice
 	$(call say,PYTHON)
 	$(Q)$< $(@D) "$$(cat $(TORCH_B)/choice)"
 	$(Q)touch $@
@@ -88,11 +89,15 @@ $(TORCH_PCH).gch: $(TORCH_DIR)/csrc/pch.h $(TORCH_B)/cxxflags $$(call if_changed
 	$(Q)$(TORCH_CXX) $(TORCH_CXXFLAGS) -x c++-header -MMD -c -o $@ $(TORCH_PCH)
 	$(call remember,$(TORCH_COMMAND))
 
+define torch_compile
+$(call say,CXX)
+$(Q)$(TORCH_CXX) $(TORCH_CXXFLAGS) $(PART_CXXFLAGS) -MMD -MP -c -o $@ $< \
+	$(if $(filter -O1,$(TORCH_OPTIMIZE)),-include $(TORCH_PCH) -Winvalid-pch)
+$(call remember,$(TORCH_COMMAND))
+endef
+
 $(B)/obj/torch/%.o: %.cpp $(TORCH_PCH).gch $$(call if_changed,$$(TORCH_COMMAND))
-	$(call say,CXX)
-	$(Q)$(TORCH_CXX) $(TORCH_CXXFLAGS) $(PART_CXXFLAGS) -MMD -MP -c -o $@ $< \
-		$(if $(filter -O1,$(TORCH_OPTIMIZE)),-include $(TORCH_PCH) -Winvalid-pch)
-	$(call remember,$(TORCH_COMMAND))
+	$(torch_compile)
 
 # PyTorch's libraries are loaded before ours, by Python or by the program, so they need no run path.
 torch_link = $(CXX) -shared -pthread $(LDFLAGS) -o $@ $(filter %.o,$^) @$(TORCH_B)/ldflags \
@@ -103,9 +108,13 @@ $(TORCH_LIB): $(call torch_objects,$(TORCH_LIB_SOURCES)) $(TORCH_B)/ldflags libn
 	$(call say,LD)
 	$(Q)$(torch_link) -Wl,-z,defs,-soname,$(@F),-rpath,'$$ORIGIN'
 
+define torch_link_module
+$(call say,LD)
+$(Q)$(torch_link) -ltorch_npu -ltorch_python -Wl,-rpath,'$$ORIGIN/lib'
+endef
+
 $(TORCH_PACKAGE)/_C.so: $(call torch_objects,$(TORCH_MODULE_SOURCES)) libnpu/libnpu.map | $(TORCH_LIB)
-	$(call say,LD)
-	$(Q)$(torch_link) -ltorch_npu -ltorch_python -Wl,-rpath,'$$ORIGIN/lib'
+	$(torch_link_module)
 
 # The rest of the package is links, so that a change to a Python file needs no build.
 TORCH_LINKED := $(shell find $(addprefix $(TORCH_DIR)/,torch_* include cmake) -type d \
@@ -133,6 +142,8 @@ $(PYTHON_ENV): $(TORCH_DIR)/scripts/link_package.py $(TORCH_DIR)/pyproject.toml 
 	$(call say,INSTALL)
 	$(Q)$(ENV_PYTHON) $< $(TORCH_SITE) $(VERSION)
 	$(Q)touch $@
+
+include $(TORCH_DIR)/wheel.mk
 
 LINT += lint-ruff lint-mypy
 lint-ruff: $(PYTHON_BASE)

@@ -75,11 +75,12 @@ def check_system() -> None:
 
 
 def make_tree() -> Path:
-    """The sources again, as links, with a build folder that only this PyTorch uses.
+    """The sources again, as links, with a build folder for this PyTorch and compiler alone.
 
     Every relative path is as in the checkout, so ccache finds the objects of its builds.
     """
-    name = f"{sys.implementation.cache_tag}-torch-{read_torch_version()}"
+    compiler = Path(os.environ.get("CXX", "g++").split()[-1]).name
+    name = f"{sys.implementation.cache_tag}-torch-{read_torch_version()}-{compiler}"
     tree = ROOT / "build" / "wheel" / name
     tree.mkdir(parents=True, exist_ok=True)
     for entry in ROOT.iterdir():
@@ -94,13 +95,12 @@ def make_tree() -> Path:
 class BuildWithMake(build_ext):
     def run(self) -> None:
         check_system()
-        tree = make_tree()
         jobs = os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0))
         # A make that started pip must not pass its own settings on.
         environment = os.environ | {"MAKEFLAGS": f"-j{jobs}"}
         # A newer compiler's warnings must not stop an installation.
         environment.setdefault("WERROR", "")
-        command = ["make", "-C", str(tree), f"TORCH_PYTHON={sys.executable}", "torch-package"]
+        command = ["make", "-C", str(tree), f"TORCH_PYTHON={sys.executable}", "wheel-contents"]
         subprocess.run(command, env=environment, check=True)
         shutil.rmtree(self.build_lib, ignore_errors=True)
         shutil.copytree(
@@ -110,11 +110,14 @@ class BuildWithMake(build_ext):
         )
 
 
+version, release = read_version(), read_torch_version().split("+")[0]
+tree = make_tree()
 setup(
-    version=read_version(),
-    install_requires=[f"torch=={read_torch_version().split('+')[0]}", "numpy"],
+    version=f"{version}+torch{release}",
+    install_requires=[f"torch=={release}", "numpy"],
     packages=[],
+    scripts=["scripts/npu-smi"],
     ext_modules=[Extension("torch_npu._C", sources=[])],
     cmdclass={"build_ext": BuildWithMake},
-    options={"build": {"build_base": str(ROOT / "build" / "wheel" / "setuptools")}},
+    options={"build": {"build_base": str(tree / "build" / "setuptools")}},
 )

@@ -10,26 +10,11 @@ from pathlib import Path
 import pytest
 import torch
 from support import ROOT, run
+from trial import PROGRAM, assert_ran_from
 
 PROJECT = "libnpu/bindings/torch"
 RELEASE = torch.__version__.split("+")[0]
 TOOLCHAIN = re.compile(r"ld-linux.*|lib(c|m|dl|pthread|gcc_s|stdc\+\+|c10|torch\w*|npu)\.so.*")
-PROGRAM = """
-import torch
-
-model, x = torch.nn.Linear(16, 4), torch.randn(8, 16)
-model(x).exp().sum().backward()
-expected = model.weight.grad.clone()
-model.zero_grad()
-model.to("npu")(x.to("npu")).exp().sum().backward()
-assert model.weight.grad.device.type == "npu"
-torch.testing.assert_close(model.weight.grad.cpu(), expected)
-
-import torch_npu
-
-print(torch_npu.__file__)
-print(open("/proc/self/maps").read())
-"""
 
 
 def make_environment(folder):
@@ -47,12 +32,7 @@ def pip(python, *arguments, **options):
 
 def assert_works(python):
     folder = python.parents[1]
-    package, maps = run([python, "-c", PROGRAM], cwd=folder).stdout.split("\n", 1)
-    assert Path(package).is_relative_to(folder)
-    ours = {Path(path) for path in re.findall(r"/\S*/lib(?:torch_)?npu\S*\.so\S*", maps)}
-    names = {path.name.split(".")[0] for path in ours if path.is_relative_to(folder)}
-    assert names == {"libnpu", "libnpu-model", "libtorch_npu"}
-    assert len(ours) == len(names)
+    assert_ran_from(folder, run([python, "-c", PROGRAM], cwd=folder).stdout)
 
 
 @pytest.fixture(scope="module")

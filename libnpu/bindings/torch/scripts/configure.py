@@ -8,13 +8,14 @@ Also writes the metadata by which libraries find a distribution named torch_npu.
 A file is rewritten only when its text changes, so that nothing is rebuilt without cause.
 """
 
-import os
+import importlib.util
+import runpy
 import shlex
 import sys
 import sysconfig
 from pathlib import Path
 
-OLDEST_PYTORCH = "2.14"
+OLDEST_PYTORCH = (2, 14)
 
 
 def write_if_changed(path: Path, text: str) -> None:
@@ -23,23 +24,22 @@ def write_if_changed(path: Path, text: str) -> None:
 
 
 def main() -> None:
-    # A binding that is already installed may be stale, which is why we are here.
-    os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
-    import torch
+    # PyTorch is not imported: `make wheel` installs it without the CUDA libraries that it loads.
+    spec = importlib.util.find_spec("torch")
+    if not spec or not spec.origin:
+        sys.exit(f"{sys.executable} has no PyTorch")
+    package = Path(spec.origin).parent
+    release = runpy.run_path(str(package / "version.py"))["__version__"].split("+")[0]
+    if tuple(map(int, release.split(".")[:2])) < OLDEST_PYTORCH:
+        oldest = ".".join(map(str, OLDEST_PYTORCH))
+        sys.exit(f"libnpu-torch needs PyTorch {oldest} or later; this is {release}")
 
-    if torch.__version__ < OLDEST_PYTORCH:
-        sys.exit(
-            f"libnpu-torch needs PyTorch {OLDEST_PYTORCH} or later; this is {torch.__version__}"
-        )
-
-    package = Path(torch.__file__).parent
     # conda keeps the headers with the libraries, outside the package.
     libraries = (package / "lib" / "libc10.so").resolve().parent
     headers = libraries.parent / "include"
     includes = [headers, headers / "torch/csrc/api/include", package / "include"]
     includes.append(Path(sysconfig.get_path("include")))
 
-    release = torch.__version__.split("+")[0]
     cxxflags = [f"-isystem{path}" for path in dict.fromkeys(includes)]
     cxxflags.append(f'-DTORCH_NPU_BUILT_FOR="{release}"')
 

@@ -6,14 +6,17 @@
 # if given. Otherwise it has that VERSION, and is kept in the user's cache for all checkouts.
 set -eu
 
+# shellcheck source=libnpu/bindings/torch/scripts/versions.sh
+. "$(dirname "$0")/versions.sh"
+
 folder=$1
-choice=${2:-2.14.1}
+choice=${2:-$default_torch}
 requirements=$(dirname "$0")/../requirements-dev.txt
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/npu-stack
 
 install_with_conda() {
     micromamba create -q -y -p "$1" --override-channels -c conda-forge \
-        python=3.13 "pytorch-cpu=$version" pip
+        "python=$default_python" "pytorch-cpu=$version" pip
 }
 
 install_with_pip() {

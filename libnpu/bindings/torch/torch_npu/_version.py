@@ -1,23 +1,27 @@
 # SPDX-License-Identifier: MIT
-"""Says why the native code cannot be loaded: a library is missing, or PyTorch is another one."""
+"""Loads the native code, or says why not: a library is missing, or PyTorch is another one."""
 
 import ctypes
-import importlib
+import importlib.util
+import sys
 import sysconfig
+from pathlib import Path
 
 from torch_npu import _built_for
 
+_PACKAGE = Path(__file__).parent
 # What libnpu and the device model need beside the C library, and the Debian package of each.
+# A manylinux wheel carries its own copies, except of zlib.
 _LIBRARIES = {
     "libdrm.so.2": "libdrm2",
     "libjansson.so.4": "libjansson4",
     "libsleef.so.3": "libsleef3",
     "libsodium.so.23": "libsodium23",
-    "libudev.so.1": "libudev1",
     "libz.so.1": "zlib1g",
 }
 _REBUILD = (
-    "build libnpu-torch again with `pip install --no-build-isolation --force-reinstall --no-deps`"
+    "install a wheel of libnpu-torch that matches, or build it again with "
+    "`pip install --no-build-isolation --force-reinstall --no-deps`"
 )
 
 
@@ -35,6 +39,23 @@ def _check_libraries() -> None:
         )
 
 
+def _load_module() -> None:
+    """The module must have PyTorch's pybind11, so a wheel has a second one for conda-forge's."""
+    errors = []
+    for path in (_PACKAGE / "_C.so", *_PACKAGE.glob("_C.*.so")):
+        spec = importlib.util.spec_from_file_location("torch_npu._C", path)
+        assert spec and spec.loader
+        try:
+            module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+        except ImportError as error:
+            errors.append(str(error))
+        else:
+            sys.modules[spec.name] = module
+            return
+    raise ImportError("; ".join(errors))
+
+
 def check(torch_version: str) -> None:
     """Loads the native code, or raises ImportError."""
     pairs = [
@@ -47,10 +68,14 @@ def check(torch_version: str) -> None:
                 f"libnpu-torch was built for {name} {built_for}, but this is {name} {installed}. "
                 f"Install {name} {built_for}, or {_REBUILD}."
             )
-    _check_libraries()
     try:
-        importlib.import_module("torch_npu._C")
-    except ImportError as error:
+        # libnpu would load the model only when a device is opened.
+        ctypes.CDLL(str(_PACKAGE / "lib" / "libnpu-model.so.1"))
+        _load_module()
+    except (ImportError, OSError) as error:
+        # The loader names only the first library that it misses.
+        if any(name in str(error) for name in _LIBRARIES):
+            _check_libraries()
         raise ImportError(
             f"libnpu-torch does not load with this build of PyTorch ({error}): {_REBUILD}."
         ) from error

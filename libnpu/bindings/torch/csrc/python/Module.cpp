@@ -43,6 +43,12 @@ npu_ipc_handle to_ipc_handle(const py::bytes &bytes)
 
 PYBIND11_MODULE(_C, module)
 {
+    // First of all, because the package may go on to try a module built with another pybind11.
+    if (!py::detail::get_type_info(typeid(c10::DispatchKeySet)))
+        throw py::import_error("PyTorch's pybind11 does not share its types with version " +
+                               std::to_string(PYBIND11_VERSION_MAJOR) + "." +
+                               std::to_string(PYBIND11_VERSION_MINOR));
+
     // PyTorch's own translation gives torch.OutOfMemoryError, torch.AcceleratorError and the rest.
     py::register_local_exception_translator([](std::exception_ptr error) {
         try {
