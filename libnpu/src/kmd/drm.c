@@ -236,6 +236,7 @@ const struct npu_kmd_ops npu_drm_ops = {
     .inject = drm_inject,
     .get_failure = drm_get_failure,
     .reset = drm_reset,
+    .memory_struct_size = sizeof(struct drm_memory),
     .memory_create = npu_drm_memory_create,
     .memory_destroy = npu_drm_memory_destroy,
     .memory_bind = npu_drm_memory_bind,

@@ -37,8 +37,12 @@ npu_status npu_drm_find_client(const struct npu_kmd *kmd, int pid, uint64_t *out
 
 /* drm_memory.c */
 
-npu_status npu_drm_memory_create(const struct npu_kmd_memory *range, int fd,
-                                 struct npu_kmd_memory **out_memory);
+struct drm_memory {
+    struct npu_kmd_memory base;
+    uint32_t handle; /* in the owner's file, or 0 */
+};
+
+npu_status npu_drm_memory_create(struct npu_kmd_memory *range, int fd);
 void npu_drm_memory_destroy(struct npu_kmd_memory *memory);
 npu_status npu_drm_memory_bind(struct npu_kmd *kmd, struct npu_kmd_memory *memory);
 void npu_drm_memory_unbind(struct npu_kmd *kmd, struct npu_kmd_memory *memory);

@@ -11,11 +11,6 @@
 
 #include "kmd/drm_device.h"
 
-struct drm_memory {
-    struct npu_kmd_memory base;
-    uint32_t handle; /* in the owner's file, or 0 */
-};
-
 /* The caller holds the lock. Closes the handle if it cannot be counted. */
 static npu_status count_handle(struct npu_drm *drm, uint32_t handle, uint32_t *out_handle)
 {
@@ -96,9 +91,9 @@ static npu_status map_for_cpu(const struct npu_kmd_memory *range, int fd, uint64
     return NPU_OK;
 }
 
-static npu_status back(struct drm_memory *memory, int fd)
+npu_status npu_drm_memory_create(struct npu_kmd_memory *range, int fd)
 {
-    const struct npu_kmd_memory *range = &memory->base;
+    struct drm_memory *memory = (struct drm_memory *)range;
     struct npu_drm *drm = npu_drm_of(range->owner);
     struct drm_npu_bo_create arguments = {
         .size = range->size,
@@ -120,31 +115,12 @@ static npu_status back(struct drm_memory *memory, int fd)
     return map_for_cpu(range, drm->fd, arguments.mmap_offset);
 }
 
-npu_status npu_drm_memory_create(const struct npu_kmd_memory *range, int fd,
-                                 struct npu_kmd_memory **out_memory)
-{
-    struct drm_memory *memory = malloc(sizeof(*memory));
-
-    if (!memory)
-        return npu_fail_no_memory();
-    *memory = (struct drm_memory){.base = *range};
-
-    npu_status status = back(memory, fd);
-
-    if (status == NPU_OK)
-        *out_memory = &memory->base;
-    else
-        npu_drm_memory_destroy(&memory->base);
-    return status;
-}
-
 void npu_drm_memory_destroy(struct npu_kmd_memory *base)
 {
     struct drm_memory *memory = (struct drm_memory *)base;
 
     if (memory->handle)
         put_handle(npu_drm_of(base->owner), memory->handle);
-    free(memory);
 }
 
 npu_status npu_drm_memory_export(struct npu_kmd_memory *base, int *out_fd)

@@ -79,9 +79,14 @@ struct npu_kmd_ops {
     /* Aborts all work and clears the trouble. Memory stays bound. No queue may exist. */
     npu_status (*reset)(struct npu_kmd *kmd);
 
-    /* Backs the range with zeroed memory, or with fd unless that is -1. fd stays the caller's. */
-    npu_status (*memory_create)(const struct npu_kmd_memory *range, int fd,
-                                struct npu_kmd_memory **out_memory);
+    /* Of the back end's struct, which the runtime allocates and zeroes, and begins as
+     * npu_kmd_memory. */
+    size_t memory_struct_size;
+    /*
+     * Backs the range with zeroed memory, or with fd unless that is -1. fd stays the caller's.
+     * memory_destroy() follows even after a failure.
+     */
+    npu_status (*memory_create)(struct npu_kmd_memory *memory, int fd);
     /* It is bound nowhere. What the CPU had mapped of it is the caller's to remove. */
     void (*memory_destroy)(struct npu_kmd_memory *memory);
     npu_status (*memory_bind)(struct npu_kmd *kmd, struct npu_kmd_memory *memory);

@@ -300,6 +300,7 @@ const struct npu_kmd_ops npu_sim_ops = {
     .inject = sim_inject,
     .get_failure = sim_get_failure,
     .reset = sim_reset,
+    .memory_struct_size = sizeof(struct sim_memory),
     .memory_create = npu_sim_memory_create,
     .memory_destroy = npu_sim_memory_destroy,
     .memory_bind = npu_sim_memory_bind,

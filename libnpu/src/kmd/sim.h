@@ -83,10 +83,17 @@ void npu_sim_futex_wake(void *word);
 
 /* sim_memory.c */
 
+struct sim_memory {
+    struct npu_kmd_memory base;
+    uint8_t *data;  /* where the bytes are in this process */
+    bool in_heap;   /* data lies in the owner's device memory */
+    int fd;         /* or -1 while it is not shared */
+    uint32_t bound; /* a bit for each device index */
+};
+
 npu_status npu_sim_heap_init(struct npu_sim *sim);
 void npu_sim_heap_fini(struct npu_sim *sim);
-npu_status npu_sim_memory_create(const struct npu_kmd_memory *range, int fd,
-                                 struct npu_kmd_memory **out_memory);
+npu_status npu_sim_memory_create(struct npu_kmd_memory *range, int fd);
 void npu_sim_memory_destroy(struct npu_kmd_memory *memory);
 npu_status npu_sim_memory_bind(struct npu_kmd *kmd, struct npu_kmd_memory *memory);
 void npu_sim_memory_unbind(struct npu_kmd *kmd, struct npu_kmd_memory *memory);

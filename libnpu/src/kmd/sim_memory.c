@@ -25,14 +25,6 @@
 #define SPAN_FACTOR 4
 #define ANONYMOUS   (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
-struct sim_memory {
-    struct npu_kmd_memory base;
-    uint8_t *data;  /* where the bytes are in this process */
-    bool in_heap;   /* data lies in the owner's device memory */
-    int fd;         /* or -1 while it is not shared */
-    uint32_t bound; /* a bit for each device index */
-};
-
 static bool map_anonymous(void *address, size_t size)
 {
     if (mmap(address, size, PROT_READ | PROT_WRITE, ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED)
@@ -156,10 +148,12 @@ static npu_status check_user_pages(const struct npu_kmd_memory *range)
                        write ? "writable" : "readable");
 }
 
-static npu_status back(struct sim_memory *memory, int fd)
+npu_status npu_sim_memory_create(struct npu_kmd_memory *range, int fd)
 {
-    const struct npu_kmd_memory *range = &memory->base;
+    struct sim_memory *memory = (struct sim_memory *)range;
 
+    memory->data = range->address;
+    memory->fd = -1;
     if (fd >= 0) {
         int seals = fcntl(fd, F_GET_SEALS);
 
@@ -185,24 +179,6 @@ static npu_status back(struct sim_memory *memory, int fd)
     }
 }
 
-npu_status npu_sim_memory_create(const struct npu_kmd_memory *range, int fd,
-                                 struct npu_kmd_memory **out_memory)
-{
-    struct sim_memory *memory = malloc(sizeof(*memory));
-
-    if (!memory)
-        return npu_fail_no_memory();
-    *memory = (struct sim_memory){.base = *range, .data = range->address, .fd = -1};
-
-    npu_status status = back(memory, fd);
-
-    if (status == NPU_OK)
-        *out_memory = &memory->base;
-    else
-        npu_sim_memory_destroy(&memory->base);
-    return status;
-}
-
 void npu_sim_memory_destroy(struct npu_kmd_memory *base)
 {
     struct sim_memory *memory = (struct sim_memory *)base;
@@ -213,7 +189,6 @@ void npu_sim_memory_destroy(struct npu_kmd_memory *base)
         munmap(memory->data, base->size);
     if (memory->fd >= 0)
         close(memory->fd);
-    free(memory);
 }
 
 npu_status npu_sim_memory_bind(struct npu_kmd *kmd, struct npu_kmd_memory *base)

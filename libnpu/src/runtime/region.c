@@ -130,6 +130,7 @@ void npu_region_destroy(struct npu_region *region)
         npu_settings.ops->memory_unbind(npu_devices[__builtin_ctz(devices)]->kmd, region->memory);
     if (region->memory)
         npu_settings.ops->memory_destroy(region->memory);
+    free(region->memory);
     if (in_arena)
         give_addresses(region);
     pthread_mutex_destroy(&region->lock);
@@ -143,11 +144,12 @@ static npu_status build(struct npu_region *region, struct npu_device *device,
 
     if (in_arena)
         NPU_TRY(take_addresses(region->size, &region->base));
-
-    const struct npu_kmd_memory range = {device->kmd, kind, region->base,
-                                         npu_align_up(region->size, NPU_PAGE_SIZE)};
-
-    NPU_TRY(npu_settings.ops->memory_create(&range, fd, &region->memory));
+    region->memory = calloc(1, npu_settings.ops->memory_struct_size);
+    if (!region->memory)
+        return npu_fail_no_memory();
+    *region->memory = (struct npu_kmd_memory){device->kmd, kind, region->base,
+                                              npu_align_up(region->size, NPU_PAGE_SIZE)};
+    NPU_TRY(npu_settings.ops->memory_create(region->memory, fd));
     NPU_TRY(npu_region_bind(region, device));
     if (in_arena)
         set_owner(region, region);
