@@ -64,11 +64,14 @@ void npu_tally_start(void)
         close(fd);
 }
 
-bool npu_tally_is_taken(const char *name)
+bool npu_tally_trace_is_taken(const char *file)
 {
-    char path[PATH_MAX];
+    char path[PATH_MAX], target[PATH_MAX] = "";
 
-    return make_path(name, path) && mkdir(path, 0700) && errno == EEXIST;
+    if (!make_path("trace", path) || readlink(path, target, sizeof(target) - 1) < 0 ||
+        strcmp(target, file) != 0)
+        return false;
+    return make_path("trace-taken", path) && mkdir(path, 0700) && errno == EEXIST;
 }
 
 npu_status npu_trace_count_fallback(const char *name)

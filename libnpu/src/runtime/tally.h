@@ -34,7 +34,10 @@ static inline void npu_tally_launches(const npu_stream *stream, size_t count)
     npu_tally->launches[npu_settings.indices[stream->device->ordinal]] += count;
 }
 
-/* Whether another process of this run has already asked for the name, which is a file's. */
-bool npu_tally_is_taken(const char *name);
+/*
+ * Whether the file is the run's trace, which the link "trace" in NPU_RUN_DIR names, and another
+ * process has already asked this.
+ */
+bool npu_tally_trace_is_taken(const char *file);
 
 #endif

@@ -131,7 +131,7 @@ static bool open_file(void)
         snprintf(trace.path, sizeof(trace.path), "%s", pattern);
 
     /* Under npu-run, a process that has ended keeps its file too. */
-    bool taken = !mark && npu_tally_is_taken("trace");
+    bool taken = !mark && npu_tally_trace_is_taken(pattern);
     int fd = taken ? -1 : claim(trace.path);
 
     if (taken || (fd < 0 && errno == EWOULDBLOCK)) {

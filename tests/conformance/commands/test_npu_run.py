@@ -178,6 +178,14 @@ class Options(TestCase):
         self.assertEqual(device_records(folder / "t.json"), 1)
         self.assertEqual(sorted(map(device_records, folder.glob("t.*.json"))), [2, 3, 4])
 
+    def test_a_trace_that_the_command_names_keeps_its_name(self):
+        script = '"$0" fill=1; NPU_TRACE=a.json "$0" fill=2; NPU_TRACE=b.json "$0" fill=3'
+        for options, expected in (([], {}), (["--trace=t.json"], {"t.json": 1})):
+            folder = self.folder()
+            self.succeeds(run(NPU_RUN, *options, "sh", "-c", script, SAMPLE, cwd=folder))
+            found = {path.name: device_records(path) for path in folder.iterdir()}
+            self.assertEqual(found, expected | {"a.json": 2, "b.json": 3})
+
     def test_bad_options(self):
         for *arguments, message in (
             ("--cuda", "no command"),

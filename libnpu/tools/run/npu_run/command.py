@@ -54,6 +54,9 @@ def prepare(
         "NPU_TRACE": options.trace,
     }
     environment |= {name: str(value) for name, value in settings.items() if value is not None}
+    if trace := environment.get("NPU_TRACE"):
+        # So libnpu can tell it from a file that the command names for one of its processes.
+        (folder / "trace").symlink_to(trace)
     if (prefix / "bin").is_dir():
         environment["PATH"] = f"{environment.get('PATH', os.defpath)}:{prefix / 'bin'}"
 
