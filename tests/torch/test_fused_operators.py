@@ -77,10 +77,30 @@ def test_meta_tensors_get_the_same_shapes_and_types(case):
     assert described(meta) == described(on_npu(inputs))
 
 
-@each_case
-def test_cpu_tensors_are_refused(case):
+ON_CPU_TOO = [name for name in CASES if name.startswith(("rms_norm", "geglu"))]
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in ON_CPU_TOO])
+def test_cpu_tensors_are_refused(name):
     with pytest.raises(RuntimeError, match="needs tensors on the npu"):
-        case.fused(*case.inputs())
+        CASES[name].fused(*CASES[name].inputs())
+
+
+@pytest.mark.parametrize("name", ON_CPU_TOO)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_what_diffusers_calls_for_any_model_runs_on_the_cpu(name, dtype):
+    case, tolerance = CASES[name], 8 * torch.finfo(dtype).eps
+    inputs = case.inputs(dtype=dtype)
+    expected = observe(case.fused, on_npu(inputs))
+    for ours, theirs in zip(observe(case.fused, inputs), expected, strict=True):
+        assert ours.is_cpu
+        assert_same(theirs, ours, atol=tolerance, rtol=tolerance)
+
+
+def test_a_norm_does_not_mix_devices():
+    for x, gamma in (("cpu", "npu"), ("npu", "cpu")):
+        with pytest.raises(RuntimeError, match="needs tensors on the npu"):
+            torch_npu.npu_rms_norm(torch.ones(2, device=x), torch.ones(2, device=gamma))
 
 
 @pytest.mark.parametrize("name", CASES)

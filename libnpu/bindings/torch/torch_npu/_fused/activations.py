@@ -34,11 +34,15 @@ def npu_swiglu_backward(grad: Tensor, x: Tensor, dim: int) -> Tensor:
 
 @operator(
     "npu_geglu(Tensor self, int dim=-1, int approximate=1, bool activate_left=False)"
-    " -> (Tensor, Tensor)"
+    " -> (Tensor, Tensor)",
+    takes_cpu=True,
 )
 def npu_geglu(x: Tensor, dim: int, approximate: int, activate_left: bool) -> tuple[Tensor, Tensor]:
     word, name = choose("approximate", approximate, _GEGLUS)
     gate, linear = _halves(x, dim)[:: 1 if activate_left else -1]
+    if x.is_cpu:
+        gelu = torch.nn.functional.gelu(gate, approximate=word).contiguous()
+        return (gelu * linear).contiguous(), gelu.detach()
     gelu = torch.nn.functional.gelu(gate.detach(), approximate=word)
     return formula(name, gate, linear), gelu.contiguous()
 

@@ -27,12 +27,14 @@ def operator(
     autocast: Callable[[], torch.dtype] | None = None,
     casts: int = 1,
     on_npu: int | None = None,
+    takes_cpu: bool = False,
 ) -> Callable[[Operator], Operator]:
     """Defines an operator by a function, which is given every argument, with the defaults.
 
     Under autocast, the floats among the first `casts` arguments get the type that `autocast`
     returns. The steps of the function are never autocast. If `on_npu` is given, tensors after that
-    many arguments may be on the host.
+    many arguments may be on the host. `takes_cpu` is for an operator that a library calls wherever
+    it finds this package, even in a model that is on the CPU.
     """
     parsed = torch._C.parse_schema(schema)
     positional = [each.default_value for each in parsed.arguments if not each.kwarg_only]
@@ -50,11 +52,14 @@ def operator(
 
     def register(function: Operator) -> Operator:
         def kernel(*args: Any, **kwargs: Any) -> Any:
+            args, kwargs = (*args, *positional[len(args) :]), keywords | kwargs
+            if takes_cpu and all(each.is_cpu for each in args if isinstance(each, Tensor)):
+                return function(*args, **kwargs)
             _check_device(parsed.name, args[:on_npu])
             # A trace names each launch after its step, so this shows whose steps they are.
             _C.range_push(f"npu::{name}")
             try:
-                return function(*args, *positional[len(args) :], **(keywords | kwargs))
+                return function(*args, **kwargs)
             finally:
                 _C.range_pop()
 

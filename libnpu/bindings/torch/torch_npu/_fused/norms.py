@@ -18,7 +18,10 @@ def _check(x: Tensor, gamma: Tensor) -> None:
         )
 
 
-@operator("npu_rms_norm(Tensor self, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)")
+@operator(
+    "npu_rms_norm(Tensor self, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)",
+    takes_cpu=True,
+)
 def npu_rms_norm(x: Tensor, gamma: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
     _check(x, gamma)
     y, rstd = torch.ops.aten._fused_rms_norm.default(x, gamma.shape, gamma, epsilon)
