@@ -7,6 +7,7 @@ import importlib.util
 import json
 import mmap
 import os
+import pickle
 import sys
 import threading
 import time
@@ -43,18 +44,21 @@ def test_versions_of_the_toolkit_compare_as_numbers():
         utils.get_cann_version("GPU")
 
 
-def test_only_deepspeed_gets_a_toolkit_folder(monkeypatch, tmp_path):
-    monkeypatch.setenv("ASCEND_HOME_PATH", "")
-    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+@pytest.mark.parametrize("given", ["", "/mine"])
+def test_only_deepspeed_gets_a_toolkit_folder(monkeypatch, tmp_path, request, given):
+    names = "deepspeed", "deepspeed.accelerator", "deepspeed.accelerator.npu_accelerator"
+    request.addfinalizer(lambda: [sys.modules.pop(name, None) for name in names])
+    (tmp_path / "deepspeed/accelerator").mkdir(parents=True)
+    (tmp_path / "deepspeed/accelerator/npu_accelerator.py").touch()
+    (tmp_path / "deepspeed/__init__.py").write_text(
+        "import os\nfrom .accelerator import npu_accelerator\nhome = os.environ['ASCEND_HOME_PATH']"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("ASCEND_HOME_PATH", given)
     _identity.register()
-    assert not os.environ["ASCEND_HOME_PATH"]
-    (tmp_path / "deepspeed.py").write_text("raise SystemExit")
-    importlib.invalidate_caches()
-    _identity.register()
-    assert os.path.isdir(os.environ["ASCEND_HOME_PATH"])
-    os.environ["ASCEND_HOME_PATH"] = "/mine"
-    _identity.register()
-    assert os.environ["ASCEND_HOME_PATH"] == "/mine"
+    assert os.environ["ASCEND_HOME_PATH"] == given
+    home = importlib.import_module("deepspeed").home
+    assert home == given if given else os.path.isdir(home)
 
 
 def test_the_count_of_a_storages_users():
@@ -107,6 +111,12 @@ def test_a_scaler_that_is_not_dynamic_keeps_its_scale_and_skips_nothing(dynamic,
     assert restored.state_dict() == scaler.state_dict()
     restored.load_state_dict(torch.amp.GradScaler("npu", 2.0).state_dict())
     assert restored.get_scale() == 2
+
+
+def test_a_scaler_that_was_pickled_without_the_setting_is_dynamic():
+    scaler = npu.amp.GradScaler()
+    del scaler._dynamic
+    assert pickle.loads(pickle.dumps(scaler)).state_dict()["dynamic"]
 
 
 def test_overflow_is_found_in_the_values():

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Waits for modules of PyTorch that are slow to load, and that most programs never import."""
+"""Waits for modules that are slow to load, and that most programs never import."""
 
 import importlib
 import sys

@@ -21,6 +21,8 @@ class autocast(torch.amp.autocast):
 class GradScaler(torch.amp.GradScaler):
     """torch.amp.GradScaler("npu"). Without dynamic, the scale is fixed and no step is skipped."""
 
+    _dynamic = True
+
     def __init__(
         self,
         init_scale: float = 2.0**16,
