@@ -45,6 +45,14 @@ NPU_API npu_status npu_pool_create(int device, npu_pool **out_pool);
  */
 NPU_API npu_status npu_pool_destroy(npu_pool *pool);
 
+enum {
+    NPU_POOL_NO_SPLIT = 1 << 0, /* each block has a whole segment */
+    NPU_POOL_LENDS = 1 << 1,    /* its free blocks serve other pools when memory runs out */
+};
+
+/* Sets how a pool from npu_pool_create() serves later requests. Does not block. */
+NPU_API npu_status npu_pool_set_flags(npu_pool *pool, unsigned int flags);
+
 /* Unique in the process; 0 for a default pool, or for NULL. */
 NPU_API uint64_t npu_pool_id(const npu_pool *pool);
 
@@ -126,5 +134,39 @@ typedef void (*npu_block_fn)(const npu_block_info *block, void *user);
  * for its visit, which may call into libnpu. Does not wait for the device.
  */
 NPU_API npu_status npu_pool_snapshot(int device, npu_block_fn visit, void *user);
+
+typedef enum npu_pool_action {
+    NPU_POOL_ALLOCATED,
+    NPU_POOL_FREED,
+    NPU_POOL_RECYCLED, /* a freed block can be handed out again */
+    NPU_POOL_SEGMENT_ADDED,
+    NPU_POOL_SEGMENT_REMOVED,
+    NPU_POOL_EXHAUSTED, /* a request has failed for want of memory */
+    NPU_POOL_SNAPSHOT,  /* the moment that npu_pool_snapshot() shows */
+} npu_pool_action;
+
+typedef struct npu_pool_event {
+    size_t struct_size;
+    npu_pool_action action;
+    int device;
+    void *address;
+    size_t size; /* as requested, or the segment's */
+    uint64_t stream_id;
+    uint64_t pool_id;
+    uint64_t free_bytes; /* of the device; only with NPU_POOL_EXHAUSTED */
+} npu_pool_event;
+
+/*
+ * Called on the thread that causes the event, while the device's pools are locked. So it gets each
+ * device's events in their true order, and must neither call into libnpu nor wait for a thread that
+ * does. The event lasts for the call.
+ */
+typedef void (*npu_pool_watcher)(const npu_pool_event *event);
+
+/*
+ * Sets the process's one watcher of all pools, or none for NULL. The previous one may still be
+ * running when this returns. Opens no device, and does not block.
+ */
+NPU_API void npu_pool_watch(npu_pool_watcher watcher);
 
 #endif

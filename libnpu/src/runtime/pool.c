@@ -30,6 +30,7 @@ static npu_status create_pool(struct npu_heap *heap, uint64_t id, npu_pool **out
     }
     pool->heap = heap;
     pool->id = id;
+    pool->flags = 0;
     pool->held = true;
     pool->bins = bins;
     *out_pool = pool;
@@ -267,6 +268,22 @@ static void trace_block(const struct npu_block *block, int sign, npu_trace_recor
     };
 }
 
+/* A graph's blocks are not in its stream's order, so its pool neither lends nor borrows. */
+static struct npu_block *borrow(const npu_pool *pool, npu_stream *stream, size_t size)
+{
+    struct npu_segment *segment;
+    struct npu_block *block;
+
+    TAILQ_FOREACH (segment, &pool->heap->segments, link) {
+        npu_pool *lender = segment->pool;
+
+        if (lender->flags & NPU_POOL_LENDS && lender->held && !lender->graphs && !pool->graphs &&
+            segment->last_use.stream == stream && (block = npu_block_take(lender, stream, size)))
+            return block;
+    }
+    return NULL;
+}
+
 /* NPU_ERROR_OUT_OF_MEMORY may come with no message. */
 static npu_status try_alloc(npu_pool *pool, npu_stream *stream, size_t size, void **out_pointer)
 {
@@ -281,8 +298,12 @@ static npu_status try_alloc(npu_pool *pool, npu_stream *stream, size_t size, voi
     struct npu_block *block = npu_block_take(pool, stream, size);
 
     if (npu_unlikely(!block)) {
-        NPU_TRY(grow(pool, stream, size));
-        block = npu_block_take(pool, stream, size);
+        npu_status status = grow(pool, stream, size);
+
+        if (status == NPU_OK)
+            block = npu_block_take(pool, stream, size);
+        else if (status != NPU_ERROR_OUT_OF_MEMORY || !(block = borrow(pool, stream, size)))
+            return status;
     }
     if (npu_unlikely(npu_trace_kinds & NPU_TRACE_MEMORY)) {
         trace_block(block, 1, &record);
@@ -305,7 +326,7 @@ static const char *format_size(uint64_t bytes, char text[SIZE_TEXT])
     return text;
 }
 
-static npu_status fail_out_of_memory(struct npu_heap *heap, size_t size)
+static npu_status fail_out_of_memory(struct npu_heap *heap, const npu_stream *stream, size_t size)
 {
     struct npu_kmd_usage usage;
     char texts[6][SIZE_TEXT];
@@ -316,6 +337,10 @@ static npu_status fail_out_of_memory(struct npu_heap *heap, size_t size)
     bool limited = heap->stats.limit != SIZE_MAX;
 
     heap->stats.failures++;
+    npu_heap_report(heap, &(npu_pool_event){.action = NPU_POOL_EXHAUSTED,
+                                            .size = size,
+                                            .stream_id = stream->id,
+                                            .free_bytes = usage.memory_free});
     return npu_fail(NPU_ERROR_OUT_OF_MEMORY,
                     "out of memory: tried to allocate %s; device %d has %s free of %s; the pools "
                     "hold %s, of which %s is allocated%s%s%s",
@@ -349,7 +374,7 @@ static npu_status retry_alloc(npu_pool *pool, npu_stream *stream, size_t size, v
         if (trimmed == NPU_OK)
             status = try_alloc(pool, stream, size, out_pointer);
     }
-    return status == NPU_ERROR_OUT_OF_MEMORY ? fail_out_of_memory(heap, size) : status;
+    return status == NPU_ERROR_OUT_OF_MEMORY ? fail_out_of_memory(heap, stream, size) : status;
 }
 
 static npu_status allocate(npu_pool *pool, npu_stream *stream, size_t size, void **out_pointer)
@@ -366,7 +391,7 @@ static npu_status allocate(npu_pool *pool, npu_stream *stream, size_t size, void
         return NPU_OK;
     }
     if (npu_unlikely(size > stream->device->kmd->properties.memory_size))
-        return fail_out_of_memory(heap, size);
+        return fail_out_of_memory(heap, stream, size);
 
     npu_status status = try_alloc(pool, stream, size, out_pointer);
 
@@ -528,6 +553,18 @@ npu_status npu_pool_destroy(npu_pool *pool)
     pool->held = false;
     finish_if_abandoned(pool);
     release_abandoned(heap);
+    return NPU_OK;
+}
+
+npu_status npu_pool_set_flags(npu_pool *pool, unsigned int flags)
+{
+    NPU_API_ENTER();
+    NPU_REQUIRE_OBJECT(pool, &npu_pool_class);
+    NPU_REQUIRE(!(flags & ~(unsigned int)(NPU_POOL_NO_SPLIT | NPU_POOL_LENDS)),
+                "flags has unknown bits: %#x", flags);
+    NPU_REQUIRE(pool != pool->heap->default_pool, "pool is the default pool, which has no flags");
+    NPU_GUARD(&pool->heap->lock);
+    pool->flags = flags;
     return NPU_OK;
 }
 

@@ -56,6 +56,7 @@ struct npu_pool {
     struct npu_object object;
     struct npu_heap *heap;
     uint64_t id;
+    unsigned int flags;
     bool held;     /* by whoever created it */
     size_t graphs; /* that may use its free blocks */
     size_t segments;
@@ -80,6 +81,13 @@ static inline npu_size_class npu_size_class_of(size_t size)
 {
     return size <= NPU_SMALL_LIMIT ? NPU_SIZE_SMALL : NPU_SIZE_LARGE;
 }
+
+/* pool_stats.c; the caller holds the heap's lock */
+
+extern _Atomic npu_pool_watcher npu_heap_watcher;
+
+/* Completes the event, and hands it to the watcher. */
+void npu_heap_report(const struct npu_heap *heap, npu_pool_event *event);
 
 /* pool_blocks.c; the caller holds the heap's lock */
 

@@ -40,6 +40,17 @@ static struct npu_heap *heap_of(const struct npu_block *block)
     return block->segment->pool->heap;
 }
 
+static void report(npu_pool_action action, const struct npu_block *block, size_t size)
+{
+    if (npu_likely(!npu_heap_watcher))
+        return;
+    npu_heap_report(heap_of(block), &(npu_pool_event){.action = action,
+                                                      .address = block->address,
+                                                      .size = size,
+                                                      .stream_id = block->segment->stream_id,
+                                                      .pool_id = block->segment->pool->id});
+}
+
 static void count_allocated(const struct npu_block *block, int sign)
 {
     npu_pool_stats *stats = &heap_of(block)->stats;
@@ -180,6 +191,7 @@ static void absorb_next(struct npu_block *block)
 static void make_free(struct npu_block *block)
 {
     count_active(block, -1);
+    report(NPU_POOL_RECYCLED, block, block->requested);
     block->state = NPU_BLOCK_FREE;
     block->others.count = 0;
     if (block->after && block->after->state == NPU_BLOCK_FREE) {
@@ -220,13 +232,15 @@ struct npu_block *npu_block_take(npu_pool *pool, const npu_stream *stream, size_
     if (!block)
         return NULL;
     remove_from_bin(block);
-    split(block, size);
+    if (!(pool->flags & NPU_POOL_NO_SPLIT))
+        split(block, size);
     block->state = NPU_BLOCK_ALLOCATED;
     block->requested = requested;
     block->segment->stream_id = stream->id;
     block->segment->allocated[step_of(block->segment, block->address)] = block;
     count_allocated(block, 1);
     count_active(block, 1);
+    report(NPU_POOL_ALLOCATED, block, requested);
     return block;
 }
 
@@ -237,6 +251,7 @@ void npu_block_give(struct npu_block *block)
     segment->allocated[step_of(segment, block->address)] = NULL;
     segment->last_use = npu_stream_end(segment->last_use.stream);
     count_allocated(block, -1);
+    report(NPU_POOL_FREED, block, block->requested);
     if (npu_unlikely(block->others.count)) {
         npu_usage_seal(&block->others);
         if (!npu_usage_is_over(&block->others)) {
@@ -274,6 +289,7 @@ static void assign(struct npu_segment *segment, npu_stream *stream)
 {
     segment->bins = bins_of(segment->pool, stream, segment->size_class);
     segment->last_use = (struct npu_point){.stream = stream};
+    segment->stream_id = stream->id;
     add_to_bin(segment->first);
 }
 
@@ -309,6 +325,7 @@ npu_status npu_segment_create(npu_pool *pool, npu_stream *stream, npu_size_class
     TAILQ_INSERT_TAIL(&heap->segments, segment, link);
     pool->segments++;
     count(heap->stats.segments, heap->stats.reserved_bytes, size_class, 1, size);
+    report(NPU_POOL_SEGMENT_ADDED, segment->first, size);
     return NPU_OK;
 }
 
@@ -323,6 +340,7 @@ void npu_segment_destroy(struct npu_segment *segment)
 
     count(heap->stats.segments, heap->stats.reserved_bytes, segment->size_class, -1,
           segment->region->size);
+    report(NPU_POOL_SEGMENT_REMOVED, segment->first, segment->region->size);
     segment->pool->segments--;
     TAILQ_REMOVE(&heap->segments, segment, link);
     remove_from_bin(segment->first);

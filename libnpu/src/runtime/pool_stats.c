@@ -1,8 +1,25 @@
 // SPDX-License-Identifier: MIT
-/* The pools' limit, statistics and snapshot. */
+/* The pools' limit, statistics, snapshot and watcher. */
 #include <stdlib.h>
 
 #include "runtime/pool.h"
+
+_Atomic npu_pool_watcher npu_heap_watcher;
+
+void npu_pool_watch(npu_pool_watcher watcher)
+{
+    npu_heap_watcher = watcher;
+}
+
+void npu_heap_report(const struct npu_heap *heap, npu_pool_event *event)
+{
+    npu_pool_watcher watcher = npu_heap_watcher;
+
+    event->struct_size = sizeof(*event);
+    event->device = heap->device->ordinal;
+    if (watcher)
+        watcher(event);
+}
 
 npu_status npu_pool_set_limit(int device, size_t bytes)
 {
@@ -78,6 +95,7 @@ static npu_status take_snapshot(struct npu_heap *heap, struct snapshot *snapshot
 
     NPU_GUARD(&heap->lock);
     npu_heap_settle_pending(heap);
+    npu_heap_report(heap, &(npu_pool_event){.action = NPU_POOL_SNAPSHOT});
     TAILQ_FOREACH (segment, &heap->segments, link) {
         for (const struct npu_block *block = segment->first; block; block = block->after) {
             if (!npu_array_grow(&snapshot->blocks, &snapshot->capacity, snapshot->count,

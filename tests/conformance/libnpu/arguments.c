@@ -86,6 +86,7 @@ TEST(null_is_refused)
     REFUSES("out_pool", npu_pool_get_default(0, NULL));
     REFUSES("out_pool", npu_pool_create(0, NULL));
     REFUSES("pool", npu_pool_destroy(NULL));
+    REFUSES("pool", npu_pool_set_flags(NULL, 0));
     REFUSES("out_stats", npu_pool_get_stats(0, NULL));
     REFUSES("visit", npu_pool_snapshot(0, NULL, NULL));
 

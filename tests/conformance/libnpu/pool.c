@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <stdlib.h>
+#include <string.h>
 
 #include "common.h"
 
@@ -131,6 +132,36 @@ TEST(a_private_pool_lasts_as_long_as_its_blocks)
     ck_assert_uint_eq(reserved(), 2 * MIB);
     OK(npu_pool_free(block));
     ck_assert_uint_eq(reserved(), 0);
+}
+
+static char watched[16];
+
+static void note_action(const npu_pool_event *event)
+{
+    watched[strlen(watched)] = "afr+-!s"[event->action];
+}
+
+TEST(a_watcher_sees_a_pool_that_does_not_split)
+{
+    npu_stream *stream = new_stream(0);
+    npu_pool *pool;
+    void *first, *second;
+
+    OK(npu_pool_get_default(0, &pool));
+    INVALID("default pool", npu_pool_set_flags(pool, NPU_POOL_LENDS));
+    OK(npu_pool_create(0, &pool));
+    INVALID("unknown bits", npu_pool_set_flags(pool, 4));
+    OK(npu_pool_set_flags(pool, NPU_POOL_NO_SPLIT));
+
+    npu_pool_watch(note_action);
+    OK(npu_pool_alloc(pool, stream, 8, &first));
+    OK(npu_pool_alloc(pool, stream, 8, &second));
+    OK(npu_pool_free(first));
+    OK(npu_pool_trim(0, 0));
+    ck_assert_int_eq(npu_pool_alloc(pool, stream, SIZE_MAX, &first), NPU_ERROR_OUT_OF_MEMORY);
+    npu_pool_watch(NULL);
+    OK(npu_pool_free(second));
+    ck_assert_str_eq(watched, "+a+afr-!");
 }
 
 TEST(stress_exposes_a_use_after_free)
