@@ -185,3 +185,20 @@ def test_what_is_made_and_dropped_leaves_nothing_behind(cycle):
         sizes.append((heap_bytes(), torch.npu.host_memory_stats()["num_host_alloc"]))
     assert sizes[1][0] - sizes[0][0] < 256 * count
     assert sizes[1][1] == sizes[0][1]
+
+
+def test_hooks_run_in_order():
+    graph, seen = torch.npu.NPUGraph(), []
+    moments = ["capture_start", "capture_end", "post_instantiate", "replay_start", "replay_end"]
+    for moment in moments:
+        getattr(graph, f"register_{moment}_hook")(lambda _, moment=moment: seen.append(moment))
+    graph.register_destroy_callback(lambda: seen.append("destroy"), synchronize_before_release=True)
+    x = torch.zeros(1, device="npu")
+    with torch.npu.graphs.register_graph_replay_end_hook(seen.append):
+        with torch.npu.graph(graph):
+            x += 1
+        graph.replay()
+    assert seen == [*moments[:4], graph, moments[4]]
+    seen.clear()
+    del graph
+    assert seen == ["destroy"] and x.item() == 1

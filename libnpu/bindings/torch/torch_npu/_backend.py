@@ -9,7 +9,7 @@ import torch
 
 from torch_npu import _C, _identity, _sharing, distributed, npu
 from torch_npu._attention import flash
-from torch_npu._patches import attention, compiler, rpc, sharing
+from torch_npu._patches import attention, compiler, dlpack, rpc, sharing
 from torch_npu.distributed import _rpc_backends
 
 
@@ -39,5 +39,11 @@ def register() -> None:
     flash.register()
     distributed.register()
     _rpc_backends.register()
-    for patch in (attention.apply, compiler.apply, sharing.apply, rpc.apply_to_options):
+    for patch in (
+        attention.apply,
+        compiler.apply,
+        dlpack.apply,
+        sharing.apply,
+        rpc.apply_to_options,
+    ):
         npu._lazy_call(patch)

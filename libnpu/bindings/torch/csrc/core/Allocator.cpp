@@ -8,6 +8,7 @@
 
 #include "core/Internal.h"
 #include "core/Interposer.h"
+#include "core/Pools.h"
 
 namespace c10_npu::NPUCachingAllocator
 {
@@ -19,7 +20,7 @@ using c10::CachingAllocator::StatArray;
 // This fails only in a forked child, which has no memory to give back.
 void free_block(void *pointer)
 {
-    npu_pool_free(pointer);
+    free_to_pool(pointer);
 }
 
 // Both sides order their size classes as all, small, large.
@@ -115,15 +116,19 @@ c10::DeviceAllocator *get()
 
 thread_local constinit Interposer *interposer = nullptr;
 
+c10::DataPtr allocate_in(npu_pool *pool, c10::DeviceIndex device, size_t size)
+{
+    void *pointer = allocate_from_pool(pool, current_stream(device), size);
+
+    return {pointer, pointer, free_block, c10::Device(kNPU, device)};
+}
+
 c10::DataPtr allocate(c10::DeviceIndex device, size_t size)
 {
-    void *pointer = nullptr;
-
     device = resolve_device(device);
     if (C10_UNLIKELY(interposer) && size)
         return interposer->allocate(device, size);
-    NPU_CHECK(npu_pool_alloc(nullptr, current_stream(device), size, &pointer));
-    return {pointer, pointer, free_block, c10::Device(kNPU, device)};
+    return allocate_in(nullptr, device, size);
 }
 
 void recordStream(const c10::DataPtr &pointer, NPUStream stream)

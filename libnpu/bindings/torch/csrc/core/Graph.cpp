@@ -7,6 +7,8 @@
 #include <fstream>
 #include <map>
 
+#include "core/Pools.h"
+
 namespace c10_npu
 {
 namespace
@@ -15,7 +17,6 @@ namespace
 struct Registry {
     std::mutex mutex;
     std::map<uint64_t, NPUGraph *> captures;
-    std::map<std::pair<c10::MempoolId_t, c10::DeviceIndex>, std::weak_ptr<npu_pool>> pools;
 };
 
 Registry &registry = *new Registry;
@@ -26,24 +27,6 @@ uint64_t capture_id_of(npu_stream *stream)
 
     NPU_CHECK(npu_graph_get_capture_id(stream, &id));
     return id;
-}
-
-// A pool lives as long as some graph uses it.
-std::shared_ptr<npu_pool> find_or_create_pool(c10::MempoolId_t id, c10::DeviceIndex device)
-{
-    const std::lock_guard lock(registry.mutex);
-
-    std::erase_if(registry.pools, [](const auto &entry) { return entry.second.expired(); });
-    std::weak_ptr<npu_pool> &known = registry.pools[{id, device}];
-    std::shared_ptr<npu_pool> pool = known.lock();
-    if (!pool) {
-        npu_pool *created = nullptr;
-
-        NPU_CHECK(npu_pool_create(device, &created));
-        pool.reset(created, npu_pool_destroy);
-        known = pool;
-    }
-    return pool;
 }
 
 // Not from the capture's pool, where the graph's earlier temporaries would overwrite it.

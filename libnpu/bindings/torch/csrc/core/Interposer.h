@@ -3,6 +3,7 @@
 #pragma once
 
 #include <c10/core/Allocator.h>
+#include <torch_npu/csrc/core/npu/NPUException.h>
 
 namespace c10_npu::NPUCachingAllocator
 {
@@ -18,6 +19,6 @@ protected:
 };
 
 // While it is set, it serves this thread's calls of allocate().
-extern thread_local constinit Interposer *interposer;
+extern TORCH_NPU_API thread_local constinit Interposer *interposer;
 
 } // namespace c10_npu::NPUCachingAllocator

@@ -52,24 +52,6 @@ py::list processes(int device)
     return result;
 }
 
-py::list pool_blocks(int device)
-{
-    static const char *const states[] = {"inactive", "active_allocated", "active_pending_free"};
-    std::vector<npu_block_info> found;
-    py::list result;
-
-    NPU_CHECK(npu_pool_snapshot(device, collect, &found));
-    for (const npu_block_info &block : found) {
-        result.append(py::dict("address"_a = reinterpret_cast<uintptr_t>(block.address),
-                               "size"_a = block.size, "requested_size"_a = block.requested,
-                               "state"_a = states[block.state],
-                               "segment"_a = reinterpret_cast<uintptr_t>(block.segment),
-                               "large"_a = block.size_class == NPU_SIZE_LARGE,
-                               "stream"_a = block.stream_id, "pool"_a = block.pool_id));
-    }
-    return result;
-}
-
 py::dict host_memory_stats()
 {
     const at::HostStats stats = at::getHostAllocator(kNPU)->get_stats();
@@ -178,7 +160,6 @@ void define_events(py::module_ &module)
 
 void define_memory(py::module_ &module)
 {
-    module.def("pool_blocks", pool_blocks);
     module.def("set_memory_limit", [](int device, std::optional<size_t> bytes) {
         NPU_CHECK(npu_pool_set_limit(device, bytes.value_or(SIZE_MAX)));
     });
@@ -186,14 +167,6 @@ void define_memory(py::module_ &module)
         npu_pool_stats stats = NPU_POOL_STATS_INIT;
         NPU_CHECK(npu_pool_get_stats(device, &stats));
         return stats.limit;
-    });
-    module.def("raw_alloc", [](size_t size, uintptr_t stream) {
-        void *pointer = nullptr;
-        NPU_CHECK(npu_pool_alloc(nullptr, reinterpret_cast<npu_stream *>(stream), size, &pointer));
-        return reinterpret_cast<uintptr_t>(pointer);
-    });
-    module.def("raw_free", [](uintptr_t pointer) {
-        NPU_CHECK(npu_pool_free(reinterpret_cast<void *>(pointer)));
     });
     module.def("host_memory_stats", host_memory_stats);
     module.def("reset_host_peaks", [] { at::getHostAllocator(kNPU)->reset_peak_stats(); });

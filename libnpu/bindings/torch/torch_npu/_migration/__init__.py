@@ -18,6 +18,7 @@ from torch_npu._migration import (
     library,
     names,
     script,
+    unsupported,
     views,
 )
 
@@ -25,7 +26,7 @@ from torch_npu._migration import (
 @functools.cache
 def install() -> None:
     """Patches PyTorch, once."""
-    for part in (views, arguments, cuda_module, distributed, library, dynamo, script):
+    for part in (views, arguments, cuda_module, unsupported, distributed, library, dynamo, script):
         part.install()
     names.rebind()
 

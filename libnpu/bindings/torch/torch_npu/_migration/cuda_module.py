@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
-"""Fills torch.cuda with torch.npu's functions. A name that has no counterpart stays CUDA's."""
+"""Fills torch.cuda with torch.npu's functions. unsupported.py has those that cannot work."""
 
+import functools
 import inspect
 import os
 import warnings
@@ -9,13 +10,31 @@ from typing import Any
 
 import torch
 import torch.cuda.comm
+import torch.cuda.nccl
 
 from torch_npu import _C, npu
-from torch_npu._migration.names import assign, translate_device
+from torch_npu._migration import cudart
+from torch_npu._migration.names import assign, replace, translate_device
 from torch_npu._migration.views import is_cuda_available
 
 _CHANGING = ("default_generators", "_initialized")
 _SUBMODULES = ("comm", "graphs", "memory", "nvtx", "random", "streams")
+
+# The first with bfloat16 and averages, which programs test for.
+_NCCL_VERSION = (2, 10, 0)
+# The limits on kernels are those of compute capability 8.0, which the device reports.
+_PROPERTIES = {
+    "L2_cache_size": 0,
+    "is_integrated": 0,
+    "is_multi_gpu_board": 0,
+    "max_threads_per_block": 1024,
+    "max_threads_per_multi_processor": 2048,
+    "regs_per_multiprocessor": 65536,
+    "shared_memory_per_block": 48 << 10,
+    "shared_memory_per_block_optin": 163 << 10,
+    "shared_memory_per_multiprocessor": 164 << 10,
+    "warp_size": 32,
+}
 
 
 def _overlay(target: ModuleType, source: ModuleType) -> None:
@@ -50,6 +69,32 @@ def _link_tf32_to_hf32() -> None:
     flag.setter = set_both
 
 
+def _pci_field(position: int, properties: Any) -> int:
+    return int((properties.pci_bus or "0:0:0.0").partition(".")[0].split(":")[position], 16)
+
+
+def _complete_properties() -> None:
+    properties = npu.devices._NPUDeviceProperties
+    for name, value in _PROPERTIES.items():
+        setattr(properties, name, value)
+    for position, name in enumerate(("pci_domain_id", "pci_bus_id", "pci_device_id")):
+        setattr(properties, name, property(functools.partial(_pci_field, position)))
+    vars(torch.cuda)["_CudaDeviceProperties"] = properties
+
+
+def _complete_graphs() -> None:
+    initialize = npu.graph.__init__
+
+    def by_either_name(*args: Any, **kwargs: Any) -> None:
+        if "cuda_graph" in kwargs:
+            kwargs["npu_graph"] = kwargs.pop("cuda_graph")
+        initialize(*args, **kwargs)
+
+    replace(npu.graph, "__init__", by_either_name)
+    npu.graph.cuda_graph = property(lambda self: self.npu_graph)  # type: ignore[attr-defined]
+    assign(torch.cuda, "CUDAGraph", npu.NPUGraph)
+
+
 def install() -> None:
     if not _C.follow_cuda_visible_devices() and "CUDA_VISIBLE_DEVICES" in os.environ:
         message = "CUDA_VISIBLE_DEVICES is ignored, since the npu was used before the migration"
@@ -68,7 +113,14 @@ def install() -> None:
     for name in _CHANGING:
         del cuda[name]
     cuda["__getattr__"] = _changing_attribute
-    assign(torch.cuda, "CUDAGraph", npu.NPUGraph)
+    cuda["_cudart"] = cudart
+    assign(torch.cuda, "DeferredCudaCallError", npu.DeferredNpuCallError)
+    replace(torch.cuda.nccl, "version", lambda: _NCCL_VERSION)
+    vars(torch._C)["_cuda_attach_out_of_memory_observer"] = (
+        npu.memory._attach_out_of_memory_observer
+    )
+    _complete_properties()
+    _complete_graphs()
     npu.Stream.cuda_stream = npu.Stream.npu_stream  # type: ignore[attr-defined]
     npu.Event.cuda_event = npu.Event.npu_event  # type: ignore[attr-defined]
     _link_tf32_to_hf32()

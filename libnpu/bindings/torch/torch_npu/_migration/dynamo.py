@@ -5,16 +5,14 @@ It fills them from PyTorch's names, some at import and some on first use, so the
 originals or our replacements.
 """
 
-import functools
 import inspect
-import sys
 from typing import Any
 
 import torch
 
 from torch_npu import _patches
 from torch_npu._migration import views
-from torch_npu._migration.names import replace
+from torch_npu._patches.imports import when_imported
 
 
 def _know_aliases() -> None:
@@ -70,7 +68,6 @@ def _answer_for_traced_code() -> None:
     _patches.replace(ConstantVariable, "tp_getattro_impl", with_device_type)
 
 
-@functools.cache
 def _adapt() -> None:
     _know_aliases()
     _follow_npu_functions()
@@ -78,21 +75,5 @@ def _adapt() -> None:
     _answer_for_traced_code()
 
 
-def _adapt_before(owner: Any, name: str) -> None:
-    original = getattr(owner, name)
-
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        _adapt()
-        return original(*args, **kwargs)
-
-    replace(owner, name, wrapper)
-
-
 def install() -> None:
-    if "torch._dynamo" in sys.modules:
-        _adapt()
-        return
-    # Importing Dynamo takes seconds, so it waits for torch.compile(), which makes one of these.
-    _adapt_before(torch._TorchCompileInductorWrapper, "__init__")
-    _adapt_before(torch._TorchCompileWrapper, "__init__")
-    _adapt_before(torch.export, "export")
+    when_imported("torch._dynamo", _adapt)

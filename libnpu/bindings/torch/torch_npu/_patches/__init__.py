@@ -6,6 +6,7 @@
     attention  when the npu is initialised, or later when the module concerned is imported
     blocked    before the first tensor gets a blocked format
     compiler   when the npu is initialised, which Dynamo does before it traces
+    dlpack     when the npu is initialised
     sharing    when the npu is initialised
     rpc        when RPC starts, or is given options for the npu
 

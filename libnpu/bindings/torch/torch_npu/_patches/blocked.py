@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils import dlpack
 
 from torch_npu import _C, _sharing
 from torch_npu._patches import once, replace
@@ -64,11 +65,25 @@ def _deepcopy_with_format(deepcopy: Method) -> Method:
     return wrapper
 
 
+def _refusing_blocked(original: Method) -> Method:
+    """For a function that makes a DLPack capsule, which can describe only strides."""
+
+    @functools.wraps(original)
+    def export(data: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(data, Tensor) and _C.is_blocked(data):
+            raise BufferError("A tensor in a blocked format cannot be exported; cast it to ND")
+        return original(data, *args, **kwargs)
+
+    return export
+
+
 @once
 def apply() -> None:
     replace(Tensor, "new", _on_plain_tensor)
     replace(Tensor, "new_tensor", _on_plain_tensor)
     replace(Tensor, "_reduce_ex_internal", _reduce_as_plain, used_by=Tensor.__reduce_ex__)
     replace(Tensor, "__deepcopy__", _deepcopy_with_format)
+    for owner, name in (Tensor, "__dlpack__"), (torch, "to_dlpack"), (dlpack, "to_dlpack"):
+        replace(owner, name, _refusing_blocked)
     for kind in (Tensor, torch.nn.Parameter):
         replace_reducer(kind, _sharing.reduce_tensor)

@@ -10,6 +10,8 @@ from torch.utils import _pytree
 
 from torch_npu import _C
 from torch_npu.npu import devices, streams
+from torch_npu.npu._graph_hooks import HookedGraph, of_all_graphs
+from torch_npu.npu._pools import MemPool
 from torch_npu.npu._state import _lazy_init, is_initialized
 
 __all__ = [
@@ -23,6 +25,18 @@ __all__ = [
 Pool = tuple[int, int]
 CaptureMode = Literal["default", "global", "thread_local", "relaxed"]
 
+register_graph_capture_start_hook = functools.partial(of_all_graphs.add, "capture_start")
+register_graph_capture_end_hook = functools.partial(of_all_graphs.add, "capture_end")
+register_graph_instantiate_hook = functools.partial(of_all_graphs.add, "instantiate")
+register_graph_replay_start_hook = functools.partial(of_all_graphs.add, "replay_start")
+register_graph_replay_end_hook = functools.partial(of_all_graphs.add, "replay_end")
+
+
+def _refuse(**options: bool) -> None:
+    for name, is_on in options.items():
+        if is_on:
+            raise NotImplementedError(f"{name} is not supported on npu: it needs CUDA's tools")
+
 
 def graph_pool_handle() -> Pool:
     """Names a new pool. Graphs that share one must not run at the same time."""
@@ -34,7 +48,7 @@ def is_current_stream_capturing() -> bool:
     return is_initialized() and streams.current_stream().is_capturing()
 
 
-class NPUGraph(torch._C._acceleratorGraph):
+class NPUGraph(HookedGraph):
     """A captured graph. Replays use the same memory, and draw new random numbers."""
 
     def __new__(cls, keep_graph: bool = False) -> Self:
@@ -45,10 +59,18 @@ class NPUGraph(torch._C._acceleratorGraph):
         super().__init__(keep_graph)
 
     def capture_begin(
-        self, pool: Pool | None = None, capture_error_mode: CaptureMode = "global"
+        self,
+        pool: Pool | MemPool | None = None,
+        capture_error_mode: CaptureMode = "global",
+        check_input_liveness: bool = False,
     ) -> None:
         """Starts to capture the current stream. Other streams are free in every mode."""
-        super().capture_begin(pool=pool, capture_error_mode=capture_error_mode)
+        _refuse(check_input_liveness=check_input_liveness)
+        super().capture_begin(pool.id if isinstance(pool, MemPool) else pool, capture_error_mode)
+
+    def pools(self) -> list[Pool]:
+        """A graph uses one pool."""
+        return [self.pool()]
 
     def register_generator_state(self, generator: torch.Generator) -> None:
         """Checks the generator. Any that a capture uses is registered by that use."""
@@ -59,15 +81,20 @@ class NPUGraph(torch._C._acceleratorGraph):
 class graph:
     """A context whose work is captured into npu_graph, on a side stream unless one is given."""
 
+    default_capture_stream: ClassVar[torch.Stream | None] = None
     _capture_streams: ClassVar[dict[int, streams.Stream]] = {}
 
     def __init__(
         self,
         npu_graph: NPUGraph,
-        pool: Pool | None = None,
+        pool: Pool | MemPool | None = None,
         stream: torch.Stream | None = None,
         capture_error_mode: CaptureMode = "global",
+        enable_annotations: bool = False,
+        check_input_liveness: bool = False,
     ) -> None:
+        _refuse(enable_annotations=enable_annotations, check_input_liveness=check_input_liveness)
+        stream = self.default_capture_stream if stream is None else stream
         if stream is None:
             index = devices.current_device()
             if index not in self._capture_streams:
@@ -135,12 +162,12 @@ class _GraphedCallable:
         # Autograd ties a parameter to the stream of its oldest live use.
         self.outputs = []
 
-    def capture_forward(self, pool: Pool) -> None:
-        with graph(self.forward_graph, pool):
+    def capture_forward(self, pool: Pool | MemPool, mode: CaptureMode) -> None:
+        with graph(self.forward_graph, pool, None, mode):
             self._run_forward()
 
-    def capture_backward(self, pool: Pool) -> None:
-        with graph(self.backward_graph, pool):
+    def capture_backward(self, pool: Pool | MemPool, mode: CaptureMode) -> None:
+        with graph(self.backward_graph, pool, None, mode):
             self._run_backward()
         self.outputs = [output.detach() for output in self.outputs]
 
@@ -190,12 +217,15 @@ def make_graphed_callables(
     sample_args: tuple[Any, ...],
     num_warmup_iters: int = 3,
     allow_unused_input: bool = False,
-    pool: Pool | None = None,
+    pool: Pool | MemPool | None = None,
+    capture_error_mode: CaptureMode = "global",
+    enable_annotations: bool = False,
 ) -> Any:
     """Makes a function or a module, or a tuple of them, replay its forward and backward passes.
 
     Several must be given in the order in which they will run, since they share their memory.
     """
+    _refuse(enable_annotations=enable_annotations)
     if torch.is_autocast_enabled("npu") and torch.is_autocast_cache_enabled():
         raise RuntimeError("make_graphed_callables needs autocast with cache_enabled=False")
     single = not isinstance(callables, tuple)
@@ -206,8 +236,8 @@ def make_graphed_callables(
     for each in graphed:
         each.warm_up(num_warmup_iters)
     for each in graphed:
-        each.capture_forward(pool)
+        each.capture_forward(pool, capture_error_mode)
     for each in reversed(graphed):
-        each.capture_backward(pool)
+        each.capture_backward(pool, capture_error_mode)
     installed = tuple(each.install() for each in graphed)
     return installed[0] if single else installed

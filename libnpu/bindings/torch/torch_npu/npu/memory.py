@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: MIT
 """The caching allocator's controls and statistics, with the names and keys of torch.cuda's."""
 
-import itertools
 from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
@@ -9,17 +8,32 @@ from typing import Any
 import torch
 
 from torch_npu import _C
+from torch_npu.npu._history import (  # noqa: F401
+    _allocation_traceback,
+    _annotate_tensor,
+    _attach_out_of_memory_observer,
+    _dump_snapshot,
+    _get_memory_metadata,
+    _memory_metadata_supported,
+    _record_memory_history,
+    _set_memory_metadata,
+    _snapshot,
+    memory_snapshot,
+)
+from torch_npu.npu._pools import MemPool, use_mem_pool
 from torch_npu.npu._state import is_initialized
 from torch_npu.npu._utils import Device, _resolve
 from torch_npu.npu.streams import _native_handle, current_stream
 
 __all__ = [
+    "MemPool",
     "caching_allocator_alloc",
     "caching_allocator_delete",
     "device_memory_used",
     "empty_cache",
     "get_allocator_backend",
     "get_per_process_memory_fraction",
+    "host_empty_cache",
     "host_memory_stats",
     "host_memory_stats_as_nested_dict",
     "ipc_collect",
@@ -41,6 +55,7 @@ __all__ = [
     "reset_peak_host_memory_stats",
     "reset_peak_memory_stats",
     "set_per_process_memory_fraction",
+    "use_mem_pool",
 ]
 
 _SUMMARY_ROWS = {
@@ -176,6 +191,12 @@ reset_max_memory_allocated = reset_peak_memory_stats
 reset_max_memory_cached = reset_peak_memory_stats
 
 
+def host_empty_cache() -> None:
+    """Gives cached pinned memory back."""
+    if is_initialized():
+        torch.accelerator.empty_host_cache()
+
+
 def host_memory_stats_as_nested_dict() -> dict[str, Any]:
     """host_memory_stats(), with a level for each part of a key."""
     return _C.host_memory_stats()
@@ -194,36 +215,6 @@ def reset_peak_host_memory_stats() -> None:
 def reset_accumulated_host_memory_stats() -> None:
     """Sets the running totals of pinned memory to zero."""
     _C.reset_host_totals()
-
-
-def _describe_segment(device: int, blocks: list[dict[str, Any]]) -> dict[str, Any]:
-    allocated = [block for block in blocks if block["state"] == "active_allocated"]
-    active = [block for block in blocks if block["state"] != "inactive"]
-    keys = ("address", "size", "requested_size", "state")
-    return {
-        "device": device,
-        "address": blocks[0]["segment"],
-        "total_size": sum(block["size"] for block in blocks),
-        "allocated_size": sum(block["size"] for block in allocated),
-        "active_size": sum(block["size"] for block in active),
-        "requested_size": sum(block["requested_size"] for block in active),
-        "stream": blocks[0]["stream"],
-        "segment_type": "large" if blocks[0]["large"] else "small",
-        "segment_pool_id": (0, blocks[0]["pool"]),
-        "is_expandable": False,
-        "frames": [],
-        "blocks": [{key: block[key] for key in keys} | {"frames": []} for block in blocks],
-    }
-
-
-def memory_snapshot() -> list[dict[str, Any]]:
-    """Every segment that the allocator holds, on all devices, with its blocks."""
-    return [
-        _describe_segment(device, list(blocks))
-        for device in range(_C.device_count())
-        if _C.is_open(device)
-        for _, blocks in itertools.groupby(_C.pool_blocks(device), lambda block: block["segment"])
-    ]
 
 
 def _format_size(size: int) -> str:

@@ -83,8 +83,14 @@ class Event(torch.Event):
     _interprocess: bool
 
     def __new__(
-        cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
+        cls,
+        enable_timing: bool = False,
+        blocking: bool = False,
+        interprocess: bool = False,
+        external: bool = False,
     ) -> Self:
+        if external:
+            raise NotImplementedError("external=True is not supported on npu; use ExternalEvent")
         if interprocess and enable_timing:
             raise ValueError("An interprocess event cannot have timing enabled")
         event = super().__new__(cls, "npu", enable_timing=enable_timing)

@@ -16,6 +16,8 @@ __all__ = [
     "ByteTensor",
     "CharStorage",
     "CharTensor",
+    "ComplexDoubleStorage",
+    "ComplexFloatStorage",
     "DoubleStorage",
     "DoubleTensor",
     "FloatStorage",
@@ -84,6 +86,8 @@ BFloat16Storage = _define_storage("BFloat16", torch.bfloat16)
 BoolStorage = _define_storage("Bool", torch.bool)
 ByteStorage = _define_storage("Byte", torch.uint8)
 CharStorage = _define_storage("Char", torch.int8)
+ComplexDoubleStorage = _define_storage("ComplexDouble", torch.complex128)
+ComplexFloatStorage = _define_storage("ComplexFloat", torch.complex64)
 DoubleStorage = _define_storage("Double", torch.float64)
 FloatStorage = _define_storage("Float", torch.float32)
 HalfStorage = _define_storage("Half", torch.float16)
