@@ -113,6 +113,18 @@ def test_autocast_lowers_products_and_widens_the_loss(name):
     assert first.dtype == dtype
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_products_output_dtype_comes_before_autocasts(dtype, listed):
+    x, weight = torch.randn(4, 3, device="npu").to(dtype), torch.randn(2, 3, 2, device="npu")
+    ends = [1, 4] if listed else torch.tensor([1, 4], device="npu")
+    options = {"group_list": ends, "split_item": 3, "output_dtype": dtype}
+    with torch.autocast("npu", torch.bfloat16):
+        (actual,) = torch_npu.npu_grouped_matmul([x], [weight], **options)
+    (expected,) = torch_npu.npu_grouped_matmul([x], [weight.to(dtype)], **options)
+    assert actual.dtype == dtype and actual.equal(expected)
+
+
 @pytest.mark.parametrize("name", [name for name in CASES if "grouped_by" not in name])
 def test_nothing_waits_for_the_device(name):
     inputs = on_npu(CASES[name].inputs())

@@ -257,6 +257,14 @@ def _grouped_matmul(
     return [_by_depth(x[0], weight[0], _ends(group_list, kind), output_dtype)]
 
 
+def _autocast_type(output_dtype: Any = None, **others: Any) -> torch.dtype:
+    """As in PyTorch, a type that the call names comes before autocast's."""
+    if output_dtype is None:
+        return torch.get_autocast_dtype("npu")
+    named = quantization.as_type("output_dtype", output_dtype, quantization.PRODUCT_TYPES)
+    return named if named.is_floating_point else torch.get_autocast_dtype("npu")
+
+
 def _define(overload: str, group_list: str, last: str) -> Callable[..., Any]:
     return operator(
         f"npu_grouped_matmul{overload}(Tensor[] x, Tensor[] weight, *, Tensor[]? bias=None,"
@@ -266,7 +274,7 @@ def _define(overload: str, group_list: str, last: str) -> Callable[..., Any]:
         " Tensor[]? activation_quant_scale=None, Tensor[]? activation_quant_offset=None,"
         " int? split_item=0, int? group_type=None, int? group_list_type=0, int? act_type=0,"
         f" {last}) -> Tensor[]",
-        autocast=lambda: torch.get_autocast_dtype("npu"),
+        autocast=_autocast_type,
         casts=2,
     )(_grouped_matmul)
 

@@ -24,7 +24,7 @@ _AUTOCAST = torch.DispatchKeySet(torch.DispatchKey.AutocastPrivateUse1)  # type:
 
 def operator(
     schema: str,
-    autocast: Callable[[], torch.dtype] | None = None,
+    autocast: Callable[..., torch.dtype] | None = None,
     casts: int = 1,
     on_npu: int | None = None,
     takes_cpu: bool = False,
@@ -32,9 +32,9 @@ def operator(
     """Defines an operator by a function, which is given every argument, with the defaults.
 
     Under autocast, the floats among the first `casts` arguments get the type that `autocast`
-    returns. The steps of the function are never autocast. If `on_npu` is given, tensors after that
-    many arguments may be on the host. `takes_cpu` is for an operator that a library calls wherever
-    it finds this package, even in a model that is on the CPU.
+    returns for the call's keywords. The steps of the function are never autocast. If `on_npu` is
+    given, tensors after that many arguments may be on the host. `takes_cpu` is for an operator that
+    a library calls wherever it finds this package, even in a model that is on the CPU.
     """
     parsed = torch._C.parse_schema(schema)
     positional = [each.default_value for each in parsed.arguments if not each.kwarg_only]
@@ -47,7 +47,7 @@ def operator(
     def with_autocast(*args: Any, **kwargs: Any) -> Any:
         with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST):
             if autocast:
-                args = (*_cast(args[:casts], autocast()), *args[casts:])
+                args = (*_cast(args[:casts], autocast(**kwargs)), *args[casts:])
             return overload(*args, **kwargs)
 
     def register(function: Operator) -> Operator:
