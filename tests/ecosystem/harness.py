@@ -21,7 +21,7 @@ WANTED = re.compile(r'("name":"NPU \d+"|"cat":"device".*}|"cat":"range".*"name":
 
 
 class Launch(typing.NamedTuple):
-    operator: str  # without its namespace and overload
+    names: set[str]  # libnpu's, and PyTorch's without its overload, such as npu::npu_swiglu
     device: int | None  # as the process numbers it; None for a range
     seconds: float  # by time.monotonic()
 
@@ -36,8 +36,10 @@ def read_trace(path):
         if event["ph"] == "M":
             devices[event["pid"]] = int(event["args"]["name"].removeprefix("NPU "))
         else:
-            operator = event["name"].split("::")[-1].split(".")[0]
-            yield Launch(operator, devices.get(event["pid"]), event["ts"] / 1e6)
+            names = {event["name"], event.get("args", {}).get("label", event["name"])}
+            yield Launch(
+                {name.split(".")[0] for name in names}, devices.get(event["pid"]), event["ts"] / 1e6
+            )
 
 
 @dataclasses.dataclass
@@ -51,7 +53,7 @@ class Run:
 
     @property
     def launches(self):
-        return collections.Counter(launch.operator for launch in self.trace)
+        return collections.Counter(name for launch in self.trace for name in launch.names)
 
     @property
     def devices(self):

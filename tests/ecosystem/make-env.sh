@@ -17,6 +17,7 @@ site_of() {
 }
 
 site=$(site_of "$python")
+packages=lib/${site##*/lib/}
 # What PyTorch's environment has at the pinned version is not installed a second time.
 wanted=$(settings "$pins.txt" | "$python" -c '
 import importlib.metadata, importlib.util, pathlib, re, sys
@@ -28,18 +29,19 @@ present = {
 print(*(pin for pin in sys.stdin.read().split() if pin not in present), sep="\n")')
 from_conda=$([[ ! -e $pins.conda ]] || settings "$pins.conda")
 
-# dill pickles a whole module, and so fails in `datasets`, unless its folder is named site-packages.
 install() {
     note FETCH "the packages of $name"
     echo "$wanted" >requirements.txt
-    logged "$python" -m pip install --no-deps --root-user-action ignore --target site-packages \
-        --requirement requirements.txt
+    logged "$python" -m pip install --no-deps --ignore-installed --root-user-action ignore \
+        --prefix "$PWD" --requirement requirements.txt
+    mkdir -p "$packages"
+    ln -s "$packages" site-packages
     if [[ $from_conda ]]; then
         command -v micromamba >/dev/null || die "$from_conda is conda-forge's, and needs micromamba"
         logged micromamba create -y -p "$PWD/conda" --override-channels -c conda-forge --no-deps \
             "$from_conda"
         cp -a conda/lib/python3.??/site-packages/. site-packages
-        logged "$python" -m compileall -q site-packages
+        logged "$python" -m compileall -q site-packages/
     fi
 }
 
@@ -53,7 +55,7 @@ make_environment() {
     printf '%s\n' "$entry/site-packages" "$2" >"$(site_of "$1/bin/python")/layers.pth"
     cp "${python%/*}/torchrun" "$1/bin"
     # A package's commands name the interpreter that installed them, and must run in this one.
-    for script in "$entry"/site-packages/bin/*; do
+    for script in "$entry"/bin/*; do
         [[ -f $script ]] || continue
         sed "1s|^#!.*python.*|#!$(realpath "$1")/bin/python|" "$script" >"$1/bin/${script##*/}"
         chmod +x "$1/bin/${script##*/}"
