@@ -9,9 +9,8 @@
 /* Bounds element counts, addresses and distances, so that sums of a few of them cannot overflow. */
 #define NPU_EXTENT_LIMIT (1ULL << NPU_VA_BITS)
 
-#define NPU_MIN(a, b)       ((a) < (b) ? (a) : (b))
-#define NPU_MAX(a, b)       ((a) > (b) ? (a) : (b))
-#define NPU_DIVIDE_UP(a, b) (((a) + (b)-1) / (b))
+#define NPU_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define NPU_MAX(a, b) ((a) > (b) ? (a) : (b))
 
 /* A strided operand in a span. Being aligned, no element of it straddles two runs. */
 struct npu_array {
@@ -20,6 +19,16 @@ struct npu_array {
     uint8_t type;
     uint8_t element_size;
 };
+
+static inline uint64_t npu_min(uint64_t a, uint64_t b)
+{
+    return NPU_MIN(a, b);
+}
+
+static inline uint64_t npu_divide_up(uint64_t a, uint64_t b)
+{
+    return (a + b - 1) / b;
+}
 
 static inline uint64_t npu_magnitude(int64_t value)
 {

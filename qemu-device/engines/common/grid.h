@@ -65,7 +65,7 @@ static inline void npu_axes_cut(struct npu_axes *axes, uint64_t block)
     uint64_t size = axes->axis[0].size;
 
     axes->block = NPU_MIN(block, size);
-    axes->across = size <= block ? 1 : NPU_DIVIDE_UP(size, block);
+    axes->across = size <= block ? 1 : npu_divide_up(size, block);
     axes->blocks = axes->across;
     for (unsigned int d = 1; d < axes->count; d++)
         axes->blocks *= axes->axis[d].size;

@@ -56,7 +56,7 @@ static inline unsigned int step_count(const struct tile *tile)
 {
     unsigned int depth = tile->views[NPU_CUBE_B].other->count;
 
-    return is_paired(tile) ? NPU_DIVIDE_UP(depth, 2) : depth;
+    return is_paired(tile) ? npu_divide_up(depth, 2) : depth;
 }
 
 /* Copies some lines of a or b, in the direction that it is best read in. */
@@ -363,7 +363,7 @@ static void multiply_blocked(struct tile *tile)
     bool direct = has_plain_results(tile);
     struct lookahead next_b = {
         .view = tile->views[NPU_CUBE_B],
-        .calls = NPU_DIVIDE_UP(rows, STRIP_ROWS) * NPU_DIVIDE_UP(tile->task->columns, WIDTH),
+        .calls = npu_divide_up(rows, STRIP_ROWS) * npu_divide_up(tile->task->columns, WIDTH),
     };
     struct strip strip = {
         .next_b = &next_b,

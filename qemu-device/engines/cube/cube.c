@@ -190,7 +190,7 @@ static void collect_group(const struct npu_packet_cube *packet, int role, struct
 
 static uint64_t round_size(const struct cube_plan *plan)
 {
-    return cube_min(plan->units - plan->first_unit, plan->round_units);
+    return npu_min(plan->units - plan->first_unit, plan->round_units);
 }
 
 static uint64_t block_count(const struct cube_plan *plan)
@@ -264,7 +264,7 @@ static struct cube_task packing_task(const struct npu_job *job, uint64_t tile)
         .batch_end = 1,
         .column = (plan->first_unit / plan->row_units + column) * plan->unit_columns,
         .depth = block * plan->block_depth,
-        .depth_end = cube_min((block + 1) * plan->block_depth, plan->groups[NPU_CUBE_DEPTH].size),
+        .depth_end = npu_min((block + 1) * plan->block_depth, plan->groups[NPU_CUBE_DEPTH].size),
         .packed = packed_block(job, column, block),
     };
 }
@@ -276,13 +276,13 @@ static struct cube_task unit_task(const struct npu_job *job, uint64_t tile)
     uint64_t slot = adding_lanes ? tile * plan->lanes : tile;
     uint64_t unit = plan->first_unit + slot / plan->lanes;
     uint64_t lane_start = slot % plan->lanes * plan->lane_depth;
-    uint64_t pass_end = cube_min(plan->depth_done + plan->pass_depth, plan->lane_depth);
+    uint64_t pass_end = npu_min(plan->depth_done + plan->pass_depth, plan->lane_depth);
     struct cube_task task = {
         .batch = unit / plan->column_units / plan->row_units * plan->unit_batches,
         .row = unit % plan->row_units * plan->unit_rows,
         .column = unit / plan->row_units % plan->column_units * plan->unit_columns,
         .depth = lane_start + plan->depth_done,
-        .depth_end = cube_min(lane_start + pass_end, plan->groups[NPU_CUBE_DEPTH].size),
+        .depth_end = npu_min(lane_start + pass_end, plan->groups[NPU_CUBE_DEPTH].size),
         .sums = plan->slot_size ? (uint8_t *)job->workspace + slot * plan->slot_size : NULL,
         .packed = packed_block(job, slot / plan->row_units, 0),
         .resume = plan->depth_done > 0,
@@ -290,8 +290,8 @@ static struct cube_task unit_task(const struct npu_job *job, uint64_t tile)
         .lanes = adding_lanes ? plan->lanes : 0,
     };
 
-    task.batch_end = cube_min(task.batch + plan->unit_batches, plan->groups[NPU_CUBE_BATCH].size);
-    task.rows = cube_min(plan->groups[NPU_CUBE_ROW].size - task.row, plan->unit_rows);
+    task.batch_end = npu_min(task.batch + plan->unit_batches, plan->groups[NPU_CUBE_BATCH].size);
+    task.rows = npu_min(plan->groups[NPU_CUBE_ROW].size - task.row, plan->unit_rows);
     return task;
 }
 
@@ -300,7 +300,7 @@ static void cube_run(struct npu_job *job, uint64_t tile, void *scratch)
     const struct cube_plan *plan = (const void *)job->state;
     struct cube_task task = plan->packing ? packing_task(job, tile) : unit_task(job, tile);
 
-    task.columns = cube_min(plan->groups[NPU_CUBE_COLUMN].size - task.column, plan->unit_columns);
+    task.columns = npu_min(plan->groups[NPU_CUBE_COLUMN].size - task.column, plan->unit_columns);
     npu_fp_clear();
     kernel_for(plan->sum)(job, &task, scratch);
     npu_job_raise(job, npu_fp_flags());
@@ -312,7 +312,7 @@ static bool cube_advance(struct npu_job *job)
     bool added_lanes = plan->depth_done == plan->lane_depth;
 
     if (!plan->packing)
-        plan->depth_done = cube_min(plan->depth_done + plan->pass_depth, plan->lane_depth);
+        plan->depth_done = npu_min(plan->depth_done + plan->pass_depth, plan->lane_depth);
     plan->packing = plan->packed_size && !plan->packing;
     if (added_lanes || (plan->lanes == 1 && plan->depth_done == plan->lane_depth)) {
         plan->first_unit += round_size(plan);

@@ -123,16 +123,6 @@ struct cube_table {
     uint8_t pattern[CUBE_LINE / 8];
 };
 
-static inline uint64_t cube_min(uint64_t a, uint64_t b)
-{
-    return NPU_MIN(a, b);
-}
-
-static inline uint64_t cube_divide_up(uint64_t a, uint64_t b)
-{
-    return NPU_DIVIDE_UP(a, b);
-}
-
 static inline size_t cube_sum_size(enum cube_sum kind)
 {
     return kind == CUBE_SUM_F64 || kind == CUBE_SUM_I64 ? 8 : 4;

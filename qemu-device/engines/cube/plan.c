@@ -22,8 +22,8 @@ static uint64_t piece_size(uint64_t total, uint64_t limit, uint64_t step)
 {
     if (total <= limit)
         return total ? total : 1;
-    return cube_min(
-        cube_divide_up(cube_divide_up(total, cube_divide_up(total, limit)), step) * step, limit);
+    return npu_min(npu_divide_up(npu_divide_up(total, npu_divide_up(total, limit)), step) * step,
+                   limit);
 }
 
 /* Rough cycles per element to read or write an operand in lines along a group. */
@@ -67,8 +67,8 @@ static double overhead(const struct cube_plan *plan, enum npu_cube_slot b, bool 
 
     if (is_used_in_place(plan, a, hf32))
         pack_a = 0;
-    return pack_b / (double)cube_min(rows->size, 384) +
-           pack_a / (double)cube_min(columns->size, 256) +
+    return pack_b / (double)npu_min(rows->size, 384) +
+           pack_a / (double)npu_min(columns->size, 256) +
            line_cost(columns, NPU_CUBE_OUT) / (double)(depth->size + 1) + spare / 16;
 }
 
@@ -103,7 +103,7 @@ static void choose_method(struct cube_plan *plan, bool hf32)
 {
     uint64_t rows = plan->groups[NPU_CUBE_ROW].size;
     uint64_t columns = plan->groups[NPU_CUBE_COLUMN].size;
-    bool thin = cube_min(rows, columns) <= CUBE_THIN;
+    bool thin = npu_min(rows, columns) <= CUBE_THIN;
 
     for (int slot = NPU_CUBE_A; slot <= NPU_CUBE_B; slot++) {
         plan->operands[slot].along_depth = line_cost(&plan->groups[NPU_CUBE_DEPTH], slot) <
@@ -131,11 +131,11 @@ static void choose_order(struct cube_plan *plan)
     while (lanes < MAX_LANES && depth / lanes >= 2 * MIN_LANE_DEPTH &&
            results <= most_results / lanes / 2)
         lanes *= 2;
-    plan->block_depth = piece_size(cube_divide_up(depth, lanes),
+    plan->block_depth = piece_size(npu_divide_up(depth, lanes),
                                    plan->method == CUBE_DOT ? CUBE_LINE : CUBE_BLOCK_DEPTH, 16);
-    plan->lane_depth = cube_divide_up(depth ? depth : 1, (uint64_t)lanes * plan->block_depth);
+    plan->lane_depth = npu_divide_up(depth ? depth : 1, (uint64_t)lanes * plan->block_depth);
     plan->lane_depth *= plan->block_depth;
-    plan->lanes = depth ? cube_divide_up(depth, plan->lane_depth) : 1;
+    plan->lanes = depth ? npu_divide_up(depth, plan->lane_depth) : 1;
 }
 
 /* A unit's work for each step along the depth. */
@@ -169,7 +169,7 @@ static void choose_units(struct cube_plan *plan, const struct npu_packet_cube *p
     uint64_t rows = plan->groups[NPU_CUBE_ROW].size;
     uint64_t columns = plan->groups[NPU_CUBE_COLUMN].size;
     uint64_t others = plan->groups[NPU_CUBE_BATCH].size * plan->lanes;
-    uint64_t depth = cube_min(plan->lane_depth, 4096);
+    uint64_t depth = npu_min(plan->lane_depth, 4096);
     /* Wide sums have to fit in the same scratch. */
     uint64_t most = (size_t)NPU_CUBE_MAX_TILE * 4 / cube_sum_size(plan->sum);
     uint64_t high = shares_b(plan) ? SHARING_UNIT : most, wide = plan->paired ? 512 : 256;
@@ -187,33 +187,33 @@ static void choose_units(struct cube_plan *plan, const struct npu_packet_cube *p
         plan->unit_columns = piece_size(columns, wide, CUBE_COLUMN_STEP);
 
         uint64_t work = step_work(plan, plan->unit_rows, plan->unit_columns) * depth;
-        uint64_t row_units = cube_divide_up(rows, plan->unit_rows);
-        uint64_t column_units = cube_divide_up(columns, plan->unit_columns);
-        uint64_t tiles = cube_min(row_units * column_units, 1 << 20) * cube_min(others, 1 << 20);
+        uint64_t row_units = npu_divide_up(rows, plan->unit_rows);
+        uint64_t column_units = npu_divide_up(columns, plan->unit_columns);
+        uint64_t tiles = npu_min(row_units * column_units, 1 << 20) * npu_min(others, 1 << 20);
         uint64_t aspect = tall && plan->unit_columns > NARROW_UNIT ? 4 : 1;
         bool uneven = tiles % threads && tiles < 6ULL * threads;
 
         if (work <= TILE_WORK && (!uneven || work < SMALL_WORK))
             break;
         if (plan->unit_rows > plan->unit_columns * aspect && plan->unit_rows > 4 * CUBE_ROW_STEP)
-            high = cube_min(cube_divide_up(rows, (row_units + 1) * row_step) * row_step,
-                            plan->unit_rows - row_step);
+            high = npu_min(npu_divide_up(rows, (row_units + 1) * row_step) * row_step,
+                           plan->unit_rows - row_step);
         else if (plan->unit_columns > CUBE_COLUMN_STEP)
-            wide = cube_min(cube_divide_up(columns, (column_units + 1) * CUBE_COLUMN_STEP),
-                            (plan->unit_columns - 1) / CUBE_COLUMN_STEP) *
+            wide = npu_min(npu_divide_up(columns, (column_units + 1) * CUBE_COLUMN_STEP),
+                           (plan->unit_columns - 1) / CUBE_COLUMN_STEP) *
                    CUBE_COLUMN_STEP;
         else
             break;
     }
 
     if (packet->tile_rows)
-        plan->unit_rows = cube_min(cube_min(packet->tile_rows, most), rows);
+        plan->unit_rows = npu_min(npu_min(packet->tile_rows, most), rows);
     if (packet->tile_columns)
-        plan->unit_columns = cube_min(cube_min(packet->tile_columns, most), columns);
-    plan->row_units = cube_divide_up(rows, plan->unit_rows);
-    plan->column_units = cube_divide_up(columns, plan->unit_columns);
+        plan->unit_columns = npu_min(npu_min(packet->tile_columns, most), columns);
+    plan->row_units = npu_divide_up(rows, plan->unit_rows);
+    plan->column_units = npu_divide_up(columns, plan->unit_columns);
     plan->columns_ahead = threads / plan->row_units;
-    plan->pitch = cube_divide_up(plan->unit_columns, CUBE_COLUMN_STEP) * CUBE_COLUMN_STEP;
+    plan->pitch = npu_divide_up(plan->unit_columns, CUBE_COLUMN_STEP) * CUBE_COLUMN_STEP;
 }
 
 /* A round is as many whole columns of units as have room for their part of b. */
@@ -245,22 +245,21 @@ void npu_cube_plan(struct npu_job *job, struct cube_plan *plan)
     uint64_t step = step_work(plan, plan->unit_rows, plan->unit_columns);
     uint64_t epilogue = (uint64_t)plan->unit_rows * plan->unit_columns * LOAD_WORK + PRODUCT_WORK;
     /* Some slack, because a second pass costs a barrier and a trip through the workspace. */
-    uint64_t pass_blocks = cube_divide_up(TILE_WORK * 3ULL / 2, step * plan->block_depth);
+    uint64_t pass_blocks = npu_divide_up(TILE_WORK * 3ULL / 2, step * plan->block_depth);
     bool one_phase;
 
-    plan->pass_depth = cube_min(pass_blocks * plan->block_depth, plan->lane_depth);
+    plan->pass_depth = npu_min(pass_blocks * plan->block_depth, plan->lane_depth);
     one_phase = plan->lanes == 1 && plan->pass_depth == plan->lane_depth;
     plan->unit_batches =
-        one_phase ? cube_divide_up(4ULL * SMALL_WORK, step * plan->pass_depth + epilogue) : 1;
-    plan->units =
-        cube_divide_up(batches, plan->unit_batches) * plan->row_units * plan->column_units;
+        one_phase ? npu_divide_up(4ULL * SMALL_WORK, step * plan->pass_depth + epilogue) : 1;
+    plan->units = npu_divide_up(batches, plan->unit_batches) * plan->row_units * plan->column_units;
 
     plan->slot_size = plan->packed_size = 0;
     plan->round_units = plan->units;
     if (!one_phase) {
         plan->slot_size = (size_t)plan->unit_rows * plan->pitch * cube_sum_size(plan->sum);
         plan->round_units =
-            cube_min(cube_divide_up(ROUND_BYTES, plan->slot_size * plan->lanes), plan->units);
+            npu_min(npu_divide_up(ROUND_BYTES, plan->slot_size * plan->lanes), plan->units);
         job->workspace_size = plan->round_units * plan->lanes * plan->slot_size;
     } else if (shares_b(plan)) {
         plan_shared_b(job, plan);

@@ -26,7 +26,7 @@ bool npu_dma_linear_prepare(struct npu_job *job)
         return false;
     if (packet->size > NPU_EXTENT_LIMIT)
         return npu_job_reject(job, &packet->size);
-    job->tiles = NPU_DIVIDE_UP(packet->size, TILE_BYTES);
+    job->tiles = npu_divide_up(packet->size, TILE_BYTES);
     job->cost = packet->size / NPU_DMA_BYTES_PER_NS;
     return add_range(job, &packet->to, packet->size, true) &&
            (packet->header.type == NPU_PACKET_DMA_FILL ||

@@ -52,7 +52,7 @@ static void plan_tiles(struct npu_job *job, struct strided *state)
         block_ns += grid->rows.block + elements * NPU_MIN(stride, 32) / NPU_DMA_BYTES_PER_NS / 2;
     }
     state->blocks_per_tile = NPU_DMA_TILE_NS / block_ns + 1;
-    job->tiles = NPU_DIVIDE_UP(blocks, state->blocks_per_tile);
+    job->tiles = npu_divide_up(blocks, state->blocks_per_tile);
     job->cost = blocks * block_ns;
 }
 

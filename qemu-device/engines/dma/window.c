@@ -106,7 +106,7 @@ bool npu_dma_window_prepare(struct npu_job *job)
 
     line_ns = LINE_NS + walk->block * (packet->border == NPU_DMA_BORDER_CONSTANT ? 1 : 4) / 2;
     state->lines_per_tile = NPU_DMA_TILE_NS / line_ns + 1;
-    job->tiles = NPU_DIVIDE_UP(walk->blocks, state->lines_per_tile);
+    job->tiles = npu_divide_up(walk->blocks, state->lines_per_tile);
     job->cost = walk->blocks * line_ns;
     return true;
 }
@@ -139,7 +139,7 @@ static size_t stretch(int64_t at, int64_t step, int64_t size, size_t limit)
     if (!step || at >= size)
         return limit;
     distance = at < 0 ? -at : size - at;
-    return NPU_MIN((size_t)(step == 1 ? distance : NPU_DIVIDE_UP(distance, step)), limit);
+    return npu_min(step == 1 ? (uint64_t)distance : npu_divide_up(distance, step), limit);
 }
 
 static void read_line(const struct npu_job *job, const struct npu_cursor *cursor, uint8_t *line)

@@ -46,10 +46,10 @@ static bool compact_prepare(struct npu_job *job)
     if (state->count.span && state->count.type != NPU_HW_I64)
         return npu_job_reject(job, &packet->count.type);
 
-    state->pieces = index_divide_up(state->total, PIECE);
+    state->pieces = npu_divide_up(state->total, PIECE);
     state->first_piece = state->found = state->hits[0] = 0;
     state->storing = state->pieces == 1;
-    job->tiles = index_min(state->pieces, ROUND_PIECES);
+    job->tiles = npu_min(state->pieces, ROUND_PIECES);
     job->cost = state->total * 4;
     return true;
 }
@@ -77,13 +77,12 @@ static uint64_t visit_piece(const struct npu_job *job, uint64_t piece, uint64_t 
     unsigned int ndim = shape->ndim, last = ndim - 1;
 
     npu_index_locate(shape, ndim, piece * PIECE, at);
-    for (uint64_t left = index_min(state->total - piece * PIECE, PIECE), count; left;
-         left -= count) {
+    for (uint64_t left = npu_min(state->total - piece * PIECE, PIECE), count; left; left -= count) {
         uint64_t first = at[last];
         uint16_t hits[INDEX_CHUNK];
         size_t hit_count = 0;
 
-        count = index_min(index_min(left, shape->size[last] - first), INDEX_CHUNK);
+        count = npu_min(npu_min(left, shape->size[last] - first), INDEX_CHUNK);
         npu_index_load(mask, index_offset(mask, ndim, at), mask->stride[last], count, bits);
         for (size_t i = 0; i < count; i++) {
             hits[hit_count] = i;
@@ -125,7 +124,7 @@ static void compact_run(struct npu_job *job, uint64_t tile, void *scratch)
 static bool compact_advance(struct npu_job *job)
 {
     struct compact *state = (void *)job->state;
-    uint64_t round = index_min(state->pieces - state->first_piece, ROUND_PIECES);
+    uint64_t round = npu_min(state->pieces - state->first_piece, ROUND_PIECES);
 
     state->storing = !state->storing;
     if (state->storing) {
@@ -138,7 +137,7 @@ static bool compact_advance(struct npu_job *job)
     } else {
         state->first_piece += round;
     }
-    job->tiles = index_min(state->pieces - state->first_piece, ROUND_PIECES);
+    job->tiles = npu_min(state->pieces - state->first_piece, ROUND_PIECES);
     return job->tiles > 0;
 }
 

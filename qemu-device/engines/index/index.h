@@ -60,16 +60,6 @@ void npu_index_store(const struct index_operand *operand, int64_t offset, int64_
 extern const struct npu_engine npu_index_indexed, npu_index_scan, npu_index_sort, npu_index_search,
     npu_index_compact, npu_index_pool;
 
-static inline uint64_t index_min(uint64_t a, uint64_t b)
-{
-    return NPU_MIN(a, b);
-}
-
-static inline uint64_t index_divide_up(uint64_t a, uint64_t b)
-{
-    return NPU_DIVIDE_UP(a, b);
-}
-
 static inline int64_t index_offset(const struct index_operand *operand, unsigned int ndim,
                                    const uint64_t *coordinates)
 {

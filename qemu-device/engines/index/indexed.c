@@ -82,10 +82,10 @@ static void divide(struct npu_job *job, struct indexed *state, unsigned int key_
     state->parallel.ndim = state->serial.ndim = state->shape.ndim;
     for (unsigned int d = state->shape.ndim; d--;) {
         bool serial = scatter && !state->operands[TABLE].stride[d];
-        uint64_t boxes = index_divide_up(state->shape.size[d], room);
+        uint64_t boxes = npu_divide_up(state->shape.size[d], room);
 
-        state->box[d] = index_divide_up(state->shape.size[d], boxes);
-        boxes = index_divide_up(state->shape.size[d], state->box[d]);
+        state->box[d] = npu_divide_up(state->shape.size[d], boxes);
+        boxes = npu_divide_up(state->shape.size[d], state->box[d]);
         room = boxes > 1 ? 1 : room / state->box[d];
         state->parallel.size[d] = serial ? 1 : boxes;
         state->serial.size[d] = serial ? boxes : 1;
@@ -107,9 +107,9 @@ static void plan_accumulator(struct npu_job *job, struct indexed *state, unsigne
     state->pass = PASS_CLEAR;
     state->table_size = (int64_t)(table->span->size / table->size);
     state->window_first = 0;
-    state->window_size = (int64_t)index_min(state->table_size, ACCUMULATOR_WINDOW);
+    state->window_size = (int64_t)npu_min(state->table_size, ACCUMULATOR_WINDOW);
     job->workspace_size = state->window_size * ACCUMULATOR_ELEMENT_SIZE;
-    job->tiles = index_divide_up(state->window_size, TILE_CLEARED);
+    job->tiles = npu_divide_up(state->window_size, TILE_CLEARED);
     job->cost = job->cost * 3 + state->table_size / 16;
 }
 
@@ -219,7 +219,7 @@ static void move_row(const struct index_operand *to, int64_t to_offset,
         void *target = npu_span_at(to->span, to_offset * to->size + done, &piece);
         const void *source = npu_span_at(from->span, from_offset * to->size + done, &other);
 
-        piece = index_min(index_min(piece, other), count * to->size - done);
+        piece = npu_min(npu_min(piece, other), count * to->size - done);
         if (!add) {
             memmove(target, source, piece);
             continue;
@@ -318,7 +318,7 @@ static bool run_row(struct npu_job *job, uint64_t *at, uint64_t count)
     }
 
     for (int64_t done = 0; done < (int64_t)count; done += INDEX_CHUNK) {
-        int64_t chunk = index_min(count - done, INDEX_CHUNK), offsets[INDEX_CHUNK];
+        int64_t chunk = npu_min(count - done, INDEX_CHUNK), offsets[INDEX_CHUNK];
         int64_t first = dense_at + done * dense->stride[last];
         uint64_t bits[INDEX_CHUNK];
 
@@ -351,14 +351,14 @@ static void indexed_run(struct npu_job *job, uint64_t tile, void *scratch)
     (void)scratch;
     if (state->pass == PASS_CLEAR) {
         memset(accumulator_of(job).held + tile * TILE_CLEARED, false,
-               index_min(state->window_size - tile * TILE_CLEARED, TILE_CLEARED));
+               npu_min(state->window_size - tile * TILE_CLEARED, TILE_CLEARED));
         return;
     }
     npu_index_locate(&state->parallel, last + 1, tile, start);
     npu_index_locate(&state->serial, last + 1, state->phase, end);
     for (int d = 0; d <= last; d++) {
         at[d] = start[d] = (start[d] + end[d]) * state->box[d];
-        end[d] = index_min(start[d] + state->box[d], state->shape.size[d]);
+        end[d] = npu_min(start[d] + state->box[d], state->shape.size[d]);
     }
     if (state->pass != PASS_DIRECT && !box_meets_window(job, start, end))
         return;

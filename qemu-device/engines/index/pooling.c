@@ -102,15 +102,10 @@ static bool pool_prepare(struct npu_job *job)
 
     uint64_t volume = npu_pool_volume(packet) * (spread ? 4 : 1) + RESULT_WORK;
 
-    state->tile_results = index_divide_up(TILE_WORK, volume);
-    job->tiles = index_divide_up(state->total, state->tile_results);
-    job->cost = index_min(state->total, 1ULL << 32) * volume * 2;
+    state->tile_results = npu_divide_up(TILE_WORK, volume);
+    job->tiles = npu_divide_up(state->total, state->tile_results);
+    job->cost = npu_min(state->total, 1ULL << 32) * volume * 2;
     return true;
-}
-
-static inline int64_t lesser(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
 }
 
 /* The image's elements that make up pooled element i. */
@@ -129,10 +124,10 @@ INLINE struct window forward_window(const struct npu_packet_pool *packet, int d,
     int64_t start = i * given->stride - given->padding, step = given->dilation;
     int64_t end = start + (given->kernel - 1) * step + 1;
     int64_t first = start >= 0 ? start : step == 1 ? 0 : start + (step - 1 - start) / step * step;
-    struct window window = {first, lesser(end, image), step, lesser(end, image) - first};
+    struct window window = {first, NPU_MIN(end, image), step, NPU_MIN(end, image) - first};
 
     if (packet->flags & NPU_POOL_COUNT_PADDING)
-        window.weight = lesser(end, image + given->padding) - start;
+        window.weight = NPU_MIN(end, image + given->padding) - start;
     return window;
 }
 
@@ -149,7 +144,7 @@ static struct window backward_window(const struct npu_packet_pool *packet, int d
     int64_t padded = i + given->padding;
     int64_t first = padded < given->kernel ? 0 : (padded - given->kernel) / given->stride + 1;
 
-    return (struct window){first, lesser(padded / given->stride + 1, pooled), 1, 0};
+    return (struct window){first, NPU_MIN(padded / given->stride + 1, pooled), 1, 0};
 }
 
 #define FOR_WINDOW(i, window) for (int64_t i = (window).first; i < (window).end; i += (window).step)
@@ -265,7 +260,7 @@ INLINE void pool_results(const struct npu_job *job, uint64_t tile, const uint32_
     int changed = 0;
 
     npu_index_locate(&state->walk, NPU_POOL_DIMS, first, walk);
-    for (uint64_t left = index_min(state->total - first, state->tile_results); left; left--) {
+    for (uint64_t left = npu_min(state->total - first, state->tile_results); left; left--) {
         for (int i = changed; i < NPU_POOL_DIMS; i++) {
             int d = (int)state->order[i] - FIRST;
 

@@ -29,8 +29,8 @@ struct scan {
 
 static uint64_t round_tiles(const struct scan *state)
 {
-    return index_divide_up(index_min(state->rows - state->first_row, state->round_rows),
-                           state->tile_rows);
+    return npu_divide_up(npu_min(state->rows - state->first_row, state->round_rows),
+                         state->tile_rows);
 }
 
 static bool scan_prepare(struct npu_job *job)
@@ -66,8 +66,8 @@ static bool scan_prepare(struct npu_job *job)
 
     state->length = packet->shape.size[last];
     state->rows = total / state->length;
-    state->pass_length = index_min(state->length, room / index_min(together, state->rows));
-    state->tile_rows = index_min(room / state->pass_length, TILE_ROWS);
+    state->pass_length = npu_min(state->length, room / npu_min(together, state->rows));
+    state->tile_rows = npu_min(room / state->pass_length, TILE_ROWS);
     state->round_rows = state->rows;
     state->first_row = state->done = 0;
     if (state->pass_length < state->length) {
@@ -165,8 +165,8 @@ static void scan_run(struct npu_job *job, uint64_t tile, void *scratch)
 {
     const struct scan *state = (const void *)job->state;
     uint64_t first_row = state->first_row + tile * state->tile_rows;
-    uint64_t rows = index_min(state->rows - first_row, state->tile_rows);
-    uint64_t end = index_min(state->done + state->pass_length, state->length);
+    uint64_t rows = npu_min(state->rows - first_row, state->tile_rows);
+    uint64_t end = npu_min(state->done + state->pass_length, state->length);
     struct running *running = scratch;
 
     if (job->workspace_size)
@@ -174,7 +174,7 @@ static void scan_run(struct npu_job *job, uint64_t tile, void *scratch)
     for (uint64_t first = state->done; first < end; first += INDEX_CHUNK) {
         for (uint64_t row = 0; row < rows; row++) {
             scan_chunk((const void *)job->packet, state, first_row + row, first,
-                       index_min(end - first, INDEX_CHUNK), &running[row]);
+                       npu_min(end - first, INDEX_CHUNK), &running[row]);
         }
     }
 }
@@ -186,7 +186,7 @@ static bool scan_advance(struct npu_job *job)
     state->done += state->pass_length;
     if (state->done >= state->length) {
         state->done = 0;
-        state->first_row = index_min(state->first_row + state->round_rows, state->rows);
+        state->first_row = npu_min(state->first_row + state->round_rows, state->rows);
     }
     job->tiles = round_tiles(state);
     return job->tiles > 0;

@@ -48,7 +48,7 @@ static bool search_prepare(struct npu_job *job)
 
     state->shape = packet->shape;
     npu_index_simplify(&state->shape, state->operands, OPERANDS);
-    job->tiles = index_divide_up(state->total, TILE_VALUES);
+    job->tiles = npu_divide_up(state->total, TILE_VALUES);
     job->cost = state->total * 50;
     return true;
 }
@@ -59,7 +59,7 @@ static void search_run(struct npu_job *job, uint64_t tile, void *scratch)
     const struct search *state = (const void *)job->state;
     const struct index_operand *values = &state->operands[VALUES], *table = &state->operands[TABLE];
     const struct index_operand *out = &state->operands[OUT];
-    uint64_t end = index_min((tile + 1) * TILE_VALUES, state->total), at[NPU_HW_MAX_DIMS];
+    uint64_t end = npu_min((tile + 1) * TILE_VALUES, state->total), at[NPU_HW_MAX_DIMS];
     unsigned int ndim = state->shape.ndim, type = values->type;
     bool right = packet->flags & NPU_SEARCH_RIGHT;
 

@@ -74,12 +74,12 @@ static bool sort_prepare(struct npu_job *job)
         return npu_job_reject(job, &packet->positions.type);
 
     state->flip = packet->flags & NPU_SORT_DESCENDING ? UINT64_MAX : 0;
-    state->runs = index_divide_up(state->length, NPU_SORT_RUN);
-    state->slot = index_min(state->keep, NPU_SORT_RUN);
-    state->tile_rows = index_divide_up(NPU_SORT_RUN / 2, state->length + 8);
+    state->runs = npu_divide_up(state->length, NPU_SORT_RUN);
+    state->slot = npu_min(state->keep, NPU_SORT_RUN);
+    state->tile_rows = npu_divide_up(NPU_SORT_RUN / 2, state->length + 8);
     state->width = 1;
     state->upper = false;
-    job->tiles = index_divide_up(state->rows, state->tile_rows) * state->runs;
+    job->tiles = npu_divide_up(state->rows, state->tile_rows) * state->runs;
     job->cost = total * (state->keep <= FEW ? 4 : 20) + state->rows * 100;
     return true;
 }
@@ -169,8 +169,7 @@ static uint64_t list_length(const struct sort *state, uint64_t run, uint64_t wid
 {
     if (run >= state->runs)
         return 0;
-    return index_min(index_min(state->length - run * NPU_SORT_RUN, width * NPU_SORT_RUN),
-                     state->keep);
+    return npu_min(npu_min(state->length - run * NPU_SORT_RUN, width * NPU_SORT_RUN), state->keep);
 }
 
 static void sort_run_of_row(const struct npu_job *job, uint64_t row, uint64_t run,
@@ -179,8 +178,8 @@ static void sort_run_of_row(const struct npu_job *job, uint64_t row, uint64_t ru
     const struct npu_packet_sort *packet = (const void *)job->packet;
     const struct sort *state = (const void *)job->state;
     unsigned int ndim = packet->shape.ndim, type = state->in.type;
-    uint64_t first = run * NPU_SORT_RUN, count = index_min(state->length - first, NPU_SORT_RUN);
-    uint64_t keep = index_min(state->keep, count), at[NPU_HW_MAX_DIMS];
+    uint64_t first = run * NPU_SORT_RUN, count = npu_min(state->length - first, NPU_SORT_RUN);
+    uint64_t keep = npu_min(state->keep, count), at[NPU_HW_MAX_DIMS];
     uint64_t *bits = (uint64_t *)(items + NPU_SORT_RUN);
 
     npu_index_locate(&packet->shape, ndim - 1, row, at);
@@ -219,7 +218,7 @@ static uint64_t rank_in(const struct sort *state, struct list list, uint64_t i)
 /* How many of the merge's first count items come from a. */
 static uint64_t split_merge(const struct sort *state, struct list a, struct list b, uint64_t count)
 {
-    uint64_t low = count > b.length ? count - b.length : 0, high = index_min(count, a.length);
+    uint64_t low = count > b.length ? count - b.length : 0, high = npu_min(count, a.length);
 
     while (low < high) {
         uint64_t middle = low + (high - low) / 2;
@@ -236,7 +235,7 @@ static uint64_t split_merge(const struct sort *state, struct list a, struct list
 static const struct item *read_list(const struct sort *state, struct list list, uint64_t first,
                                     uint64_t most, struct item *to)
 {
-    uint64_t count = index_min(list.length - first, most);
+    uint64_t count = npu_min(list.length - first, most);
 
     npu_span_read(state->spare, list.offset + first * sizeof(*to), to, count * sizeof(*to));
     return to + count;
@@ -244,13 +243,13 @@ static const struct item *read_list(const struct sort *state, struct list list, 
 
 static uint64_t pieces_in_list(const struct sort *state)
 {
-    return index_divide_up(list_length(state, 0, state->width), NPU_SORT_RUN);
+    return npu_divide_up(list_length(state, 0, state->width), NPU_SORT_RUN);
 }
 
 static void merge_piece(const struct npu_job *job, uint64_t tile, struct item *items)
 {
     const struct sort *state = (const void *)job->state;
-    uint64_t pieces = pieces_in_list(state), lists = index_divide_up(state->runs, state->width);
+    uint64_t pieces = pieces_in_list(state), lists = npu_divide_up(state->runs, state->width);
     uint64_t row = tile / pieces / lists, run = tile / pieces % lists * state->width;
     uint64_t first = tile % pieces * NPU_SORT_RUN, length = list_length(state, run, state->width);
     uint64_t half = state->width / 2;
@@ -261,7 +260,7 @@ static void merge_piece(const struct npu_job *job, uint64_t tile, struct item *i
     struct list a = {list_offset(state, !state->upper, row, run), list_length(state, run, half)};
     struct list b = {list_offset(state, !state->upper, row, run + half),
                      list_length(state, run + half, half)};
-    uint64_t count = index_min(length - first, NPU_SORT_RUN);
+    uint64_t count = npu_min(length - first, NPU_SORT_RUN);
     uint64_t from_a = split_merge(state, a, b, first);
     const struct item *x = items + count, *y = x + count;
     const struct item *x_end = read_list(state, a, from_a, count, items + count);
@@ -292,8 +291,7 @@ static void sort_run(struct npu_job *job, uint64_t tile, void *scratch)
         merge_piece(job, tile, scratch);
         return;
     }
-    for (uint64_t row = first_row; row < index_min(first_row + state->tile_rows, state->rows);
-         row++)
+    for (uint64_t row = first_row; row < npu_min(first_row + state->tile_rows, state->rows); row++)
         sort_run_of_row(job, row, tile % state->runs, scratch);
 }
 
@@ -305,7 +303,7 @@ static bool sort_advance(struct npu_job *job)
         return false;
     state->width *= 2;
     state->upper = !state->upper;
-    job->tiles = state->rows * index_divide_up(state->runs, state->width) * pieces_in_list(state);
+    job->tiles = state->rows * npu_divide_up(state->runs, state->width) * pieces_in_list(state);
     return true;
 }
 

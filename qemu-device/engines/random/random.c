@@ -139,7 +139,7 @@ static bool random_prepare(struct npu_job *job)
         state->range = make_range(state->parameters[0], state->parameters[1], packet->type);
     }
     state->words = words_for(packet);
-    job->tiles = NPU_DIVIDE_UP(state->count * state->words, TILE_WORDS);
+    job->tiles = npu_divide_up(state->count * state->words, TILE_WORDS);
     job->cost = state->count * state->words * (packet->distribution == NPU_RANDOM_NORMAL ? 3 : 1);
     return true;
 }

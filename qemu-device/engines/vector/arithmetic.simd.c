@@ -2,6 +2,7 @@
 /* Arithmetic, comparisons and bit operations. */
 #include <math.h>
 
+#include "common/extent.h"
 #include "vector/kernels.h"
 
 typedef int32_t i32;
@@ -64,17 +65,12 @@ static inline i64 modulo(i64 a, i64 b, unsigned int *flags)
     return b == 0 || b == -1 ? 0 : a % b;
 }
 
-static inline u64 magnitude(i64 a)
-{
-    return a < 0 ? 0 - (u64)a : (u64)a;
-}
-
 static i64 power(i64 base, i64 exponent)
 {
     u64 result = 1, square = base;
 
     if (exponent < 0)
-        return magnitude(base) != 1 ? 0 : exponent & 1 ? base : 1;
+        return npu_magnitude(base) != 1 ? 0 : exponent & 1 ? base : 1;
     for (; exponent; exponent >>= 1, square *= square)
         result *= exponent & 1 ? square : 1;
     return (i64)result;
@@ -82,7 +78,7 @@ static i64 power(i64 base, i64 exponent)
 
 static i64 common_divisor(i64 first, i64 second)
 {
-    u64 a = magnitude(first), b = magnitude(second);
+    u64 a = npu_magnitude(first), b = npu_magnitude(second);
 
     while (b) {
         u64 rest = a % b;
@@ -106,7 +102,7 @@ WRAPPING(or, A | B)
 WRAPPING(xor, A ^ B)
 WRAPPING(shl, (A << (B & (BITS - 1))) * (B < BITS))
 SIGNED(shr, A >> (B < 0 || B >= (int)BITS ? BITS - 1 : B & (BITS - 1)))
-SIGNED(abs, magnitude(A))
+SIGNED(abs, npu_magnitude(A))
 SIGNED(min, A < B ? A : B)
 SIGNED(max, A > B ? A : B)
 SIGNED(div, quotient(A, ONCE(B), &flags))

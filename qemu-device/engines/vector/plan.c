@@ -289,13 +289,13 @@ void npu_vector_plan_tiles(struct npu_job *job, struct npu_vector_job *state)
     tile_ns = NPU_MAX(NPU_MIN(tile_ns, LONG_TILE_NS), TILE_NS);
     if (columns->blocks <= 1 || rows_ns <= (share ? 2 * TILE_NS : MAX_TILE_NS)) {
         state->row_blocks_per_tile = tile_ns / rows_ns + 1;
-        job->tiles = NPU_DIVIDE_UP(rows->blocks, state->row_blocks_per_tile);
+        job->tiles = npu_divide_up(rows->blocks, state->row_blocks_per_tile);
         return;
     }
 
     state->row_blocks_per_tile = 1;
     state->blocks_per_segment = (state->reductions ? TILE_NS : tile_ns) / pass_ns + 1;
-    state->segments = NPU_DIVIDE_UP(columns->blocks, state->blocks_per_segment);
+    state->segments = npu_divide_up(columns->blocks, state->blocks_per_segment);
     if (state->reductions)
         plan_phases(job, state);
     else

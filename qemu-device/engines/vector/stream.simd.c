@@ -270,7 +270,7 @@ bool NPU_SIMD_NAME(npu_vector_stream)(struct npu_job *job, uint64_t first, uint6
     if (head)
         flags |= run_strip(&program, first, head);
     for (uint64_t i = 0; i < strips; i++) {
-        uint64_t start = first + head + (i / 2 + i % 2 * NPU_DIVIDE_UP(strips, 2)) * length;
+        uint64_t start = first + head + (i / 2 + i % 2 * npu_divide_up(strips, 2)) * length;
 
         if (fusion == FUSION_SUM)
             run_fused_strip(&program, FUSION_SUM, start);
