@@ -61,16 +61,12 @@ def test_an_unknown_fault_is_refused():
 @pytest.mark.parametrize(
     "create",
     [
-        lambda: torch.eye(2, device="npu").to_sparse(),
-        lambda: torch.eye(2).to_sparse().npu(),
-        lambda: torch.eye(2).to_sparse_csr().npu().to_dense(),
-        lambda: torch.sparse_coo_tensor([[0]], [1.0], (2,), device="npu"),
         lambda: torch.quantize_per_tensor(torch.ones(2, device="npu"), 1.0, 0, torch.qint8),
         lambda: torch._empty_affine_quantized([2], dtype=torch.qint8, device="npu"),
         lambda: torch._cudnn_init_dropout_state(0.5, True, 1, dtype=torch.uint8, device="npu"),
     ],
 )
-def test_sparse_and_quantized_tensors_are_not_supported(create, allow_fallback):
+def test_quantized_tensors_are_not_supported(create, allow_fallback):
     with pytest.raises(NotImplementedError, match="not supported on npu"):
         create()
 

@@ -119,8 +119,6 @@ def test_pinning():
 @pytest.mark.parametrize(
     "create",
     [
-        lambda **on: torch.sparse_coo_tensor([[0]], [1.0], (2,), **on),
-        lambda **on: torch.sparse_csr_tensor([0, 1], [0], [1.0], (1, 1), **on).to_dense(),
         lambda **on: torch._empty_affine_quantized([2], dtype=torch.quint8, **on),
         lambda **on: torch._empty_per_channel_affine_quantized(
             [2], scales=torch.ones(2), zero_points=torch.zeros(2), axis=0, dtype=torch.quint8, **on
@@ -134,6 +132,12 @@ def test_pinning():
 def test_what_the_npu_lacks_says_so(create):
     with pytest.raises(NotImplementedError, match="not supported on npu"):
         create(device="cuda")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_sparse_tensors():
+    assert torch.sparse_coo_tensor([[0]], [1.0], (2,), device="cuda").is_npu
+    assert torch.sparse_csr_tensor([0, 1], [0], [1.0], (1, 1), device="cuda").is_npu
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -92,11 +92,24 @@ bool depends_on_contiguity(const std::string &name)
            name == "aten::_linalg_solve_ex";
 }
 
-void refuse(const c10::OperatorHandle &op, c10::DispatchKeySet keys, torch::jit::Stack *)
+void refuse(const c10::OperatorHandle &op, torch::jit::Stack *)
 {
-    TORCH_CHECK_NOT_IMPLEMENTED(false,
-                                keys.has(c10::DispatchKey::Quantized) ? "Quantized" : "Sparse",
-                                " tensors are not supported on npu (in ", op.schema().name(), ")");
+    TORCH_CHECK_NOT_IMPLEMENTED(false, "Quantized tensors are not supported on npu (in ",
+                                op.schema().name(), ")");
+}
+
+// The CPU's key for the layouts of these arguments.
+c10::DispatchKey cpu_key(const c10::OperatorHandle &op, const torch::jit::Stack &stack)
+{
+    using c10::DispatchKey;
+    const c10::DispatchKeySet keys =
+        c10::DispatchKeyExtractor::make(op.schema()).getDispatchKeySetBoxed(&stack);
+
+    if (keys.has(DispatchKey::NestedTensor))
+        return DispatchKey::NestedTensorCPU;
+    if (keys.has(DispatchKey::SparseCsr))
+        return DispatchKey::SparseCsrCPU;
+    return keys.has(DispatchKey::Sparse) ? DispatchKey::SparseCPU : DispatchKey::CPU;
 }
 
 } // namespace
@@ -134,9 +147,11 @@ void cpu_fallback(const c10::OperatorHandle &op, torch::jit::Stack *stack)
     const c10::FunctionSchema &schema = op.schema();
     const std::vector<c10::Argument> &arguments = schema.arguments();
     const c10::Device device = common_device(schema, torch::jit::last(*stack, arguments.size()));
+    const c10::DispatchKey key = cpu_key(op, *stack);
 
-    TORCH_CHECK_NOT_IMPLEMENTED(op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU),
-                                schema.name(), " is not supported on npu");
+    TORCH_CHECK_NOT_IMPLEMENTED(op.hasComputedKernelForDispatchKey(key), schema.name(),
+                                " is not supported on npu, and PyTorch has no ", key,
+                                " kernel to fall back to");
     note_fallback(schema.name());
     for (size_t i = 0; i < arguments.size(); i++) {
         c10::IValue &value = torch::jit::peek(*stack, i, arguments.size());
@@ -148,7 +163,7 @@ void cpu_fallback(const c10::OperatorHandle &op, torch::jit::Stack *stack)
             !value.toTensor().is_contiguous())
             value = value.toTensor().mT().contiguous().mT();
     }
-    at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
+    at::native::cpu_fallback(op, stack, /*error_on_views=*/true, key);
 }
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, m)
@@ -165,12 +180,17 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m)
 
 TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, m)
 {
-    m.fallback(torch::CppFunction::makeFromBoxedFunction<refuse>());
+    m.fallback(torch::CppFunction::makeFromBoxedFunction<cpu_fallback>());
 }
 
 TORCH_LIBRARY_IMPL(_, SparseCsrPrivateUse1, m)
 {
-    m.fallback(torch::CppFunction::makeFromBoxedFunction<refuse>());
+    m.fallback(torch::CppFunction::makeFromBoxedFunction<cpu_fallback>());
+}
+
+TORCH_LIBRARY_IMPL(_, NestedTensorPrivateUse1, m)
+{
+    m.fallback(torch::CppFunction::makeFromBoxedFunction<cpu_fallback>());
 }
 
 TORCH_LIBRARY_IMPL(_, QuantizedPrivateUse1, m)
