@@ -154,6 +154,7 @@ class Replayer:
 class ProcessGroupHCCL(Backend):
     class Options(Backend.Options):
         is_high_priority_stream: bool
+        hccl_config: dict[str, int | str]
         def __init__(self, is_high_priority_stream: bool = False) -> None: ...
 
     @overload
@@ -163,7 +164,12 @@ class ProcessGroupHCCL(Backend):
     def batch_isend_irecv(
         self, kinds: list[str], tensors: list[torch.Tensor], peers: list[int], /
     ) -> Work: ...
+    def get_hccl_comm_name(self, rankid: int, init_comm: bool = True) -> str: ...
     def lost_ranks(self) -> list[int]: ...
+
+_distributed_c10d: Any
+
+def await_completion_hooks() -> None: ...
 
 TensorPipeAgent: Any
 _npurt: Any

@@ -334,6 +334,8 @@ WorkPtr ProcessGroupHCCL::allreduce(Tensors &tensors, const c10d::AllreduceOptio
 {
     Builder builder(*this, OpType::ALLREDUCE, "hccl:all_reduce", options.asyncOp);
 
+    if (builder.only(tensors).is_sparse())
+        return allreduceSparse(tensors[0], options.reduceOp);
     add_all_reduce(builder, builder.only(tensors), options.reduceOp);
     return submit(builder.finish());
 }

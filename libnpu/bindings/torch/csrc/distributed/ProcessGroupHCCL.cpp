@@ -3,6 +3,7 @@
 // Operation.
 #include <npu/device.h>
 #include <npu/stream.h>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch_npu/csrc/core/npu/NPUCachingAllocator.h>
 #include <torch_npu/csrc/core/npu/NPUGuard.h>
 
@@ -12,8 +13,10 @@
 
 #include "aten/Kernel.h"
 #include "core/Internal.h"
+#include "distributed/Config.h"
 #include "distributed/Operation.h"
 #include "distributed/StoreRendezvous.h"
+#include "distributed/Timing.h"
 
 namespace c10d_npu
 {
@@ -81,8 +84,10 @@ public:
 
     // Called with the stream current. As with NCCL, the future is complete at once, and makes the
     // streams of those who use it wait.
-    void queued(const NPUStream &stream, std::vector<std::shared_ptr<Communicator>> communicators)
+    void queued(const NPUStream &stream, std::vector<std::shared_ptr<Communicator>> communicators,
+                std::shared_ptr<const TimedCall> timed)
     {
+        timed_ = std::move(timed);
         communicators_ = std::move(communicators);
         event_.record(stream);
         future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(),
@@ -102,6 +107,16 @@ public:
     void blockCurrentStream() override { synchronize(); }
 
     int sourceRank() const override { return source_ < 0 ? Work::sourceRank() : source_; }
+
+    // In milliseconds.
+    float getDuration() const override
+    {
+        TORCH_CHECK(timed_, "hccl: this call was not timed. Call the group's "
+                            "_enable_collectives_timing() first, and do not capture the call");
+        check();
+        TORCH_CHECK(timed_->end.query(), "hccl: a call has no duration until it has ended");
+        return timed_->start.elapsed_time(timed_->end);
+    }
 
     std::exception_ptr exception() const override
     {
@@ -159,6 +174,7 @@ private:
     const milliseconds timeout_;
     const int source_;
     std::vector<std::shared_ptr<Communicator>> communicators_;
+    std::shared_ptr<const TimedCall> timed_;
     c10_npu::NPUEvent event_;
     c10::intrusive_ptr<c10::ivalue::Future> future_;
 };
@@ -211,8 +227,15 @@ derive_options(const ProcessGroupHCCL::Options &parent,
 {
     auto options = c10::make_intrusive<ProcessGroupHCCL::Options>(parent);
 
-    if (const auto *own = dynamic_cast<const ProcessGroupHCCL::Options *>(given.get()))
+    if (const auto *own = dynamic_cast<const ProcessGroupHCCL::Options *>(given.get())) {
         options->is_high_priority_stream = own->is_high_priority_stream;
+        options->hccl_config = own->hccl_config;
+    }
+    // Two groups do not share a name.
+    const auto name = options->hccl_config.find("group_name");
+
+    if (name != options->hccl_config.end() && std::ranges::count(parent.hccl_config, *name))
+        options->hccl_config.erase(name);
     if (given) {
         options->timeout = given->timeout;
         options->group_name = given->group_name;
@@ -231,6 +254,7 @@ ProcessGroupHCCL::ProcessGroupHCCL(c10::intrusive_ptr<c10d::Store> store, int ra
     TORCH_CHECK_VALUE(size >= 1 && size <= NPU_CCL_MAX_RANKS, "hccl: a group has 1 to ",
                       NPU_CCL_MAX_RANKS, " ranks, not ", size);
     TORCH_CHECK_VALUE(rank >= 0 && rank < size, "hccl: rank ", rank, " is not among ", size);
+    check_config(options_->hccl_config);
     init();
 }
 
@@ -242,6 +266,8 @@ ProcessGroupHCCL::~ProcessGroupHCCL()
 
 std::string ProcessGroupHCCL::name() const
 {
+    if (const auto given = configured<std::string>(options_->hccl_config, "group_name"))
+        return "hccl group " + *given;
     return options_->group_name.empty() ? "hccl"
                                         : "hccl group " + options_->group_name.substr(0, 8);
 }
@@ -271,6 +297,17 @@ void ProcessGroupHCCL::useDevice(c10::Device device)
                       " works on npu:", static_cast<int>(device_),
                       " in this process, but got a tensor on ", device,
                       ". Call torch.npu.set_device() before the group's first collective");
+}
+
+// As in HCCL, 0 stands for no limit.
+void ProcessGroupHCCL::limitWaits(const Communicator &communicator) const
+{
+    const auto seconds = configured<int64_t>(options_->hccl_config, "hccl_exec_timeout");
+
+    if (seconds) {
+        const int64_t limit = *seconds && *seconds < INT32_MAX ? *seconds : INT32_MAX;
+        check_ccl(npu_ccl_comm_set_timeout(communicator.handle(), limit * 1000));
+    }
 }
 
 // Connecting waits for every member, so a message that comes before the first collective connects
@@ -322,6 +359,8 @@ void ProcessGroupHCCL::connect(const Operation &operation)
             communicators_[peer] = std::make_shared<Communicator>(joining.handle);
     }
     check_ccl(status);
+    for (const auto &[peer, joining] : missing)
+        limitWaits(*communicators_.at(peer));
 }
 
 NPUStream ProcessGroupHCCL::streamFor(int channel)
@@ -365,6 +404,12 @@ ProcessGroupHCCL::WorkPtr ProcessGroupHCCL::launch(Operation &operation)
         for (const at::Tensor &tensor : operation.used)
             c10_npu::NPUCachingAllocator::recordStream(tensor.storage().data_ptr(), stream);
     }
+    std::shared_ptr<TimedCall> timed;
+
+    if (timed_ && !stream.is_capturing()) {
+        timed = std::make_shared<TimedCall>(TimedCall{operation.type, sequence_});
+        timed->start.record(stream);
+    }
     npu_ccl_group_start();
     for (const Step &step : operation.steps) {
         const int peer = communicators_.contains(step.peer) ? step.peer > rank_ : step.peer;
@@ -386,7 +431,11 @@ ProcessGroupHCCL::WorkPtr ProcessGroupHCCL::launch(Operation &operation)
         const at::AutoDispatchBelowADInplaceOrView below_autograd;
         to.copy_(from);
     }
-    work->queued(stream, std::move(involved));
+    if (timed)
+        timed->end.record(stream);
+    if (const auto hook = timed ? completionHook() : nullptr)
+        report_completion(timed, hook);
+    work->queued(stream, std::move(involved), std::move(timed));
     return work;
 }
 
@@ -444,6 +493,17 @@ ProcessGroupHCCL::WorkPtr ProcessGroupHCCL::barrier(const c10d::BarrierOptions &
         return npu_ccl_barrier(stream, comm);
     }});
     return submit(std::move(operation));
+}
+
+// Each has keys of its own, so one that timed out leaves nothing for the next to find.
+void ProcessGroupHCCL::monitoredBarrier(const c10d::BarrierOptions &options, bool)
+{
+    const milliseconds timeout =
+        options.timeout == c10d::kUnsetTimeout ? options_->timeout : options.timeout;
+    c10d::PrefixStore store(c10::str("monitored barrier ", ++monitored_barriers_), store_);
+
+    TORCH_CHECK_WITH(DistBackendError, !closed_, name(), " has been aborted or destroyed");
+    StoreRendezvous(store, all_ranks(size_), rank_, timeout).barrier();
 }
 
 ProcessGroupHCCL::WorkPtr ProcessGroupHCCL::recvAnysource(Tensors &tensors, int tag)
@@ -528,6 +588,7 @@ ProcessGroupHCCL::shrink(const std::vector<int64_t> &excluded, int flags,
     auto group = c10::make_intrusive<ProcessGroupHCCL>(store_, info.rank, info.rank_count, options);
 
     group->device_ = device_;
+    group->limitWaits(*communicator);
     group->communicators_[kEveryone] = std::move(communicator);
     return group;
 }
@@ -572,12 +633,47 @@ std::vector<int> ProcessGroupHCCL::lostRanks()
     return ranks;
 }
 
+std::string ProcessGroupHCCL::getHcclCommName(int rank, bool init_comm)
+{
+    const auto lock = lock_interruptibly(mutex_);
+
+    TORCH_CHECK_VALUE(rank >= 0, "hccl: there is no rank ", rank);
+    if (!communicators_.contains(kEveryone)) {
+        if (!init_comm)
+            return "";
+        eagerConnectSingleDevice(bound_device_id_.value_or(
+            c10::Device(c10_npu::kNPU, device_ < 0 ? c10_npu::current_device() : device_)));
+    }
+    return configured<std::string>(options_->hccl_config, "group_name")
+        .value_or("group_name_" + options_->group_name);
+}
+
+// The base class's copy is what tells destroy_process_group() to wait for the hook. The shared one
+// can be passed round without Python's lock.
+void ProcessGroupHCCL::registerOnCompletionHook(CompletionHook &&hook)
+{
+    const std::lock_guard lock(communicators_mutex_);
+
+    TORCH_CHECK_VALUE(!hook_, name(), " already has a completion hook");
+    hook_ = std::make_shared<CompletionHook>(std::move(hook));
+    onCompletionHook_ = [shared = hook_](auto info) { (*shared)(std::move(info)); };
+    timed_ = true;
+}
+
+std::shared_ptr<CompletionHook> ProcessGroupHCCL::completionHook()
+{
+    const std::lock_guard lock(communicators_mutex_);
+    return hook_;
+}
+
 void ProcessGroupHCCL::waitForPendingWorks()
 {
     for (const auto &communicator : communicators()) {
         if (communicator->drain() != NPU_OK)
             communicator->check();
     }
+    if (const auto hook = completionHook())
+        await_completions(hook.get());
 }
 
 void ProcessGroupHCCL::abort()

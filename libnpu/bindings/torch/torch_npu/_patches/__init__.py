@@ -7,6 +7,7 @@
     blocked    before the first tensor gets a blocked format
     compiler   when the npu is initialised, which Dynamo does before it traces
     dlpack     when the npu is initialised
+    distributed  when the first hccl group is made
     sharing    when the npu is initialised
     rpc        when RPC starts, or is given options for the npu
 

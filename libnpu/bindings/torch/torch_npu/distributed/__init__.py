@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """The "hccl" back end of torch.distributed."""
 
+import atexit
 import importlib
 import os
 from typing import Any
@@ -9,6 +10,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import _DistributedBackendOptions
 
 from torch_npu import _C, npu
+from torch_npu._patches import distributed as patches
 
 __all__ = ["ProcessGroupHCCL", "is_hccl_available"]
 
@@ -39,7 +41,9 @@ def _follow_rank_table(rank: int, size: int) -> None:
 def _create(group: _DistributedBackendOptions, given: Any) -> Any:
     if os.environ.get("RANK_TABLE_FILE") and not dist.is_initialized():
         _follow_rank_table(group.group_rank, group.group_size)
+    patches.apply()
     options = ProcessGroupHCCL.Options(getattr(given, "is_high_priority_stream", False))
+    options.hccl_config = getattr(given, "hccl_config", {})
     options._timeout = group.timeout
     options.group_name = group.group_id
     options.global_ranks_in_group = group.global_ranks_in_group
@@ -48,4 +52,6 @@ def _create(group: _DistributedBackendOptions, given: Any) -> Any:
 
 def register() -> None:
     dist.Backend.register_backend("hccl", _create, extended_api=True, devices=["npu"])
+    # A hook that ran while Python shuts down would crash it.
+    atexit.register(_C.await_completion_hooks)
     vars(dist).update(ProcessGroupHCCL=ProcessGroupHCCL, is_hccl_available=is_hccl_available)

@@ -8,6 +8,7 @@
 
 #include <map>
 #include <mutex>
+#include <variant>
 
 namespace c10d_npu
 {
@@ -24,6 +25,8 @@ public:
     using Tensors = std::vector<at::Tensor>;
     using TensorLists = std::vector<Tensors>;
     using WorkPtr = c10::intrusive_ptr<c10d::Work>;
+    using Hook = std::function<void(std::shared_ptr<c10d::WorkInfo>)>;
+    using Config = std::map<std::string, std::variant<int64_t, std::string>>;
 
     struct TORCH_NPU_API Options : c10d::Backend::Options {
         explicit Options(bool high_priority = false)
@@ -40,6 +43,7 @@ public:
         }
 
         bool is_high_priority_stream;
+        Config hccl_config; // checked when a group is made
     };
 
     // Waits for nobody: the ranks connect in their first call.
@@ -65,6 +69,14 @@ public:
     c10d::ErrorType getError() override;
     // The ranks that have died or lost their device. After a failure it waits for that to settle.
     std::vector<int> lostRanks();
+    // The same on every rank. With init_comm it first connects the group, on the current device if
+    // it has none yet. Without, a group that has not connected gives an empty name.
+    std::string getHcclCommName(int rank, bool init_comm = true);
+    // Later calls can be asked for their duration, unless they are captured in a graph.
+    void enableCollectivesTiming() override { timed_ = true; }
+    // Enables timing. Another thread calls the hook for each later call that ends well.
+    void registerOnCompletionHook(Hook &&hook) override;
+    // Waits for their hooks too.
     void waitForPendingWorks() override;
     void abort() override;
     void shutdown() override;
@@ -105,6 +117,8 @@ public:
                               std::vector<int64_t> &input_splits,
                               const c10d::AllToAllOptions &options = {}) override;
     WorkPtr barrier(const c10d::BarrierOptions &options = {}) override;
+    // The hosts meet through the store. At a time-out the error names every rank that has not come.
+    void monitoredBarrier(const c10d::BarrierOptions &options, bool wait_all_ranks) override;
 
     // Messages between two ranks match in order. If their tags then differ, the group fails.
     WorkPtr send(Tensors &tensors, int peer, int tag) override;
@@ -120,6 +134,9 @@ private:
 
     WorkPtr submit(Operation operation);
     WorkPtr launch(Operation &operation);
+    WorkPtr allreduceSparse(at::Tensor &tensor, const c10d::ReduceOp &op);
+    std::shared_ptr<Hook> completionHook();
+    void limitWaits(const Communicator &communicator) const;
     void useDevice(c10::Device device);
     void connect(const Operation &operation);
     const CommunicatorPtr &communicatorFor(int peer) const;
@@ -131,6 +148,8 @@ private:
     const c10::intrusive_ptr<Options> options_;
     std::atomic<uint64_t> sequence_ = 0;
     std::atomic<bool> closed_ = false;
+    std::atomic<bool> timed_ = false;
+    std::atomic<uint64_t> monitored_barriers_ = 0;
 
     std::recursive_timed_mutex mutex_; // held through a call, which may wait for peers
     c10::DeviceIndex device_ = -1;
@@ -140,6 +159,7 @@ private:
     std::mutex communicators_mutex_; // to change them, or to read them without mutex_
     // By peer, for two ranks that exchanged messages before the whole group connected.
     std::map<int, CommunicatorPtr> communicators_;
+    std::shared_ptr<Hook> hook_; // communicators_mutex_ guards this too
 };
 
 } // namespace c10d_npu
