@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from layouts import assert_equal, compare
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 pytestmark = pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 
@@ -110,8 +111,11 @@ def test_jagged_padding_cuts_and_keeps_the_type(dtype):
     compare(lambda *x: nest(x, torch.jagged).to_padded_tensor(1, (3, 3, 2)), *parts)
 
 
+@pytest.mark.parametrize(
+    "backends", [[SDPBackend.MATH], [SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]]
+)
 @each_layout
-def test_attention(layout):
+def test_attention(layout, backends):
     def attend(*parts):
         q, k, v = (nest(parts[i : i + 3], layout).transpose(1, 2) for i in (0, 3, 6))
         if layout == torch.strided:
@@ -119,7 +123,23 @@ def test_attention(layout):
         return F.scaled_dot_product_attention(q, k, v, scale=0.4).transpose(1, 2)
 
     keys = sequences(2, 6, lengths=(2, 4, 3)) + sequences(2, 6, lengths=(2, 4, 3))
-    compare(attend, *sequences(2, 6), *keys, gradients=True)
+    with sdpa_kernel(backends):
+        compare(attend, *sequences(2, 6), *keys, gradients=True)
+
+
+@pytest.mark.parametrize("backend", [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION])
+def test_jagged_attention_is_fused_and_can_be_causal(backend):
+    def attend(x):
+        q, k, v = (each.transpose(-3, -2) for each in x.chunk(3, -1))
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(-3, -2)
+
+    def function(*parts):
+        if parts[0].is_cpu:
+            return nest((attend(each) for each in parts), torch.jagged)
+        with sdpa_kernel(backend):
+            return attend(nest(parts, torch.jagged))
+
+    compare(function, *sequences(2, 18, lengths=(3, 0, 5)), gradients=True)
 
 
 @pytest.mark.parametrize("lengths", [(3, 5, 1), (2, 0, 4)])
