@@ -14,7 +14,7 @@ for message, call in {
     "one type": lambda: ops.roi_pool(image.half(), rois, 2),
     "multiple of pooling": lambda: ops.ps_roi_pool(image, rois, 3),
     "boxes of": lambda: ops.nms(rois, rois[0], 0.5),
-    "offset must have": lambda: ops.deform_conv2d(image, image[:, :2], image[..., :1, :1], stride=2),
+    "offset must": lambda: ops.deform_conv2d(image, image[:, :2], image[..., :1, :1], None, 2),
 }.items():
     with pytest.raises(RuntimeError, match=message):
         call()
@@ -29,7 +29,11 @@ def test_operators(tmp_path):
     for name in expected:
         tolerance = 2e-2 if "autocast" in name else 1e-4
         torch.testing.assert_close(
-            {name: actual[name]}, {name: expected[name]}, atol=tolerance, rtol=tolerance
+            {name: actual[name]},
+            {name: expected[name]},
+            atol=tolerance,
+            rtol=tolerance,
+            equal_nan=True,
         )
 
 

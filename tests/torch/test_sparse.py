@@ -233,7 +233,7 @@ def test_mistakes_are_named(layout, function, message):
         (lambda x: x.index_select(0, torch.tensor([2, 0], device=x.device)), "index_select", False),
         (lambda x: x.to_sparse_bsr(2), "_to_sparse_bsr", False),
         (lambda x: x.to_sparse_csr().sum(1, keepdim=True), "_sparse_csr_sum", False),
-        (lambda x: x.mul_(x.sum(0).sum(0)), "mul", False),
+        (lambda x: x.mul_(x.sum().to_sparse()), "mul", False),
         (
             lambda x: torch.sparse.mm(x.to_sparse_csr(), x.to_dense(), "amax"),
             "_sparse_mm_reduce_impl",

@@ -27,7 +27,13 @@ def record(name, function, *inputs, differentiable=1):
 
 
 def under_autocast(function):
-    return torch.autocast(device, torch.bfloat16)(function)
+    """The CPU does by hand what torchvision's autocast does on CUDA."""
+
+    def by_hand(first, *others):
+        out = function(first.float(), *(each.float() for each in others))
+        return out.to(first.dtype) if out.is_floating_point() else out
+
+    return by_hand if device == "cpu" else torch.autocast(device, torch.bfloat16)(function)
 
 
 POOLS = {

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""DistributedDataParallel's stock hooks, and its sparse gradients, give what Gloo does on the CPU."""
+"""DistributedDataParallel's hooks and sparse gradients give what Gloo does on the CPU."""
 
 import copy
 import os
@@ -63,7 +63,12 @@ def gradients(device, hook, state):
 
 
 def check_hook(hook, make_state, tolerance):
-    expected, actual = (gradients(device, hook, make_state()) for device in ("cpu", "npu"))
+    # The quantization hooks expect NCCL's form of an all-gather's result, which Gloo does not give.
+    reference = default_hooks.allreduce_hook if "quantization" in hook.__name__ else hook
+    expected, actual = (
+        gradients("cpu", reference, make_state()),
+        gradients("npu", hook, make_state()),
+    )
     assert (actual - expected).abs().max() <= tolerance * expected.abs().max(), hook.__name__
 
 

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Makes the device known to PyTorch's Python side, through its hooks. _patches has the rest."""
 
+import importlib
 import multiprocessing
 import sys
 from multiprocessing import reduction, util
@@ -9,7 +10,8 @@ import torch
 
 from torch_npu import _C, _identity, _sharing, distributed, npu
 from torch_npu._attention import flash
-from torch_npu._patches import attention, compiler, dlpack, rpc, sharing
+from torch_npu._patches import attention, compiler, dlpack, nested, rpc, sharing
+from torch_npu._patches.imports import when_imported
 from torch_npu.distributed import _rpc_backends
 
 
@@ -17,6 +19,13 @@ def _finish_trace_in_worker() -> None:
     """Forked workers leave by os._exit(), which would cut NPU_TRACE's file short."""
     if multiprocessing.parent_process() and multiprocessing.get_start_method() != "spawn":
         util.Finalize(None, _C.close_trace_file, exitpriority=-sys.maxsize)
+
+
+def _serve_torchvision() -> None:
+    def load() -> None:
+        importlib.import_module("torch_npu._vision")
+
+    when_imported("torchvision", load)
 
 
 def register() -> None:
@@ -35,6 +44,8 @@ def register() -> None:
 
     reduction.register(npu.Event, _sharing.reduce_event)
     npu._lazy_call(_finish_trace_in_worker)
+    npu._lazy_call(_serve_torchvision)
+    npu._lazy_call(nested.apply)
     _identity.register()
     flash.register()
     distributed.register()

@@ -84,10 +84,20 @@ public:
 
     void *outputs(const Tensors &parts, const at::Tensor &like)
     {
-        return use(pack(parts, like, [this](const auto &part, const auto &slice) {
+        packed_outputs_ = pack(parts, like, [this](const auto &part, const auto &slice) {
             operation_.results.push_back(part);
             copy_later(part, slice);
-        }));
+        });
+        return use(packed_outputs_);
+    }
+
+    // Makes the work's result one tensor: the outputs, which have this shape, stacked.
+    void stack_results(at::IntArrayRef shape)
+    {
+        at::DimVector sizes{group_.getSize()};
+
+        sizes.append(shape.begin(), shape.end());
+        operation_.results = {packed_outputs_.view(sizes)};
     }
 
     // What a reduction reads.
@@ -269,6 +279,7 @@ private:
     const at::AutoDispatchBelowADInplaceOrView below_autograd_;
     const c10d::Backend &group_;
     Operation operation_;
+    at::Tensor packed_outputs_;
 };
 
 void add_all_reduce(Builder &builder, const at::Tensor &tensor, const c10d::ReduceOp &op)
@@ -369,6 +380,10 @@ WorkPtr ProcessGroupHCCL::allgather(TensorLists &outputs, Tensors &inputs,
     Builder builder(*this, OpType::ALLGATHER, "hccl:all_gather", options.asyncOp);
 
     add_all_gather(builder, builder.only(outputs), builder.only(inputs), rank_);
+    // As NCCL does, which DistributedDataParallel's quantization hooks count on.
+    if (std::ranges::all_of(
+            outputs[0], [&](const at::Tensor &each) { return each.sizes() == inputs[0].sizes(); }))
+        builder.stack_results(inputs[0].sizes());
     return submit(builder.finish());
 }
 

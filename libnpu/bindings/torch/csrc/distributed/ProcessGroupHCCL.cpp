@@ -503,7 +503,7 @@ void ProcessGroupHCCL::monitoredBarrier(const c10d::BarrierOptions &options, boo
     c10d::PrefixStore store(c10::str("monitored barrier ", ++monitored_barriers_), store_);
 
     TORCH_CHECK_WITH(DistBackendError, !closed_, name(), " has been aborted or destroyed");
-    StoreRendezvous(store, all_ranks(size_), rank_, timeout).barrier();
+    StoreRendezvous(store, all_ranks(size_), rank_, timeout).barrier(timeout);
 }
 
 ProcessGroupHCCL::WorkPtr ProcessGroupHCCL::recvAnysource(Tensors &tensors, int tag)

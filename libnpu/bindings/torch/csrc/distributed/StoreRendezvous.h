@@ -17,6 +17,12 @@ public:
 
     // Waits for the others.
     void barrier();
+    // The same, but HCCL_CONNECT_TIMEOUT does not shorten the wait.
+    void barrier(std::chrono::milliseconds timeout)
+    {
+        timeout_ = timeout;
+        barrier();
+    }
     npu_ccl_root_info shareRootInfo();
 
 private:
@@ -29,7 +35,7 @@ private:
     c10d::Store &store_;
     const std::vector<int> ranks_;
     const int rank_;
-    const std::chrono::milliseconds timeout_;
+    std::chrono::milliseconds timeout_;
     std::vector<uint8_t> host_;
 };
 

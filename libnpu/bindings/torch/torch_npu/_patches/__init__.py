@@ -7,7 +7,8 @@
     blocked    before the first tensor gets a blocked format
     compiler   when the npu is initialised, which Dynamo does before it traces
     dlpack     when the npu is initialised
-    distributed  when the first hccl group is made
+    groups     when the first hccl group is made
+    nested     as attention
     sharing    when the npu is initialised
     rpc        when RPC starts, or is given options for the npu
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 class _Sampling:
-    """Where the kernel's taps land. A point is [N, offset group, tap, output row, output column]."""
+    """Where the kernel's taps land. A point is [N, offset group, tap, row, column]."""
 
     def __init__(
         self, input: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, numbers: tuple[int, ...]
@@ -61,7 +61,7 @@ class _Sampling:
         self.table = torch.cat([rows, rows.new_zeros(1, rows.shape[1])])
 
     def corners(self) -> Iterator[tuple[Tensor, Tensor, Tensor, int, int]]:
-        """For each of a point's four pixels: its row, its weight along each axis, and their slopes."""
+        """For each of a point's four pixels: its row, its two weights, and their slopes."""
         batch, fields = self.points[:2]
         planes = torch.arange(batch * fields, device=self.y.device).view(batch, fields, 1, 1, 1)
         top, left = self.y.floor(), self.x.floor()

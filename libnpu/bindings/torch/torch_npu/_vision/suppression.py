@@ -30,7 +30,7 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
         for better in kept:
             candidates &= ~_overlap(boxes[better], own, threshold).any(0)
 
-        # A box stays unless a better one that stays overlaps it. Each round settles one more at least.
+        # A box stays unless a better one that stays overlaps it. Each round settles more.
         suppresses = _overlap(own, own, threshold).triu_(1)
         stays, before = candidates, None
         while before is None or not stays.equal(before):

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import _DistributedBackendOptions
 
 from torch_npu import _C, npu
-from torch_npu._patches import distributed as patches
+from torch_npu._patches import groups
 
 __all__ = ["ProcessGroupHCCL", "is_hccl_available"]
 
@@ -41,7 +41,7 @@ def _follow_rank_table(rank: int, size: int) -> None:
 def _create(group: _DistributedBackendOptions, given: Any) -> Any:
     if os.environ.get("RANK_TABLE_FILE") and not dist.is_initialized():
         _follow_rank_table(group.group_rank, group.group_size)
-    patches.apply()
+    groups.apply()
     options = ProcessGroupHCCL.Options(getattr(given, "is_high_priority_stream", False))
     options.hccl_config = getattr(given, "hccl_config", {})
     options._timeout = group.timeout
