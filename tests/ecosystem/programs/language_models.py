@@ -4,7 +4,6 @@
 import datasets
 import peft
 import qwen
-import torch
 import transformers
 import trl
 from cases import run_cases
