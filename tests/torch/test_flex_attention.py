@@ -120,3 +120,21 @@ def test_a_model_of_transformers():
         results.append([logits, *torch.autograd.grad(logits.square().sum(), model.parameters())])
     for expected, actual in zip(*results, strict=True):
         assert_same(actual, expected, atol=1e-4, rtol=1e-3)
+
+
+def test_a_graph_can_capture_both_passes(flex):
+    compiled = torch.compile(flex.flex_attention, fullgraph=True)
+    mask = flex.create_block_mask(lambda b, h, i, j: i >= j, 1, None, 16, 16, "npu")
+    x = torch.randn(1, 1, 16, 16, device="npu")
+
+    def gradient():
+        leaf = x.detach().requires_grad_()
+        return torch.autograd.grad(compiled(leaf, x, x, block_mask=mask).square().sum(), leaf)[0]
+
+    gradient()
+    graph = torch.npu.NPUGraph()
+    with torch.npu.graph(graph):
+        replayed = gradient()
+    x.normal_()
+    graph.replay()
+    assert_same(replayed, gradient().cpu())

@@ -29,6 +29,19 @@ _FEWEST_ROWS = 16
 _PARTLY_SEEN, _WHOLLY_SEEN = 1, 2
 
 
+class _FilledConstants(torch.overrides.TorchFunctionMode):
+    """PyTorch's formulas call torch.tensor(number). That copies, which a graph cannot capture."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.tensor and isinstance(args[0], (int, float)):
+            return torch.full((), args[0], **{"device": self._device, **kwargs})
+        return func(*args, **kwargs)
+
+
 def _with_blocks(block_mask: tuple[Any, ...], query: Tensor, key: Tensor) -> Function:
     """A mask_mod that also follows the tables."""
     *_, height, width, mask_mod = block_mask
@@ -87,7 +100,8 @@ def forward(
     statistics = [q.new_empty(q.shape[:3], dtype=torch.float32) for _ in range(2)]
     for rows in _pieces(query, key):
         mods = _for_rows(score_mod, rows, 1), (_for_rows(mask_mod, rows, 0),)
-        parts = math_attention(q[:, :, rows], k, v, *mods, *rest)
+        with _FilledConstants(q.device):
+            parts = math_attention(q[:, :, rows], k, v, *mods, *rest)
         for whole, part in zip((out, *statistics), parts, strict=True):
             whole[:, :, rows] = part
     return _like(out, query), *statistics
@@ -115,7 +129,8 @@ def backward(query: Tensor, key: Tensor, value: Tensor, *arguments: Any) -> tupl
             (_for_rows(mask_mod, rows, 0),),
             *(scale, options, wide, of_mask),
         )
-        dq[:, :, rows], of_key, of_value, others = sdpa_dense_backward(*piece)
+        with _FilledConstants(q.device):
+            dq[:, :, rows], of_key, of_value, others = sdpa_dense_backward(*piece)
         dk += of_key
         dv += of_value
         sums = [new if old is None else old + new for old, new in zip(sums, others, strict=True)]
