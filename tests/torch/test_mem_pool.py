@@ -108,3 +108,8 @@ def test_the_cache_of_pinned_memory_can_be_emptied():
     torch.npu.init()
     torch.npu.host_empty_cache()
     assert torch.npu.host_memory_stats()["allocated_bytes.current"] <= before - (4 << 20)
+
+
+def test_the_allocator_says_that_it_has_no_settings():
+    with pytest.warns(UserWarning, match="'expandable_segments:True' has no effect"):
+        torch.npu.memory._set_allocator_settings("expandable_segments:True")

@@ -40,6 +40,11 @@ def read_page():
 OWN_WAY, PROPERTIES, REFUSED, _ = read_page()
 
 
+for_the_pages_version = pytest.mark.skipif(
+    not torch.__version__.startswith("2.14."), reason="the page accounts for PyTorch 2.14"
+)
+
+
 def find(path):
     return attrgetter(path)(torch.cuda)
 
@@ -56,6 +61,7 @@ def definitions(file):
     return {node.name: node for node in ast.parse(file.read_text()).body if hasattr(node, "name")}
 
 
+@for_the_pages_version
 def test_every_public_name_is_the_npus_or_is_listed():
     modules = [torch.cuda, *(importlib.import_module(f"torch.cuda.{name}") for name in MODULES)]
     listed = [find(each) for path in OWN_WAY | REFUSED for each in expand(path)]
@@ -75,6 +81,7 @@ def test_every_public_name_is_the_npus_or_is_listed():
 
 
 @pytest.mark.parametrize("module", ["__init__", "graphs", "memory", "nvtx", "random", "streams"])
+@for_the_pages_version
 def test_no_method_or_parameter_is_missing(module):
     owner = torch.cuda if module == "__init__" else find(module)
     missing = []
@@ -105,6 +112,7 @@ def test_no_method_or_parameter_is_missing(module):
     assert set(missing) <= {"graph(cuda_graph)"}
 
 
+@for_the_pages_version
 def test_every_property_is_there_or_is_listed():
     stub = (TORCH / "_C/__init__.pyi").read_text().partition("class _CudaDeviceProperties:\n")[2]
     wanted = set(re.findall(r"(\w+):", stub.partition("\n\n")[0]))

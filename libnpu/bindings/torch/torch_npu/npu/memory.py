@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """The caching allocator's controls and statistics, with the names and keys of torch.cuda's."""
 
+import warnings
 from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
@@ -118,6 +119,11 @@ def get_per_process_memory_fraction(device: Device = None) -> float:
 def get_allocator_backend() -> str:
     """Always "native": there is one allocator."""
     return "native"
+
+
+def _set_allocator_settings(env: str) -> None:
+    """Warns. Programs call it to tune fragmentation, and libnpu's pools have nothing to tune."""
+    warnings.warn(f"The npu's allocator has no settings, so {env!r} has no effect", stacklevel=2)
 
 
 def caching_allocator_alloc(
