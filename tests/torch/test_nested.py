@@ -79,6 +79,7 @@ def test_strided_operators(function):
     compare(lambda *parts: function(nest(parts)), *sequences(4))
 
 
+@pytest.mark.guest
 def test_a_strided_sum_and_its_gradient():
     compare(lambda *parts: nest(parts).sum(-1, keepdim=True), *sequences(4), gradients=True)
 

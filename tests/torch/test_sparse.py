@@ -155,6 +155,16 @@ def test_csr_arithmetic():
     compare(lambda a, b: members(a.add_(b, alpha=2)), a, b)
 
 
+def test_sums_of_block_matrices_and_of_batches(allow_fallback):
+    a, b = holey(4, 6), holey(4, 6)
+    total = a.npu().to_sparse_bsr((2, 3)) + b.npu().to_sparse_bsr((2, 3))
+    assert_equal(members(total), members((a + b).to_sparse_bsr((2, 3))))
+    batch = a.expand(2, 4, 6).npu().to_sparse_csr()
+    assert_equal(batch.to_dense() + batch, 2 * a.expand(2, 4, 6))
+    with pytest.raises(NotImplementedError, match="two batches"):
+        batch + batch
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -176,6 +186,7 @@ def test_products_and_their_gradients(layout, function):
     compare(with_all_inputs, sparse, *dense, gradients=True)
 
 
+@pytest.mark.guest
 def test_other_products():
     compare(torch.sparse.mm, repeating(4, 5), repeating(5, 3), gradients=True)
     compare(torch.bmm, repeating(2, 4, 5), torch.randn(2, 5, 3))
@@ -231,6 +242,7 @@ def test_mistakes_are_named(layout, function, message):
         (lambda x: torch.sparse.softmax(x, 1), "_sparse_softmax", True),
         (lambda x: torch.sparse.sum(x, 1), "_sparse_sum_backward", True),
         (lambda x: x.index_select(0, torch.tensor([2, 0], device=x.device)), "index_select", False),
+        (lambda x: torch.smm(x, x.to_dense()), "sspaddmm", False),
         (lambda x: x.to_sparse_bsr(2), "_to_sparse_bsr", False),
         (lambda x: x.to_sparse_csr().sum(1, keepdim=True), "_sparse_csr_sum", False),
         (lambda x: x.mul_(x.sum().to_sparse()), "mul", False),

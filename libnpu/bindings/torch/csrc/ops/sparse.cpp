@@ -47,8 +47,13 @@ ScalarType index_type_of(const Tensor &sparse)
 
 Tensor &assign_sparse(Tensor &out, const Tensor &source, ScalarType index_type)
 {
-    const Tensor from = source.layout() == out.layout() ? source : source.to_sparse(out.layout());
+    const bool has_blocks = out.layout() == at::kSparseBsr || out.layout() == at::kSparseBsc;
+    Tensor from = source;
 
+    if (source.layout() != out.layout()) {
+        from = has_blocks ? source.to_sparse(out.layout(), at::sparse_csr::getBlockSize(out))
+                          : source.to_sparse(out.layout());
+    }
     if (out.is_sparse()) {
         at::SparseTensorImpl *impl = at::sparse::get_sparse_impl(out);
 
@@ -207,9 +212,9 @@ static Tensor &add_out(const Tensor &self, const Tensor &other, const Scalar &al
                 self.layout(), " and a ", other.layout(), " tensor cannot be ", out.layout());
     check_same_device({self, other, out});
     if (!is_dense(out)) {
-        if (!out.is_sparse() &&
-            (self.dim() != 2 || out.layout() == at::kSparseBsr || out.layout() == at::kSparseBsc))
-            unsupported("a sum of batched, hybrid or block matrices");
+        TORCH_CHECK_NOT_IMPLEMENTED(
+            out.is_sparse() || self.sparse_dim() + self.dense_dim() == self.dim(),
+            "A sum of two batches of compressed matrices is not supported on npu");
         return assign_sparse(out, sum_of_coo(self.to_sparse(), other.to_sparse(), alpha, type),
                              index_type_of(self));
     }

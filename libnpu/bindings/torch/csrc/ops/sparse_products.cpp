@@ -5,6 +5,7 @@
 #include <ATen/ops/_sparse_mm_reduce_impl_native.h>
 #include <ATen/ops/repeat_interleave.h>
 #include <ATen/ops/searchsorted.h>
+#include <ATen/ops/sspaddmm_native.h>
 #include <ATen/ops/stack.h>
 
 #include "ops/pieces.h"
@@ -205,6 +206,19 @@ static Tensors2 product_by_reduction(const Tensor &a, const Tensor &b, std::stri
     return {out.to(a.device()), winners.to(a.device())};
 }
 
+// Only the CPU has this too. smm() passes one tensor as self and out, and counts on that.
+static Tensor &sspaddmm_out(const Tensor &self, const Tensor &a, const Tensor &b,
+                            const Scalar &beta, const Scalar &alpha, Tensor &out)
+{
+    check_same_device({self, a, b, out});
+    at_npu::native::note_fallback("aten::sspaddmm");
+    Tensor sum = out.cpu();
+
+    at::native::_sspaddmm_out_cpu(out.is_same(self) ? sum : self.cpu(), a.cpu(), b.cpu(), beta,
+                                  alpha, sum);
+    return assign_sparse(out, sum.to(out.device()));
+}
+
 void add_coo_products(Registry &m)
 {
     m.add("addmm", addmm);
@@ -212,6 +226,7 @@ void add_coo_products(Registry &m)
     m.add("addmm.out", addmm_out);
     m.add("bmm", bmm);
     m.add_out("bmm.out", "bmm");
+    m.add("sspaddmm.out", sspaddmm_out);
     m.add("_sparse_sparse_matmul", sparse_times_sparse);
 }
 

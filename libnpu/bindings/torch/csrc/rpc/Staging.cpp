@@ -48,7 +48,7 @@ public:
     at::Tensor move(const at::Tensor &tensor, c10::Device to)
     {
         TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == at::kStrided && !tensor.is_quantized(),
-                                    "Sparse and quantized tensors are not supported on npu");
+                                    "RPC of sparse and quantized tensors is not supported on npu");
         const c10::Storage &source = tensor.storage();
         c10::Storage &storage = moved_[{source.unsafeGetStorageImpl(), to.index()}];
 

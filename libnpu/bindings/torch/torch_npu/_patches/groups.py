@@ -21,7 +21,7 @@ def _allow_bf16_hooks(check: Function) -> Function:
 
     @functools.wraps(check)
     def wrapper(self: DistributedDataParallel, hook: Any) -> Any:
-        if next(self.module.parameters()).device.type == "npu" and callable(hook):
+        if callable(hook) and any(each.device.type == "npu" for each in self.parameters()):
             hook = functools.partial(hook)
             hook.__name__ = "hook"
         return check(self, hook)

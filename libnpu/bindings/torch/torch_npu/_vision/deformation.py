@@ -93,7 +93,7 @@ class _Sampling:
 
 
 def _grouped(tensor: Tensor, dim: int, groups: int) -> Tensor:
-    return tensor.unflatten(dim, (groups, tensor.shape[dim] // groups))
+    return torch.unflatten(tensor, dim, (groups, tensor.shape[dim] // groups))
 
 
 def convolve(
@@ -101,7 +101,7 @@ def convolve(
 ) -> Tensor:
     sampling = _Sampling(input, weight, offset, mask, numbers)
     out = _grouped(weight.flatten(1), 0, sampling.groups) @ sampling.columns(sampling.samples())
-    return out.flatten(1, 2).unflatten(2, sampling.points[3:]) + bias.view(len(weight), 1, 1)
+    return torch.unflatten(out.flatten(1, 2), 2, sampling.points[3:]) + bias.view(len(weight), 1, 1)
 
 
 def convolve_backward(
