@@ -100,6 +100,8 @@ static void ask_in_every_way(struct rank *rank)
     OK(npu_stream_synchronize(rank->stream));
     require_sum(data, 2, COUNT);
     EXPECT(npu_event_query(after), NPU_ERROR_REMOTE, CAUSE);
+    OK(npu_event_destroy(before));
+    OK(npu_event_destroy(after));
 }
 
 TEST_LOOP(every_query_wait_copy_and_callback_reports_a_death, WAYS)
@@ -138,10 +140,14 @@ static void abort_before_reading(struct rank *rank)
 
         /* Now it has been told. Only an event from before that carries the failure on. */
         EXPECT(npu_ccl_comm_query(rank->comm), NPU_ERROR_ABORTED, "aborted");
-        OK(npu_stream_wait_event(follower, record(rank->stream)));
+        npu_event *later = record(rank->stream);
+
+        OK(npu_stream_wait_event(follower, later));
         OK(npu_stream_synchronize(follower));
         OK(npu_stream_wait_event(follower, after));
         EXPECT(npu_stream_synchronize(follower), NPU_ERROR_ABORTED, "aborted");
+        OK(npu_event_destroy(after));
+        OK(npu_event_destroy(later));
     }
     job_meet(2);
 }
@@ -170,6 +176,7 @@ static void destroy_under_a_graph(struct rank *rank)
     job_meet(2);
     OK(npu_graph_launch(graph, rank->stream));
     EXPECT(npu_stream_synchronize(rank->stream), NPU_ERROR_ABORTED, "destroyed");
+    OK(npu_graph_destroy(graph));
 }
 
 TEST(destroy_waits_for_a_replay_and_fails_later_ones)

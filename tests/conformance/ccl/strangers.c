@@ -121,7 +121,7 @@ static unsigned int find_data_port(void)
 #define FI_LOADED(name) ((typeof(name) *)dlsym(dlopen("libfabric.so.1", RTLD_NOW), #name))
 
 /* From an endpoint of its own, sends a short message with each small tag. */
-static void send_as_stranger(unsigned int port)
+static void send_as_stranger(struct rank *rank, unsigned int port)
 {
     struct fi_info *hints = FI_LOADED(fi_dupinfo)(NULL), *info;
     struct sockaddr_in address = root_address();
@@ -153,6 +153,17 @@ static void send_as_stranger(unsigned int port)
         while (fi_cq_read(completions, &entry, 1) != 1)
             usleep(1000);
     }
+
+    /* Its connection stays open meanwhile, so that what it sent is delivered. */
+    job_meet(2);
+    check_collective(rank, ALL_REDUCE, 100, false);
+    FI(fi_close(&endpoint->fid));
+    FI(fi_close(&completions->fid));
+    FI(fi_close(&peers->fid));
+    FI(fi_close(&domain->fid));
+    FI(fi_close(&fabric->fid));
+    FI_LOADED(fi_freeinfo)(info);
+    FI_LOADED(fi_freeinfo)(hints);
 }
 
 static void reduce_beside_stranger(struct rank *rank)
@@ -161,10 +172,12 @@ static void reduce_beside_stranger(struct rank *rank)
     if (rank->rank == 0)
         *job_word() = find_data_port();
     job_meet(2);
-    if (rank->rank == 1)
-        send_as_stranger(*job_word());
-    job_meet(2);
-    check_collective(rank, ALL_REDUCE, 100, false);
+    if (rank->rank == 1) {
+        send_as_stranger(rank, *job_word());
+    } else {
+        job_meet(2);
+        check_collective(rank, ALL_REDUCE, 100, false);
+    }
     check_collective(rank, RING, 200001, false);
 }
 
