@@ -62,7 +62,8 @@ def _export(tag: str, path: Path, extra: str = "") -> list[str]:
     escaped = str(path).replace(",", ",,")
     return [
         *("-fsdev", f"local,id={tag},path={escaped},security_model=none,multidevs=remap{extra}"),
-        *("-device", f"virtio-9p-pci,fsdev={tag},mount_tag={tag}"),
+        # The vCPU serves its own request; see qemu/patches/9p-quick-requests.patch.
+        *("-device", f"virtio-9p-pci,fsdev={tag},mount_tag={tag},ioeventfd=off"),
     ]
 
 
