@@ -9,10 +9,12 @@ torch.cmd = NPU_BACKEND=sim $(PYTEST) tests/torch/test_*.py -m 'not full'
 
 # Importing PyTorch takes a minute in a guest, so one process runs all the marked tests.
 # Those that fork their ranks come first, while it has opened no device.
+GUEST_TESTS = -m guest tests/torch/rpc $(shell grep -l mark.guest \
+	$(addprefix tests/torch/,distributed/test_*.py test_*.py ops/test_*.py))
 torch-guest.deps = $(PYTHON_ENV) $(VM)
-torch-guest.cmd = $(B)/bin/npu-vm --npus 2 -- $(PYTEST) -m guest tests/torch/rpc \
-	$(patsubst %,tests/torch/distributed/test_%.py,ddp failures) tests/torch/test_*.py \
-	tests/torch/ops/test_half_sums.py
+# Collecting on the host leaves the bytecode, which the guest would be slow to make.
+torch-guest.cmd = PYTHONDONTWRITEBYTECODE= $(PYTEST) --collect-only $(GUEST_TESTS) >/dev/null && \
+	$(B)/bin/npu-vm --npus 2 -- $(PYTEST) $(GUEST_TESTS)
 
 FULL_SUITES += torch-full
 torch-full.deps = $(PYTHON_ENV) $(VM)
