@@ -47,10 +47,16 @@ def test_the_variable_migrates_and_hides_the_npu(first):
         def add(x):
             return x + torch.cuda.is_available() + 2 * torch.npu.is_available()
 
+        def add_in(pool, x):
+            with torch.cuda.device(1), torch.cuda.use_mem_pool(pool):
+                return x + torch.ones(1, device="cuda")
+
         print(torch.compile(add, fullgraph=True)(x).item())
+        pool = torch.cuda.MemPool()
+        print(torch.compile(add_in)(pool, x).item(), len(pool.snapshot()))
     """
     result = run_python(source, NPU_MIGRATE="cuda", NPU_SIM_DEVICES="3")
-    assert result.stdout.split() == ["cuda:1", "2", "2.0"]
+    assert result.stdout.split() == ["cuda:1", "2", "2.0", "2.0", "1"]
 
 
 @pytest.mark.full

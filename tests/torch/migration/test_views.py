@@ -144,6 +144,25 @@ def test_a_device_argument_is_guarded_once():
     assert compiled(x.cpu(), torch.device("cpu"), "cpu").tolist() == [[2, 2], [2, 2]]
 
 
+@pytest.mark.full
+def test_compiled_code_reads_tensor_types_and_meshes():
+    def function(x, mesh):
+        return x.type(torch.cuda.HalfTensor), x.type(), mesh.device_type
+
+    dist, x = torch.distributed, torch.ones(1, device="cuda")
+    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        mesh = dist.init_device_mesh("cuda", (1,))
+        compiled = torch.compile(function, fullgraph=True, backend="eager")
+        compiled(x, mesh)
+        with torch.compiler.set_stance("fail_on_recompile"):
+            half, *names = compiled(x, mesh)
+    finally:
+        dist.destroy_process_group()
+    assert half.dtype == torch.float16
+    assert spelled(names) == spelled(["torch.cuda.FloatTensor", "cuda"])
+
+
 def by_type(x):
     return x + 1 if x.device.type == "cuda" else x
 

@@ -59,7 +59,7 @@ def _refuse(owner: Any, name: str, message: str) -> None:
         setattr(owner, name, property(refuse) if is_property else refuse)
     elif type(original) is type:
         # It stays a class, for annotations.
-        original.__new__ = refuse  # type: ignore[assignment,method-assign]
+        original.__new__ = refuse  # type: ignore[method-assign]
         if hasattr(original, "create"):
             original.create = refuse
     elif original is not None:
