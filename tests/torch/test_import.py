@@ -22,6 +22,8 @@ def test_pytorch_is_patched_only_at_the_first_need():
         "import": enumeration,
         "cpu": set(),
         "npu": {
+            "torch.Tensor.__dlpack__",
+            "torch.Tensor.__dlpack_device__",
             "torch._TorchCompileInductorWrapper.__call__",
             "torch._C._conv_determine_backend_memory_format",
             "torch.distributed.rpc.options._to_device",
@@ -32,6 +34,9 @@ def test_pytorch_is_patched_only_at_the_first_need():
             "torch.Tensor.new_tensor",
             "torch.Tensor._reduce_ex_internal",
             "torch.Tensor.__deepcopy__",
+            "torch.Tensor.__dlpack__",
+            "torch.to_dlpack",
+            "torch.utils.dlpack.to_dlpack",
             "reducer:torch.Tensor",
             "reducer:torch.nn.parameter.Parameter",
         },

@@ -82,6 +82,9 @@ def test_the_true_name_is_equal_too():
     device = torch.device("cuda:0")
     assert device.type == "npu" and not device.type != "npu"  # noqa: SIM202
     assert device.type in ("cpu", "npu") and str(device) == "npu:0"
+    for name in ("cuda", "npu"):
+        assert str(device).startswith(name) and name in str(device)
+    assert not str(device).startswith("cpu") and "cpu" not in str(device)
     assert device.type != "cpu" and device.type != 0 and str(device) != "cuda:1"
 
 

@@ -29,7 +29,7 @@ _is_npu_hidden = False
 
 
 class Alias(str):
-    """CUDA's name for something, which also equals the true name."""
+    """CUDA's name for something, which also passes for the true name."""
 
     _true_name: str
 
@@ -45,6 +45,12 @@ class Alias(str):
         return not self == other
 
     __hash__ = str.__hash__
+
+    def __contains__(self, part: Any) -> bool:
+        return str.__contains__(self, part) or part in self._true_name
+
+    def startswith(self, *arguments: Any) -> bool:
+        return str.startswith(self, *arguments) or self._true_name.startswith(*arguments)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
