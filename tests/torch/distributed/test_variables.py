@@ -4,6 +4,7 @@
 import datetime
 import json
 import os
+import time
 
 import pytest
 import torch
@@ -17,14 +18,15 @@ def reduce_and_read(group=None):
     return tensor.item()
 
 
-def test_the_time_out_for_connecting():
+@pytest.mark.parametrize("timeout", [None, datetime.timedelta(0)])
+def test_the_time_out_for_connecting(timeout):
     def body(rank, size):
         if rank == 0:
             with pytest.raises(dist.DistBackendError, match="1000 ms: rank 1 never joined"):
                 reduce_and_read()
         meet("over")
 
-    run_ranks(body, 2, timeout=None, env={"HCCL_CONNECT_TIMEOUT": "1", "HCCL_EXEC_TIMEOUT": "0"})
+    run_ranks(body, 2, timeout=timeout, env={"HCCL_CONNECT_TIMEOUT": "1", "HCCL_EXEC_TIMEOUT": "0"})
 
 
 @pytest.mark.parametrize(
@@ -43,6 +45,21 @@ def test_the_shorter_time_out_ends_a_collective(variable, given, milliseconds):
         dist.distributed_c10d._abort_process_group()
 
     run_ranks(body, 2, timeout=None, env={"HCCL_EXEC_TIMEOUT": variable})
+
+
+def test_a_time_out_of_zero_is_no_limit_at_the_store():
+    def body(rank, size):
+        for wait in (dist.barrier, dist.monitored_barrier, reduce_and_read):
+            time.sleep(0.05 * rank)
+            wait()
+        received = torch.zeros(1, device="npu")
+        if rank == 0:
+            assert dist.recv(received) == 2
+        elif rank == 2:
+            time.sleep(0.05)
+            dist.send(received, 0)
+
+    run_ranks(body, 3, timeout=datetime.timedelta(0))
 
 
 def test_a_bad_time_out_names_its_variable():
@@ -79,3 +96,18 @@ def test_a_rank_table_must_fit_the_job(tmp_path):
         run_ranks(None, 1, env=write_table(tmp_path, 3))
     with pytest.raises(pytest.fail.Exception, match=r"RANK_TABLE_FILE: rank table .*absent"):
         run_ranks(None, 1, env={"RANK_TABLE_FILE": str(tmp_path / "absent")})
+
+
+def test_a_rank_table_counts_for_a_group_beside_gloo(tmp_path):
+    def body(rank, size):
+        last = dist.new_group([1], backend="hccl")
+        assert os.environ["NPU_CCL_ADDRESS"] == ["", "127.0.0.2"][rank]
+        assert rank == 0 or reduce_and_read(last) == 1
+        os.environ.update(too_large)
+        with pytest.raises(ValueError, match="RANK_TABLE_FILE has 3 ranks, but the job has 2"):
+            dist.new_group(backend="hccl")
+
+    (tmp_path / "other").mkdir()
+    too_large = write_table(tmp_path / "other", 3)
+    env = write_table(tmp_path, 2) | {"GLOO_SOCKET_IFNAME": "lo"}
+    run_ranks(body, 2, backend="gloo", env=env)

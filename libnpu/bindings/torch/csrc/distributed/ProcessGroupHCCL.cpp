@@ -498,8 +498,9 @@ ProcessGroupHCCL::WorkPtr ProcessGroupHCCL::barrier(const c10d::BarrierOptions &
 // Each has keys of its own, so one that timed out leaves nothing for the next to find.
 void ProcessGroupHCCL::monitoredBarrier(const c10d::BarrierOptions &options, bool)
 {
-    const milliseconds timeout =
-        options.timeout == c10d::kUnsetTimeout ? options_->timeout : options.timeout;
+    const milliseconds own =
+        options_->timeout == kNoTimeout ? milliseconds::max() : options_->timeout;
+    const milliseconds timeout = options.timeout == c10d::kUnsetTimeout ? own : options.timeout;
     c10d::PrefixStore store(c10::str("monitored barrier ", ++monitored_barriers_), store_);
 
     TORCH_CHECK_WITH(DistBackendError, !closed_, name(), " has been aborted or destroyed");
@@ -529,8 +530,10 @@ ProcessGroupHCCL::WorkPtr ProcessGroupHCCL::recvAnysource(Tensors &tensors, int 
             if (pair == kEveryone)
                 found = npu_last_error();
         }
-        TORCH_CHECK_WITH(DistBackendError, std::chrono::steady_clock::now() < deadline, name(),
-                         ": timed out: ", found);
+        TORCH_CHECK_WITH(DistBackendError,
+                         options_->timeout == kNoTimeout ||
+                             std::chrono::steady_clock::now() < deadline,
+                         name(), ": timed out: ", found);
     }
 }
 

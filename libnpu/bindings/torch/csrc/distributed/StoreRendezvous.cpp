@@ -17,11 +17,14 @@ std::vector<uint8_t> to_bytes(const T &value)
     return {bytes, bytes + sizeof(value)};
 }
 
+// To a store 0 means no limit, but to libnpu the default.
 std::chrono::milliseconds join_timeout(std::chrono::milliseconds given)
 {
     uint64_t join_ms, wait_ms;
 
-    check_ccl(npu_ccl_get_timeouts(std::max<int64_t>(given.count(), 0), &join_ms, &wait_ms));
+    if (given == c10d::Store::kNoTimeout)
+        given = std::chrono::milliseconds::max();
+    check_ccl(npu_ccl_get_timeouts(std::max<int64_t>(given.count(), 1), &join_ms, &wait_ms));
     return std::chrono::milliseconds(join_ms);
 }
 

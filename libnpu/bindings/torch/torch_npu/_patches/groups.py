@@ -41,8 +41,8 @@ def _monitor_npu_groups(barrier: Function) -> Function:
         if not isinstance(chosen, dist.ProcessGroup) or chosen._device_types != [npu]:
             return barrier(group, timeout, wait_all_ranks)
         backend: Any = chosen._get_backend(npu)
-        limit = backend.options._timeout if timeout is None else timeout
-        return backend.monitored_barrier(limit, wait_all_ranks)
+        limit = {} if timeout is None else {"timeout": timeout}
+        return backend.monitored_barrier(**limit, wait_all_ranks=wait_all_ranks)
 
     return wrapper
 

@@ -39,8 +39,12 @@ def _follow_rank_table(rank: int, size: int) -> None:
 
 
 def _create(group: _DistributedBackendOptions, given: Any) -> Any:
-    if os.environ.get("RANK_TABLE_FILE") and not dist.is_initialized():
-        _follow_rank_table(group.group_rank, group.group_size)
+    if os.environ.get("RANK_TABLE_FILE"):
+        # A default group of hccl's has been checked, and may since have shrunk.
+        if not dist.is_initialized():
+            _follow_rank_table(group.group_rank, group.group_size)
+        elif "hccl" not in dist.get_backend_config():
+            _follow_rank_table(dist.get_rank(), dist.get_world_size())
     groups.apply()
     options = ProcessGroupHCCL.Options(getattr(given, "is_high_priority_stream", False))
     options.hccl_config = getattr(given, "hccl_config", {})
