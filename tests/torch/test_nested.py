@@ -112,6 +112,16 @@ def test_jagged_padding_cuts_and_keeps_the_type(dtype):
     compare(lambda *x: nest(x, torch.jagged).to_padded_tensor(1, (3, 3, 2)), *parts)
 
 
+@pytest.mark.parametrize("length", [0, 3])
+def test_rows_that_padding_cuts_have_no_gradient(length):
+    values = torch.ones(9, 2, device="npu", requires_grad=True)
+    offsets = torch.tensor([0, 4, 4, 9], device="npu")
+    jagged = torch.nested.nested_tensor_from_jagged(values, offsets)
+    jagged.to_padded_tensor(0.0, (3, length, 2)).sum().backward()
+    places = torch.tensor([0, 1, 2, 3, 0, 1, 2, 3, 4])
+    assert torch.equal(values.grad.cpu(), (places < length).float()[:, None].expand(9, 2))
+
+
 @pytest.mark.parametrize(
     "backends", [[SDPBackend.MATH], [SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]]
 )

@@ -156,7 +156,7 @@ static Tensor jagged_to_padded(const Tensor &values, TensorList all_offsets, Int
     return out.view(sizes);
 }
 
-// It waits for the device only if the total is not given.
+// The rows that the padding has cut are zeros. It waits for the device if the total is not given.
 static Tensor padded_to_jagged(const Tensor &padded, TensorList all_offsets,
                                std::optional<int64_t> total)
 {
@@ -166,8 +166,20 @@ static Tensor padded_to_jagged(const Tensor &padded, TensorList all_offsets,
                 offsets.numel() - 1, " padded sequences, but got a tensor of ", padded.sizes());
     const Tensor rows = arange(total ? *total : offsets[-1].item<int64_t>());
     const Tensor sequences = at::searchsorted(offsets.slice(0, 1), rows, false, /*right=*/true);
+    at::DimVector sizes(padded.sizes().slice(1));
 
-    return padded.index({sequences, rows.sub(offsets.index_select(0, sequences))});
+    sizes[0] = rows.numel();
+    if (padded.numel() == 0)
+        return padded.new_zeros(sizes);
+    const Tensor places = rows.sub(offsets.index_select(0, sequences));
+    const Tensor absent = places.ge(padded.size(1))
+                              .logical_or_(places.lt(0))
+                              .logical_or_(sequences.ge(padded.size(0)));
+    const Tensor out =
+        padded.index({sequences.masked_fill_(absent, 0), places.masked_fill_(absent, 0)});
+
+    out.movedim(0, -1).masked_fill_(absent, 0);
+    return out;
 }
 
 constexpr std::string_view kShared = R"(
