@@ -343,3 +343,10 @@ def test_transformers_can_load_its_models_beside_this_package():
     from transformers.integrations import npu_flash_attention
 
     assert npu_flash_attention.npu_fusion_attention is npu_fusion_attention
+
+
+def test_a_causal_mode_without_a_mask_warns():
+    q = torch.randn(1, 2, 4, 8, device="npu")
+    with pytest.warns(UserWarning, match="sparse_mode 3 hides nothing"):
+        out = torch.ops.npu.npu_fusion_attention(q, q, q, 2, "BNSD", sparse_mode=3)[0]
+    assert torch.equal(out, torch.ops.npu.npu_fusion_attention(q, q, q, 2, "BNSD")[0])

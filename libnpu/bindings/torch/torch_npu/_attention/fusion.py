@@ -2,6 +2,7 @@
 """Ascend's attention for training, and its backward pass."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -233,6 +234,9 @@ def npu_fusion_attention(
     )
     if offset < 0 or (offset and not seed):
         raise ValueError(f"offset needs a seed other than 0, and cannot be negative: {offset}")
+    if atten_mask is None and sparse_mode > 1:
+        message = f"Without an atten_mask, sparse_mode {sparse_mode} hides nothing, as on Ascend"
+        warnings.warn(message, stacklevel=1)
     call = given.call._replace(seed=seed, offset=offset)
     if keep_prob < 1 and not seed:
         if _is_recorded(query):
