@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """What `import torch` does to a program: nothing, until that uses the npu."""
 
+import importlib
 import sys
 import types
 from pathlib import Path
@@ -10,6 +11,7 @@ import torch
 from support import run, run_python
 
 from torch_npu import _patches
+from torch_npu._patches.imports import when_imported
 
 
 def test_pytorch_is_patched_only_at_the_first_need():
@@ -115,3 +117,13 @@ def test_after_an_upgrade_of_pytorch_only_the_npu_fails(tmp_path):
     )
     (warning,) = (line for line in result.stderr.splitlines() if "Warning: " in line)
     assert "The npu cannot be used" in warning and "built for PyTorch 2.1.0" in warning
+
+
+def test_a_patch_waits_for_a_module_whose_import_is_forbidden(monkeypatch):
+    calls = []
+    monkeypatch.setitem(sys.modules, "colorsys", None)
+    when_imported("colorsys", lambda: calls.append("colorsys"))
+    assert not calls
+    del sys.modules["colorsys"]
+    importlib.import_module("colorsys")
+    assert calls == ["colorsys"]

@@ -34,7 +34,7 @@ def when_imported(name: str, action: Callable[[], None]) -> None:
 
     The module is then in sys.modules, but may not yet be an attribute of its package.
     """
-    if name in sys.modules:
+    if sys.modules.get(name) is not None:  # None is how a program forbids an import
         importlib.import_module(name)  # another thread may be in the middle of it
         action()
         return
