@@ -7,30 +7,20 @@ import torch
 
 from torch_npu.npu._utils import Device, _get_device
 
-__all__ = [
-    "BFloat16Storage",
-    "BFloat16Tensor",
-    "BoolStorage",
-    "BoolTensor",
-    "ByteStorage",
-    "ByteTensor",
-    "CharStorage",
-    "CharTensor",
-    "ComplexDoubleStorage",
-    "ComplexFloatStorage",
-    "DoubleStorage",
-    "DoubleTensor",
-    "FloatStorage",
-    "FloatTensor",
-    "HalfStorage",
-    "HalfTensor",
-    "IntStorage",
-    "IntTensor",
-    "LongStorage",
-    "LongTensor",
-    "ShortStorage",
-    "ShortTensor",
-]
+_DTYPES = {
+    "BFloat16": torch.bfloat16,
+    "Bool": torch.bool,
+    "Byte": torch.uint8,
+    "Char": torch.int8,
+    "ComplexDouble": torch.complex128,
+    "ComplexFloat": torch.complex64,
+    "Double": torch.float64,
+    "Float": torch.float32,
+    "Half": torch.float16,
+    "Int": torch.int32,
+    "Long": torch.int64,
+    "Short": torch.int16,
+}
 
 
 class _TensorType(type):
@@ -59,21 +49,9 @@ class _TensorType(type):
         return torch.as_tensor(data, **options)
 
 
-def _define(name: str, dtype: torch.dtype) -> _TensorType:
+def _define_tensor(name: str, dtype: torch.dtype) -> _TensorType:
     # Tensor.type() reads a class's name as it would a string.
     return _TensorType(f"torch.npu.{name}Tensor", (), {"dtype": dtype, "__module__": "builtins"})
-
-
-BFloat16Tensor = _define("BFloat16", torch.bfloat16)
-BoolTensor = _define("Bool", torch.bool)
-ByteTensor = _define("Byte", torch.uint8)
-CharTensor = _define("Char", torch.int8)
-DoubleTensor = _define("Double", torch.float64)
-FloatTensor = _define("Float", torch.float32)
-HalfTensor = _define("Half", torch.float16)
-IntTensor = _define("Int", torch.int32)
-LongTensor = _define("Long", torch.int64)
-ShortTensor = _define("Short", torch.int16)
 
 
 def _define_storage(name: str, dtype: torch.dtype) -> type:
@@ -82,15 +60,10 @@ def _define_storage(name: str, dtype: torch.dtype) -> type:
     return type(f"{name}Storage", (torch.storage._LegacyStorage,), members)
 
 
-BFloat16Storage = _define_storage("BFloat16", torch.bfloat16)
-BoolStorage = _define_storage("Bool", torch.bool)
-ByteStorage = _define_storage("Byte", torch.uint8)
-CharStorage = _define_storage("Char", torch.int8)
-ComplexDoubleStorage = _define_storage("ComplexDouble", torch.complex128)
-ComplexFloatStorage = _define_storage("ComplexFloat", torch.complex64)
-DoubleStorage = _define_storage("Double", torch.float64)
-FloatStorage = _define_storage("Float", torch.float32)
-HalfStorage = _define_storage("Half", torch.float16)
-IntStorage = _define_storage("Int", torch.int32)
-LongStorage = _define_storage("Long", torch.int64)
-ShortStorage = _define_storage("Short", torch.int16)
+_TYPES: dict[str, type] = {}
+for _name, _dtype in _DTYPES.items():
+    _TYPES[f"{_name}Storage"] = _define_storage(_name, _dtype)
+    if not _dtype.is_complex:
+        _TYPES[f"{_name}Tensor"] = _define_tensor(_name, _dtype)
+globals().update(_TYPES)
+__all__ = list(_TYPES)
