@@ -4,17 +4,17 @@
 The arithmetic is libnpu's. As in the kernels, half types are widened first and rounded once.
 """
 
-import functools
 from collections.abc import Callable, Sequence
+from functools import partial, wraps
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import get_decompositions
-from torch._prims_common import suggest_memory_format
+from torch._decomp import decomposition_table
+from torch._prims_common import get_computation_dtype, suggest_memory_format
 
 from torch_npu._compile import nodes
-from torch_npu._compile.nodes import aten, math_type
+from torch_npu._compile.nodes import aten
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
 
@@ -25,7 +25,7 @@ def _decomposes(*operators: Any) -> Callable[[Callable[..., Any]], None]:
     """For floating-point npu tensors that have dimensions and elements."""
 
     def register(function: Callable[..., Any]) -> None:
-        @functools.wraps(function)
+        @wraps(function)
         def on_npu(first: Tensor, *args: Any, **kwargs: Any) -> Any:
             if nodes.fits_engines(first) and first.is_floating_point() and first.dim():
                 return function(first, *args, **kwargs)
@@ -37,7 +37,7 @@ def _decomposes(*operators: Any) -> Callable[[Callable[..., Any]], None]:
 
 
 def _wide(x: Tensor) -> Tensor:
-    return x.to(math_type(x.dtype))
+    return x.to(get_computation_dtype(x.dtype))
 
 
 def _result(x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -60,13 +60,9 @@ def _softmax_backward(name: str, grad: Tensor, y: Tensor, dim: int, dtype: torch
     return _formula(f"{name}_backward", grad, y, dims=[dim]).to(dtype)
 
 
-def _named(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
-    return lambda *args, **kwargs: function(name, *args, **kwargs)
-
-
 for _name in ("softmax", "log_softmax"):
-    _decomposes(getattr(aten, f"_{_name}").default)(_named(_softmax, _name))
-    _decomposes(getattr(aten, f"_{_name}_backward_data").default)(_named(_softmax_backward, _name))
+    _decomposes(getattr(aten, f"_{_name}").default)(partial(_softmax, _name))
+    _decomposes(getattr(aten, f"_{_name}_backward_data").default)(partial(_softmax_backward, _name))
 
 
 @_decomposes(aten.mse_loss.default)
@@ -205,11 +201,5 @@ for _name, _same in (("maximum", "clamp_min"), ("minimum", "clamp_max")):
     DECOMPOSITIONS[getattr(aten, f"_foreach_{_name}").List] = _one_by_one(_same)
 
 # PyTorch's own formulas serve for these.
-for _operator, _function in get_decompositions(
-    [
-        aten._safe_softmax.default,
-        aten.tril.default,
-        aten.triu.default,
-    ]
-).items():
-    _decomposes(_operator)(_function)
+for _operator in (aten._safe_softmax.default, aten.tril.default, aten.triu.default):
+    _decomposes(_operator)(decomposition_table[_operator])

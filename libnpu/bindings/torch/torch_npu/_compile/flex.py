@@ -17,10 +17,11 @@ from torch._higher_order_ops.flex_attention import (
     math_attention,
     sdpa_dense_backward,
 )
+from torch._prims_common import get_computation_dtype
 from torch.fx import Graph
 
 from torch_npu._compile import nodes
-from torch_npu._compile.nodes import aten, math_type
+from torch_npu._compile.nodes import aten
 
 Function = Callable[..., Any]
 
@@ -84,7 +85,7 @@ def _for_rows(function: Function, rows: slice, first: int) -> Function:
 
 
 def _widen(*tensors: Tensor) -> list[Tensor]:
-    return [each.to(math_type(each.dtype)) for each in tensors]
+    return [each.to(get_computation_dtype(each.dtype)) for each in tensors]
 
 
 def _like(result: Tensor, like: Tensor) -> Tensor:

@@ -24,6 +24,7 @@ ENGINE_TYPES = {
     torch.float32,
     torch.float64,
 }
+NUMBERS = (bool, int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 ROW_FORMULA = torch.ops.npu._row_formula.default
 _OURS = (ROW_FORMULA, torch.ops.npu._attention.default, torch.ops.npu._attention_backward.default)
 RESHAPES = (aten.view.default, aten._unsafe_view.default)
@@ -35,11 +36,6 @@ Size = Hashable
 def example(node: Any) -> Any:
     """A node's fake tensor or symbolic number. Any other argument stands for itself."""
     return node.meta.get("val") if isinstance(node, Node) else node
-
-
-def math_type(dtype: torch.dtype) -> torch.dtype:
-    """The type that sums and statistics are kept in: float32 for the half types."""
-    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
 
 
 def size_of(size: int | torch.SymInt) -> Size:

@@ -11,14 +11,13 @@ from torch.fx import Node
 
 from torch_npu import _C
 from torch_npu._compile import nodes
-from torch_npu._compile.nodes import aten, example, shape_of
+from torch_npu._compile.nodes import NUMBERS, aten, example, shape_of
 from torch_npu._compile.rules import Given, Kind, find_rule
 
 # For each dimension of a tensor, the dimension or axis of something else that it runs along. None
 # if its elements are the same all along it, as they are where its size is 1.
 Axes = tuple[int | None, ...]
 
-_NUMBERS = (bool, int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 _EXTREMES = {torch.SymInt: 2**63 - 1, torch.SymFloat: sys.float_info.max, torch.SymBool: 1}
 _POSITIONS = ("argmin", "argmax")
 
@@ -63,7 +62,7 @@ def _argument(node: Node, source: Any, is_operand: bool) -> Argument | None:
             return None
         is_element = all(size == 1 for size in shape_of(source))
         return Argument(source, _C.FORMULA_ELEMENT if is_element else _C.FORMULA_TENSOR)
-    if not isinstance(value, _NUMBERS) or (isinstance(value, int) and value.bit_length() > 63):
+    if not isinstance(value, NUMBERS) or (isinstance(value, int) and value.bit_length() > 63):
         return None
     return Argument(source, _C.FORMULA_ELEMENT if is_operand else _C.FORMULA_NUMBER)
 

@@ -5,6 +5,7 @@ import dataclasses
 from typing import Any
 
 import torch
+from torch._prims_common import get_computation_dtype
 from torch.fx import Graph, Node
 
 from torch_npu import _C
@@ -13,18 +14,14 @@ from torch_npu._compile.nodes import aten, example, shape_of
 
 _PLAIN = (aten.mm.default, aten.bmm.default)
 _ADDING = (aten.addmm.default, aten.baddbmm.default)
-_ACTIVATIONS: dict[Any, str] = {
-    aten.relu.default: "relu",
-    aten.gelu.default: "gelu",
-    aten.silu.default: "silu",
-    aten.sigmoid.default: "sigmoid",
-    aten.tanh.default: "tanh",
+_ACTIVATIONS = {
+    getattr(aten, name).default: name for name in ("relu", "gelu", "silu", "sigmoid", "tanh")
 }
 
 
 def _is_ordinary(factor: Any, dtype: torch.dtype) -> bool:
     """Whether this is a number that the epilogue holds in full, as it does its reciprocal."""
-    least = torch.finfo(nodes.math_type(dtype)).tiny
+    least = torch.finfo(get_computation_dtype(dtype)).tiny
     return isinstance(factor, (int, float)) and least <= abs(factor) <= 1 / least
 
 

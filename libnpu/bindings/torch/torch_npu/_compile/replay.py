@@ -12,16 +12,7 @@ from torch_npu._compile import nodes
 from torch_npu._compile.nodes import aten, example
 
 _NEED_DATA = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
-_PASSABLE = (
-    torch.Tensor,
-    bool,
-    int,
-    float,
-    type(None),
-    torch.SymInt,
-    torch.SymFloat,
-    torch.SymBool,
-)
+_PASSABLE = (torch.Tensor, type(None), *nodes.NUMBERS)
 
 # These reach the whole storage of their first argument.
 _READ_STORAGES = (
