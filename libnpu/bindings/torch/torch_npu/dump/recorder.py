@@ -53,10 +53,6 @@ def _to_array(tensor: torch.Tensor) -> Any:
     return values.numpy(force=True)
 
 
-def _copy_to_host(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    return [tensor.detach().to("cpu", copy=True) for tensor in tensors]
-
-
 def _overflowed(inputs: list[torch.Tensor], arguments: Any, outputs: list[torch.Tensor]) -> bool:
     """Whether the outputs hold a NaN, or an infinity, although no argument does."""
     numbers = [n for n in tree_leaves(arguments) if isinstance(n, float) and not math.isfinite(n)]
@@ -137,7 +133,7 @@ class Recorder(TorchDispatchMode):
         """Dumps the operator only if it fails or overflows."""
         occasions = self._config.occasions
         # The operator may overwrite them, and a device that has failed cannot be read.
-        inputs = _copy_to_host(_inputs(operator, args, kwargs))
+        inputs = [t.detach().to("cpu", copy=True) for t in _inputs(operator, args, kwargs)]
         try:
             result = operator(*args, **kwargs)
             outputs = _outputs(args, result)

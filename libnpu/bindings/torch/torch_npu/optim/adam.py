@@ -26,28 +26,10 @@ def move_averages(
     return mean, square
 
 
-def _step_in_one_pass(
-    kernel: Callable[..., None], group: Group, bucket: Bucket, params: Tensor, grads: Tensor
-) -> None:
-    kernel(
-        [params],
-        [grads],
-        [bucket.state("exp_avg")],
-        [bucket.state("exp_avg_sq")],
-        [bucket.state("max_exp_avg_sq")] if group["amsgrad"] else [],
-        [torch.full((), bucket.steps, dtype=torch.float32, device=params.device)],
-        lr=float(group["lr"]),
-        beta1=group["betas"][0],
-        beta2=group["betas"][1],
-        weight_decay=group["weight_decay"],
-        eps=group["eps"],
-        amsgrad=group["amsgrad"],
-        maximize=False,
-    )
-
-
 class NpuFusedAdam(NpuFusedOptimizerBase):
     """`torch.optim.Adam`."""
+
+    _kernel: Callable[..., None] = staticmethod(torch._fused_adam_)
 
     def __init__(
         self,
@@ -61,11 +43,27 @@ class NpuFusedAdam(NpuFusedOptimizerBase):
         super().__init__(params, adam_options(lr, betas, eps, weight_decay) | {"amsgrad": amsgrad})
 
     def update(self, group: Group, bucket: Bucket, params: Tensor, grads: Tensor) -> None:
-        _step_in_one_pass(torch._fused_adam_, group, bucket, params, grads)
+        self._kernel(
+            [params],
+            [grads],
+            [bucket.state("exp_avg")],
+            [bucket.state("exp_avg_sq")],
+            [bucket.state("max_exp_avg_sq")] if group["amsgrad"] else [],
+            [torch.full((), bucket.steps, dtype=torch.float32, device=params.device)],
+            lr=float(group["lr"]),
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            weight_decay=group["weight_decay"],
+            eps=group["eps"],
+            amsgrad=group["amsgrad"],
+            maximize=False,
+        )
 
 
 class NpuFusedAdamW(NpuFusedAdam):
     """`torch.optim.AdamW`."""
+
+    _kernel = staticmethod(torch._fused_adamw_)
 
     def __init__(
         self,
@@ -77,9 +75,6 @@ class NpuFusedAdamW(NpuFusedAdam):
         amsgrad: bool = False,
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad)
-
-    def update(self, group: Group, bucket: Bucket, params: Tensor, grads: Tensor) -> None:
-        _step_in_one_pass(torch._fused_adamw_, group, bucket, params, grads)
 
 
 # The learning rate's factor after the warm-up, from the share of t_total done and the warm-up's.
