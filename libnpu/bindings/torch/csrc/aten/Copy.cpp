@@ -6,6 +6,8 @@
 #include <ATen/core/CachingHostAllocator.h>
 #include <ATen/ops/_local_scalar_dense_native.h>
 #include <ATen/ops/empty_like.h>
+#include <ATen/ops/imag.h>
+#include <ATen/ops/real.h>
 #include <ATen/ops/view_as_real.h>
 #include <npu/copy.h>
 #include <npu/ops/copy.h>
@@ -64,16 +66,6 @@ at::Tensor stored(const at::Tensor &tensor)
     return alias;
 }
 
-at::Tensor real_part(const at::Tensor &complex)
-{
-    return at::view_as_real(complex).select(-1, 0);
-}
-
-at::Tensor imaginary_part(const at::Tensor &complex)
-{
-    return at::view_as_real(complex).select(-1, 1);
-}
-
 // A type that the engines lack is moved as integers of its size.
 npu_dtype carrier(const at::TensorIterator &iter, int operand)
 {
@@ -127,11 +119,11 @@ void copy_elements(const at::Tensor &to, const at::Tensor &from)
         return copy_elements(at::view_as_real(to), at::view_as_real(from));
     if (from.is_complex()) {
         TORCH_WARN_ONCE("Casting complex values to real discards the imaginary part");
-        return copy_elements(to, real_part(from));
+        return copy_elements(to, at::real(from));
     }
     if (to.is_complex()) {
-        copy_elements(real_part(to), from);
-        imaginary_part(to).zero_();
+        copy_elements(at::real(to), from);
+        at::imag(to).zero_();
         return;
     }
 
@@ -169,7 +161,7 @@ void copy_within_device(const at::Tensor &to, const at::Tensor &from)
     const at::Tensor result = stored(to);
     copy_elements(result, stored(from));
     if (to.is_complex() && from.is_complex() && to.is_conj() != from.is_conj())
-        imaginary_part(result).neg_();
+        at::imag(result).neg_();
     if (to.is_neg() != from.is_neg())
         result.neg_();
 }

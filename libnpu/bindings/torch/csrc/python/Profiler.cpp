@@ -1,25 +1,15 @@
 // SPDX-License-Identifier: MIT
+#include <map>
+
 #include "profiler/Records.h"
 #include "python/Bindings.h"
 
-namespace
-{
-
-const char *kind_name(npu_trace_kind kind)
-{
-    switch (kind) {
-    case NPU_TRACE_API:
-        return "call";
-    case NPU_TRACE_DEVICE:
-        return "task";
-    case NPU_TRACE_RANGE:
-        return "range";
-    default:
-        return "memory";
-    }
-}
-
-} // namespace
+static const std::map<npu_trace_kind, const char *> kKinds = {
+    {NPU_TRACE_API, "call"},
+    {NPU_TRACE_DEVICE, "task"},
+    {NPU_TRACE_RANGE, "range"},
+    {NPU_TRACE_MEMORY, "memory"},
+};
 
 TORCH_NPU_BINDINGS(module)
 {
@@ -31,7 +21,7 @@ TORCH_NPU_BINDINGS(module)
 
         for (const auto &[raw, name, label, engine] : torch_npu::profiler::take_records())
             records.append(py::make_tuple(
-                kind_name(raw.kind), py::bytes(name).attr("decode")("utf-8", "replace"), label,
+                kKinds.at(raw.kind), py::bytes(name).attr("decode")("utf-8", "replace"), label,
                 raw.start_ns, raw.end_ns, raw.device, raw.stream_id, raw.thread, raw.correlation,
                 raw.external_id, engine, raw.bytes, raw.flops, raw.tlb_hits, raw.tlb_misses,
                 reinterpret_cast<uintptr_t>(raw.address), raw.size, raw.allocated_bytes,
