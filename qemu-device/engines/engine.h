@@ -101,6 +101,13 @@ static inline bool npu_job_reject(struct npu_job *job, const void *field)
                          (const uint8_t *)field - (const uint8_t *)job->packet);
 }
 
+/* If the condition holds, rejects the field, and returns false from the caller. */
+#define NPU_REJECT_IF(job, condition, field)                                                       \
+    do {                                                                                           \
+        if (condition)                                                                             \
+            return npu_job_reject(job, field);                                                     \
+    } while (0)
+
 /* Records NPU_FP_* flags. */
 static inline void npu_job_raise(struct npu_job *job, unsigned int flags)
 {

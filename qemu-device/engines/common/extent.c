@@ -8,11 +8,9 @@ bool npu_job_add_array(struct npu_job *job, const uint64_t *address, unsigned in
     uint64_t below = 0, above = 0, size;
     bool empty = false;
 
-    if (type >= NPU_HW_TYPE_COUNT)
-        return npu_job_reject(job, address);
+    NPU_REJECT_IF(job, type >= NPU_HW_TYPE_COUNT, address);
     size = npu_hw_type_size(type);
-    if (*address & (size - 1) || *address >= NPU_EXTENT_LIMIT)
-        return npu_job_reject(job, address);
+    NPU_REJECT_IF(job, *address & (size - 1) || *address >= NPU_EXTENT_LIMIT, address);
 
     for (unsigned int d = 0; d < ndim; d++) {
         uint64_t step = npu_magnitude(strides[d]), reach = 0;
@@ -35,8 +33,7 @@ bool npu_job_add_array(struct npu_job *job, const uint64_t *address, unsigned in
         out_array->span = npu_job_add_span(job, *address, 0, write);
         return true;
     }
-    if (below > *address || *address + above + size > NPU_EXTENT_LIMIT)
-        return npu_job_reject(job, address);
+    NPU_REJECT_IF(job, below > *address || *address + above + size > NPU_EXTENT_LIMIT, address);
     out_array->origin = below;
     out_array->span = npu_job_add_span(job, *address - below, below + above + size, write);
     return true;

@@ -12,23 +12,16 @@ static bool has_slot(const struct npu_packet_cube *packet, int slot)
 
 static bool check_header(struct npu_job *job, const struct npu_packet_cube *packet)
 {
-    if (packet->header.type != NPU_PACKET_CUBE)
-        return npu_job_reject(job, &packet->header.type);
+    NPU_REJECT_IF(job, packet->header.type != NPU_PACKET_CUBE, &packet->header.type);
     if (packet->header.size < sizeof(*packet) ||
         packet->header.size != sizeof(*packet) + packet->axis_count * sizeof(packet->axes[0]))
         return npu_job_reject(job, &packet->header.size);
-    if (packet->axis_count > NPU_CUBE_MAX_AXES)
-        return npu_job_reject(job, &packet->axis_count);
-    if (packet->window_count > NPU_CUBE_MAX_WINDOWS)
-        return npu_job_reject(job, &packet->window_count);
-    if (packet->flags & ~(NPU_CUBE_HAS_ADDEND | NPU_CUBE_HF32))
-        return npu_job_reject(job, &packet->flags);
-    if (packet->tile_rows > NPU_CUBE_MAX_TILE)
-        return npu_job_reject(job, &packet->tile_rows);
-    if (packet->tile_columns > NPU_CUBE_MAX_TILE)
-        return npu_job_reject(job, &packet->tile_columns);
-    if (packet->reserved)
-        return npu_job_reject(job, &packet->reserved);
+    NPU_REJECT_IF(job, packet->axis_count > NPU_CUBE_MAX_AXES, &packet->axis_count);
+    NPU_REJECT_IF(job, packet->window_count > NPU_CUBE_MAX_WINDOWS, &packet->window_count);
+    NPU_REJECT_IF(job, packet->flags & ~(NPU_CUBE_HAS_ADDEND | NPU_CUBE_HF32), &packet->flags);
+    NPU_REJECT_IF(job, packet->tile_rows > NPU_CUBE_MAX_TILE, &packet->tile_rows);
+    NPU_REJECT_IF(job, packet->tile_columns > NPU_CUBE_MAX_TILE, &packet->tile_columns);
+    NPU_REJECT_IF(job, packet->reserved, &packet->reserved);
     return true;
 }
 
@@ -65,23 +58,19 @@ static bool check_axes(struct npu_job *job, const struct npu_packet_cube *packet
         bool summed = axis->role == NPU_CUBE_DEPTH;
         uint64_t *total = summed ? &depth : &results;
 
-        if (axis->role >= NPU_CUBE_ROLES)
-            return npu_job_reject(job, &axis->role);
-        if (axis->reserved)
-            return npu_job_reject(job, &axis->reserved);
+        NPU_REJECT_IF(job, axis->role >= NPU_CUBE_ROLES, &axis->role);
+        NPU_REJECT_IF(job, axis->reserved, &axis->reserved);
         if ((!axis->size && !summed) || axis->size > NPU_EXTENT_LIMIT ||
             __builtin_mul_overflow(*total, axis->size, total) || *total > NPU_EXTENT_LIMIT)
             return npu_job_reject(job, &axis->size);
         if (axis->window > (axis->role >= NPU_CUBE_COLUMN ? packet->window_count : 0))
             return npu_job_reject(job, &axis->window);
-        if (axis->step && !axis->window)
-            return npu_job_reject(job, &axis->step);
+        NPU_REJECT_IF(job, axis->step && !axis->window, &axis->step);
         for (int slot = 0; slot < NPU_CUBE_SLOTS; slot++) {
             bool idle = slot == idle_slot[axis->role] || !has_slot(packet, slot) ||
                         (summed && slot == NPU_CUBE_ADDEND);
 
-            if (idle && axis->stride[slot])
-                return npu_job_reject(job, &axis->stride[slot]);
+            NPU_REJECT_IF(job, idle && axis->stride[slot], &axis->stride[slot]);
         }
     }
     return true;
@@ -94,15 +83,13 @@ static bool check_windows(struct npu_job *job, const struct npu_packet_cube *pac
         uint64_t furthest = npu_magnitude(window->origin), reach;
 
         if (w >= packet->window_count) {
-            if (window->stride || window->origin || window->extent)
-                return npu_job_reject(job, window);
+            NPU_REJECT_IF(job, window->stride || window->origin || window->extent, window);
             continue;
         }
         if (!window->extent || window->extent > NPU_CUBE_MAX_COORDINATE)
             return npu_job_reject(job, &window->extent);
         /* The kernels add up a coordinate's parts in any order, in 32 bits. */
-        if (furthest >= NPU_CUBE_MAX_COORDINATE)
-            return npu_job_reject(job, &window->origin);
+        NPU_REJECT_IF(job, furthest >= NPU_CUBE_MAX_COORDINATE, &window->origin);
         for (unsigned int i = 0; i < packet->axis_count; i++) {
             const struct npu_cube_axis *axis = &packet->axes[i];
 

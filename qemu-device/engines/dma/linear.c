@@ -12,8 +12,7 @@ _Static_assert(sizeof(struct npu_packet_dma_copy) == sizeof(struct npu_packet_dm
 
 static bool add_range(struct npu_job *job, const uint64_t *address, uint64_t size, bool write)
 {
-    if (*address > NPU_EXTENT_LIMIT - size)
-        return npu_job_reject(job, address);
+    NPU_REJECT_IF(job, *address > NPU_EXTENT_LIMIT - size, address);
     npu_job_add_span(job, *address, size, write);
     return true;
 }
@@ -24,8 +23,7 @@ bool npu_dma_linear_prepare(struct npu_job *job)
 
     if (!npu_job_expect_size(job, sizeof(*packet)))
         return false;
-    if (packet->size > NPU_EXTENT_LIMIT)
-        return npu_job_reject(job, &packet->size);
+    NPU_REJECT_IF(job, packet->size > NPU_EXTENT_LIMIT, &packet->size);
     job->tiles = npu_divide_up(packet->size, TILE_BYTES);
     job->cost = packet->size / NPU_DMA_BYTES_PER_NS;
     return add_range(job, &packet->to, packet->size, true) &&

@@ -25,16 +25,11 @@ _Static_assert(sizeof(struct strided) <= NPU_JOB_STATE_SIZE, "too large for a jo
 
 static bool check_header(struct npu_job *job, const struct npu_packet_dma_strided *packet)
 {
-    if (packet->header.size < NPU_DMA_STRIDED_SIZE(0))
-        return npu_job_reject(job, &packet->header.size);
-    if (packet->ndim > NPU_HW_MAX_DIMS)
-        return npu_job_reject(job, &packet->ndim);
-    if (packet->to_type >= NPU_HW_TYPE_COUNT)
-        return npu_job_reject(job, &packet->to_type);
-    if (packet->from_type >= NPU_HW_TYPE_COUNT)
-        return npu_job_reject(job, &packet->from_type);
-    if (packet->flags & ~NPU_DMA_IMMEDIATE)
-        return npu_job_reject(job, &packet->flags);
+    NPU_REJECT_IF(job, packet->header.size < NPU_DMA_STRIDED_SIZE(0), &packet->header.size);
+    NPU_REJECT_IF(job, packet->ndim > NPU_HW_MAX_DIMS, &packet->ndim);
+    NPU_REJECT_IF(job, packet->to_type >= NPU_HW_TYPE_COUNT, &packet->to_type);
+    NPU_REJECT_IF(job, packet->from_type >= NPU_HW_TYPE_COUNT, &packet->from_type);
+    NPU_REJECT_IF(job, packet->flags & ~NPU_DMA_IMMEDIATE, &packet->flags);
     return npu_job_expect_size(job, NPU_DMA_STRIDED_SIZE(packet->ndim)) &&
            npu_job_expect_zero(job, &packet->reserved, sizeof(packet->reserved));
 }
@@ -71,11 +66,9 @@ bool npu_dma_strided_prepare(struct npu_job *job)
         shape[d] = packet->dims[d].size;
         strides[TO][d] = packet->dims[d].to_stride;
         strides[FROM][d] = packet->dims[d].from_stride;
-        if (immediate && strides[FROM][d])
-            return npu_job_reject(job, &packet->dims[d].from_stride);
+        NPU_REJECT_IF(job, immediate && strides[FROM][d], &packet->dims[d].from_stride);
     }
-    if (!npu_shape_count(packet->ndim, shape, &count))
-        return npu_job_reject(job, packet->dims);
+    NPU_REJECT_IF(job, !npu_shape_count(packet->ndim, shape, &count), packet->dims);
     if (!npu_job_add_array(job, &packet->to, packet->to_type, packet->ndim, shape, strides[TO],
                            true, &state->arrays[TO]))
         return false;

@@ -23,21 +23,17 @@ static bool check_fields(struct npu_job *job, const struct npu_packet_dma_window
 {
     if (!npu_job_expect_size(job, sizeof(*packet)))
         return false;
-    if (packet->type >= NPU_HW_TYPE_COUNT)
-        return npu_job_reject(job, &packet->type);
-    if (!packet->ndim || packet->ndim > NPU_HW_MAX_DIMS)
-        return npu_job_reject(job, &packet->ndim);
+    NPU_REJECT_IF(job, packet->type >= NPU_HW_TYPE_COUNT, &packet->type);
+    NPU_REJECT_IF(job, !packet->ndim || packet->ndim > NPU_HW_MAX_DIMS, &packet->ndim);
     if (!packet->axis_count || packet->axis_count > NPU_HW_MAX_DIMS)
         return npu_job_reject(job, &packet->axis_count);
-    if (packet->border >= NPU_DMA_BORDER_COUNT)
-        return npu_job_reject(job, &packet->border);
+    NPU_REJECT_IF(job, packet->border >= NPU_DMA_BORDER_COUNT, &packet->border);
 
     for (unsigned int d = 0; d < packet->ndim; d++) {
         const struct npu_dma_window_dim *dim = &packet->dims[d];
         uint64_t reach;
 
-        if (dim->axis >= packet->axis_count)
-            return npu_job_reject(job, &dim->axis);
+        NPU_REJECT_IF(job, dim->axis >= packet->axis_count, &dim->axis);
         if (__builtin_mul_overflow(dim->size, npu_magnitude(dim->step), &reach) ||
             reach >= NPU_EXTENT_LIMIT)
             return npu_job_reject(job, &dim->step);
@@ -63,8 +59,7 @@ static bool add_arrays(struct npu_job *job, const struct npu_packet_dma_window *
         shape[d] = packet->dims[d].size;
         strides[d] = packet->dims[d].stride;
     }
-    if (!npu_shape_count(packet->ndim, shape, out_count))
-        return npu_job_reject(job, packet->dims);
+    NPU_REJECT_IF(job, !npu_shape_count(packet->ndim, shape, out_count), packet->dims);
     if (!npu_job_add_array(job, &packet->to, packet->type, packet->ndim, shape, strides, true,
                            &state->to))
         return false;
@@ -73,8 +68,7 @@ static bool add_arrays(struct npu_job *job, const struct npu_packet_dma_window *
         shape[a] = packet->axes[a].size;
         strides[a] = packet->axes[a].stride;
     }
-    if (!npu_shape_count(packet->axis_count, shape, &count))
-        return npu_job_reject(job, packet->axes);
+    NPU_REJECT_IF(job, !npu_shape_count(packet->axis_count, shape, &count), packet->axes);
     state->no_source = !count;
     if (!count && *out_count && packet->border != NPU_DMA_BORDER_CONSTANT)
         return npu_job_reject(job, &packet->border);

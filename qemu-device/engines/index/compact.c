@@ -43,8 +43,7 @@ static bool compact_prepare(struct npu_job *job)
         return false;
     if (state->out.span && state->out.type != (state->in.span ? state->in.type : NPU_HW_I64))
         return npu_job_reject(job, &packet->out.type);
-    if (state->count.span && state->count.type != NPU_HW_I64)
-        return npu_job_reject(job, &packet->count.type);
+    NPU_REJECT_IF(job, state->count.span && state->count.type != NPU_HW_I64, &packet->count.type);
 
     state->pieces = npu_divide_up(state->total, PIECE);
     state->first_piece = state->found = state->hits[0] = 0;

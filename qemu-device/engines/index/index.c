@@ -8,10 +8,8 @@ bool npu_index_check_shape(struct npu_job *job, const struct npu_index_shape *sh
 {
     uint64_t total = 1;
 
-    if (!shape->ndim || shape->ndim > NPU_HW_MAX_DIMS)
-        return npu_job_reject(job, &shape->ndim);
-    if (shape->reserved)
-        return npu_job_reject(job, &shape->reserved);
+    NPU_REJECT_IF(job, !shape->ndim || shape->ndim > NPU_HW_MAX_DIMS, &shape->ndim);
+    NPU_REJECT_IF(job, shape->reserved, &shape->reserved);
     for (unsigned int d = 0; d < shape->ndim; d++) {
         if (!shape->size[d] || __builtin_mul_overflow(total, shape->size[d], &total) ||
             total > NPU_EXTENT_LIMIT)
@@ -31,10 +29,8 @@ bool npu_index_declare(struct npu_job *job, const struct npu_index_operand *from
     struct npu_array array;
 
     *out_operand = (struct index_operand){0};
-    if (from->reserved)
-        return npu_job_reject(job, &from->reserved);
-    if (from->type >= NPU_HW_TYPE_COUNT)
-        return npu_job_reject(job, &from->type);
+    NPU_REJECT_IF(job, from->reserved, &from->reserved);
+    NPU_REJECT_IF(job, from->type >= NPU_HW_TYPE_COUNT, &from->type);
     if (!from->address && (access & INDEX_OPTIONAL))
         return true;
 
@@ -119,30 +115,17 @@ void npu_index_store(const struct index_operand *operand, int64_t offset, int64_
         index_write(data + offset * size, size, bits[i]);
 }
 
-static const struct npu_engine *part_for(const struct npu_job *job)
-{
-    switch (job->packet->type) {
-    case NPU_PACKET_GATHER:
-    case NPU_PACKET_SCATTER:
-        return &npu_index_indexed;
-    case NPU_PACKET_SCAN:
-        return &npu_index_scan;
-    case NPU_PACKET_SORT:
-        return &npu_index_sort;
-    case NPU_PACKET_SEARCH:
-        return &npu_index_search;
-    case NPU_PACKET_COMPACT:
-        return &npu_index_compact;
-    case NPU_PACKET_POOL:
-        return &npu_index_pool;
-    default:
-        return NULL;
-    }
-}
+/* By the packet's type. */
+static const struct npu_engine *const parts[UINT8_MAX + 1] = {
+    [NPU_PACKET_GATHER] = &npu_index_indexed, [NPU_PACKET_SCATTER] = &npu_index_indexed,
+    [NPU_PACKET_SCAN] = &npu_index_scan,      [NPU_PACKET_SORT] = &npu_index_sort,
+    [NPU_PACKET_SEARCH] = &npu_index_search,  [NPU_PACKET_COMPACT] = &npu_index_compact,
+    [NPU_PACKET_POOL] = &npu_index_pool,
+};
 
 static bool index_prepare(struct npu_job *job)
 {
-    const struct npu_engine *part = part_for(job);
+    const struct npu_engine *part = parts[job->packet->type];
 
     return part ? part->prepare(job) : npu_job_reject(job, &job->packet->type);
 }
@@ -150,13 +133,13 @@ static bool index_prepare(struct npu_job *job)
 static void index_run(struct npu_job *job, uint64_t tile, void *scratch)
 {
     npu_fp_clear();
-    part_for(job)->run(job, tile, scratch);
+    parts[job->packet->type]->run(job, tile, scratch);
     npu_job_raise(job, npu_fp_flags());
 }
 
 static bool index_advance(struct npu_job *job)
 {
-    const struct npu_engine *part = part_for(job);
+    const struct npu_engine *part = parts[job->packet->type];
 
     return part->advance && part->advance(job);
 }

@@ -48,12 +48,9 @@ static bool check_keys(struct npu_job *job, const struct npu_packet_indexed *pac
 
         if (key->indices.type != NPU_HW_I32 && key->indices.type != NPU_HW_I64)
             return npu_job_reject(job, &key->indices.type);
-        if (key->extent > NPU_EXTENT_LIMIT)
-            return npu_job_reject(job, &key->extent);
-        if (key->flags & ~NPU_KEY_WRAP)
-            return npu_job_reject(job, &key->flags);
-        if (key->reserved)
-            return npu_job_reject(job, &key->reserved);
+        NPU_REJECT_IF(job, key->extent > NPU_EXTENT_LIMIT, &key->extent);
+        NPU_REJECT_IF(job, key->flags & ~NPU_KEY_WRAP, &key->flags);
+        NPU_REJECT_IF(job, key->reserved, &key->reserved);
         extra->size[extra->count] = key->extent;
         extra->stride[extra->count++] = key->stride;
         if (!npu_index_declare(job, &key->indices, &packet->shape, NULL, INDEX_READ,
@@ -120,14 +117,11 @@ static bool indexed_prepare(struct npu_job *job)
     bool scatter = packet->header.type == NPU_PACKET_SCATTER;
     struct index_extra extra = {0};
 
-    if (packet->header.size < sizeof(*packet))
-        return npu_job_reject(job, &packet->header.size);
-    if (packet->key_count > NPU_INDEX_MAX_KEYS)
-        return npu_job_reject(job, &packet->key_count);
+    NPU_REJECT_IF(job, packet->header.size < sizeof(*packet), &packet->header.size);
+    NPU_REJECT_IF(job, packet->key_count > NPU_INDEX_MAX_KEYS, &packet->key_count);
     if (packet->combine > (scatter ? NPU_COMBINE_MAX : NPU_COMBINE_SET))
         return npu_job_reject(job, &packet->combine);
-    if (packet->table.type != packet->dense.type)
-        return npu_job_reject(job, &packet->table.type);
+    NPU_REJECT_IF(job, packet->table.type != packet->dense.type, &packet->table.type);
     if (!npu_job_expect_size(job, sizeof(*packet) + packet->key_count * sizeof(packet->keys[0])) ||
         !npu_index_check_shape(job, &packet->shape, &job->cost) ||
         !check_keys(job, packet, state, &extra) ||

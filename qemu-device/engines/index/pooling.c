@@ -34,8 +34,7 @@ static bool check_windows(struct npu_job *job, const struct npu_packet_pool *pac
             return npu_job_reject(job, &packet->image_shape.size[FIRST + d]);
         if (packet->pooled_shape.size[FIRST + d] > NPU_POOL_MAX_SIZE)
             return npu_job_reject(job, &packet->pooled_shape.size[FIRST + d]);
-        if (packet->flags & NPU_POOL_ADAPTIVE ? all : !valid)
-            return npu_job_reject(job, window);
+        NPU_REJECT_IF(job, packet->flags & NPU_POOL_ADAPTIVE ? all : !valid, window);
     }
     return npu_pool_volume(packet) <= NPU_POOL_MAX_WINDOW || npu_job_reject(job, packet->windows);
 }
@@ -48,10 +47,8 @@ static bool check_shapes(struct npu_job *job, const struct npu_packet_pool *pack
     if (!npu_index_check_shape(job, &packet->image_shape, &image) ||
         !npu_index_check_shape(job, &packet->pooled_shape, &pooled))
         return false;
-    if (packet->image_shape.ndim != NPU_POOL_DIMS)
-        return npu_job_reject(job, &packet->image_shape.ndim);
-    if (packet->pooled_shape.ndim != NPU_POOL_DIMS)
-        return npu_job_reject(job, &packet->pooled_shape.ndim);
+    NPU_REJECT_IF(job, packet->image_shape.ndim != NPU_POOL_DIMS, &packet->image_shape.ndim);
+    NPU_REJECT_IF(job, packet->pooled_shape.ndim != NPU_POOL_DIMS, &packet->pooled_shape.ndim);
     for (int d = 0; d < FIRST; d++) {
         if (packet->pooled_shape.size[d] != packet->image_shape.size[d])
             return npu_job_reject(job, &packet->pooled_shape.size[d]);
@@ -67,8 +64,7 @@ static bool pool_prepare(struct npu_job *job)
 
     if (!npu_job_expect_size(job, sizeof(*packet)))
         return false;
-    if (packet->mode >= NPU_POOL_MODES)
-        return npu_job_reject(job, &packet->mode);
+    NPU_REJECT_IF(job, packet->mode >= NPU_POOL_MODES, &packet->mode);
     if (packet->flags & ~(NPU_POOL_ADAPTIVE | NPU_POOL_COUNT_PADDING))
         return npu_job_reject(job, &packet->flags);
     if (packet->pooled.type != packet->image.type ||

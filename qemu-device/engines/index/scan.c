@@ -52,8 +52,7 @@ static bool scan_prepare(struct npu_job *job)
 
     if (packet->combine == NPU_COMBINE_SET || packet->combine >= NPU_COMBINE_COUNT)
         return npu_job_reject(job, &packet->combine);
-    if (packet->reserved)
-        return npu_job_reject(job, &packet->reserved);
+    NPU_REJECT_IF(job, packet->reserved, &packet->reserved);
     if (!npu_type_is_float(state->out.type) && (logarithmic || npu_type_is_float(state->in.type)))
         return npu_job_reject(job, &packet->out.type);
     if (state->positions.span && (!extreme || state->positions.type != NPU_HW_I64))

@@ -27,14 +27,11 @@ static bool search_prepare(struct npu_job *job)
         return false;
     if (packet->length > (packet->out.type == NPU_HW_I32 ? INT32_MAX : NPU_EXTENT_LIMIT))
         return npu_job_reject(job, &packet->length);
-    if (packet->table.type != packet->values.type)
-        return npu_job_reject(job, &packet->table.type);
+    NPU_REJECT_IF(job, packet->table.type != packet->values.type, &packet->table.type);
     if (packet->out.type != NPU_HW_I32 && packet->out.type != NPU_HW_I64)
         return npu_job_reject(job, &packet->out.type);
-    if (packet->flags & ~NPU_SEARCH_RIGHT)
-        return npu_job_reject(job, &packet->flags);
-    if (packet->reserved)
-        return npu_job_reject(job, &packet->reserved);
+    NPU_REJECT_IF(job, packet->flags & ~NPU_SEARCH_RIGHT, &packet->flags);
+    NPU_REJECT_IF(job, packet->reserved, &packet->reserved);
 
     struct index_extra row = {1, {packet->length}, {packet->stride}};
 

@@ -55,12 +55,9 @@ static bool sort_prepare(struct npu_job *job)
     state->length = kept.size[kept.ndim - 1];
     state->rows = total / state->length;
     state->keep = kept.size[kept.ndim - 1] = packet->keep;
-    if (!packet->keep || packet->keep > state->length)
-        return npu_job_reject(job, &packet->keep);
-    if (packet->flags & ~NPU_SORT_DESCENDING)
-        return npu_job_reject(job, &packet->flags);
-    if (packet->reserved)
-        return npu_job_reject(job, &packet->reserved);
+    NPU_REJECT_IF(job, !packet->keep || packet->keep > state->length, &packet->keep);
+    NPU_REJECT_IF(job, packet->flags & ~NPU_SORT_DESCENDING, &packet->flags);
+    NPU_REJECT_IF(job, packet->reserved, &packet->reserved);
     if (!npu_index_declare(job, &packet->in, &packet->shape, NULL, INDEX_READ, &state->in) ||
         !npu_index_declare(job, &packet->out, &kept, NULL, INDEX_WRITE | INDEX_OPTIONAL,
                            &state->out) ||
@@ -68,8 +65,7 @@ static bool sort_prepare(struct npu_job *job)
                            &state->positions) ||
         !declare_spare(job, packet, state))
         return false;
-    if (state->out.span && state->out.type != state->in.type)
-        return npu_job_reject(job, &packet->out.type);
+    NPU_REJECT_IF(job, state->out.span && state->out.type != state->in.type, &packet->out.type);
     if (state->positions.span && state->positions.type != NPU_HW_I64)
         return npu_job_reject(job, &packet->positions.type);
 

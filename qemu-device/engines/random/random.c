@@ -39,8 +39,7 @@ static bool check_fields(struct npu_job *job, const struct npu_packet_random *pa
 {
     size_t unused;
 
-    if (packet->header.type != NPU_PACKET_RANDOM)
-        return npu_job_reject(job, &packet->header.type);
+    NPU_REJECT_IF(job, packet->header.type != NPU_PACKET_RANDOM, &packet->header.type);
     if (!npu_job_expect_size(job, sizeof(*packet)))
         return false;
     if (packet->distribution >= NPU_RANDOM_DISTRIBUTION_COUNT)
@@ -52,8 +51,7 @@ static bool check_fields(struct npu_job *job, const struct npu_packet_random *pa
     if (packet->distribution >= NPU_RANDOM_BERNOULLI &&
         (packet->parameters[0] > 1ULL << 32 || packet->parameters[1]))
         return npu_job_reject(job, packet->parameters);
-    if (packet->ndim > NPU_HW_MAX_DIMS)
-        return npu_job_reject(job, &packet->ndim);
+    NPU_REJECT_IF(job, packet->ndim > NPU_HW_MAX_DIMS, &packet->ndim);
     unused = (NPU_HW_MAX_DIMS - packet->ndim) * sizeof(uint64_t);
     return npu_job_expect_zero(job, packet->reserved, sizeof(packet->reserved)) &&
            npu_job_expect_zero(job, packet->shape + packet->ndim, unused) &&
@@ -106,8 +104,7 @@ static bool random_prepare(struct npu_job *job)
 
     if (!check_fields(job, packet))
         return false;
-    if (!npu_shape_count(packet->ndim, packet->shape, &state->count))
-        return npu_job_reject(job, packet->shape);
+    NPU_REJECT_IF(job, !npu_shape_count(packet->ndim, packet->shape, &state->count), packet->shape);
     if (!npu_job_add_array(job, &packet->address, packet->type, packet->ndim, packet->shape,
                            packet->strides, true, &state->output))
         return false;

@@ -84,18 +84,14 @@ static bool decode_header(struct npu_job *job, const struct npu_packet_vector *p
 {
     if (packet->header.type != NPU_PACKET_VECTOR && packet->header.type != NPU_PACKET_VECTOR_STREAM)
         return npu_job_reject(job, &packet->header.type);
-    if (packet->header.size < sizeof(*packet))
-        return npu_job_reject(job, &packet->header.size);
-    if (!packet->ndim || packet->ndim > NPU_HW_MAX_DIMS)
-        return npu_job_reject(job, &packet->ndim);
-    if (packet->row_dims >> packet->ndim)
-        return npu_job_reject(job, &packet->row_dims);
+    NPU_REJECT_IF(job, packet->header.size < sizeof(*packet), &packet->header.size);
+    NPU_REJECT_IF(job, !packet->ndim || packet->ndim > NPU_HW_MAX_DIMS, &packet->ndim);
+    NPU_REJECT_IF(job, packet->row_dims >> packet->ndim, &packet->row_dims);
     if (!packet->operand_count || packet->operand_count > NPU_VECTOR_MAX_OPERANDS)
         return npu_job_reject(job, &packet->operand_count);
     if (packet->immediate_count > NPU_VECTOR_MAX_IMMEDIATES)
         return npu_job_reject(job, &packet->immediate_count);
-    if (!packet->instruction_count)
-        return npu_job_reject(job, &packet->instruction_count);
+    NPU_REJECT_IF(job, !packet->instruction_count, &packet->instruction_count);
     return npu_job_expect_zero(job, packet->reserved, sizeof(packet->reserved)) &&
            npu_job_expect_size(job, npu_vector_packet_size(packet->ndim, packet->operand_count,
                                                            packet->immediate_count,
@@ -132,8 +128,7 @@ static bool decode_operand(struct npu_job *job, struct npu_vector_job *state, un
     const struct npu_vector_operand *operand = state->operands[index];
     const int64_t *strides = npu_operand_strides(operand);
 
-    if (operand->type >= NPU_HW_TYPE_COUNT)
-        return npu_job_reject(job, &operand->type);
+    NPU_REJECT_IF(job, operand->type >= NPU_HW_TYPE_COUNT, &operand->type);
     if (!npu_job_expect_zero(job, operand->reserved, sizeof(operand->reserved)))
         return false;
 
@@ -226,14 +221,12 @@ static bool decode_instruction(struct npu_job *job, struct npu_vector_job *state
     const uint8_t *sources = npu_sources_of(in), *bad;
     struct npu_vector_value value = {.type = in->type};
 
-    if (in->opcode >= NPU_VOP_COUNT)
-        return npu_job_reject(job, &in->opcode);
+    NPU_REJECT_IF(job, in->opcode >= NPU_VOP_COUNT, &in->opcode);
     if (in->type >= NPU_HW_TYPE_COUNT || npu_vector_register_type(in->type) != in->type ||
         !(npu_vector_opcodes[in->opcode].lanes >> npu_lane_of(in->type) & 1))
         return npu_job_reject(job, &in->type);
     bad = check_fields(job, state, in);
-    if (bad)
-        return npu_job_reject(job, bad);
+    NPU_REJECT_IF(job, bad, bad);
 
     for (unsigned int i = 0, count = npu_vop_sources(in->opcode); i < count; i++) {
         if (sources[i] >= index || state->code[sources[i]].opcode == NPU_VOP_STORE ||
@@ -245,8 +238,7 @@ static bool decode_instruction(struct npu_job *job, struct npu_vector_job *state
     if (npu_vop_is_comparison(in->opcode))
         value.type = NPU_HW_I32;
     if (npu_vop_is_reduction(in->opcode)) {
-        if (++value.level > NPU_VECTOR_MAX_DEPTH)
-            return npu_job_reject(job, &in->opcode);
+        NPU_REJECT_IF(job, ++value.level > NPU_VECTOR_MAX_DEPTH, &in->opcode);
         value.sum = state->reductions++;
     }
     state->values[index] = value;
@@ -287,8 +279,7 @@ bool npu_vector_decode(struct npu_job *job, struct npu_vector_job *state)
         if (!decode_instruction(job, state, i))
             return false;
     }
-    if (packet->row_dims && !state->reductions)
-        return npu_job_reject(job, &packet->row_dims);
+    NPU_REJECT_IF(job, packet->row_dims && !state->reductions, &packet->row_dims);
     end = (const uint8_t *)(state->code + state->count);
     return npu_job_expect_zero(job, end, (const uint8_t *)packet + packet->header.size - end);
 }

@@ -124,8 +124,7 @@ static bool assign_scopes(struct npu_job *job, struct npu_vector_job *state, uin
             scope = NPU_SCOPE_ROW;
             passes = NPU_MAX(passes, value->level);
         } else if (in->opcode == NPU_VOP_STORE && state->reductions && !(by_column >> in->b & 1)) {
-            if (scope == NPU_SCOPE_ELEMENT)
-                return npu_job_reject(job, &in->b);
+            NPU_REJECT_IF(job, scope == NPU_SCOPE_ELEMENT, &in->b);
             scope = NPU_SCOPE_ROW;
         } else if (in->opcode == NPU_VOP_STORE) {
             scope = NPU_SCOPE_ELEMENT;
