@@ -15,8 +15,7 @@ npu_status npu_json_load(const char *path, size_t max_size, json_t **out_top)
     json_error_t error;
 
     *out_top = NULL;
-    if (!text)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(text);
     FILE *file = fopen(path, "rbe");
 
     if (!file)

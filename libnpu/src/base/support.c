@@ -90,8 +90,7 @@ npu_status npu_thread_start(const char *name, void *(*run)(void *argument), void
     sigset_t all, before;
     pthread_t thread;
 
-    if (!start)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(start);
     *start = (struct thread_start){run, argument};
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);

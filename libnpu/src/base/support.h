@@ -103,6 +103,9 @@ const char *npu_address_space_advice(void);
 #define npu_fail_no_memory()                                                                       \
     npu_fail(NPU_ERROR_OUT_OF_MEMORY, "the host is out of memory%s", npu_address_space_advice())
 
+/* Returns that failure from the caller, unless an allocation has succeeded. */
+#define NPU_TRY_ALLOC(allocated) NPU_TRY((allocated) ? NPU_OK : npu_fail_no_memory())
+
 /* Fails with the text, then errno's, and the status that fits errno. */
 __attribute__((cold, format(printf, 1, 2))) void npu_set_errno_error(const char *format, ...);
 #define npu_fail_errno(...) (npu_set_errno_error(__VA_ARGS__), npu_errno_status())

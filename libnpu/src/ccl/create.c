@@ -56,8 +56,7 @@ npu_status ccl_creation_new(size_t size, npu_status (*run)(struct ccl_task *),
 
     struct ccl_creation *creation = calloc(1, size);
 
-    if (!creation)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(creation);
     creation->task.run = run;
     creation->out_comm = out_comm;
     creation->plan.given_timeout_ms = given_ms;

@@ -138,8 +138,7 @@ npu_status ccl_fabric_open(const union ccl_address *address, int rank_count,
 
     struct ccl_fabric *fabric = calloc(1, sizeof(*fabric) + rank_count * sizeof(fi_addr_t));
 
-    if (!fabric)
-        return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "no memory for a network endpoint");
+    NPU_TRY_ALLOC(fabric);
     fabric->wait_fd = -1;
     npu_status status = find_provider(address, &fabric->info);
 

@@ -94,8 +94,8 @@ npu_status ccl_group_add_call(struct ccl_call *call)
 
     if (!group->depth)
         return run_calls(call, 1);
-    if (!npu_array_grow(&group->calls, &group->capacity, group->call_count, sizeof(*call)))
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(
+        npu_array_grow(&group->calls, &group->capacity, group->call_count, sizeof(*call)));
     group->calls[group->call_count++] = *call;
     parts = NULL; /* the group's now */
     return NPU_OK;

@@ -151,8 +151,7 @@ npu_status ccl_messages_start(struct ccl_call *calls, size_t count)
     NPU_AUTO_FREE struct ccl_flow *flows = calloc(count, sizeof(*flows));
     NPU_AUTO_FREE bool *taken = calloc(count, sizeof(*taken));
 
-    if (!flows || !taken)
-        return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "no memory for a group");
+    NPU_TRY_ALLOC(flows && taken);
     for (size_t i = 0; i < count; i++) {
         if (is_to_self(&calls[i]))
             NPU_TRY(copy_to_self(calls, count, &calls[i]));

@@ -109,8 +109,7 @@ static npu_status keep_proposal(npu_ccl_comm *comm, int rank, const struct ccl_m
 {
     struct ccl_proposal *proposal = malloc(sizeof(*proposal)), **link;
 
-    if (!proposal)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(proposal);
     *proposal = (struct ccl_proposal){.message = *message};
 
     NPU_GUARD(&comm->lock);

@@ -35,8 +35,7 @@ static npu_status pipe_create(npu_ccl_comm *comm, int rank, enum ccl_traffic tra
     struct ccl_peer *peer = &comm->peers[rank];
     struct ccl_pipe *pipe = calloc(1, sizeof(*pipe));
 
-    if (!pipe)
-        return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "no memory for a pipe");
+    NPU_TRY_ALLOC(pipe);
     npu_status status = ccl_order_init(&pipe->order);
 
     if (!status && peer->host == comm->host)

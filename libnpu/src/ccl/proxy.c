@@ -265,8 +265,7 @@ npu_status ccl_proxy_create(npu_ccl_comm *comm, struct ccl_fabric_name *out_name
 {
     struct ccl_proxy *proxy = calloc(1, sizeof(*proxy));
 
-    if (!proxy)
-        return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "no memory for a proxy");
+    NPU_TRY_ALLOC(proxy);
     comm->proxy = proxy;
     proxy->comm = comm;
     proxy->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);

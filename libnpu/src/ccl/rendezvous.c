@@ -187,8 +187,7 @@ npu_status ccl_root_serve(struct ccl_root *root)
 {
     struct server *server = calloc(1, sizeof(*server));
 
-    if (!server)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(server);
     server->deadline = npu_deadline_ms(NPU_CCL_DEFAULT_TIMEOUT_MS);
     for (int rank = 0; rank < NPU_CCL_MAX_RANKS; rank++)
         server->ranks[rank] = (struct pollfd){-1, POLLIN, 0};

@@ -96,8 +96,7 @@ static npu_status drm_open(int index, npu_submit_mode mode, struct npu_kmd **out
     NPU_AUTO_FREE struct npu_drm *drm = calloc(1, sizeof(*drm));
     NPU_AUTO_CLOSE int fd = -1;
 
-    if (!drm)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(drm);
     NPU_TRY(open_node(drm, index, &fd));
     if (drmIoctl(fd, DRM_IOCTL_NPU_CONTEXT_CREATE, &context))
         return npu_fail_errno("cannot create a context on %s", drm->base.properties.node);

@@ -89,8 +89,7 @@ static npu_status scan(struct udev *udev, const char *subsystem, struct found *l
     struct udev_enumerate *search = libudev.enumerate_new(udev);
     struct udev_list_entry *entry;
 
-    if (!search)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(search);
     *out_count = 0;
     libudev.enumerate_add_match_subsystem(search, subsystem);
     libudev.enumerate_scan_devices(search);
@@ -124,8 +123,7 @@ npu_status npu_drm_enumerate(int *out_count)
     struct udev *udev = libudev.new();
     int driverless_count = 0;
 
-    if (!udev)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(udev);
 
     npu_status status = scan(udev, "accel", found, out_count);
 

@@ -63,8 +63,7 @@ npu_status npu_drm_queue_create(struct npu_kmd *kmd, const struct npu_kmd_queue_
 {
     struct drm_queue *queue = malloc(sizeof(*queue));
 
-    if (!queue)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(queue);
     *queue = (struct drm_queue){.drm = npu_drm_of(kmd), .control = setup->control};
 
     npu_status status = set_up(queue, setup);
@@ -167,8 +166,7 @@ static npu_status check_parts(int fence, uint32_t count)
     NPU_AUTO_FREE struct sync_fence_info *parts = calloc(count + 1, sizeof(*parts));
     struct sync_file_info info = {.num_fences = count, .sync_fence_info = (uintptr_t)parts};
 
-    if (!parts)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(parts);
     if (drmIoctl(fence, SYNC_IOC_FILE_INFO, &info))
         return npu_fail_errno("cannot look into a sync_file");
     for (uint32_t i = 0; i < count; i++)

@@ -70,8 +70,7 @@ static npu_status sim_open(int index, npu_submit_mode mode, struct npu_kmd **out
 
     struct npu_sim *sim = calloc(1, sizeof(*sim));
 
-    if (!sim)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(sim);
     pthread_mutex_init(&sim->lock, NULL);
     pthread_mutex_init(&sim->sleepers_lock, NULL);
 
@@ -213,8 +212,7 @@ static npu_status sim_queue_create(struct npu_kmd *kmd, const struct npu_kmd_que
     struct npu_sim *sim = npu_sim_of(kmd);
     NPU_AUTO_FREE struct npu_sim_queue *queue = malloc(sizeof(*queue));
 
-    if (!queue)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(queue);
     *queue = (struct npu_sim_queue){.sim = sim, .control = setup->control};
 
     NPU_GUARD(&sim->lock);

@@ -201,8 +201,7 @@ npu_status npu_sim_create_model(struct npu_sim *sim)
 
     memcpy(config.uuid, sim->base.properties.uuid, sizeof(config.uuid));
     NPU_TRY(load_model(sim));
-    if (!npu_extents_take(&sim->heap, NPU_IMAGE_MAX_SIZE, NPU_PAGE_SIZE, &sim->image))
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(npu_extents_take(&sim->heap, NPU_IMAGE_MAX_SIZE, NPU_PAGE_SIZE, &sim->image));
     NPU_TRY(read_image(sim->memory + sim->image, NPU_IMAGE_MAX_SIZE, &sim->image_size));
 
     /* The model's threads must not take the program's signals. */

@@ -64,9 +64,8 @@ npu_status npu_sim_heap_init(struct npu_sim *sim)
     munmap(sim->memory + sim->memory_span, NPU_HUGE_SIZE - lead);
     if (!map_heap(sim->memory, sim->memory_span))
         return fail_to_reserve(sim);
-    if (!npu_extents_init(&sim->heap, NPU_PAGE_SIZE, sim->memory_span - NPU_PAGE_SIZE) ||
-        !npu_extents_take(&sim->heap, NPU_PAGE_SIZE, NPU_PAGE_SIZE, &sim->root))
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(npu_extents_init(&sim->heap, NPU_PAGE_SIZE, sim->memory_span - NPU_PAGE_SIZE));
+    NPU_TRY_ALLOC(npu_extents_take(&sim->heap, NPU_PAGE_SIZE, NPU_PAGE_SIZE, &sim->root));
     return NPU_OK;
 }
 

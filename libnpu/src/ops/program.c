@@ -23,8 +23,7 @@ npu_status npu_program_create(const char *name, npu_program **out_program)
 
     name = npu_intern(name);
     program = name ? calloc(1, sizeof(*program)) : NULL;
-    if (!program)
-        return npu_fail(NPU_ERROR_OUT_OF_MEMORY, "npu_program_create: out of host memory");
+    NPU_TRY_ALLOC(program);
     program->name = name;
     *out_program = program;
     return NPU_OK;
@@ -81,15 +80,9 @@ static npu_value add_node(npu_program *program, struct npu_node node)
     if (program->node_count == MAX_NODES)
         return npu_program_mistake(program, NPU_ERROR_LIMIT, "it has more than %d values",
                                    MAX_NODES);
-    if (program->node_count == program->node_capacity) {
-        unsigned int capacity = program->node_capacity ? 2 * program->node_capacity : 32;
-        struct npu_node *nodes = realloc(program->nodes, capacity * sizeof(*nodes));
-
-        if (!nodes)
-            return npu_program_mistake(program, NPU_ERROR_OUT_OF_MEMORY, "out of host memory");
-        program->nodes = nodes;
-        program->node_capacity = capacity;
-    }
+    if (!npu_array_grow(&program->nodes, &program->node_capacity, program->node_count,
+                        sizeof(node)))
+        return npu_program_mistake(program, NPU_ERROR_OUT_OF_MEMORY, "out of host memory");
     program->nodes[program->node_count] = node;
     return ++program->node_count;
 }

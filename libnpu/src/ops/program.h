@@ -48,7 +48,8 @@ struct npu_program {
     npu_status status;
     char mistake[160];
     struct npu_node *nodes;
-    unsigned int node_count, node_capacity;
+    unsigned int node_count;
+    size_t node_capacity;
 
     /* Once it is finished. The immediates are the scalars, the row length, then the constants. */
     bool finished;

@@ -140,8 +140,7 @@ npu_status problem_write(const struct problem *problem, const npu_tiling *tiling
 
     json_auto_t *root = pack_problem(problem, tiling);
 
-    if (!root)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(root);
     if (json_dump_file(root, draft, 0) || rename(draft, path)) {
         status = npu_fail_errno("cannot write '%s'", path);
         unlink(draft);

@@ -89,10 +89,10 @@ static npu_status make_room(struct npu_capture *capture, size_t size)
         return npu_fail(NPU_ERROR_INVALID_STATE, "the stream's capture is ending");
     if (graph->packets_size + size > MAX_BYTES)
         return npu_fail(NPU_ERROR_LIMIT, "a graph may hold at most %u bytes of packets", MAX_BYTES);
-    if (!npu_array_grow(&graph->nodes, &graph->node_capacity, graph->node_count,
-                        sizeof(*graph->nodes)) ||
-        !npu_array_grow(&graph->packets, &graph->packets_capacity, graph->packets_size + size, 1))
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(npu_array_grow(&graph->nodes, &graph->node_capacity, graph->node_count,
+                                 sizeof(*graph->nodes)));
+    NPU_TRY_ALLOC(
+        npu_array_grow(&graph->packets, &graph->packets_capacity, graph->packets_size + size, 1));
     return NPU_OK;
 }
 
@@ -149,9 +149,8 @@ npu_status npu_capture_on_release(npu_stream *stream, void (*release)(void *user
 
     npu_graph *graph = stream->capture->graph;
 
-    if (!npu_array_grow(&graph->hooks, &graph->hook_capacity, graph->hook_count,
-                        sizeof(*graph->hooks)))
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(npu_array_grow(&graph->hooks, &graph->hook_capacity, graph->hook_count,
+                                 sizeof(*graph->hooks)));
     graph->hooks[graph->hook_count++] = (struct npu_graph_hook){release, user};
     return NPU_OK;
 }
@@ -167,9 +166,8 @@ npu_status npu_capture_add_dependency(npu_stream *stream, struct npu_dependency 
     for (size_t i = 0; i < graph->dependency_count; i++)
         if (graph->dependencies[i] == dependency)
             return NPU_OK;
-    if (!npu_array_grow(&graph->dependencies, &graph->dependency_capacity, graph->dependency_count,
-                        sizeof(struct npu_dependency *)))
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(npu_array_grow(&graph->dependencies, &graph->dependency_capacity,
+                                 graph->dependency_count, sizeof(struct npu_dependency *)));
     graph->dependencies[graph->dependency_count++] = dependency;
     return NPU_OK;
 }
@@ -215,8 +213,7 @@ static npu_status begin(npu_stream *stream, npu_graph *graph)
 
     struct npu_capture *capture = calloc(1, sizeof(*capture));
 
-    if (!capture)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(capture);
     capture->id = ++last_id;
     capture->graph = graph;
     LIST_INSERT_HEAD(&captures, capture, link);

@@ -50,8 +50,7 @@ static npu_status extend(npu_stream *stream, struct npu_dependency *dependency, 
         span = span->next;
     if (!span) {
         span = malloc(sizeof(*span));
-        if (!span)
-            return npu_fail_no_memory();
+        NPU_TRY_ALLOC(span);
         *span = (struct span){spans, dependency, stream, .first = stream->tail, .end = OPEN};
         spans = span;
         dependency->spans++;

@@ -133,8 +133,7 @@ static npu_status open_device(int ordinal)
 
     NPU_AUTO_FREE struct npu_device *device = calloc(1, sizeof(*device));
 
-    if (!device)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(device);
 
     npu_status status =
         npu_settings.ops->open(npu_settings.indices[ordinal], npu_settings.mode, &device->kmd);

@@ -32,8 +32,7 @@ static npu_status create(unsigned int flags, npu_event **out_event)
 {
     npu_event *event = npu_object_create(&event_class);
 
-    if (!event)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(event);
     event->flags = flags;
     event->fence = -1;
     pthread_mutex_init(&event->lock, NULL);

@@ -131,8 +131,7 @@ npu_status npu_graph_assemble(npu_graph *graph)
         script_size +=
             nodes[i].engines & NPU_NODE_FIRMWARE ? nodes[i].size : sizeof(struct npu_packet_call);
     graph->steps = calloc(graph->node_count, sizeof(*graph->steps));
-    if (!graph->steps)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(graph->steps);
     NPU_TRY(npu_region_create(graph->device, NPU_KMD_HOST, NPU_REGION_INTERNAL, end + script_size,
                               &graph->region));
     memcpy(graph->region->base, graph->packets, graph->packets_size);
@@ -258,8 +257,7 @@ npu_status npu_graph_set_movable(npu_graph *graph, const npu_graph_buffer *buffe
     NPU_REQUIRE(!graph->buffers, "graph has its movable buffers already");
 
     graph->buffers = calloc(count ? count : 1, sizeof(*buffers));
-    if (!graph->buffers)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(graph->buffers);
     for (graph->buffer_count = 0; graph->buffer_count < count; graph->buffer_count++)
         graph->buffers[graph->buffer_count] = buffers[graph->buffer_count];
 

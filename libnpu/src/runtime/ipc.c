@@ -129,8 +129,7 @@ npu_status npu_export_create(enum npu_export_kind kind, int fd, struct npu_expor
 
     struct npu_export *export = malloc(sizeof(*export));
 
-    if (!export)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(export);
     *export = (struct npu_export){.handle = handle, .fd = NPU_STEAL_FD(owned)};
     LIST_INSERT_HEAD(&exports, export, link);
     *out_export = export;

@@ -98,9 +98,8 @@ static npu_status take_snapshot(struct npu_heap *heap, struct snapshot *snapshot
     npu_heap_report(heap, &(npu_pool_event){.action = NPU_POOL_SNAPSHOT});
     TAILQ_FOREACH (segment, &heap->segments, link) {
         for (const struct npu_block *block = segment->first; block; block = block->after) {
-            if (!npu_array_grow(&snapshot->blocks, &snapshot->capacity, snapshot->count,
-                                sizeof(*snapshot->blocks)))
-                return npu_fail_no_memory();
+            NPU_TRY_ALLOC(npu_array_grow(&snapshot->blocks, &snapshot->capacity, snapshot->count,
+                                         sizeof(*snapshot->blocks)));
             snapshot->blocks[snapshot->count++] = (npu_block_info){
                 .struct_size = sizeof(npu_block_info),
                 .address = block->address,

@@ -145,8 +145,7 @@ static npu_status build(struct npu_region *region, struct npu_device *device,
     if (in_arena)
         NPU_TRY(take_addresses(region->size, &region->base));
     region->memory = calloc(1, npu_settings.ops->memory_struct_size);
-    if (!region->memory)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(region->memory);
     *region->memory = (struct npu_kmd_memory){device->kmd, kind, region->base,
                                               npu_align_up(region->size, NPU_PAGE_SIZE)};
     NPU_TRY(npu_settings.ops->memory_create(region->memory, fd));
@@ -162,8 +161,7 @@ static npu_status create(struct npu_device *device, enum npu_kmd_memory_kind kin
 {
     struct npu_region *region = npu_object_create(&region_class);
 
-    if (!region)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(region);
     region->base = base;
     region->size = size;
     region->device = kind == NPU_KMD_DEVICE ? device->ordinal : -1;

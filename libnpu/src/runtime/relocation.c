@@ -36,9 +36,8 @@ static npu_status note(struct search *search, const uint64_t *field)
 
     if (!found)
         return NPU_OK;
-    if (!npu_array_grow(&graph->relocations, &search->capacity, graph->relocation_count,
-                        sizeof(*graph->relocations)))
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(npu_array_grow(&graph->relocations, &search->capacity, graph->relocation_count,
+                                 sizeof(*graph->relocations)));
     graph->relocations[graph->relocation_count++] = (struct npu_relocation){
         .offset = (const uint8_t *)field - graph->packets, .buffer = *found - graph->buffers};
     return NPU_OK;
@@ -78,8 +77,7 @@ npu_status npu_graph_find_relocations(npu_graph *graph)
     NPU_AUTO_FREE const npu_graph_buffer **sorted = calloc(graph->buffer_count + 1, sizeof(void *));
     struct search search = {graph, sorted, 0, 0};
 
-    if (!search.sorted)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(search.sorted);
     for (size_t i = 0; i < graph->buffer_count; i++) {
         if (graph->buffers[i].size)
             search.sorted[search.count++] = &graph->buffers[i];

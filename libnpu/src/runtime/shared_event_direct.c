@@ -71,8 +71,7 @@ static npu_status open_event(struct npu_device *device, int fd,
 {
     NPU_AUTO_FREE struct event *event = calloc(1, sizeof(*event));
 
-    if (!event)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(event);
     NPU_TRY(fd < 0 ? npu_region_create(device, NPU_KMD_HOST_SHAREABLE, NPU_REGION_INTERNAL,
                                        sizeof(struct table), &event->region)
                    : npu_region_import(device, NPU_KMD_HOST_SHAREABLE, NPU_REGION_INTERNAL, fd,
@@ -155,8 +154,7 @@ static npu_status watch(npu_stream *stream, const struct use *use, struct npu_wo
                         npu_status (*add)(npu_stream *stream, const struct npu_worker_task *task))
 {
     task.user = begin_use(use);
-    if (!task.user)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(task.user);
 
     npu_status status = add(stream, &task);
 
@@ -320,8 +318,7 @@ static npu_status queue_wait(npu_stream *stream, const struct npu_record *remote
 
     struct use *kept = begin_use(&use);
 
-    if (!kept)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(kept);
 
     npu_status status = append_wait(stream, &use);
 

@@ -30,8 +30,7 @@ static npu_status open_event(struct npu_device *device, int fd,
 {
     NPU_AUTO_FREE struct event *event = malloc(sizeof(*event));
 
-    if (!event)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(event);
     event->base.device = device;
     NPU_TRY(fd < 0 ? npu_settings.ops->syncobj_create(device->kmd, &event->syncobj)
                    : keep(fd, &event->syncobj));
@@ -106,8 +105,7 @@ static npu_status queue_wait(npu_stream *stream, const struct npu_record *remote
     NPU_AUTO_FREE struct awaited_fence *awaited = malloc(sizeof(*awaited));
     NPU_AUTO_CLOSE int fence = -1;
 
-    if (!awaited)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(awaited);
     NPU_TRY(keep(remote->fence, &fence));
     NPU_TRY(append_wait(stream, fence));
     *awaited = (struct awaited_fence){{.check = check_fence, .release = release_fence}, fence};

@@ -13,8 +13,7 @@ static npu_status restock(struct npu_device *device)
     NPU_AUTO_FREE struct npu_slot *slots = calloc(SLOTS_AT_ONCE, sizeof(*slots));
     struct npu_region *region;
 
-    if (!slots)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(slots);
     NPU_TRY(npu_region_create(device, NPU_KMD_HOST, NPU_REGION_INTERNAL,
                               sizeof(uint64_t[SLOTS_AT_ONCE][NPU_SLOT_WORDS]), &region));
     for (size_t i = SLOTS_AT_ONCE; i--;) {

@@ -28,8 +28,7 @@ static npu_status add_buffer(struct store *store, struct npu_device *device, siz
 {
     NPU_AUTO_FREE struct npu_staging_buffer *buffer = calloc(1, sizeof(*buffer));
 
-    if (!buffer)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(buffer);
 
     npu_status status =
         npu_region_create(device, NPU_KMD_HOST, NPU_REGION_INTERNAL,

@@ -85,8 +85,7 @@ static npu_status add_slot(struct npu_device *device, npu_stream **out_stream)
 
     npu_stream *stream = calloc(1, sizeof(*stream));
 
-    if (!stream)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(stream);
     device->spare_control_count--;
     stream->device = device;
     stream->control = device->spare_controls++;

@@ -208,8 +208,7 @@ static npu_status begin_range(const char *name, struct range **list)
     size_t size = strlen(name) + 1;
     struct range *range = malloc(sizeof(*range) + size);
 
-    if (!range)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(range);
     range->next = *list;
     range->record = (npu_trace_record){.kind = NPU_TRACE_RANGE,
                                        .device = -1,

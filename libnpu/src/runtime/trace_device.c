@@ -44,8 +44,7 @@ npu_status npu_timing_create(struct npu_device *device, struct npu_timing **out_
 {
     NPU_AUTO_FREE struct npu_timing *timing = malloc(sizeof(*timing));
 
-    if (!timing)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(timing);
     NPU_TRY(npu_slot_take(device, &timing->slot));
     timing->counters = npu_trace_kinds & NPU_TRACE_COUNTERS;
     *out_timing = NPU_STEAL(timing);

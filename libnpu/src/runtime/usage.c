@@ -7,8 +7,8 @@ npu_status npu_usage_add(struct npu_usage *usage, npu_stream *stream)
     for (size_t i = 0; i < usage->count; i++)
         if (usage->points[i].stream == stream)
             return NPU_OK;
-    if (!npu_array_grow(&usage->points, &usage->capacity, usage->count, sizeof(*usage->points)))
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(
+        npu_array_grow(&usage->points, &usage->capacity, usage->count, sizeof(*usage->points)));
     usage->points[usage->count++] = (struct npu_point){.stream = stream};
     return NPU_OK;
 }

@@ -101,8 +101,7 @@ npu_status npu_worker_add(npu_stream *stream, const struct npu_worker_task *task
 
     struct npu_worker_task *copy = malloc(sizeof(*copy));
 
-    if (!copy)
-        return npu_fail_no_memory();
+    NPU_TRY_ALLOC(copy);
     *copy = *task;
     STAILQ_INSERT_TAIL(&worker->tasks, copy, link);
     stream->tasks++;
