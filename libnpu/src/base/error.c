@@ -77,21 +77,6 @@ const char *npu_address_space_advice(void)
     return advice;
 }
 
-void npu_set_errno_error(const char *format, ...)
-{
-    char text[NPU_MESSAGE_SIZE];
-    int saved = errno;
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(text, sizeof(text), format, arguments);
-    va_end(arguments);
-    errno = saved;
-    /* A thread for whose stack there is no room gives EAGAIN. */
-    npu_set_error("%s: %m%s", text,
-                  saved == ENOMEM || saved == EAGAIN ? npu_address_space_advice() : "");
-}
-
 void npu_log(enum npu_log_level level, const char *format, ...)
 {
     const char *const *names = npu_env_variables[NPU_ENV_LOG].choices;

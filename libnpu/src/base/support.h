@@ -76,6 +76,23 @@ __attribute__((cold, format(printf, 1, 2))) void npu_set_error(const char *forma
 #define npu_fail(status, ...) (npu_set_error(__VA_ARGS__), (npu_status)(status))
 #define npu_invalid(...)      npu_fail(NPU_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 
+/* Fails the calling function for one of its arguments. */
+#define NPU_REQUIRE(condition, format, ...)                                                        \
+    do {                                                                                           \
+        if (npu_unlikely(!(condition)))                                                            \
+            return npu_invalid("%s: " format, __func__, ##__VA_ARGS__);                            \
+    } while (0)
+
+#define NPU_REQUIRE_POINTER(pointer) NPU_REQUIRE(pointer, #pointer " is NULL")
+
+/* As NPU_TRY, but first puts a text and a colon before the call's message. */
+#define NPU_TRY_AS(call, format, ...)                                                              \
+    do {                                                                                           \
+        npu_status try_status_ = (call);                                                           \
+        if (npu_unlikely(try_status_ != NPU_OK))                                                   \
+            return npu_fail(try_status_, format ": %s", ##__VA_ARGS__, npu_last_error());          \
+    } while (0)
+
 enum npu_log_level {
     NPU_LOG_ERROR,
     NPU_LOG_WARN, /* the default */
@@ -106,9 +123,13 @@ const char *npu_address_space_advice(void);
 /* Returns that failure from the caller, unless an allocation has succeeded. */
 #define NPU_TRY_ALLOC(allocated) NPU_TRY((allocated) ? NPU_OK : npu_fail_no_memory())
 
-/* Fails with the text, then errno's, and the status that fits errno. */
-__attribute__((cold, format(printf, 1, 2))) void npu_set_errno_error(const char *format, ...);
-#define npu_fail_errno(...) (npu_set_errno_error(__VA_ARGS__), npu_errno_status())
+/*
+ * Fails with the text, then errno's, and the status that fits errno. A thread for whose stack there
+ * is no room gives EAGAIN.
+ */
+#define npu_fail_errno(format, ...)                                                                \
+    npu_fail(npu_errno_status(), format ": %m%s", ##__VA_ARGS__,                                   \
+             errno == ENOMEM || errno == EAGAIN ? npu_address_space_advice() : "")
 
 static inline npu_status npu_errno_status(void)
 {

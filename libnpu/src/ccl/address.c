@@ -20,8 +20,7 @@ npu_status npu_ccl_host_id(uint64_t *out_id)
     struct stat network;
     char boot[64];
 
-    if (!out_id)
-        return npu_invalid("out_id is NULL");
+    NPU_REQUIRE_POINTER(out_id);
     NPU_AUTO_CLOSE int fd = open(boot_path, O_RDONLY | O_CLOEXEC);
 
     if (fd < 0)

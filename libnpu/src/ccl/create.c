@@ -158,8 +158,7 @@ npu_status npu_ccl_comm_create_all(int count, const int *devices, const npu_ccl_
     if (count < 1 || count > NPU_CCL_MAX_LOCAL_RANKS)
         return npu_fail(count < 1 ? NPU_ERROR_INVALID_ARGUMENT : NPU_ERROR_LIMIT,
                         "count is %d, not 1 to %d", count, NPU_CCL_MAX_LOCAL_RANKS);
-    if (!out_comms)
-        return npu_invalid("out_comms is NULL");
+    NPU_REQUIRE_POINTER(out_comms);
     for (int rank = 0; rank < count; rank++)
         NPU_TRY(check_member(
             &(struct ccl_plan){.rank_count = count, .device = devices ? devices[rank] : rank}));

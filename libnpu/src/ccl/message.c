@@ -181,8 +181,7 @@ npu_status npu_ccl_probe_tagged(npu_ccl_comm *comm, int tag, int *out_peer)
     int other_peer = -1, other_tag = 0;
 
     NPU_TRY(npu_ccl_comm_query(comm));
-    if (!out_peer)
-        return npu_invalid("out_peer is NULL");
+    NPU_REQUIRE_POINTER(out_peer);
     /* Start at another peer after each call, so that a busy one cannot starve the rest. */
     for (uint64_t first = comm->calls, i = 0; i < (uint64_t)comm->rank_count; i++) {
         int peer = (int)((first + i) % comm->rank_count);

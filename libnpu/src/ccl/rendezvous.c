@@ -210,8 +210,7 @@ npu_status npu_ccl_root_info_create(const char *address, npu_ccl_root_info *out_
 {
     struct ccl_root root;
 
-    if (!out_info)
-        return npu_invalid("out_info is NULL");
+    NPU_REQUIRE_POINTER(out_info);
     ccl_root_init(&root);
     if (!address)
         address = npu_env(NPU_ENV_CCL_ADDRESS);

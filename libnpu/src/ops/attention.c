@@ -721,8 +721,7 @@ npu_status npu_partial_attention_backward(npu_stream *stream, const npu_tensor *
                            .has_results = true};
 
     NPU_TRY(take_inputs(&at, query, key, value, pattern ? pattern : &everything));
-    if (grad_sink && !at.sink.ndim)
-        return npu_invalid("%s: there is a grad_sink, but no sink", at.name);
+    NPU_REQUIRE(!grad_sink || at.sink.ndim, "there is a grad_sink, but no sink");
 
     const int64_t shape[] = {query->shape[0], query->shape[1], query->shape[2], value->shape[3]};
 

@@ -176,10 +176,8 @@ npu_status npu_pad(npu_stream *stream, const npu_tensor *output, const npu_tenso
     NPU_TRY(begin_window(stream, output, input, __func__, &packet));
     NPU_TRY(npu_check_ndim(input, 1, NPU_MAX_DIMS, __func__, "input"));
     NPU_TRY(npu_check_ndim(output, input->ndim, input->ndim, __func__, "output"));
-    if (!before)
-        return npu_invalid("%s: before is NULL", __func__);
-    if ((unsigned int)mode > NPU_PAD_CIRCULAR)
-        return npu_invalid("%s: mode %d is unknown", __func__, (int)mode);
+    NPU_REQUIRE_POINTER(before);
+    NPU_REQUIRE((unsigned int)mode <= NPU_PAD_CIRCULAR, "mode %d is unknown", (int)mode);
     for (int d = 0; d < input->ndim; d++) {
         NPU_TRY(npu_check_setting(before[d], -NPU_MAX_ELEMENTS, NPU_MAX_ELEMENTS, __func__,
                                   "before", d));
@@ -190,9 +188,8 @@ npu_status npu_pad(npu_stream *stream, const npu_tensor *output, const npu_tenso
         NPU_TRY(npu_check_scalar(&value, __func__, "value"));
         return pad_by_filling(stream, output, input, before, value, __func__);
     }
-    if (!npu_count(input) && npu_count(output))
-        return npu_invalid("%s: input is empty, so it can be padded only with a constant",
-                           __func__);
+    NPU_REQUIRE(npu_count(input) || !npu_count(output),
+                "input is empty, so it can be padded only with a constant");
     packet.border = borders[mode];
     return queue_window(stream, &packet, output, __func__);
 }
@@ -209,11 +206,9 @@ npu_status npu_unfold(npu_stream *stream, const npu_tensor *output, const npu_te
     spatial = input->ndim - 2;
     NPU_TRY(npu_check_ndim(output, 2 + 2 * spatial, 2 + 2 * spatial, __func__, "output"));
 
-    if (!stride || !padding || !dilation)
-        return npu_invalid("%s: %s is NULL", __func__,
-                           !stride    ? "stride"
-                           : !padding ? "padding"
-                                      : "dilation");
+    NPU_REQUIRE_POINTER(stride);
+    NPU_REQUIRE_POINTER(padding);
+    NPU_REQUIRE_POINTER(dilation);
     shape[0] = input->shape[0];
     shape[1] = input->shape[1];
     for (int d = 0; d < spatial; d++) {

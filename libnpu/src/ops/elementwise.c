@@ -77,8 +77,7 @@ npu_status npu_unary(npu_stream *stream, npu_op op, const npu_tensor *output,
     static const struct npu_kernel kernel = {build_op, {"input"}, {"output"}};
 
     NPU_TRY(begin(stream, output, __func__));
-    if (npu_unlikely(!npu_op_is_unary(op)))
-        return npu_invalid("%s: op is %#x, which is not a unary operation", __func__, op);
+    NPU_REQUIRE(npu_op_is_unary(op), "op is %#x, which is not a unary operation", op);
     return launch_op(stream, &kernel, op, output, input, NULL);
 }
 
@@ -88,8 +87,7 @@ npu_status npu_binary(npu_stream *stream, npu_op op, const npu_tensor *output, c
     static const struct npu_kernel kernel = {build_op, {"a", "b"}, {"output"}};
 
     NPU_TRY(begin(stream, output, __func__));
-    if (npu_unlikely(!npu_op_is_binary(op)))
-        return npu_invalid("%s: op is %#x, which is not a binary operation", __func__, op);
+    NPU_REQUIRE(npu_op_is_binary(op), "op is %#x, which is not a binary operation", op);
     return launch_op(stream, &kernel, op, output, a, b);
 }
 

@@ -66,8 +66,7 @@ static npu_status describe(npu_format format, const npu_tensor *plain, const cha
 
 npu_status npu_format_describe(npu_format format, const npu_tensor *plain, npu_tensor *out_blocked)
 {
-    if (!out_blocked)
-        return npu_invalid("%s: out_blocked is NULL", __func__);
+    NPU_REQUIRE_POINTER(out_blocked);
     return describe(format, plain, __func__, out_blocked);
 }
 

@@ -199,11 +199,10 @@ npu_status npu_formula_launch(npu_stream *stream, const npu_formula *formula, np
     const npu_program *program;
     union form form;
 
-    if (npu_unlikely(!formula || !args))
-        return npu_invalid("%s: %s is NULL", __func__, formula ? "args" : "formula");
-    if (npu_unlikely(args->struct_size < sizeof(*args)))
-        return npu_invalid("%s: args has the struct_size %u; use NPU_PROGRAM_ARGS_INIT", __func__,
-                           args->struct_size);
+    NPU_REQUIRE_POINTER(formula);
+    NPU_REQUIRE_POINTER(args);
+    NPU_REQUIRE(args->struct_size >= sizeof(*args),
+                "args has the struct_size %u; use NPU_PROGRAM_ARGS_INIT", args->struct_size);
     if (npu_unlikely(!npu_formula_takes(formula, type)))
         return npu_fail(NPU_ERROR_NOT_SUPPORTED, "%s does not take %s", formula->name,
                         npu_dtype_name(type));

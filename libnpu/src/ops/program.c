@@ -15,11 +15,9 @@ npu_status npu_program_create(const char *name, npu_program **out_program)
 {
     npu_program *program;
 
-    if (!out_program)
-        return npu_invalid("npu_program_create: out_program is NULL");
+    NPU_REQUIRE_POINTER(out_program);
     *out_program = NULL;
-    if (!name)
-        return npu_invalid("npu_program_create: name is NULL");
+    NPU_REQUIRE_POINTER(name);
 
     name = npu_intern(name);
     program = name ? calloc(1, sizeof(*program)) : NULL;
@@ -325,8 +323,7 @@ void npu_program_output(npu_program *program, int index, npu_value value)
 
 npu_status npu_program_finish(npu_program *program)
 {
-    if (!program)
-        return npu_invalid("npu_program_finish: program is NULL");
+    NPU_REQUIRE_POINTER(program);
     if (program->finished)
         return npu_fail(NPU_ERROR_INVALID_STATE, "npu_program_finish: %s is finished already",
                         program->name);

@@ -413,8 +413,8 @@ npu_status npu_program_launch(npu_stream *stream, const npu_program *program,
     const npu_tensor *inputs[NPU_PROGRAM_MAX_TENSORS], *outputs[NPU_PROGRAM_MAX_TENSORS];
 
     NPU_TRY(npu_check_stream(stream, __func__));
-    if (npu_unlikely(!program || !args))
-        return npu_invalid("%s: %s is NULL", __func__, program ? "args" : "program");
+    NPU_REQUIRE_POINTER(program);
+    NPU_REQUIRE_POINTER(args);
     if (npu_unlikely(!program->finished))
         return npu_fail(NPU_ERROR_INVALID_STATE, "%s: %s is not finished", __func__, program->name);
     if (npu_unlikely(args->struct_size != sizeof(*args)))

@@ -131,9 +131,7 @@ npu_status npu_random_integer(npu_stream *stream, const npu_tensor *output,
     struct draw draw = {NPU_RANDOM_INTEGER, {low, (uint64_t)high - low + 1}, 0};
 
     NPU_TRY(check_call(stream, output, generator, __func__, "output"));
-    if (low > high)
-        return npu_invalid("%s: low is %" PRId64 ", above high, which is %" PRId64, __func__, low,
-                           high);
+    NPU_REQUIRE(low <= high, "low is %" PRId64 ", above high, which is %" PRId64, low, high);
     return advance(generator, queue(stream, output, generator, draw, __func__));
 }
 

@@ -51,8 +51,7 @@ npu_status npu_reduce(npu_stream *stream, npu_reduction reduction, const npu_ten
     npu_tensor view;
 
     NPU_TRY(check_dims(stream, input, dims, __func__));
-    if ((unsigned int)reduction > NPU_REDUCE_NORM2)
-        return npu_invalid("%s: reduction %d is unknown", __func__, (int)reduction);
+    NPU_REQUIRE((unsigned int)reduction <= NPU_REDUCE_NORM2, "reduction %d is unknown", reduction);
     NPU_TRY(npu_view_reduced(output, input, dims, __func__, "output", &view));
     if (position || reduction == NPU_REDUCE_MIN || reduction == NPU_REDUCE_MAX)
         NPU_TRY(check_not_empty(input, dims, __func__));
@@ -77,9 +76,8 @@ npu_status npu_reduce_with_indices(npu_stream *stream, npu_reduction reduction,
     npu_tensor views[2];
 
     NPU_TRY(check_dims(stream, input, dims, __func__));
-    if (reduction != NPU_REDUCE_MIN && reduction != NPU_REDUCE_MAX)
-        return npu_invalid("%s: reduction is %d, not NPU_REDUCE_MIN or NPU_REDUCE_MAX", __func__,
-                           (int)reduction);
+    NPU_REQUIRE(reduction == NPU_REDUCE_MIN || reduction == NPU_REDUCE_MAX,
+                "reduction is %d, not NPU_REDUCE_MIN or NPU_REDUCE_MAX", (int)reduction);
     NPU_TRY(npu_view_reduced(values, input, dims, __func__, "values", &views[0]));
     NPU_TRY(npu_view_reduced(indices, input, dims, __func__, "indices", &views[1]));
     NPU_TRY(check_not_empty(input, dims, __func__));

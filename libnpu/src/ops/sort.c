@@ -27,8 +27,7 @@ npu_status npu_scan(npu_stream *stream, npu_scan_op op, const npu_tensor *output
     const char *name = __func__;
 
     NPU_TRY(npu_check_stream(stream, name));
-    if ((unsigned int)op >= sizeof(combines))
-        return npu_invalid("%s: op %d is unknown", name, op);
+    NPU_REQUIRE((unsigned int)op < sizeof(combines), "op %d is unknown", op);
     NPU_TRY(npu_check_input(stream, input, name, "input"));
     NPU_TRY(npu_check_dim(input, &dim, name));
     NPU_TRY(npu_check_output(stream, output, name, "output"));
@@ -136,9 +135,8 @@ npu_status npu_searchsorted(npu_stream *stream, const npu_tensor *output, const 
         expected.shape[last] = values->ndim ? values->shape[values->ndim - 1] : 1;
         NPU_TRY(npu_check_shape(values, expected.ndim, expected.shape, name, "values"));
     }
-    if (output->dtype == NPU_I32 && packet.length > INT32_MAX)
-        return npu_invalid("%s: output is i32, too narrow for rows of %" PRIu64, name,
-                           packet.length);
+    NPU_REQUIRE(output->dtype != NPU_I32 || packet.length <= INT32_MAX,
+                "output is i32, too narrow for rows of %" PRIu64, packet.length);
     if (!npu_count(values))
         return NPU_OK;
     packet.table.stride[last] = 0;

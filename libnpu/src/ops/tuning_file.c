@@ -264,9 +264,8 @@ static npu_status unpack_problem(json_t *root, struct problem *problem, npu_tili
 npu_status problem_read(const char *file, struct problem *out_problem, npu_tiling *out_tiling)
 {
     json_auto_t *root = NULL;
-    npu_status status = npu_json_load(file, MAX_FILE_SIZE, &root);
 
-    if (!status)
-        status = unpack_problem(root, out_problem, out_tiling);
-    return status ? npu_fail(status, "%s: %s", file, npu_last_error()) : NPU_OK;
+    NPU_TRY_AS(npu_json_load(file, MAX_FILE_SIZE, &root), "%s", file);
+    NPU_TRY_AS(unpack_problem(root, out_problem, out_tiling), "%s", file);
+    return NPU_OK;
 }

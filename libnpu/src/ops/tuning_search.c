@@ -90,8 +90,7 @@ npu_status npu_tuning_tune(npu_stream *stream, const char *file, npu_tuning_resu
 
     NPU_TRY(npu_check_stream(stream, __func__));
     NPU_TRY(npu_check_options(out_result, sizeof(*out_result), __func__, "out_result"));
-    if (!file)
-        return npu_invalid("%s: file is NULL", __func__);
+    NPU_REQUIRE_POINTER(file);
     if (tuning_active)
         return npu_fail(NPU_ERROR_INVALID_STATE, "%s: stop recording and planning first", __func__);
     NPU_TRY(problem_read(file, &problem, &out_result->tiling));
@@ -102,7 +101,6 @@ npu_status npu_tuning_tune(npu_stream *stream, const char *file, npu_tuning_resu
 
     for (int i = 0; i < 3; i++)
         npu_scratch_free(memory[i].data);
-    if (status != NPU_OK)
-        return npu_fail(status, "%s: %s", file, npu_last_error());
+    NPU_TRY_AS(status, "%s", file);
     return problem_write(&problem, &out_result->tiling, folder);
 }

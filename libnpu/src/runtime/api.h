@@ -34,15 +34,6 @@ static inline void npu_api_leave(const struct npu_api_call *call)
     __attribute__((cleanup(npu_api_leave), unused)) const struct npu_api_call api_call_ = {        \
         __func__, npu_unlikely(npu_trace_kinds & NPU_TRACE_API) ? npu_now() : 0}
 
-/* Fails the calling function for one of its arguments. */
-#define NPU_REQUIRE(condition, format, ...)                                                        \
-    do {                                                                                           \
-        if (npu_unlikely(!(condition)))                                                            \
-            return npu_invalid("%s: " format, __func__, ##__VA_ARGS__);                            \
-    } while (0)
-
-#define NPU_REQUIRE_POINTER(pointer) NPU_REQUIRE(pointer, #pointer " is NULL")
-
 #define NPU_REQUIRE_FLAGS(flags, known)                                                            \
     NPU_REQUIRE(!((flags) & ~(known)), #flags " has the unknown bits %#x", (flags) & ~(known))
 

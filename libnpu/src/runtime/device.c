@@ -134,12 +134,9 @@ static npu_status open_device(int ordinal)
     NPU_AUTO_FREE struct npu_device *device = calloc(1, sizeof(*device));
 
     NPU_TRY_ALLOC(device);
-
-    npu_status status =
-        npu_settings.ops->open(npu_settings.indices[ordinal], npu_settings.mode, &device->kmd);
-
-    if (status != NPU_OK)
-        return npu_fail(status, "cannot open device %d: %s", ordinal, npu_last_error());
+    NPU_TRY_AS(
+        npu_settings.ops->open(npu_settings.indices[ordinal], npu_settings.mode, &device->kmd),
+        "cannot open device %d", ordinal);
 
     const npu_device_properties *properties = &device->kmd->properties;
 
@@ -156,7 +153,9 @@ static npu_status open_device(int ordinal)
 
     settled = true;
     npu_tally_start();
-    status = npu_inject_at_open(device);
+
+    npu_status status = npu_inject_at_open(device);
+
     npu_devices[ordinal] = NPU_STEAL(device);
     /* A program that asked for a fault must not run without it and seem to have survived. */
     if (status != NPU_OK)
@@ -240,10 +239,8 @@ npu_status npu_device_get_properties(int device, npu_device_properties *out_prop
     struct npu_kmd closed = {0}, *kmd = npu_devices[device] ? npu_devices[device]->kmd : &closed;
 
     if (kmd == &closed) {
-        npu_status status = npu_settings.ops->describe(npu_settings.indices[device], kmd);
-
-        if (status != NPU_OK)
-            return npu_fail(status, "cannot query device %d: %s", device, npu_last_error());
+        NPU_TRY_AS(npu_settings.ops->describe(npu_settings.indices[device], kmd),
+                   "cannot query device %d", device);
         complete_properties(kmd);
     }
     npu_struct_store(out_properties, &kmd->properties, sizeof(*out_properties));

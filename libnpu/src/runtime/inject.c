@@ -143,14 +143,9 @@ static npu_status arm(struct npu_device *device, npu_injection injection)
         injection.argument = DEFAULT_SLOW_US;
     npu_log(NPU_LOG_INFO, "injecting %s into device %d after %" PRIu64 " packets",
             kind_names[injection.kind], device->ordinal, injection.after);
-
-    npu_status status =
-        npu_device_explain(device, npu_settings.ops->inject(device->kmd, &injection));
-
-    if (status != NPU_OK)
-        npu_set_error("cannot inject %s into device %d: %s", kind_names[injection.kind],
-                      device->ordinal, npu_last_error());
-    return status;
+    NPU_TRY_AS(npu_device_explain(device, npu_settings.ops->inject(device->kmd, &injection)),
+               "cannot inject %s into device %d", kind_names[injection.kind], device->ordinal);
+    return NPU_OK;
 }
 
 npu_status npu_inject(int device, const npu_injection *injection)
@@ -189,8 +184,8 @@ npu_status npu_inject_load(int device_count)
     const char *setting = npu_env(NPU_ENV_INJECT);
 
     entry_count = 0;
-    if (setting && load(setting, device_count) != NPU_OK)
-        return npu_invalid("NPU_INJECT: %s", npu_last_error());
+    if (setting)
+        NPU_TRY_AS(load(setting, device_count), "NPU_INJECT");
     return NPU_OK;
 }
 

@@ -52,12 +52,9 @@ npu_status npu_memory_alloc_host(size_t size, unsigned int flags, void **out_poi
         return NPU_OK;
     }
     NPU_TRY(npu_device_any(__func__, &device));
-
-    npu_status status = npu_region_create(device, flags ? NPU_KMD_HOST_SHAREABLE : NPU_KMD_HOST,
-                                          NPU_REGION_ALLOCATION, size, &region);
-
-    if (status != NPU_OK)
-        return npu_fail(status, "%s: size is %zu: %s", __func__, size, npu_last_error());
+    NPU_TRY_AS(npu_region_create(device, flags ? NPU_KMD_HOST_SHAREABLE : NPU_KMD_HOST,
+                                 NPU_REGION_ALLOCATION, size, &region),
+               "%s: size is %zu", __func__, size);
     *out_pointer = region->base;
     return NPU_OK;
 }
@@ -296,12 +293,9 @@ npu_status npu_memory_import_fd(int device, int fd, unsigned int flags, void **o
     NPU_REQUIRE_POINTER(out_size);
     NPU_REQUIRE_FLAGS(flags, NPU_IMPORT_HOST);
     NPU_DEVICE(self, device);
-
-    npu_status status = npu_region_import(self, flags ? NPU_KMD_HOST_SHAREABLE : NPU_KMD_DEVICE,
-                                          NPU_REGION_IMPORT, fd, &region);
-
-    if (status != NPU_OK)
-        return npu_fail(status, "%s: %s", __func__, npu_last_error());
+    NPU_TRY_AS(npu_region_import(self, flags ? NPU_KMD_HOST_SHAREABLE : NPU_KMD_DEVICE,
+                                 NPU_REGION_IMPORT, fd, &region),
+               "%s", __func__);
     *out_pointer = region->base;
     *out_size = region->size;
     return NPU_OK;

@@ -433,8 +433,7 @@ static npu_status lock_block(const void *pointer, const char *name, struct npu_b
     const struct npu_region *region = npu_region_find(pointer);
 
     if (npu_unlikely(!region || region->use != NPU_REGION_SEGMENT))
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT, "%s: pointer %p does not belong to a pool",
-                        name, pointer);
+        return npu_invalid("%s: pointer %p does not belong to a pool", name, pointer);
 
     struct npu_heap *heap = heaps[region->device];
 
@@ -443,8 +442,7 @@ static npu_status lock_block(const void *pointer, const char *name, struct npu_b
     if (npu_likely(*out_block))
         return NPU_OK;
     pthread_mutex_unlock(&heap->lock);
-    return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                    "%s: pointer %p is not allocated, or has been freed", name, pointer);
+    return npu_invalid("%s: pointer %p is not allocated, or has been freed", name, pointer);
 }
 
 static npu_status free_block(void *pointer)
@@ -462,8 +460,7 @@ static npu_status free_block(void *pointer)
 
     if (npu_unlikely(block->address != pointer)) {
         pthread_mutex_unlock(&heap->lock);
-        return npu_fail(NPU_ERROR_INVALID_ARGUMENT,
-                        "%s: pointer %p is not the start of its allocation", name, pointer);
+        return npu_invalid("%s: pointer %p is not the start of its allocation", name, pointer);
     }
     if (npu_unlikely(npu_settings.stress) && !block->others.count) {
         npu_stream *stream = block->segment->last_use.stream;
