@@ -15,105 +15,78 @@ struct extent {
     bool empty;
 };
 
-enum flaw {
-    FLAW_NONE,
-    FLAW_NULL,
-    FLAW_DTYPE,
-    FLAW_NDIM,
-    FLAW_FLAGS,
-    FLAW_NEGATIVE,
-    FLAW_COUNT,
-    FLAW_REACH,
-};
+static npu_status reaches_too_far(const npu_tensor *tensor, const char *name, const char *argument)
+{
+    return npu_invalid("%s: %s has the strides %s, which reach past the limit of 2^40 elements",
+                       name, argument, npu_shape_text(tensor->ndim, tensor->strides).text);
+}
 
-static inline enum flaw measure(const npu_tensor *tensor, struct extent *out_extent)
+/* Checks a description, and finds its extent. Inlined, since every launch runs it on each tensor.
+ */
+__attribute__((always_inline)) static inline npu_status
+measure(const npu_tensor *tensor, const char *name, const char *argument, struct extent *out_extent)
 {
     struct extent extent = {0};
     int64_t count = 1;
 
-    if (npu_unlikely(!tensor))
-        return FLAW_NULL;
-    if (npu_unlikely((unsigned int)tensor->dtype >= NPU_DTYPE_COUNT))
-        return FLAW_DTYPE;
-    if (npu_unlikely((unsigned int)tensor->ndim > NPU_MAX_DIMS))
-        return FLAW_NDIM;
-    if (npu_unlikely(tensor->flags & ~(uint64_t)NPU_TENSOR_IMMEDIATE))
-        return FLAW_FLAGS;
+    if (!tensor)
+        return npu_invalid("%s: %s is NULL", name, argument);
+    if ((unsigned int)tensor->dtype >= NPU_DTYPE_COUNT)
+        return npu_invalid("%s: %s has the unknown dtype %d", name, argument, (int)tensor->dtype);
+    if ((unsigned int)tensor->ndim > NPU_MAX_DIMS)
+        return npu_invalid("%s: %s has %d dimensions, not 0 to %d", name, argument, tensor->ndim,
+                           NPU_MAX_DIMS);
+    if (tensor->flags & ~(uint64_t)NPU_TENSOR_IMMEDIATE)
+        return npu_invalid("%s: %s has the unknown flags %#" PRIx64, name, argument, tensor->flags);
 
     for (int d = 0; d < tensor->ndim; d++) {
         int64_t size = tensor->shape[d], stride = tensor->strides[d], reach;
 
-        if (npu_unlikely(size < 0))
-            return FLAW_NEGATIVE;
+        if (size < 0)
+            return npu_invalid("%s: %s has a negative size in its shape %s", name, argument,
+                               npu_shape_text(tensor->ndim, tensor->shape).text);
         if (npu_unlikely(stride > NPU_MAX_ELEMENTS || stride < -NPU_MAX_ELEMENTS))
-            return FLAW_REACH;
+            return reaches_too_far(tensor, name, argument);
         if (npu_unlikely(!size)) {
             extent.empty = true;
             continue;
         }
-        if (npu_unlikely(__builtin_mul_overflow(count, size, &count) || count > NPU_MAX_ELEMENTS))
-            return FLAW_COUNT;
+        if (__builtin_mul_overflow(count, size, &count) || count > NPU_MAX_ELEMENTS)
+            return npu_invalid("%s: %s has the shape %s, past the limit of 2^40 elements", name,
+                               argument, npu_shape_text(tensor->ndim, tensor->shape).text);
         if (npu_unlikely(__builtin_mul_overflow(size - 1, stride, &reach) ||
                          reach > NPU_MAX_ELEMENTS || reach < -NPU_MAX_ELEMENTS))
-            return FLAW_REACH;
+            return reaches_too_far(tensor, name, argument);
         if (reach < 0)
             extent.below -= reach;
         else
             extent.above += reach;
     }
+    if (npu_unlikely(extent.below + extent.above > NPU_MAX_ELEMENTS))
+        return reaches_too_far(tensor, name, argument);
     *out_extent = extent;
-    return extent.below + extent.above > NPU_MAX_ELEMENTS ? FLAW_REACH : FLAW_NONE;
-}
-
-__attribute__((cold)) static npu_status report(enum flaw flaw, const npu_tensor *tensor,
-                                               const char *name, const char *argument)
-{
-    switch (flaw) {
-    case FLAW_NULL:
-        return npu_invalid("%s: %s is NULL", name, argument);
-    case FLAW_DTYPE:
-        return npu_invalid("%s: %s has the unknown dtype %d", name, argument, (int)tensor->dtype);
-    case FLAW_NDIM:
-        return npu_invalid("%s: %s has %d dimensions, not 0 to %d", name, argument, tensor->ndim,
-                           NPU_MAX_DIMS);
-    case FLAW_FLAGS:
-        return npu_invalid("%s: %s has the unknown flags %#" PRIx64, name, argument, tensor->flags);
-    case FLAW_NEGATIVE:
-        return npu_invalid("%s: %s has a negative size in its shape %s", name, argument,
-                           npu_shape_text(tensor->ndim, tensor->shape).text);
-    case FLAW_COUNT:
-        return npu_invalid("%s: %s has the shape %s, past the limit of 2^40 elements", name,
-                           argument, npu_shape_text(tensor->ndim, tensor->shape).text);
-    default:
-        return npu_invalid("%s: %s has the strides %s, which reach past the limit of 2^40 elements",
-                           name, argument, npu_shape_text(tensor->ndim, tensor->strides).text);
-    }
-}
-
-int64_t npu_tensor_count(const npu_tensor *tensor)
-{
-    struct extent extent;
-
-    return measure(tensor, &extent) ? -1 : npu_count(tensor);
+    return NPU_OK;
 }
 
 npu_status npu_check_layout(const npu_tensor *tensor, const char *name, const char *argument)
 {
     struct extent extent;
-    enum flaw flaw = measure(tensor, &extent);
 
-    return flaw ? report(flaw, tensor, name, argument) : NPU_OK;
+    return measure(tensor, name, argument, &extent);
+}
+
+int64_t npu_tensor_count(const npu_tensor *tensor)
+{
+    return npu_check_layout(tensor, __func__, "tensor") ? -1 : npu_count(tensor);
 }
 
 npu_status npu_check_input(const npu_stream *stream, const npu_tensor *tensor, const char *name,
                            const char *argument)
 {
     struct extent extent;
-    enum flaw flaw = measure(tensor, &extent);
     uintptr_t address, size;
 
-    if (npu_unlikely(flaw))
-        return report(flaw, tensor, name, argument);
+    NPU_TRY(measure(tensor, name, argument, &extent));
     if (npu_unlikely(tensor->flags))
         return npu_invalid("%s: %s cannot be an immediate", name, argument);
 
