@@ -94,7 +94,7 @@ static void build_band(npu_program *p, const struct npu_recipe *recipe)
     npu_program_output(p, 0, SELECT(seen, npu_recipe_input(p, recipe, 0), REAL(-INFINITY)));
 }
 
-static const struct npu_kernel band_kernel = {build_band, {"scores"}, {"scores"}};
+static const struct npu_kernel band_kernel = {.build = build_band, {"scores"}, {"scores"}};
 
 static npu_value replace(npu_program *p, npu_value value, double unwanted, double instead)
 {
@@ -130,7 +130,7 @@ static void build_weights(npu_program *p, const struct npu_recipe *recipe)
     npu_recipe_output(p, recipe, 3, sum);
 }
 
-static const struct npu_kernel weights_kernel = {build_weights,
+static const struct npu_kernel weights_kernel = {.build = build_weights,
                                                  {"scores", "mask", "bias", "sink"},
                                                  {"weights", "logsumexp", "row_max", "row_sum"}};
 
@@ -150,26 +150,15 @@ static void build_known_weights(npu_program *p, const struct npu_recipe *recipe)
 }
 
 static const struct npu_kernel known_weights_kernel = {
-    build_known_weights, {"scores", "mask", "bias", "sink", "row_max", "row_sum"}, {"weights"}};
+    .build = build_known_weights,
+    {"scores", "mask", "bias", "sink", "row_max", "row_sum"},
+    {"weights"}};
 
 /* This equals the sum over all keys of each weight times its gradient. */
-static void build_dots(npu_program *p, const struct npu_recipe *recipe)
-{
-    npu_program_output(
-        p, 0, REDUCE(SUM, MUL(npu_recipe_input(p, recipe, 0), npu_recipe_input(p, recipe, 1))));
-}
-
-static const struct npu_kernel dots_kernel = {build_dots, {"grad_output", "output"}, {"dots"}};
-
-static void build_grad_scores(npu_program *p, const struct npu_recipe *recipe)
-{
-    npu_value excess = SUB(npu_recipe_input(p, recipe, 0), npu_recipe_input(p, recipe, 1));
-
-    npu_program_output(p, 0, MUL(excess, npu_recipe_input(p, recipe, 2)));
-}
+static const struct npu_kernel dots_kernel = {"dot", .inputs = {"grad_output", "output"}, {"dots"}};
 
 static const struct npu_kernel grad_scores_kernel = {
-    build_grad_scores, {"grad_weights", "dots", "weights"}, {"grad_scores"}};
+    "softmax_backward_given", .inputs = {"grad_weights", "dots", "weights"}, {"grad_scores"}};
 
 static void build_grad_sink(npu_program *p, const struct npu_recipe *recipe)
 {
@@ -179,7 +168,7 @@ static void build_grad_sink(npu_program *p, const struct npu_recipe *recipe)
 }
 
 static const struct npu_kernel grad_sink_kernel = {
-    build_grad_sink, {"dots", [SINK] = "sink", "row_max", "row_sum"}, {"grad_sink"}};
+    .build = build_grad_sink, {"dots", [SINK] = "sink", "row_max", "row_sum"}, {"grad_sink"}};
 
 static const npu_tensor *present(const npu_tensor *view)
 {

@@ -94,7 +94,7 @@ static void build_arange(npu_program *p, const struct npu_recipe *recipe)
 npu_status npu_arange(npu_stream *stream, const npu_tensor *output, npu_scalar start,
                       npu_scalar step)
 {
-    static const struct npu_kernel kernel = {build_arange, {NULL}, {"output"}};
+    static const struct npu_kernel kernel = {.build = build_arange, {NULL}, {"output"}};
 
     NPU_TRY(npu_check_stream(stream, __func__));
     NPU_TRY(npu_check_layout(output, __func__, "output"));

@@ -74,7 +74,7 @@ static inline npu_status launch_op(npu_stream *stream, const struct npu_kernel *
 npu_status npu_unary(npu_stream *stream, npu_op op, const npu_tensor *output,
                      const npu_tensor *input)
 {
-    static const struct npu_kernel kernel = {build_op, {"input"}, {"output"}};
+    static const struct npu_kernel kernel = {.build = build_op, {"input"}, {"output"}};
 
     NPU_TRY(begin(stream, output, __func__));
     NPU_REQUIRE(npu_op_is_unary(op), "op is %#x, which is not a unary operation", op);
@@ -84,7 +84,7 @@ npu_status npu_unary(npu_stream *stream, npu_op op, const npu_tensor *output,
 npu_status npu_binary(npu_stream *stream, npu_op op, const npu_tensor *output, const npu_tensor *a,
                       const npu_tensor *b)
 {
-    static const struct npu_kernel kernel = {build_op, {"a", "b"}, {"output"}};
+    static const struct npu_kernel kernel = {.build = build_op, {"a", "b"}, {"output"}};
 
     NPU_TRY(begin(stream, output, __func__));
     NPU_REQUIRE(npu_op_is_binary(op), "op is %#x, which is not a binary operation", op);
@@ -106,50 +106,30 @@ static npu_status launch_three(npu_stream *stream, const struct npu_kernel *kern
     return npu_kernel_launch(stream, kernel, &call);
 }
 
-static void build_add_scaled(npu_program *p, const struct npu_recipe *recipe)
-{
-    npu_value a = npu_recipe_input(p, recipe, 0), b = npu_recipe_input(p, recipe, 1);
-
-    npu_program_output(p, 0, MULADD(npu_recipe_input(p, recipe, 2), b, a));
-}
-
 npu_status npu_add_scaled(npu_stream *stream, const npu_tensor *output, const npu_tensor *a,
                           const npu_tensor *b, npu_scalar alpha)
 {
-    static const struct npu_kernel kernel = {build_add_scaled, {"a", "b", "alpha"}, {"output"}};
+    static const struct npu_kernel kernel = {"add", .inputs = {"a", "b", "alpha"}, {"output"}};
     npu_tensor immediate = npu_tensor_immediate(&alpha);
 
     NPU_TRY(npu_check_scalar(&alpha, __func__, "alpha"));
     return launch_three(stream, &kernel, __func__, output, a, b, &immediate, 0);
 }
 
-static void build_select(npu_program *p, const struct npu_recipe *recipe)
-{
-    npu_value condition = npu_program_input(p, 0, NPU_BOOL), a = npu_recipe_input(p, recipe, 1);
-
-    npu_program_output(p, 0, SELECT(condition, a, npu_recipe_input(p, recipe, 2)));
-}
-
 npu_status npu_select(npu_stream *stream, const npu_tensor *output, const npu_tensor *condition,
                       const npu_tensor *a, const npu_tensor *b)
 {
-    static const struct npu_kernel kernel = {build_select, {"condition", "a", "b"}, {"output"}};
+    static const struct npu_kernel kernel = {
+        "where", .inputs = {"condition", "a", "b"}, {"output"}};
 
     return launch_three(stream, &kernel, __func__, output, condition, a, b, 1);
-}
-
-static void build_clamp(npu_program *p, const struct npu_recipe *recipe)
-{
-    npu_value input = npu_recipe_input(p, recipe, 0);
-    npu_value raised = BINARY(MAX, input, npu_recipe_input(p, recipe, 1));
-
-    npu_program_output(p, 0, BINARY(MIN, raised, npu_recipe_input(p, recipe, 2)));
 }
 
 npu_status npu_clamp(npu_stream *stream, const npu_tensor *output, const npu_tensor *input,
                      const npu_tensor *low, const npu_tensor *high)
 {
-    static const struct npu_kernel kernel = {build_clamp, {"input", "low", "high"}, {"output"}};
+    static const struct npu_kernel kernel = {
+        "min_of_max", .inputs = {"input", "low", "high"}, {"output"}};
 
     return launch_three(stream, &kernel, __func__, output, input, low, high, 0);
 }

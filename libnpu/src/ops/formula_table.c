@@ -62,6 +62,7 @@ const struct npu_formula_definition npu_formula_table[] = {
     {ANY, "minimum(a, narrow b) = min(b, a)"},
     {ANY, "maximum(a, narrow b) = max(b, a)"},
     {ANY, "clamp(x, narrow low, narrow high) = minimum(maximum(x, low), high)"},
+    {HELPER, "min_of_max(x, low, high) = min(max(x, low), high)"},
     {ANY, "sgn(x) = sign(x)"},
     {ANY, "heaviside(x, at_zero) = x == 0 ? at_zero : x > 0"},
     {FLOATS, "isposinf(x) = x == inf"},
@@ -207,6 +208,8 @@ const struct npu_formula_definition npu_formula_table[] = {
     {FLOATS, "softmax(x) = power = exp(x - amax(x)); power * reciprocal(sum(power))"},
     {FLOATS, "log_softmax(x) = shifted = x - amax(x); shifted - log(sum(exp(shifted)))"},
     {FLOATS, "softmax_backward(grad, y) = y * (grad - sum(grad * y))"},
+    {HELPER, "softmax_backward_given(grad, dot, y) = (grad - dot) * y"},
+    {HELPER, "dot(a, b) = sum(a * b)"},
     {FLOATS, "log_softmax_backward(grad, y) = grad - exp(y) * sum(grad)"},
     {FLOATS, "var(x, correction) ="
              " sum(square(x - mean(x))) / max(real(row_length()) - correction, 0)"},

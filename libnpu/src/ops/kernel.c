@@ -1,8 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 #include "ops/kernel.h"
 
+#include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
+
+#include "ops/formula_text.h"
 
 #define BUCKET_BITS 9
 
@@ -49,6 +53,27 @@ npu_status npu_cache_add(const void *owner, uint64_t key, npu_program *program,
     return NPU_OK;
 }
 
+static void build_formula(npu_program *p, const struct npu_kernel *kernel,
+                          const struct npu_recipe *recipe)
+{
+    const npu_formula *formula =
+        npu_formula_lookup((struct npu_word){kernel->formula, (int)strlen(kernel->formula)});
+    npu_value values[NPU_FORMULA_MAX_PARAMETERS], results[NPU_FORMULA_MAX_RESULTS];
+    int scalars = 0, count;
+
+    if (!formula)
+        return;
+    for (int i = 0; i < (int)formula->parameter_count; i++) {
+        npu_dtype type = formula->conversions[i] == NPU_CONVERT_BOOL ? NPU_BOOL : recipe->type;
+
+        values[i] = kernel->inputs[i] ? npu_program_input(p, i, type)
+                                      : npu_program_scalar(p, scalars++, type);
+    }
+    count = (int)npu_formula_expand(p, formula, recipe->type, values, NAN, results);
+    for (int i = 0; i < count; i++)
+        npu_recipe_output(p, recipe, i, results[i]);
+}
+
 npu_status npu_kernel_program(const struct npu_kernel *kernel, struct npu_recipe recipe,
                               const char *name, const npu_program **out_program)
 {
@@ -60,7 +85,10 @@ npu_status npu_kernel_program(const struct npu_kernel *kernel, struct npu_recipe
     if (npu_likely(*out_program))
         return NPU_OK;
     NPU_TRY(npu_program_create(name, &program));
-    kernel->build(program, &recipe);
+    if (kernel->formula)
+        build_formula(program, kernel, &recipe);
+    else
+        kernel->build(program, &recipe);
     return npu_cache_add(kernel, key, program, out_program);
 }
 

@@ -17,6 +17,8 @@ struct npu_recipe {
 };
 
 struct npu_kernel {
+    /* One of these two. A formula's parameters are the inputs, and then the scalars. */
+    const char *formula;
     void (*build)(npu_program *p, const struct npu_recipe *recipe);
     const char *inputs[NPU_KERNEL_MAX_INPUTS]; /* the public parameters' names */
     const char *outputs[NPU_KERNEL_MAX_OUTPUTS];

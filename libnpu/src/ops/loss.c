@@ -103,7 +103,8 @@ npu_status npu_loss(npu_stream *stream, npu_loss_kind kind, const npu_tensor *ou
                     const npu_tensor *input, const npu_tensor *target, const npu_tensor *weight,
                     npu_loss_reduction reduction, double parameter)
 {
-    static const struct npu_kernel kernel = {build_loss, {"input", "target", "weight"}, {"output"}};
+    static const struct npu_kernel kernel = {
+        .build = build_loss, {"input", "target", "weight"}, {"output"}};
 
     NPU_TRY(npu_check_stream(stream, __func__));
     NPU_TRY(npu_check_float_like(input, NULL, __func__, "input"));
@@ -118,7 +119,7 @@ npu_status npu_loss_backward(npu_stream *stream, npu_loss_kind kind, const npu_t
                              npu_loss_reduction reduction, double parameter)
 {
     static const struct npu_kernel kernel = {
-        build_loss, {"input", "target", "weight", "grad_output"}, {"grad_input"}};
+        .build = build_loss, {"input", "target", "weight", "grad_output"}, {"grad_input"}};
 
     NPU_TRY(npu_check_stream(stream, __func__));
     NPU_TRY(npu_check_float_like(input, NULL, __func__, "input"));
@@ -249,7 +250,7 @@ npu_status npu_nll_loss(npu_stream *stream, const npu_tensor *output,
                         npu_loss_reduction reduction, int64_t ignore_index)
 {
     static const struct npu_kernel kernel = {
-        build_nll, {"input", "target", "weight"}, {"output", "total_weight"}};
+        .build = build_nll, {"input", "target", "weight"}, {"output", "total_weight"}};
     struct nll nll;
     npu_tensor table;
 
@@ -283,7 +284,7 @@ npu_status npu_nll_loss_backward(npu_stream *stream, const npu_tensor *grad_inpu
                                  npu_loss_reduction reduction, int64_t ignore_index)
 {
     static const struct npu_kernel kernel = {
-        build_nll_backward,
+        .build = build_nll_backward,
         {NULL, "target", "weight", "grad_output", "total_weight"},
         {"grad_input"}};
     struct nll nll;

@@ -92,13 +92,13 @@ static void build_backward(npu_program *p, const struct npu_recipe *recipe)
 }
 
 static const struct npu_kernel forward = {
-    build_forward,
+    .build = build_forward,
     {"input", "weight", "bias", "running_mean", "running_var"},
     {"output", "mean", "rstd", "running_mean", "running_var"},
 };
 
 static const struct npu_kernel backward = {
-    build_backward,
+    .build = build_backward,
     {"input", "weight", "grad_output", "mean", "rstd"},
     {"grad_input", "grad_weight", "grad_bias"},
 };

@@ -190,7 +190,7 @@ static void build_dropout(npu_program *p, const struct npu_recipe *recipe)
 npu_status npu_dropout_apply(npu_stream *stream, const npu_tensor *output, const npu_tensor *input,
                              const npu_tensor *mask, double drop)
 {
-    static const struct npu_kernel kernel = {build_dropout, {"input", "mask"}, {"output"}};
+    static const struct npu_kernel kernel = {.build = build_dropout, {"input", "mask"}, {"output"}};
     npu_scalar scale = npu_scalar_float(drop < 1 ? 1 / (1 - drop) : 0);
 
     NPU_TRY(npu_check_stream(stream, __func__));

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include <npu/ops/reduce.h>
 
-#include "ops/formula_text.h"
 #include "ops/kernel.h"
 #include "ops/program_ops.h"
 
@@ -45,7 +44,7 @@ static void build_reduce(npu_program *p, const struct npu_recipe *recipe)
 npu_status npu_reduce(npu_stream *stream, npu_reduction reduction, const npu_tensor *output,
                       const npu_tensor *input, uint32_t dims)
 {
-    static const struct npu_kernel kernel = {build_reduce, {"input"}, {"output"}};
+    static const struct npu_kernel kernel = {.build = build_reduce, {"input"}, {"output"}};
     bool position = reduction == NPU_REDUCE_ARGMIN || reduction == NPU_REDUCE_ARGMAX;
     bool truth = reduction == NPU_REDUCE_ANY || reduction == NPU_REDUCE_ALL;
     npu_tensor view;
@@ -72,7 +71,8 @@ npu_status npu_reduce_with_indices(npu_stream *stream, npu_reduction reduction,
                                    const npu_tensor *values, const npu_tensor *indices,
                                    const npu_tensor *input, uint32_t dims)
 {
-    static const struct npu_kernel kernel = {build_reduce, {"input"}, {"values", "indices"}};
+    static const struct npu_kernel kernel = {
+        .build = build_reduce, {"input"}, {"values", "indices"}};
     npu_tensor views[2];
 
     NPU_TRY(check_dims(stream, input, dims, __func__));
@@ -94,19 +94,10 @@ npu_status npu_reduce_with_indices(npu_stream *stream, npu_reduction reduction,
 }
 
 /* Two passes, since the mean of squares less the square of the mean cancels badly. */
-static void build_variance(npu_program *p, const struct npu_recipe *recipe)
-{
-    npu_value x = npu_recipe_input(p, recipe, 0);
-
-    npu_program_output(p, 0,
-                       FORMULA("var", recipe->type, x, npu_program_scalar(p, 0, recipe->type)));
-    npu_recipe_output(p, recipe, 1, REDUCE(MEAN, x));
-}
-
 npu_status npu_variance(npu_stream *stream, const npu_tensor *variance, const npu_tensor *mean,
                         const npu_tensor *input, uint32_t dims, double correction)
 {
-    static const struct npu_kernel kernel = {build_variance, {"input"}, {"variance", "mean"}};
+    static const struct npu_kernel kernel = {"var_mean", .inputs = {"input"}, {"variance", "mean"}};
     npu_scalar scalar = npu_scalar_float(correction);
     npu_tensor views[2];
 
