@@ -219,8 +219,7 @@ bool npu_socket_receive(int fd, void *data, size_t size, int *out_fds, size_t fd
     int error = receive_all(fd, (struct iovec){data, size}, out_fds, fd_count, deadline);
 
     for (size_t i = 0; error && i < fd_count; i++)
-        if (out_fds[i] >= 0)
-            out_fds[i] = give_up(out_fds[i], error);
+        npu_close(&out_fds[i]);
     errno = error;
     return !error;
 }

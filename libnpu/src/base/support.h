@@ -46,18 +46,20 @@ static inline void npu_free_(void *variable)
     free(*(void **)variable);
 }
 
-static inline void npu_close_(const int *fd)
+/* Closes a descriptor unless it is -1, and leaves -1 in its place. errno stays as it is. */
+static inline void npu_close(int *fd)
 {
     int saved = errno;
 
     if (*fd >= 0)
         close(*fd);
+    *fd = -1;
     errno = saved;
 }
 
 /* These mark a variable that is freed, or closed unless it is -1, at the end of its scope. */
 #define NPU_AUTO_FREE  __attribute__((cleanup(npu_free_), unused))
-#define NPU_AUTO_CLOSE __attribute__((cleanup(npu_close_)))
+#define NPU_AUTO_CLOSE __attribute__((cleanup(npu_close)))
 
 /* These give such a variable's value to a new owner, and leave nothing to release. */
 #define NPU_STEAL(pointer) NPU_EXCHANGE_(pointer, NULL)

@@ -54,8 +54,7 @@ static void after_fork_in_child(void)
     for (; live; live = live->next) {
         live->forked = true;
         for (int rank = 0; rank < live->rank_count; rank++)
-            if (live->peers[rank].fd >= 0)
-                close(live->peers[rank].fd);
+            npu_close(&live->peers[rank].fd);
     }
     after_fork();
 }
@@ -164,8 +163,7 @@ static npu_status import_memory(npu_ccl_comm *comm, int rank, const struct ccl_m
 static void close_fds(int *fds)
 {
     for (int i = 0; i < NPU_SOCKET_MAX_FDS; i++)
-        if (fds[i] >= 0)
-            close(fds[i]);
+        npu_close(&fds[i]);
 }
 
 /* Packets hold the addresses, so the device must have them mapped before the first call. */

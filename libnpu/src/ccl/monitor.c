@@ -209,10 +209,8 @@ npu_status ccl_monitor_start(npu_ccl_comm *comm)
         return npu_fail(NPU_ERROR_SYSTEM, "cannot create an eventfd: %m");
     npu_status status = npu_thread_start("npu-ccl-monitor", monitor_run, comm, &comm->monitor);
 
-    if (status) {
-        close(comm->monitor_stop);
-        comm->monitor_stop = -1;
-    }
+    if (status)
+        npu_close(&comm->monitor_stop);
     return status;
 }
 
@@ -222,6 +220,5 @@ void ccl_monitor_stop(npu_ccl_comm *comm)
         return;
     eventfd_write(comm->monitor_stop, 1);
     pthread_join(comm->monitor, NULL);
-    close(comm->monitor_stop);
-    comm->monitor_stop = -1;
+    npu_close(&comm->monitor_stop);
 }

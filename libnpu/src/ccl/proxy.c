@@ -332,8 +332,7 @@ void ccl_proxy_destroy(struct ccl_proxy *proxy)
         npu_memory_free_idle(link->memory);
         free(link);
     }
-    if (proxy->wake >= 0)
-        close(proxy->wake);
+    npu_close(&proxy->wake);
     free(proxy);
 }
 

@@ -175,12 +175,9 @@ static bool has_work(const struct npu_sim *sim)
 
 void npu_sim_heartbeat(struct npu_sim *sim)
 {
-    struct npu_request request = {.command = NPU_CMD_PING};
-    struct npu_reply reply;
-
     NPU_GUARD(&sim->lock);
     if (!sim->failure.status && has_work(sim)) {
-        npu_sim_request(sim, &request, &reply);
+        npu_sim_request(sim, (struct npu_request){.command = NPU_CMD_PING});
         npu_sim_poll(sim);
     }
 }
@@ -198,11 +195,10 @@ static npu_status sim_reset(struct npu_kmd *kmd)
 {
     struct npu_request request = {.command = NPU_CMD_CONTEXT_DESTROY, .context = NPU_SIM_CONTEXT};
     struct npu_sim *sim = npu_sim_of(kmd);
-    struct npu_reply reply;
 
     NPU_GUARD(&sim->lock);
     /* The smallest step first. If it goes unanswered, the firmware is booted afresh. */
-    npu_sim_request(sim, &request, &reply);
+    npu_sim_request(sim, request);
     return npu_sim_start(sim);
 }
 
@@ -231,11 +227,10 @@ static npu_status sim_queue_create(struct npu_kmd *kmd, const struct npu_kmd_que
                   .ring = (uintptr_t)setup->ring,
                   .ring_size = setup->ring_size},
     };
-    struct npu_reply reply;
 
-    NPU_TRY(npu_sim_request(sim, &request, &reply));
-    if (reply.status != NPU_REPLY_OK)
-        return npu_fail(NPU_ERROR_SYSTEM, "the firmware refused a queue (%u)", reply.status);
+    NPU_TRY(npu_sim_request(sim, request));
+    if (sim->reply.status != NPU_REPLY_OK)
+        return npu_fail(NPU_ERROR_SYSTEM, "the firmware refused a queue (%u)", sim->reply.status);
     sim->queues[queue->id] = queue;
     *out_queue = (struct npu_kmd_queue *)NPU_STEAL(queue);
     return NPU_OK;
@@ -247,10 +242,9 @@ static void sim_queue_destroy(struct npu_kmd_queue *base)
     struct npu_request request = {
         .command = NPU_CMD_QUEUE_DESTROY, .context = NPU_SIM_CONTEXT, .queue.id = queue->id};
     struct npu_sim *sim = queue->sim;
-    struct npu_reply reply;
 
     NPU_GUARD(&sim->lock);
-    npu_sim_request(sim, &request, &reply);
+    npu_sim_request(sim, request);
     sim->queues[queue->id] = NULL;
     free(queue);
 }

@@ -38,7 +38,8 @@ struct npu_sim {
     size_t image_size;
     uint64_t cookie; /* of the current context */
     uint32_t sequence;
-    bool running; /* the firmware is up and answers */
+    struct npu_reply reply; /* to the last request */
+    bool running;           /* the firmware is up and answers */
     struct npu_kmd_failure failure;
     struct npu_sim_queue *queues[NPU_HW_QUEUES];
 
@@ -73,8 +74,7 @@ npu_status npu_sim_create_model(struct npu_sim *sim);
 /* Boots the firmware if it is not running, and creates the context. */
 npu_status npu_sim_start(struct npu_sim *sim);
 /* Fails only if the firmware does not answer; the core is then stopped, and touches no memory. */
-npu_status npu_sim_request(struct npu_sim *sim, struct npu_request *request,
-                           struct npu_reply *out_reply);
+npu_status npu_sim_request(struct npu_sim *sim, struct npu_request request);
 /* Turns what the device has to tell into sim->failure. */
 void npu_sim_poll(struct npu_sim *sim);
 /* These need no lock. */

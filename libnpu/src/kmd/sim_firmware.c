@@ -303,22 +303,21 @@ static void await(struct npu_sim *sim, bool (*condition)(struct npu_sim *sim))
     }
 }
 
-npu_status npu_sim_request(struct npu_sim *sim, struct npu_request *request,
-                           struct npu_reply *out_reply)
+npu_status npu_sim_request(struct npu_sim *sim, struct npu_request request)
 {
     if (sim->running) {
         sim->sequence = sim->sequence % (UINT32_MAX - 1) + 1;
-        request->sequence = sim->sequence;
-        for (size_t done = 0; done < sizeof(*request); done += 8) {
+        request.sequence = sim->sequence;
+        for (size_t done = 0; done < sizeof(request); done += 8) {
             uint64_t word;
 
-            memcpy(&word, (uint8_t *)request + done, 8);
+            memcpy(&word, (uint8_t *)&request + done, 8);
             sim->api->write(sim->model, SHARED(request) + done, word, 8);
         }
         sim->api->write(sim->model, NPU_REG_MAILBOX, 1, 8);
         await(sim, has_answered);
-        read_shared(sim, SHARED(reply), out_reply, sizeof(*out_reply));
-        if (out_reply->sequence == sim->sequence)
+        read_shared(sim, SHARED(reply), &sim->reply, sizeof(sim->reply));
+        if (sim->reply.sequence == sim->sequence)
             return NPU_OK;
         npu_sim_poll(sim);
         if (sim->running)
@@ -355,13 +354,12 @@ npu_status npu_sim_start(struct npu_sim *sim)
     struct npu_request request = {.command = NPU_CMD_CONTEXT_CREATE,
                                   .context = NPU_SIM_CONTEXT,
                                   .create = {.root = sim->root, .cookie = ++sim->cookie}};
-    struct npu_reply reply;
 
     if (!sim->running)
         NPU_TRY(boot(sim));
-    NPU_TRY(npu_sim_request(sim, &request, &reply));
-    if (reply.status != NPU_REPLY_OK)
-        return npu_fail(NPU_ERROR_SYSTEM, "the firmware refused a context (%u)", reply.status);
+    NPU_TRY(npu_sim_request(sim, request));
+    if (sim->reply.status != NPU_REPLY_OK)
+        return npu_fail(NPU_ERROR_SYSTEM, "the firmware refused a context (%u)", sim->reply.status);
     sim->failure = (struct npu_kmd_failure){0};
     npu_sim_poll(sim);
     return NPU_OK;

@@ -186,8 +186,7 @@ void npu_sim_memory_destroy(struct npu_kmd_memory *base)
         give_to_heap(memory);
     else if (memory->data != base->address)
         munmap(memory->data, base->size);
-    if (memory->fd >= 0)
-        close(memory->fd);
+    npu_close(&memory->fd);
 }
 
 npu_status npu_sim_memory_bind(struct npu_kmd *kmd, struct npu_kmd_memory *base)
@@ -222,10 +221,9 @@ static void command_all(uint32_t devices, enum npu_command command)
 
         for (bool busy = true; busy;) {
             struct npu_request request = {.command = command};
-            struct npu_reply reply;
 
             pthread_mutex_lock(&sim->lock);
-            busy = !npu_sim_request(sim, &request, &reply) && reply.status == NPU_REPLY_BUSY;
+            busy = !npu_sim_request(sim, request) && sim->reply.status == NPU_REPLY_BUSY;
             pthread_mutex_unlock(&sim->lock);
             if (busy)
                 usleep(200);
@@ -267,10 +265,8 @@ static npu_status move_to_memfd(struct sim_memory *memory)
     command_all(memory->bound, NPU_CMD_RESUME);
     pthread_mutex_unlock(&lock);
 
-    if (status != NPU_OK) {
-        close(memory->fd);
-        memory->fd = -1;
-    }
+    if (status != NPU_OK)
+        npu_close(&memory->fd);
     return status;
 }
 

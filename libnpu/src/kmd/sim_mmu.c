@@ -64,7 +64,6 @@ void npu_sim_unmap(struct npu_sim *sim, uint64_t address, uint64_t size)
 {
     struct npu_request request = {
         .command = NPU_CMD_INVALIDATE, .context = NPU_SIM_CONTEXT, .range = {address, size}};
-    struct npu_reply reply;
     /* Whatever lies between a range's two ends is mapped by huge pages. */
     uint64_t emptied[2];
     size_t emptied_count = 0;
@@ -81,7 +80,7 @@ void npu_sim_unmap(struct npu_sim *sim, uint64_t address, uint64_t size)
         set_entry(entry, 0);
     }
     /* A firmware that does not answer is stopped, which drops its translations just as well. */
-    npu_sim_request(sim, &request, &reply);
+    npu_sim_request(sim, request);
     while (emptied_count)
         npu_extents_give(&sim->heap, emptied[--emptied_count], NPU_PAGE_SIZE);
 }

@@ -96,9 +96,7 @@ static void *run(void *unused)
 
 static void forget_in_child(void)
 {
-    if (listener >= 0)
-        close(listener);
-    listener = -1;
+    npu_close(&listener);
 }
 
 __attribute__((destructor)) static void remove_socket(void)

@@ -54,10 +54,8 @@ static void forget_record(npu_event *event)
 {
     if (event->timestamp)
         npu_slot_give(event->timestamp, event->point);
-    if (event->fence >= 0)
-        close(event->fence);
+    npu_close(&event->fence);
     event->timestamp = NULL;
-    event->fence = -1;
     event->point = (struct npu_point){0};
     event->mark.capture_id = 0;
 }
@@ -165,9 +163,9 @@ static npu_status resolve_for_host(npu_event *event, const char *name,
     return resolve(event, NULL, out_record);
 }
 
-static void drop(const struct npu_record *record)
+static void drop(struct npu_record *record)
 {
-    npu_close_(&record->fence);
+    npu_close(&record->fence);
 }
 
 /* NPU_NOT_READY at the deadline. */

@@ -68,9 +68,7 @@ static void *run(void *unused)
 /* A child that kept the socket would make a dead exporter look merely slow. */
 static void forget_in_child(void)
 {
-    if (listener >= 0)
-        close(listener);
-    listener = -1;
+    npu_close(&listener);
 }
 
 /* The caller holds the lock. */

@@ -30,7 +30,6 @@ static npu_status create_pool(struct npu_heap *heap, uint64_t id, npu_pool **out
     }
     pool->heap = heap;
     pool->id = id;
-    pool->flags = 0;
     pool->held = true;
     pool->bins = bins;
     *out_pool = pool;

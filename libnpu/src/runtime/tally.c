@@ -50,7 +50,7 @@ void npu_tally_start(void)
         return;
     started = true;
 
-    int fd = mkostemp(path, O_CLOEXEC);
+    NPU_AUTO_CLOSE int fd = mkostemp(path, O_CLOEXEC);
     /* With no hole in the file, a full disk cannot turn a count into SIGBUS. */
     void *mapping = fd >= 0 && write(fd, &empty, sizeof(empty)) == sizeof(empty)
                         ? mmap(NULL, sizeof(empty), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
@@ -60,8 +60,6 @@ void npu_tally_start(void)
         npu_log(NPU_LOG_WARN, "npu-run will not count this process: cannot write %s: %m", path);
     else
         npu_tally = mapping;
-    if (fd >= 0)
-        close(fd);
 }
 
 bool npu_tally_trace_is_taken(const char *file)

@@ -210,7 +210,7 @@ __attribute__((constructor)) static void start_trace(void)
     trace.subscriber = subscriber;
 }
 
-void npu_trace_close_file(void)
+__attribute__((destructor)) void npu_trace_close_file(void)
 {
     uint64_t deadline = npu_deadline(2000 * NPU_MS);
     npu_subscriber *subscriber = npu_forked ? NULL : atomic_exchange(&trace.subscriber, NULL);
@@ -229,9 +229,4 @@ void npu_trace_close_file(void)
     if (fclose(trace.file) || failed)
         npu_log(NPU_LOG_ERROR, "NPU_TRACE: %s is incomplete: %m", trace.path);
     trace.file = NULL;
-}
-
-__attribute__((destructor)) static void finish_trace(void)
-{
-    npu_trace_close_file();
 }
