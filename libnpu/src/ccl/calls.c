@@ -2,7 +2,6 @@
 /* The collectives' entry points, and the checks of their arguments. */
 #include <npu/tensor.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "group.h"
 

@@ -4,10 +4,8 @@
  * imports the object just long enough to bind it, since a binding keeps it alive.
  */
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "kmd/drm_device.h"
 

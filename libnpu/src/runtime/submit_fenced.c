@@ -7,7 +7,6 @@
  * the stream's worker, and reaches the kernel only when its turn comes.
  */
 #include <fcntl.h>
-#include <unistd.h>
 
 #include "runtime/shared_event.h"
 #include "runtime/submit.h"
