@@ -8,6 +8,6 @@ torch-install.cmd = CC='ccache $(CC)' CCACHE_NOHASHDIR=1 WERROR=$(WERROR) NPU_BA
 	$(PYTEST) --timeout 3000 tests/torch/install/test_pip.py
 torch-install.timeout = 3600
 
-torch-wheel.deps = $(PYTHON_BASE) $(VM) $(B)/examples/custom_kernel
+torch-wheel.deps = $(PYTHON_ENV) $(VM) $(B)/examples/custom_kernel
 torch-wheel.cmd = $(PYTEST) --timeout 3000 tests/torch/install/test_wheel.py
 torch-wheel.timeout = 3600
