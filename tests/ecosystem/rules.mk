@@ -8,7 +8,7 @@ test-ecosystem.packages = $(test.packages)
 transformers.pins := huggingface
 accelerate.pins := huggingface
 diffusers.pins := huggingface
-guest.pins := mmengine
+guest.pins := huggingface
 
 ECOSYSTEM := $(patsubst tests/ecosystem/test_%.py,%,$(wildcard tests/ecosystem/test_*.py))
 ECOSYSTEM_SUITES := $(ECOSYSTEM:%=ecosystem-%)
@@ -24,9 +24,14 @@ $(B)/ecosystem/%/stamp: tests/ecosystem/make-env.sh $$(wildcard tests/ecosystem/
 define ecosystem_suite
 ecosystem-$(1).deps += $(B)/ecosystem/$(or $($(1).pins),$(1))/stamp $$(NPU_RUN)
 ecosystem-$(1).cmd = $$(PYTEST) tests/ecosystem/test_$(1).py $$(if $$(TESTS),-k '$$(TESTS)')
-ecosystem-$(1).seconds = 120
+ecosystem-$(1).seconds = 60
 endef
 $(foreach name,$(ECOSYSTEM),$(eval $(call ecosystem_suite,$(name))))
+
+ecosystem-guest.deps += $(VM)
+ecosystem-guest.cores = 2
+ecosystem-guest.seconds = 300
+ecosystem-accelerate.seconds = 150
 
 .PHONY: test-ecosystem
 test-ecosystem: ## run other people's PyTorch projects on the npu; resumes on the same commit

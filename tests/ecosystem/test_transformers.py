@@ -44,6 +44,14 @@ def test_equals_the_cpu(npu, cpu, name, path, operator):
     assert_close(case.result, expected, **CLOSE)
 
 
+@pytest.mark.parametrize(("name", "tolerance"), [("bf16", 2e-2), ("fp16", 3e-3)])
+def test_mixed_precision_is_near_the_cpus_float32(npu, cpu, name, tolerance):
+    result, expected = npu.case(name).result, cpu.case(name).result
+    assert result["losses"] != npu.case("resume").result["losses"]
+    for key in ("losses", "norms"):
+        assert_close(result[key], expected[key], rtol=tolerance, atol=0)
+
+
 def test_activations_are_offloaded(npu):
     """The other case trains for longer, but keeps them on the device."""
     copies = {name: npu.case(name).launches["npu_copy_async"] for name in ("lora", "resume")}

@@ -54,7 +54,9 @@ def lora(dropout=0.0):
 def ascend_options():
     """Ascend's optimizer, and offloading, which asks torch_npu who else holds a storage."""
     options = {"optim": "adamw_torch_npu_fused", "activation_offloading": True}
-    return fine_tune("ascend", qwen.model(), lora(), **options if ON_NPU else {})
+    return fine_tune(
+        "ascend", qwen.model(), lora(), gradient_checkpointing=False, **options if ON_NPU else {}
+    )
 
 
 def resume(dropout):
@@ -118,6 +120,8 @@ run_cases(
     lora=ascend_options,
     resume=lambda: resume(0.0),
     resume_with_dropout=lambda: resume(0.2),
+    bf16=lambda: fine_tune("bf16", qwen.model(), lora(), bf16=ON_NPU),
+    fp16=lambda: fine_tune("fp16", qwen.model(), lora(), fp16=ON_NPU),
     dpo=dpo,
     generation=generation,
     experts=lambda: fine_tune("experts", qwen.model(experts=True), router_aux_loss_coef=0.01),
