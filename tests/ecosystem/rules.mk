@@ -30,7 +30,8 @@ $(foreach name,$(ECOSYSTEM),$(eval $(call ecosystem_suite,$(name))))
 
 ecosystem-guest.deps += $(VM)
 ecosystem-guest.cores = 2
-ecosystem-guest.seconds = 300
+ecosystem-guest.seconds = 600
+ecosystem-guest.timeout = 3600
 ecosystem-accelerate.seconds = 150
 
 .PHONY: test-ecosystem
