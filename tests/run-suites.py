@@ -112,7 +112,8 @@ class Run:
             ],
             setpgroup=0,
             setsigmask=(),
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+            # Python ignores the first two, and a shell's background job the others.
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT),
         )
 
     def _signal(self, number: int) -> None:

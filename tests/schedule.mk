@@ -14,9 +14,9 @@ $(call declare,cores,2,ccl-sim-full torch-rpc-upstream-host torch-rpc-upstream-d
 
 # Rough times, which only set the order.
 $(call declare,seconds,3000,fuzz-model-long torch-sweep-full)
-$(call declare,seconds,600,torch-full ioctl-debug libnpu-direct-debug libnpu-fenced-debug)
-$(call declare,seconds,400,torch-guest)
-$(call declare,seconds,120,torch)
+$(call declare,seconds,600,torch-full torch-wheel ioctl-debug libnpu-direct-debug libnpu-fenced-debug)
+$(call declare,seconds,200,torch-guest)
+$(call declare,seconds,150,torch)
 $(call declare,seconds,60,faults torch-distributed torch-ops torch-sweep libnpu-direct libnpu-fenced)
 $(call declare,seconds,40,vm vm-files ccl-sim unit-engines torch-rpc)
 $(call declare,seconds,25,pcie fuzz-model ioctl libnpu-tsan torch-migration example)
