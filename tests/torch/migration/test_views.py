@@ -55,6 +55,7 @@ def as_part_of(module, function):
     [
         ("__main__", AS_CUDA),
         ("torchvision.ops", AS_CUDA),
+        ("torch.testing._internal.common_distributed", AS_CUDA),
         ("torch.optim.adam", AS_NPU),
         ("torch_npu.npu", AS_NPU),
     ],

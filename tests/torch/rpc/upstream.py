@@ -67,6 +67,8 @@ def main():
             test.run(result)
             reason = next((why for _, why in result.skipped), None)
         problems = [text for _, text in result.failures + result.errors]
+        if ON_DEVICE:
+            problems += [why for _, why in result.skipped if why.startswith("Need at least")]
         outcome = "failed" if problems else "passed" if reason is None else "skipped"
         counts[outcome] += 1
         print(outcome, name, reason or "", *problems, flush=True)

@@ -20,6 +20,8 @@ from torch_npu._migration.names import never_compiled, replace, translate_device
 _PYTORCH = {"torch", "functorch", "torch_npu", "torch_gcu"}
 # These only pass the answer on to the program.
 _MESSENGERS = {"torch._tensor_str", "torch.cuda.amp.common", "torch.distributed.run"}
+# Test suites are built on this, and would skip their CUDA tests if it found no device.
+_TEST_KIT = "torch.testing._internal."
 # These ask for the code that Dynamo is tracing.
 _INTERPRETERS = {
     f"torch._dynamo.variables.{name}" for name in ("builtin", "constant", "functions", "misc")
@@ -80,7 +82,11 @@ def _traced_function() -> Any:
 
 
 def is_program(module: str) -> bool:
-    return module.partition(".")[0] not in _PYTORCH or module in _MESSENGERS
+    return (
+        module.partition(".")[0] not in _PYTORCH
+        or module in _MESSENGERS
+        or module.startswith(_TEST_KIT)
+    )
 
 
 @never_compiled
