@@ -103,6 +103,16 @@ def check_remote_references():
     expect(call(fetch, rpc.RRef(torch.ones(1, device="npu:1"))), "npu:1", [2])
 
 
+def check_a_proxys_future_gives_finished_tensors():
+    rref = rpc.remote("worker1", torch.full, args=((2,), 77.0), kwargs={"device": "npu:1"})
+    rref.rpc_sync().sum()
+    # The reply is copied on one of the pool's streams.
+    for _ in range(32):
+        with torch.npu.stream(torch.npu.Stream(0)):
+            torch.npu._sleep(500_000_000)
+    expect(rref.rpc_async().neg().wait(), "npu:0", [-77, -77])
+
+
 def check_async_execution():
     x = torch.ones(2, device="npu:1")
     expect(call(add_back_home, x, x), "npu:1", [20, 20])
@@ -167,6 +177,7 @@ MAPPED = [
     check_streams_are_followed_on_both_sides,
     check_a_call_does_not_wait_for_its_arguments,
     check_remote_references,
+    check_a_proxys_future_gives_finished_tensors,
     check_async_execution,
     check_remote_module,
     check_distributed_autograd_and_optimizer,

@@ -68,6 +68,17 @@ void drain(const std::vector<c10::Device> &devices)
             c10_npu::drain_device(device.index());
 }
 
+// The future of rref.rpc_async() knows no devices, so whoever waits for it follows no stream.
+void make_ready(const Message &response)
+{
+    for (const at::Tensor &tensor : response.tensors()) {
+        if (!tensor.is_privateuseone())
+            continue;
+        c10_npu::getCurrentNPUStream(tensor.device().index()).synchronize();
+        tensor.record_stream(c10_npu::getDefaultNPUStream(tensor.device().index()));
+    }
+}
+
 class Agent final : public TensorPipeAgent
 {
 public:
@@ -100,6 +111,7 @@ public:
             try {
                 response = done.value().toCustomClass<Message>();
                 restore(*response, {});
+                make_ready(*response);
             } catch (const std::exception &) {
                 restored->setError(std::current_exception());
                 return;
