@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 M = 1 << 20
+aten = torch.ops.aten
 
 
 def leaf(*shape, dtype=torch.float32):
@@ -140,7 +141,36 @@ COMPARED = {
     "attention_weights": lambda: attention(True),
 }
 
-# These are random, or are in a type whose rounding the sweep judges.
+
+def sparse_conversions(x):
+    coo, csr = x.to_sparse(), x.to_sparse_csr()
+    x.to_sparse_csc()
+    x.to_sparse_bsr((2, 2))
+    x.to_sparse_bsc((2, 2))
+    torch._convert_indices_from_coo_to_csr(coo.indices()[0], len(x))
+    torch._convert_indices_from_csr_to_coo(csr.crow_indices(), csr.col_indices())
+    parts = csr.crow_indices(), csr.col_indices()
+    torch._validate_compressed_sparse_indices(True, *parts, *x.shape, csr._nnz())
+
+
+def nested_conversions(padded, lengths):
+    mask = torch.arange(padded.size(1), device=padded.device) < lengths[:, None]
+    torch._nested_tensor_from_mask_left_aligned(padded, mask)
+    nested = torch._nested_tensor_from_mask(padded, mask)
+    torch._nested_from_padded(padded, nested._nested_tensor_size())
+    offsets = [F.pad(lengths.cumsum(0), (1, 0))]
+    jagged = aten._padded_dense_to_jagged_forward(padded, offsets)
+    aten._jagged_to_padded_dense_forward(jagged, offsets, [padded.size(1)])
+
+
+def packed_attention(query, key, value, totals):
+    arguments = (query, key, value, totals, totals, 1024, 1024, 0.0, True, False)
+    with torch.no_grad():
+        aten._flash_attention_forward_no_dropout_inplace(torch.empty_like(query), *arguments)
+    return aten._flash_attention_forward(*arguments)[0]
+
+
+# These are random, or are in a type whose rounding the sweep judges, or have tests of their own.
 MEASURED = {
     "poisson": lambda: (torch.poisson, torch.rand(30_000) * 20),
     "gamma": lambda: (torch._standard_gamma, torch.rand(200_000).half()),
@@ -153,4 +183,11 @@ MEASURED = {
     "bicubic_half": lambda: resize("bicubic", (2, 3, 400, 400), (500, 500), F16),
     "grid_half": lambda: grid("bicubic", (1, 16, 20, 30), (120, 120), F16),
     "attention": lambda: (F.scaled_dot_product_attention, *(leaf(1, 2, 2048, 8) for _ in "qkv")),
+    "packed_attention": lambda: (
+        packed_attention,
+        *(leaf(2048, 2, 8) for _ in "qkv"),
+        torch.tensor([0, 1024, 2048], dtype=torch.int32),
+    ),
+    "sparse": lambda: (sparse_conversions, torch.rand(1024, 1024).round().half()),
+    "nested": lambda: (nested_conversions, small(U8, 64, 16384, 2), integers(1, 16384, 64)),
 }

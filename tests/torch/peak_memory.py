@@ -37,6 +37,10 @@ def _hidden_layer(source, *args):
     return source.shape[:-1].numel() * args[13].shape[0] * source.element_size()
 
 
+def _positions(padded, *_):
+    return 32 * padded.shape[:2].numel()
+
+
 # That page's exceptions: the further bytes that an operator may take, given its arguments.
 EXCEPTIONS = {
     **dict.fromkeys(["sort", "topk", "mode", "multinomial"], _sorted),
@@ -48,6 +52,10 @@ EXCEPTIONS = {
     "_cdist_backward": lambda _, *args: _broadcast_batches(*args),
     "_scaled_dot_product_fused_attention_overrideable_backward": _mask_gradient,
     "_transformer_encoder_layer_fwd": _hidden_layer,
+    "_nested_tensor_from_mask": _positions,
+    "_nested_tensor_from_mask_left_aligned": _positions,
+    "_padded_dense_to_jagged_forward": _positions,
+    "_jagged_to_padded_dense_forward": lambda _, offsets, n, *__: 32 * len(offsets[0]) * n[0],
 }
 
 
@@ -69,8 +77,25 @@ def _requested():
     return torch.npu.memory_stats_as_nested_dict()["requested_bytes"]["all"]
 
 
+def _dense_parts(tensor):
+    if tensor.is_nested:
+        return [tensor.values()]
+    if tensor.layout == torch.sparse_coo:
+        return [tensor._indices(), tensor._values()]
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+    return [tensor]
+
+
 def _tensors(value):
-    return {id(t): t for t in tree_leaves(value) if isinstance(t, torch.Tensor)}
+    return {
+        (id(tensor), number): part
+        for tensor in tree_leaves(value)
+        if isinstance(tensor, torch.Tensor)
+        for number, part in enumerate(_dense_parts(tensor))
+    }
 
 
 def _extent(tensor):

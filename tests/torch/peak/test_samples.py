@@ -38,7 +38,7 @@ _pdist_forward _pdist_backward
 UNSEEN = [
     # These compute nothing.
     *["_fused_sdp_choice", "_reshape_alias", "is_set_to", "record_stream", "set", "unfold"],
-    *["view", "view_as_complex", "view_as_real"],
+    *["view", "view_as_complex", "view_as_real", "_nested_view_from_buffer"],
     # These run on the CPU.
     *["_linalg_solve_ex", "lu_unpack", "triangular_solve"],
     # These are measured as part of the operator that calls them, or by their functional form.
