@@ -188,7 +188,7 @@ FOLDABLE = (
     | sides(torch.mul, numbers(-2, 2.0**100, 2.0**-100))
     | sides(torch.div, numbers(4, 2.0**-100))
     | sides(torch.add, {"t": TENSORS["t"]})
-    | {"add(p, row)": lambda p, t: p + t[0], "view": lambda p, t: p.view(p.shape[0], 1, -1)}
+    | {"add(p, row)": lambda p, t: p + t[0], "view": lambda p, t: p.view(-1, 1, p.shape[-1])}
 )
 LOOK_ALIKE = (
     sides(torch.mul, TENSORS | numbers(0, 1e39, 1e-46, math.inf, math.nan, True))
@@ -232,9 +232,13 @@ def check_folding(chains, dtype):
         chains, lower_directly(run, *device), run(*device), run(*host), strict=True
     ):
         assert_close(compiled, eager.cpu(), f"compiled {chain}")
-        # The CPU's GELU of infinity is NaN.
-        assert_close(eager.cpu().masked_fill(cpu.isnan(), math.nan), cpu, f"eager {chain}")
-    assert torch.npu.compile_counts()["folded_matmuls"]
+        # An activation's last bit may differ from the CPU's, and a later step can magnify that.
+        if not ACTIVATIONS.keys() & chain[1:-1]:
+            # The CPU's GELU of infinity is NaN.
+            assert_close(eager.cpu().masked_fill(cpu.isnan(), math.nan), cpu, f"eager {chain}")
+    # Nothing is folded into a product that has a factor of 0.
+    folds = any(product != "addmm without t" for product, *_ in chains)
+    assert bool(torch.npu.compile_counts()["folded_matmuls"]) == folds
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
