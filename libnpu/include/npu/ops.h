@@ -29,6 +29,7 @@
 #include <npu/ops/copy.h>
 #include <npu/ops/elementwise.h>
 #include <npu/ops/index.h>
+#include <npu/ops/linalg.h>
 #include <npu/ops/loss.h>
 #include <npu/ops/matmul.h>
 #include <npu/ops/norm.h>
