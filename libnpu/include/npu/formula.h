@@ -8,6 +8,10 @@
  * A tensor is rounded or wrapped to that type. A number, and a tensor of one element, may keep
  * float32's precision beside the half types: each parameter has its own rule.
  *
+ * A formula called "complex_NAME" is NAME on complex numbers, and is used in the type of their
+ * parts. Each of NAME's parameters is two here, the real part and then the imaginary one, and so is
+ * a result that is complex.
+ *
  * Formulas live as long as the process, and any thread may use them. No call here blocks, except
  * that a launch may wait for room in its stream.
  */
@@ -31,6 +35,9 @@ NPU_API const npu_formula *npu_formula_at(uint32_t index);
 NPU_API const char *npu_formula_name(const npu_formula *formula);
 NPU_API bool npu_formula_takes(const npu_formula *formula, npu_dtype type);
 NPU_API uint32_t npu_formula_parameter_count(const npu_formula *formula);
+
+/* Gives 0 for NULL, or if the host is out of memory. It reads the formula, so keep the answer. */
+NPU_API uint32_t npu_formula_result_count(const npu_formula *formula);
 
 /*
  * The type that a number is converted to as this parameter, when the formula is used in type. A

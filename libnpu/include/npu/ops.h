@@ -25,9 +25,11 @@
 
 #include <npu/formula.h>
 #include <npu/ops/attention.h>
+#include <npu/ops/complex.h>
 #include <npu/ops/conv.h>
 #include <npu/ops/copy.h>
 #include <npu/ops/elementwise.h>
+#include <npu/ops/fft.h>
 #include <npu/ops/index.h>
 #include <npu/ops/linalg.h>
 #include <npu/ops/loss.h>

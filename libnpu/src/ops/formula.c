@@ -31,7 +31,7 @@ const npu_formula *npu_formula_at(uint32_t index)
 {
     const npu_formula *all = npu_formulas();
 
-    for (unsigned int i = 0; all && i < npu_formula_count; i++) {
+    for (unsigned int i = 0; all && all[i].name[0]; i++) {
         if (all[i].types && !index--)
             return &all[i];
     }
@@ -51,6 +51,32 @@ bool npu_formula_takes(const npu_formula *formula, npu_dtype type)
 uint32_t npu_formula_parameter_count(const npu_formula *formula)
 {
     return formula ? formula->parameter_count : 0;
+}
+
+uint32_t npu_formula_result_count(const npu_formula *formula)
+{
+    npu_value values[NPU_FORMULA_MAX_PARAMETERS], results[NPU_FORMULA_MAX_RESULTS];
+    npu_program *program;
+    npu_dtype type;
+    uint32_t count;
+
+    /* Whether a result is complex shows only once the formulas that it calls have been read. */
+    if (!formula || npu_program_create(formula->name, &program) != NPU_OK)
+        return 0;
+    type = __builtin_ctz(formula->types);
+    for (int i = 0; i < (int)formula->parameter_count; i++)
+        values[i] = npu_program_input(program, i, type);
+    count = npu_formula_expand(program, formula, type, values, NAN, results);
+    npu_program_destroy(program);
+    return count;
+}
+
+/* What is() asks about, from the last two arguments. One that is not a known number is NaN. */
+static double known_number(const npu_formula *formula, double before, double last)
+{
+    if (formula->imaginary >> (formula->parameter_count - 1))
+        return last == 0 ? before : NAN;
+    return last;
 }
 
 /* The type that an argument is rounded or wrapped to. */
@@ -94,7 +120,7 @@ npu_value npu_program_formula(npu_program *program, const npu_formula *formula, 
                               uint32_t result)
 {
     npu_value values[NPU_FORMULA_MAX_PARAMETERS], results[NPU_FORMULA_MAX_RESULTS];
-    double known = NAN;
+    double before = NAN, last = NAN;
 
     if (!npu_program_ready(program, NULL, 0))
         return 0;
@@ -114,11 +140,13 @@ npu_value npu_program_formula(npu_program *program, const npu_formula *formula, 
             return npu_program_mistake(program, NPU_ERROR_INVALID_ARGUMENT,
                                        "argument %u of %s has an unknown source", i, formula->name);
         values[i] = convert(program, formula->conversions[i], arguments[i], type);
-        known = arguments[i].source == NPU_FORMULA_NUMBER
-                    ? npu_program_literal(program, arguments[i].value)
-                    : NAN;
+        before = last;
+        last = arguments[i].source == NPU_FORMULA_NUMBER
+                   ? npu_program_literal(program, arguments[i].value)
+                   : NAN;
     }
-    if (result >= npu_formula_expand(program, formula, type, values, known, results))
+    if (result >= npu_formula_expand(program, formula, type, values,
+                                     known_number(formula, before, last), results))
         return npu_program_mistake(program, NPU_ERROR_INVALID_ARGUMENT, "%s has no result %u",
                                    formula->name, result);
     return results[result];
@@ -166,6 +194,17 @@ static bool is_one_element(const npu_tensor *tensor)
     return true;
 }
 
+/* The scalar that is this far from the end, where the last is 1. NaN if there are fewer. */
+static double scalar_from_end(const npu_program_args *args, uint32_t back)
+{
+    const npu_scalar *scalar;
+
+    if (args->scalar_count < back)
+        return NAN;
+    scalar = &args->scalars[args->scalar_count - back];
+    return scalar->dtype == NPU_F64 ? scalar->value.f64 : (double)scalar->value.i64;
+}
+
 static union form form_of(const npu_formula *formula, npu_dtype type, const npu_program_args *args)
 {
     union form form = {.key = 0};
@@ -183,12 +222,13 @@ static union form form_of(const npu_formula *formula, npu_dtype type, const npu_
     for (unsigned int i = 0; i < args->output_count; i++)
         form.converted |= (args->outputs[i].dtype != type && args->outputs[i].dtype != NPU_BOOL)
                           << i;
-    for (unsigned int i = 0; i < formula->case_count && args->scalar_count; i++) {
-        const npu_scalar *last = &args->scalars[args->scalar_count - 1];
+    if (formula->case_count) {
+        double known = known_number(formula, scalar_from_end(args, 2), scalar_from_end(args, 1));
 
-        if (formula->cases[i] ==
-            (last->dtype == NPU_F64 ? last->value.f64 : (double)last->value.i64))
-            form.known = i;
+        for (form.known = 0; form.known < formula->case_count; form.known++) {
+            if (formula->cases[form.known] == known)
+                break;
+        }
     }
     return form;
 }

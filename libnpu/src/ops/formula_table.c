@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Every formula, in the notation of formula_text.h. */
+/* The formulas on real numbers, in the notation of formula_text.h. */
 #include "ops/formula_text.h"
 
 #define BOOLS    (1U << NPU_BOOL)
@@ -68,6 +68,7 @@ const struct npu_formula_definition npu_formula_table[] = {
     {FLOATS, "isposinf(x) = x == inf"},
     {FLOATS, "isneginf(x) = x == -inf"},
     {FLOATS, "angle(x) = isnan(x) ? x : real(x < 0) * pi"},
+    {ANY, "conj(x) = x"},
     {FLOATS, "cartesian(x, y) = x, y"},
     {FLOATS, "polar(size, angle) = size * cos(angle), size * sin(angle)"},
     {FLOATS, "nan_to_num(x, narrow other, narrow above, narrow below) ="
@@ -293,7 +294,6 @@ const struct npu_formula_definition npu_formula_table[] = {
     {FLOATS, "i1(f64 x) = i1e(x) * exp(abs(x))"},
     {FLOATS, "modified_bessel_i0(f64 x) = i0(x)"},
     {FLOATS, "modified_bessel_i1(f64 x) = i1(x)"},
+    {0},
 };
 /* clang-format on */
-
-const unsigned int npu_formula_count = sizeof(npu_formula_table) / sizeof(*npu_formula_table);

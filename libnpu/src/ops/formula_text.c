@@ -18,9 +18,10 @@
 
 /* A value of the program, or else a constant. */
 struct term {
-    npu_value value;
+    npu_value value, imag;
     double number;
     bool constant, integer;
+    bool is_complex; /* value is the real part; never constant */
 };
 
 /* One formula being read. */
@@ -81,7 +82,10 @@ static void read_heading(struct npu_formula *formula, const char *at)
     do {
         int conversion = POSITION_IN(word = read_word(&at), conversions);
 
-        if (conversion > 0) {
+        if (spells(word, "complex") && formula->parameter_count + 1 < NPU_FORMULA_MAX_PARAMETERS) {
+            formula->parameters[formula->parameter_count++] = word = read_word(&at);
+            formula->imaginary |= 1U << formula->parameter_count;
+        } else if (conversion > 0) {
             formula->conversions[formula->parameter_count] = conversion;
             word = read_word(&at);
         }
@@ -96,11 +100,22 @@ static void read_heading(struct npu_formula *formula, const char *at)
 
 static void read_headings(void)
 {
+    const struct npu_formula_definition *tables[] = {npu_formula_table, npu_complex_formula_table,
+                                                     NULL};
+    struct npu_formula *next;
+    size_t count = 0;
+
+    for (int t = 0; tables[t]; t++) {
+        for (int i = 0; tables[t][i].text; i++)
+            count++;
+    }
     c_locale = newlocale(LC_ALL_MASK, "C", NULL);
-    formulas = c_locale ? calloc(npu_formula_count, sizeof(*formulas)) : NULL;
-    for (unsigned int i = 0; formulas && i < npu_formula_count; i++) {
-        formulas[i].types = npu_formula_table[i].types;
-        read_heading(&formulas[i], npu_formula_table[i].text);
+    formulas = next = c_locale ? calloc(count + 1, sizeof(*formulas)) : NULL;
+    for (int t = 0; next && tables[t]; t++) {
+        for (int i = 0; tables[t][i].text; i++, next++) {
+            next->types = tables[t][i].types;
+            read_heading(next, tables[t][i].text);
+        }
     }
 }
 
@@ -116,7 +131,7 @@ const struct npu_formula *npu_formula_lookup(struct npu_word name)
 {
     const struct npu_formula *all = npu_formulas();
 
-    for (unsigned int i = 0; all && i < npu_formula_count; i++) {
+    for (unsigned int i = 0; all && all[i].name[0]; i++) {
         if (spells(name, all[i].name))
             return &all[i];
     }
@@ -158,9 +173,42 @@ static npu_value value_of(const struct reader *r, struct term term)
 {
     npu_program *p = target(r);
 
+    if (term.is_complex && p)
+        return npu_program_mistake(p, NPU_ERROR_INVALID_ARGUMENT,
+                                   "the formula %s takes a complex value for a real one",
+                                   r->formula->name);
     return !term.constant ? term.value
            : term.integer ? INT((int64_t)term.number)
                           : REAL(term.number);
+}
+
+static struct term real_part(struct term term)
+{
+    return term.is_complex ? computed(term.value) : term;
+}
+
+static struct term imaginary_part(struct term term)
+{
+    return term.is_complex ? computed(term.imag) : constant(0, false);
+}
+
+static struct term make_complex(const struct reader *r, struct term real, struct term imag)
+{
+    npu_value first = value_of(r, real);
+
+    return (struct term){.value = first, .imag = value_of(r, imag), .is_complex = true};
+}
+
+static struct term negated(const struct reader *r, struct term term)
+{
+    npu_program *p = target(r);
+
+    if (term.constant)
+        return constant(-term.number, term.integer);
+    term.value = UNARY(NEG, term.value);
+    if (term.is_complex)
+        term.imag = UNARY(NEG, term.imag);
+    return term;
 }
 
 static struct term named(struct reader *r, struct npu_word name)
@@ -209,6 +257,34 @@ static npu_op find_op(struct npu_word name, unsigned int count)
 
 static unsigned int read_body(struct reader *r, const struct term *arguments, struct term *results);
 
+static struct term call_formula(struct reader *r, struct npu_word name,
+                                const struct term *arguments, unsigned int count)
+{
+    struct term results[NPU_FORMULA_MAX_RESULTS] = {0};
+    struct reader inner = {
+        .program = target(r), .formula = npu_formula_lookup(name), .type = r->type, .known = NAN};
+
+    if (!inner.formula || !inner.formula->body || inner.formula->parameter_count != count)
+        return mistake(r, "an unknown call");
+    if (npu_program_ready(inner.program, NULL, 0))
+        read_body(&inner, arguments, results);
+    return results[0];
+}
+
+static struct term call_complex(struct reader *r, struct npu_word name,
+                                const struct term *arguments, unsigned int count)
+{
+    struct term parts[2 * NPU_FORMULA_MAX_PARAMETERS];
+    char text[sizeof(r->formula->name)];
+
+    for (size_t i = 0; i < count; i++) {
+        parts[2 * i] = real_part(arguments[i]);
+        parts[2 * i + 1] = imaginary_part(arguments[i]);
+    }
+    snprintf(text, sizeof(text), "complex_%.*s", name.length, name.start);
+    return call_formula(r, npu_word_of(text), parts, 2 * count);
+}
+
 static struct term call(struct reader *r, struct npu_word name, const struct term *arguments,
                         unsigned int count)
 {
@@ -217,15 +293,22 @@ static struct term call(struct reader *r, struct npu_word name, const struct ter
                                              "argmax", "logsumexp", "norm1", "norm2"};
     npu_program *p = target(r);
     npu_value v[NPU_FORMULA_MAX_PARAMETERS];
-    struct term results[NPU_FORMULA_MAX_RESULTS] = {0};
-    struct reader inner = {.program = p, .type = r->type, .known = NAN};
     int reduction = POSITION_IN(name, reductions);
     npu_op op = find_op(name, count);
 
     if (count == 1 && spells(name, "is"))
         return constant(r->known == arguments[0].number, true);
-    for (unsigned int i = 0; i < count; i++)
+    if (count == 1 && spells(name, "re"))
+        return real_part(arguments[0]);
+    if (count == 1 && spells(name, "im"))
+        return imaginary_part(arguments[0]);
+    if (count == 2 && spells(name, "complex"))
+        return make_complex(r, arguments[0], arguments[1]);
+    for (unsigned int i = 0; i < count; i++) {
+        if (arguments[i].is_complex)
+            return call_complex(r, name, arguments, count);
         v[i] = value_of(r, arguments[i]);
+    }
 
     if (op)
         return computed(count == 1 ? npu_program_unary(p, op, v[0])
@@ -242,13 +325,7 @@ static struct term call(struct reader *r, struct npu_word name, const struct ter
         return computed(CAST(v[0], r->type));
     if (count == 1 && spells(name, "real"))
         return computed(CAST(v[0], r->type == NPU_F64 ? NPU_F64 : NPU_F32));
-
-    inner.formula = npu_formula_lookup(name);
-    if (!inner.formula || !inner.formula->body || inner.formula->parameter_count != count)
-        return mistake(r, "an unknown call");
-    if (npu_program_ready(p, NULL, 0))
-        read_body(&inner, arguments, results);
-    return results[0];
+    return call_formula(r, name, arguments, count);
 }
 
 static struct term read_expression(struct reader *r);
@@ -260,15 +337,12 @@ static struct term read_operand(struct reader *r)
     unsigned int count = 0;
     struct npu_word name;
 
-    if (accept(&r->at, "-")) {
-        term = read_operand(r);
-        return term.constant ? constant(-term.number, term.integer)
-                             : computed(UNARY(NEG, term.value));
-    }
+    if (accept(&r->at, "-"))
+        return negated(r, read_operand(r));
     if (accept(&r->at, "!")) {
         term = read_operand(r);
         return term.constant ? constant(!term.number, true)
-                             : computed(UNARY(LOGICAL_NOT, term.value));
+                             : computed(UNARY(LOGICAL_NOT, value_of(r, term)));
     }
     if (accept(&r->at, "(")) {
         term = read_expression(r);
@@ -297,11 +371,34 @@ static struct term read_operand(struct reader *r)
     return call(r, name, terms, count);
 }
 
-static struct term combine(const struct reader *r, npu_op op, struct term a, struct term b)
+static struct term combine(struct reader *r, npu_op op, struct term a, struct term b);
+
+/* A real operand stays real: an imaginary part of 0 would turn an infinity into NaN. */
+static struct term combine_complex(struct reader *r, npu_op op, struct term a, struct term b)
+{
+    struct term imag;
+
+    if (op == NPU_OP_ADD || op == NPU_OP_SUB)
+        imag = !b.is_complex      ? imaginary_part(a)
+               : a.is_complex     ? combine(r, op, imaginary_part(a), imaginary_part(b))
+               : op == NPU_OP_ADD ? imaginary_part(b)
+                                  : negated(r, imaginary_part(b));
+    else if ((op == NPU_OP_MUL || op == NPU_OP_DIV) && !b.is_complex)
+        imag = combine(r, op, imaginary_part(a), b);
+    else if (op == NPU_OP_MUL && !a.is_complex)
+        imag = combine(r, op, a, imaginary_part(b));
+    else
+        return call_complex(r, npu_word_of(npu_op_info(op)->name), (struct term[]){a, b}, 2);
+    return make_complex(r, combine(r, op, real_part(a), real_part(b)), imag);
+}
+
+static struct term combine(struct reader *r, npu_op op, struct term a, struct term b)
 {
     bool integer = a.integer && b.integer;
     npu_value left;
 
+    if (a.is_complex || b.is_complex)
+        return combine_complex(r, op, a, b);
     switch (a.constant && b.constant ? op : 0) {
     case NPU_OP_ADD:
         return constant(a.number + b.number, integer);
@@ -360,11 +457,24 @@ static struct term read_side(struct reader *r, bool left_out)
     return term;
 }
 
+static struct term choose(const struct reader *r, npu_value condition, struct term yes,
+                          struct term no)
+{
+    npu_program *p = target(r);
+    npu_value first;
+
+    if (yes.is_complex || no.is_complex) {
+        struct term real = choose(r, condition, real_part(yes), real_part(no));
+
+        return make_complex(r, real, choose(r, condition, imaginary_part(yes), imaginary_part(no)));
+    }
+    first = value_of(r, yes);
+    return computed(SELECT(condition, first, value_of(r, no)));
+}
+
 static struct term read_expression(struct reader *r)
 {
     struct term condition = read_operators(r, 0), yes, no;
-    npu_program *p = target(r);
-    npu_value first;
 
     if (!accept(&r->at, "?"))
         return condition;
@@ -373,8 +483,7 @@ static struct term read_expression(struct reader *r)
     no = read_side(r, condition.constant && condition.number);
     if (condition.constant)
         return condition.number ? yes : no;
-    first = value_of(r, yes);
-    return computed(SELECT(condition.value, first, value_of(r, no)));
+    return choose(r, value_of(r, condition), yes, no);
 }
 
 static unsigned int read_body(struct reader *r, const struct term *arguments, struct term *results)
@@ -384,14 +493,16 @@ static unsigned int read_body(struct reader *r, const struct term *arguments, st
 
     r->at = formula->body ? formula->body : "";
     if (!formula->body) {
-        struct npu_word name = {formula->name, (int)strlen(formula->name)};
-
-        results[0] = call(r, name, arguments, formula->parameter_count);
+        results[0] = call(r, npu_word_of(formula->name), arguments, formula->parameter_count);
         return 1;
     }
     r->name_count = formula->parameter_count;
     memcpy(r->names, formula->parameters, r->name_count * sizeof(*r->names));
     memcpy(r->terms, arguments, r->name_count * sizeof(*r->terms));
+    for (unsigned int i = 1; i < r->name_count; i++) {
+        if (formula->imaginary >> i & 1)
+            r->terms[i] = make_complex(r, arguments[i - 1], arguments[i]);
+    }
 
     while (strchr(r->at, ';') && r->name_count < MAX_NAMES) {
         struct npu_word name = read_word(&r->at);
@@ -420,6 +531,10 @@ unsigned int npu_formula_expand(npu_program *program, const struct npu_formula *
     for (unsigned int i = 0; i < formula->parameter_count; i++)
         terms[i] = computed(arguments[i]);
     count = read_body(&reader, terms, results);
+    if (count == 1 && results[0].is_complex) {
+        results[count++] = imaginary_part(results[0]);
+        results[0] = real_part(results[0]);
+    }
     for (unsigned int i = 0; i < count; i++)
         out_results[i] = value_of(&reader, results[i]);
     return count;
@@ -428,8 +543,7 @@ unsigned int npu_formula_expand(npu_program *program, const struct npu_formula *
 npu_value npu_formula_call(npu_program *program, const char *name, npu_dtype type,
                            const npu_value *arguments, unsigned int count)
 {
-    const struct npu_formula *formula =
-        npu_formula_lookup((struct npu_word){name, (int)strlen(name)});
+    const struct npu_formula *formula = npu_formula_lookup(npu_word_of(name));
     npu_value results[NPU_FORMULA_MAX_RESULTS];
 
     if (!formula || formula->parameter_count != count)

@@ -26,11 +26,17 @@
  * is_half (f16 or bf16), is_f64, and for a half type its epsilon, least and largest value.
  *
  * A word before a parameter says how an argument from outside is converted; see enum below.
+ *
+ * A value may be complex. complex(x, y) makes one, re(z) and im(z) take it apart, and the operators
+ * + - * / == != and ?: take it. A call f(z, x) with any complex argument is one of complex_f, and
+ * each argument fills two of its parameters. The heading may name these two as one, "complex z".
+ * is(2) then asks about both. A complex result counts as two results.
  */
 #ifndef NPU_OPS_FORMULA_TEXT_H
 #define NPU_OPS_FORMULA_TEXT_H
 
 #include <npu/formula.h>
+#include <string.h>
 
 #define NPU_FORMULA_MAX_CASES 8
 
@@ -47,13 +53,18 @@ struct npu_formula_definition {
     const char *text;
 };
 
-extern const struct npu_formula_definition npu_formula_table[];
-extern const unsigned int npu_formula_count;
+/* Each ends with an entry that has no text. */
+extern const struct npu_formula_definition npu_formula_table[], npu_complex_formula_table[];
 
 struct npu_word {
     const char *start;
     int length;
 };
+
+static inline struct npu_word npu_word_of(const char *text)
+{
+    return (struct npu_word){text, (int)strlen(text)};
+}
 
 /* A definition, with all but its body taken apart. */
 struct npu_formula {
@@ -62,11 +73,12 @@ struct npu_formula {
     unsigned int parameter_count, case_count;
     struct npu_word parameters[NPU_FORMULA_MAX_PARAMETERS];
     uint8_t conversions[NPU_FORMULA_MAX_PARAMETERS];
+    uint8_t imaginary;                   /* a bit for the second of each pair named "complex" */
     double cases[NPU_FORMULA_MAX_CASES]; /* the numbers that is() asks about */
     const char *body;                    /* or NULL */
 };
 
-/* npu_formula_count of them, in the table's order; NULL if the host is out of memory. */
+/* In the tables' order, and then one with no name. NULL if the host is out of memory. */
 const struct npu_formula *npu_formulas(void);
 
 /* Those that only other formulas call are found too. */

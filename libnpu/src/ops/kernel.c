@@ -4,7 +4,6 @@
 #include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "ops/formula_text.h"
 
@@ -56,8 +55,7 @@ npu_status npu_cache_add(const void *owner, uint64_t key, npu_program *program,
 static void build_formula(npu_program *p, const struct npu_kernel *kernel,
                           const struct npu_recipe *recipe)
 {
-    const npu_formula *formula =
-        npu_formula_lookup((struct npu_word){kernel->formula, (int)strlen(kernel->formula)});
+    const npu_formula *formula = npu_formula_lookup(npu_word_of(kernel->formula));
     npu_value values[NPU_FORMULA_MAX_PARAMETERS], results[NPU_FORMULA_MAX_RESULTS];
     int scalars = 0, count;
 
