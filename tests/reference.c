@@ -35,35 +35,41 @@ double ref_uniform(double low, double high)
     return low + (high - low) * (double)(int64_t)(ref_random() >> 11) * 0x1p-53;
 }
 
-/* A 16-bit float with this many fraction bits, by arithmetic rather than by moving bits. */
-static double decode_half(uint16_t bits, int fraction_bits)
+/* The floats that C lacks, which are converted by arithmetic rather than by moving bits. */
+static const int fraction_widths[NPU_HW_TYPE_COUNT] = {
+    [NPU_HW_F16] = 10, [NPU_HW_BF16] = 7, [NPU_HW_F8E4M3] = 3, [NPU_HW_F8E5M2] = 2};
+
+static double decode_float(unsigned int type, int bits)
 {
-    int top = 0x7fff >> fraction_bits, exponent = (bits & 0x7fff) >> fraction_bits;
+    int fraction_bits = fraction_widths[type], ones = npu_hw_type_size(type) == 1 ? 0x7f : 0x7fff;
+    int top = ones >> fraction_bits, exponent = (bits & ones) >> fraction_bits;
     int fraction = bits & ((1 << fraction_bits) - 1), scale = -top / 2 - fraction_bits;
     double value;
 
-    if (exponent == top)
+    if (type == NPU_HW_F8E4M3 ? (bits & ones) == ones : exponent == top)
         value = fraction ? NAN : INFINITY;
     else if (exponent)
         value = ldexp(fraction + (1 << fraction_bits), exponent + scale);
     else
         value = ldexp(fraction, 1 + scale);
-    return bits & 0x8000 ? -value : value;
+    return bits > ones ? -value : value;
 }
 
-static uint16_t encode_half(double value, int fraction_bits)
+static int encode_float(unsigned int type, double value)
 {
-    int top = 0x7fff >> fraction_bits, bias = top / 2, infinity = top << fraction_bits;
-    int sign = signbit(value) ? 0x8000 : 0, exponent, bits;
+    int fraction_bits = fraction_widths[type], ones = npu_hw_type_size(type) == 1 ? 0x7f : 0x7fff;
+    int top = ones >> fraction_bits, bias = top / 2;
+    int most = type == NPU_HW_F8E4M3 ? ones - 1 : top << fraction_bits;
+    int sign = signbit(value) ? ones + 1 : 0, exponent, bits;
 
     if (isnan(value))
-        return 0x7fff;
+        return ones;
     if (isinf(value) || value == 0)
-        return sign | (value == 0 ? 0 : infinity);
+        return sign | (value == 0 ? 0 : most);
     exponent = ilogb(value) < 1 - bias ? 1 - bias : ilogb(value);
     bits = ((exponent + bias - 1) << fraction_bits) +
            (int)nearbyint(ldexp(fabs(value), fraction_bits - exponent));
-    return sign | (bits < infinity ? bits : infinity);
+    return sign | (bits < most ? bits : most);
 }
 
 double ref_load(const void *data, unsigned int type, int64_t index)
@@ -81,10 +87,18 @@ double ref_load(const void *data, unsigned int type, int64_t index)
         return ((const int32_t *)data)[index];
     case NPU_HW_I64:
         return (double)((const int64_t *)data)[index];
+    case NPU_HW_U16:
+        return ((const uint16_t *)data)[index];
+    case NPU_HW_U32:
+        return ((const uint32_t *)data)[index];
+    case NPU_HW_U64:
+        return (double)((const uint64_t *)data)[index];
+    case NPU_HW_F8E4M3:
+    case NPU_HW_F8E5M2:
+        return decode_float(type, ((const uint8_t *)data)[index]);
     case NPU_HW_F16:
-        return decode_half(((const uint16_t *)data)[index], 10);
     case NPU_HW_BF16:
-        return decode_half(((const uint16_t *)data)[index], 7);
+        return decode_float(type, ((const uint16_t *)data)[index]);
     case NPU_HW_F32:
         return ((const float *)data)[index];
     default:
@@ -94,15 +108,18 @@ double ref_load(const void *data, unsigned int type, int64_t index)
 
 void ref_store(void *data, unsigned int type, int64_t index, double value)
 {
+    int64_t size = npu_hw_type_size(type);
+
     if (type == NPU_HW_BOOL) {
         ((uint8_t *)data)[index] = value != 0;
-    } else if (type <= NPU_HW_I64) {
+    } else if (type == NPU_HW_U64 && value >= 0 && value < 0x1p64) {
+        ((uint64_t *)data)[index] = (uint64_t)value;
+    } else if (!npu_hw_type_is_float(type)) {
         int64_t whole = fabs(value) < 0x1p63 ? (int64_t)value : INT64_MIN;
-        int64_t size = npu_hw_type_size(type);
 
         memcpy((uint8_t *)data + index * size, &whole, size);
-    } else if (type <= NPU_HW_BF16) {
-        ((uint16_t *)data)[index] = encode_half((float)value, type == NPU_HW_F16 ? 10 : 7);
+    } else if (fraction_widths[type]) {
+        memcpy((uint8_t *)data + index * size, &(int){encode_float(type, (float)value)}, size);
     } else if (type == NPU_HW_F32) {
         ((float *)data)[index] = (float)value;
     } else {
@@ -128,10 +145,8 @@ double ref_round(unsigned int type, double value)
 double ref_epsilon(unsigned int type)
 {
     static const double epsilons[NPU_HW_TYPE_COUNT] = {
-        [NPU_HW_F16] = 0x1p-10,
-        [NPU_HW_BF16] = 0x1p-7,
-        [NPU_HW_F32] = 0x1p-23,
-        [NPU_HW_F64] = 0x1p-52,
+        [NPU_HW_F16] = 0x1p-10, [NPU_HW_BF16] = 0x1p-7,   [NPU_HW_F32] = 0x1p-23,
+        [NPU_HW_F64] = 0x1p-52, [NPU_HW_F8E4M3] = 0x1p-3, [NPU_HW_F8E5M2] = 0x1p-2,
     };
 
     return epsilons[type];

@@ -194,6 +194,11 @@ enum npu_hw_type {
     NPU_HW_BF16,
     NPU_HW_F32,
     NPU_HW_F64,
+    NPU_HW_U16,
+    NPU_HW_U32,
+    NPU_HW_U64,
+    NPU_HW_F8E4M3, /* no infinity; the magnitude 0x7f is NaN */
+    NPU_HW_F8E5M2,
     NPU_HW_TYPE_COUNT,
 };
 
@@ -201,7 +206,18 @@ enum npu_hw_type {
 
 static inline unsigned int npu_hw_type_size(unsigned int type)
 {
-    return (unsigned int)(0x8422842111ULL >> (4 * type)) & 15;
+    return (unsigned int)(0x118428422842111ULL >> (4 * type)) & 15;
+}
+
+static inline unsigned int npu_hw_type_is_float(unsigned int type)
+{
+    return (type >= NPU_HW_F16 && type <= NPU_HW_F64) || type >= NPU_HW_F8E4M3;
+}
+
+/* Whether it has negative values, as every float does. */
+static inline unsigned int npu_hw_type_is_signed(unsigned int type)
+{
+    return type > NPU_HW_U8 && (type < NPU_HW_U16 || type > NPU_HW_U64);
 }
 
 /* Why a context stopped. The comments say what the report's address holds. */

@@ -3,8 +3,8 @@
  * The vector engine's packet: a program that is run for every element of an N-d shape.
  *
  * Instruction i writes register i, and reads only earlier ones. A register holds NPU_HW_I32, I64,
- * F32 or F64. The dimensions in row_dims make up a row. A reduction gives one value for each row,
- * which later instructions may combine with the row's elements; the engine derives the passes.
+ * U64, F32 or F64. The dimensions in row_dims make up a row. A reduction gives one value for each
+ * row, which later instructions may combine with the row's elements; the engine derives the passes.
  * All of an element's loads happen before any of its stores.
  */
 #ifndef NPU_PACKET_VECTOR_H
@@ -68,7 +68,7 @@ enum npu_vector_opcode {
     NPU_VOP_LOOKUP,    /* element a, an i64, of the table b, converted; faults outside it */
     NPU_VOP_CHECK,     /* i64: a; faults unless 0 <= a < b */
     NPU_VOP_CAST,      /* a, of any type, converted to the element type b and then to type */
-    NPU_VOP_BITCAST,   /* a, of the other type of the same width */
+    NPU_VOP_BITCAST,   /* a, of another type of the same width */
     NPU_VOP_SELECT,    /* a if the i32 c is not 0, or else b */
     NPU_VOP_MULADD,    /* a * b + c */
 
@@ -136,6 +136,10 @@ enum npu_vector_opcode {
     NPU_VOP_ERFC,
     NPU_VOP_LGAMMA,
     NPU_VOP_SIGMOID,
+    NPU_VOP_J0, /* Bessel functions */
+    NPU_VOP_J1,
+    NPU_VOP_Y0,
+    NPU_VOP_Y1,
     NPU_VOP_COUNT,
 };
 
@@ -171,9 +175,19 @@ static inline unsigned int npu_vop_sources(unsigned int opcode)
 /* The register type that holds an element type. */
 static inline unsigned int npu_vector_register_type(unsigned int type)
 {
-    if (type <= NPU_HW_I32)
-        return NPU_HW_I32;
-    return type == NPU_HW_F16 || type == NPU_HW_BF16 ? (unsigned int)NPU_HW_F32 : type;
+    if (npu_hw_type_size(type) == 8)
+        return type;
+    if (npu_hw_type_is_float(type))
+        return NPU_HW_F32;
+    return type == NPU_HW_U32 ? NPU_HW_I64 : NPU_HW_I32;
+}
+
+/* Of two register types, the one that comes later in the order I32, I64, U64, F32, F64. */
+static inline unsigned int npu_vector_wider(unsigned int a, unsigned int b)
+{
+    if (npu_hw_type_is_float(a) != npu_hw_type_is_float(b))
+        return npu_hw_type_is_float(a) ? a : b;
+    return a > b ? a : b;
 }
 
 static inline unsigned int npu_vector_packet_size(unsigned int ndim, unsigned int operands,

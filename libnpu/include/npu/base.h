@@ -75,6 +75,11 @@ typedef enum npu_dtype {
     NPU_BF16,
     NPU_F32,
     NPU_F64,
+    NPU_U16,
+    NPU_U32,
+    NPU_U64,
+    NPU_F8E4M3, /* has NaN but no infinity: what is too large for it becomes 448 or -448 */
+    NPU_F8E5M2,
 } npu_dtype;
 
 /* Time-outs are in nanoseconds. */

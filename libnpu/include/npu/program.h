@@ -11,9 +11,9 @@
  *     npu_program_output(p, 0, npu_program_binary(p, NPU_OP_ADD, ax, y));
  *     status = npu_program_finish(p);
  *
- * Values are held as i32, i64, f32 or f64. Asking for a narrower type gives i32 or f32, and a truth
- * value is an i32 that is 0 or 1. Operands of different types are promoted in that order. Integers
- * wrap. Loads and stores convert from and to each tensor's own type.
+ * Values are held as i32, i64, u64, f32 or f64, and operands of different types are promoted in
+ * that order. Asking for u32 gives i64, and for a narrower type i32 or f32. A truth value is an i32
+ * that is 0 or 1. Integers wrap. Loads and stores convert from and to each tensor's own type.
  *
  * A launch names the dimensions that make up a row. npu_program_reduce() gives one value for each
  * row, which can be stored or combined with the row's elements again, as in a softmax: the device
@@ -93,6 +93,10 @@ typedef enum npu_op {
     NPU_OP_SILU,
     NPU_OP_GELU,
     NPU_OP_GELU_TANH,
+    NPU_OP_BESSEL_J0,
+    NPU_OP_BESSEL_J1,
+    NPU_OP_BESSEL_Y0,
+    NPU_OP_BESSEL_Y1,
 
     /* Two operands, of any type. An integer division by 0 gives 0 and sets the overflow flag. */
     NPU_OP_ADD = 0x200,
@@ -199,7 +203,7 @@ NPU_API npu_value npu_program_check_index(npu_program *program, npu_value index,
 /* Rounds or wraps as a store to type would. Floats are truncated on the way to integers. */
 NPU_API npu_value npu_program_cast(npu_program *program, npu_value value, npu_dtype type);
 
-/* The same bits as the other type of the same width: f32 and i32, or f64 and i64. */
+/* The same bits in the other type of its width: f32 and i32, f64 and i64; u64 gives f64. */
 NPU_API npu_value npu_program_bitcast(npu_program *program, npu_value value);
 
 NPU_API npu_value npu_program_unary(npu_program *program, npu_op op, npu_value a);
@@ -217,7 +221,7 @@ NPU_API npu_value npu_program_select(npu_program *program, npu_value condition, 
 NPU_API npu_value npu_program_reduce(npu_program *program, npu_reduction reduction,
                                      npu_value value);
 
-/* The type that value is held in: NPU_I32, NPU_I64, NPU_F32 or NPU_F64. */
+/* The type that value is held in: NPU_I32, NPU_I64, NPU_U64, NPU_F32 or NPU_F64. */
 NPU_API npu_dtype npu_program_type(npu_program *program, npu_value value);
 
 /* Stores value in the launch's outputs[index]. */

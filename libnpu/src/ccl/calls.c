@@ -38,11 +38,12 @@ static npu_status check_basics(const struct ccl_call *call)
     if (npu_stream_device(call->stream) != comm->device)
         return invalid(call, "stream is on device %d, but comm is on device %d",
                        npu_stream_device(call->stream), comm->device);
-    if ((unsigned int)call->dtype > NPU_F64)
+    if (!npu_dtype_size(call->dtype))
         return invalid(call, "dtype is %d, which is no type", call->dtype);
     if ((unsigned int)call->op > NPU_CCL_BXOR)
         return invalid(call, "op is %d, which is no operation", call->op);
-    if (bitwise ? call->dtype > NPU_I64 : call->op == NPU_CCL_AVG && call->dtype == NPU_BOOL)
+    if (bitwise ? npu_hw_type_is_float(call->dtype)
+                : call->op == NPU_CCL_AVG && call->dtype == NPU_BOOL)
         return invalid(call, "op %s does not fit dtype %s", ccl_op_name(call->op),
                        npu_dtype_name(call->dtype));
     if (call->root < 0 || call->root >= comm->rank_count)

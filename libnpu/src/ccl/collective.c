@@ -78,7 +78,8 @@ static void agree_on_parts(struct ccl_builder *builder, const struct ccl_part *p
  */
 static int early_divisor(const struct ccl_builder *builder)
 {
-    bool early = builder->comm->host_count == 1 || builder->dtype == NPU_F16;
+    bool early = builder->comm->host_count == 1 || builder->dtype == NPU_F16 ||
+                 builder->dtype == NPU_F8E4M3 || builder->dtype == NPU_F8E5M2;
 
     return builder->op == NPU_CCL_AVG && early ? builder->comm->rank_count : 1;
 }

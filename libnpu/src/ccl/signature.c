@@ -39,7 +39,7 @@ struct ccl_description ccl_signature_describe(uint64_t signature, int tag)
     uint64_t count = signature & NPU_CCL_MAX_COUNT;
     char *at = description.text;
 
-    if (kind < CCL_CREDIT || kind >= CCL_KINDS || dtype > NPU_F64)
+    if (kind < CCL_CREDIT || kind >= CCL_KINDS || !npu_dtype_size(dtype))
         return description;
     if (kind == CCL_PART) {
         sprintf(at, "counts[%d]=%" PRIu64, root, count);

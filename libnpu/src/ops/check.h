@@ -8,14 +8,15 @@
 
 #include <npu/tensor.h>
 
+#include "npu_packet.h"
 #include "runtime/runtime.h"
 
-#define NPU_DTYPE_COUNT (NPU_F64 + 1)
+#define NPU_DTYPE_COUNT (NPU_F8E5M2 + 1)
 
 /* npu_dtype and enum npu_hw_type have the same values. */
 static inline bool npu_dtype_is_float(npu_dtype dtype)
 {
-    return dtype >= NPU_F16;
+    return npu_hw_type_is_float(dtype);
 }
 
 /* The number of elements of a tensor that has passed a check. */

@@ -1,8 +1,19 @@
 /* SPDX-License-Identifier: MIT */
 #include <npu/ops/elementwise.h>
+#include <string.h>
 
 #include "ops/kernel.h"
 #include "ops/program_ops.h"
+
+/* For an immediate of i64, u32 or u64. */
+static bool fits_i32(const npu_tensor *tensor)
+{
+    int64_t value = 0;
+
+    if (tensor->data)
+        memcpy(&value, tensor->data, npu_hw_type_size(tensor->dtype));
+    return value <= INT32_MAX && value >= (tensor->dtype == NPU_I64 ? INT32_MIN : 0);
+}
 
 /*
  * Widens *type to suit a tensor. A description that is not valid changes nothing here, and is
@@ -17,13 +28,11 @@ static inline void widen(npu_dtype *type, const npu_tensor *tensor)
     own = npu_vector_register_type(tensor->dtype);
     if (tensor->flags) {
         /* An immediate widens the arithmetic only if its value would not survive otherwise. */
-        bool large = own == NPU_I64 && tensor->data &&
-                     *(const int64_t *)tensor->data != (int32_t) * (const int64_t *)tensor->data;
-
-        own = npu_dtype_is_float(own) ? NPU_F32 : large ? NPU_I64 : NPU_I32;
+        own = npu_dtype_is_float(own)              ? NPU_F32
+              : own == NPU_I32 || fits_i32(tensor) ? NPU_I32
+                                                   : own;
     }
-    if (own > *type)
-        *type = own;
+    *type = npu_vector_wider(*type, own);
 }
 
 static inline npu_status begin(npu_stream *stream, const npu_tensor *output, const char *name)

@@ -91,7 +91,7 @@ static npu_dtype type_for(enum npu_conversion conversion, npu_formula_source sou
         return type;
     if (conversion == NPU_CONVERT_F64)
         return NPU_F64;
-    return type == NPU_F16 || type == NPU_BF16 ? NPU_F32 : type;
+    return npu_dtype_is_float(type) ? npu_vector_register_type(type) : type;
 }
 
 npu_dtype npu_formula_number_type(const npu_formula *formula, uint32_t parameter, npu_dtype type)
@@ -178,8 +178,10 @@ static void build(npu_program *program, const npu_formula *formula, union form f
         npu_program_mistake(program, NPU_ERROR_INVALID_ARGUMENT,
                             "output_count is %u, but it has %u results", form.output_count, count);
     for (int i = 0; i < (int)count; i++) {
+        bool is_index = npu_program_type(program, results[i]) == NPU_I64 && form.type != NPU_U32;
+
         /* A result has the element type, whatever it is stored as. An index does not. */
-        if (form.converted >> i & 1 && npu_program_type(program, results[i]) != NPU_I64)
+        if (form.converted >> i & 1 && !is_index)
             results[i] = npu_program_cast(program, results[i], form.type);
         npu_program_output(program, i, results[i]);
     }

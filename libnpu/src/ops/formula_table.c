@@ -2,9 +2,11 @@
 /* The formulas on real numbers, in the notation of formula_text.h. */
 #include "ops/formula_text.h"
 
+#define FROM_TO(first, last) ((2U << (last)) - (1U << (first)))
+
 #define BOOLS    (1U << NPU_BOOL)
-#define INTEGERS ((1U << NPU_F16) - (1U << NPU_U8))
-#define FLOATS   ((2U << NPU_F64) - (1U << NPU_F16))
+#define INTEGERS (FROM_TO(NPU_U8, NPU_I64) | FROM_TO(NPU_U16, NPU_U64))
+#define FLOATS   (FROM_TO(NPU_F16, NPU_F64) | FROM_TO(NPU_F8E4M3, NPU_F8E5M2))
 #define SINGLE   (1U << NPU_F32)
 #define BITS     (BOOLS | INTEGERS)
 #define NUMBERS  (INTEGERS | FLOATS)
@@ -35,6 +37,8 @@ const struct npu_formula_definition npu_formula_table[] = {
     {NUMBERS, "fmod(a, b)"},  {INTEGERS, "gcd(a, b)"},   {NUMBERS, "remainder(a, b)"},
     {FLOATS, "atan2(a, b)"},  {FLOATS, "hypot(a, b)"},   {FLOATS, "copysign(a, b)"},
     {FLOATS, "div(a, wide b)"},
+    {FLOATS, "bessel_j0(x)"},              {FLOATS, "bessel_j1(x)"},
+    {FLOATS, "bessel_y0(x)"},              {FLOATS, "bessel_y1(x)"},
     {NUMBERS, "trunc_div(a, wide b)"},     {NUMBERS, "floor_div(a, wide b)"},
     {FLOATS, "sigmoid_backward(grad, y)"}, {FLOATS, "tanh_backward(grad, y)"},
     {FLOATS, "silu_backward(grad, x)"},    {FLOATS, "gelu_backward(grad, x)"},

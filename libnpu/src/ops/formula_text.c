@@ -213,7 +213,14 @@ static struct term negated(const struct reader *r, struct term term)
 
 static struct term named(struct reader *r, struct npu_word name)
 {
-    const bool f16 = r->type == NPU_F16;
+    static const struct {
+        double epsilon, least, largest;
+    } halves[NPU_DTYPE_COUNT] = {
+        [NPU_F16] = {0x1p-10, 0x1p-24, 0x1.ffcp15},
+        [NPU_BF16] = {0x1p-7, 0x1p-133, 0x1.fep127},
+        [NPU_F8E4M3] = {0x1p-3, 0x1p-9, 448},
+        [NPU_F8E5M2] = {0x1p-2, 0x1p-16, 57344},
+    };
     const struct {
         const char *name;
         double number;
@@ -225,11 +232,11 @@ static struct term named(struct reader *r, struct npu_word name)
         {"nan", NAN},
         {"is_bool", r->type == NPU_BOOL},
         {"is_float", npu_dtype_is_float(r->type)},
-        {"is_half", f16 || r->type == NPU_BF16},
+        {"is_half", halves[r->type].epsilon != 0},
         {"is_f64", r->type == NPU_F64},
-        {"epsilon", f16 ? 0x1p-10 : 0x1p-7},
-        {"least", f16 ? 0x1p-24 : 0x1p-133},
-        {"largest", f16 ? 0x1.ffcp15 : 0x1.fep127},
+        {"epsilon", halves[r->type].epsilon},
+        {"least", halves[r->type].least},
+        {"largest", halves[r->type].largest},
     };
 
     for (unsigned int i = r->name_count; i--;) {

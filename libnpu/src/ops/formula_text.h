@@ -23,7 +23,7 @@
  *     is(2)       constant: whether the last parameter is a number that is known to be 2
  *
  * The constants are pi, ln2, sqrt2, inf and nan; and of the element type, is_bool, is_float,
- * is_half (f16 or bf16), is_f64, and for a half type its epsilon, least and largest value.
+ * is_half (any float below f32), is_f64, and for a half type its epsilon, least and largest value.
  *
  * A word before a parameter says how an argument from outside is converted; see enum below.
  *

@@ -52,6 +52,10 @@ static const struct npu_op_info unary[] = {
     OP(SILU, "silu", FLOAT, 0),
     OP(GELU, "gelu", FLOAT, 0),
     OP(GELU_TANH, "gelu_tanh", FLOAT, 0),
+    OP(BESSEL_J0, "bessel_j0", FLOAT, NPU_VOP_J0),
+    OP(BESSEL_J1, "bessel_j1", FLOAT, NPU_VOP_J1),
+    OP(BESSEL_Y0, "bessel_y0", FLOAT, NPU_VOP_Y0),
+    OP(BESSEL_Y1, "bessel_y1", FLOAT, NPU_VOP_Y1),
 };
 
 static const struct npu_op_info binary[] = {

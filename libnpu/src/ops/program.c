@@ -209,12 +209,9 @@ npu_dtype npu_program_promote(npu_program *program, npu_value *values, unsigned 
 {
     npu_dtype type = at_least;
 
-    /* A literal's type is the least that it needs, and the register types rise with their values.
-     */
-    for (unsigned int i = 0; i < count; i++) {
-        if (npu_program_type(program, values[i]) > type)
-            type = npu_program_type(program, values[i]);
-    }
+    /* A literal's type is the least that it needs. */
+    for (unsigned int i = 0; i < count; i++)
+        type = npu_vector_wider(type, npu_program_type(program, values[i]));
     for (unsigned int i = 0; i < count; i++)
         values[i] = npu_program_cast(program, values[i], type);
     return type;
@@ -262,8 +259,11 @@ npu_value npu_program_truth(npu_program *program, npu_value value)
 
 npu_value npu_program_bitcast(npu_program *program, npu_value value)
 {
-    static const uint8_t other[NPU_DTYPE_COUNT] = {
-        [NPU_I32] = NPU_F32, [NPU_F32] = NPU_I32, [NPU_I64] = NPU_F64, [NPU_F64] = NPU_I64};
+    static const uint8_t other[NPU_DTYPE_COUNT] = {[NPU_I32] = NPU_F32,
+                                                   [NPU_F32] = NPU_I32,
+                                                   [NPU_I64] = NPU_F64,
+                                                   [NPU_F64] = NPU_I64,
+                                                   [NPU_U64] = NPU_F64};
     npu_dtype type = npu_program_promote(program, &value, 1, NPU_I32);
 
     return add_node(

@@ -21,7 +21,7 @@
 /* Whether npu_program_unary() or npu_program_binary() takes this. */
 static inline bool npu_op_is_unary(npu_op op)
 {
-    return op >= NPU_OP_NEG && op <= NPU_OP_GELU_TANH;
+    return op >= NPU_OP_NEG && op <= NPU_OP_BESSEL_Y1;
 }
 
 static inline bool npu_op_is_binary(npu_op op)

@@ -26,9 +26,7 @@ static npu_status check_not_empty(const npu_tensor *input, uint32_t dims, const 
 
 static npu_dtype wider(npu_dtype a, npu_dtype b)
 {
-    a = npu_vector_register_type(a);
-    b = npu_vector_register_type(b);
-    return a > b ? a : b;
+    return npu_vector_wider(npu_vector_register_type(a), npu_vector_register_type(b));
 }
 
 /* A second output takes the position of the extreme in the first. */

@@ -9,8 +9,9 @@ size_t npu_dtype_size(npu_dtype dtype)
 
 const char *npu_dtype_name(npu_dtype dtype)
 {
-    static const char *const names[NPU_DTYPE_COUNT] = {"bool", "u8",  "i8",   "i16", "i32",
-                                                       "i64",  "f16", "bf16", "f32", "f64"};
+    static const char *const names[NPU_DTYPE_COUNT] = {"bool", "u8",  "i8",   "i16",    "i32",
+                                                       "i64",  "f16", "bf16", "f32",    "f64",
+                                                       "u16",  "u32", "u64",  "f8e4m3", "f8e5m2"};
 
     return (unsigned int)dtype < NPU_DTYPE_COUNT ? names[dtype] : "unknown";
 }

@@ -116,12 +116,88 @@ static void bf16_from_f32(void *to, const void *from, size_t count)
         npu_fp_set_overflow();
 }
 
+/* A float of 8 bits. Two of these magnitudes are in its own bits, and the last two in f32's. */
+struct f8_format {
+    unsigned int digits; /* of the fraction */
+    uint32_t bias;
+    int32_t special;  /* the least that is not finite */
+    int32_t nan;      /* the least that is NaN */
+    int32_t ceiling;  /* what anything larger becomes */
+    int32_t overflow; /* the least that rounds past the largest finite value */
+};
+
+#define F32_INFINITY 0x7f800000
+
+/* 448 and just over 464; then 65536, which is infinity's place, and 61440. */
+static const struct f8_format e4m3 = {3, 7, 0x7f, 0x7f, 0x43e00000, 0x43e80001};
+static const struct f8_format e5m2 = {2, 15, 0x7c, 0x7d, 0x47800000, 0x47700000};
+
+static inline __attribute__((always_inline)) void widen_f8(uint32_t *out, const uint8_t *in,
+                                                           size_t count, struct f8_format format)
+{
+    const float least = float_of((128 - format.bias - format.digits) << 23);
+
+    NPU_INDEPENDENT
+    for (size_t i = 0; i < count; i++) {
+        uint32_t given = in[i], size = given & 0x7f, shifted = size << (23 - format.digits);
+        uint32_t bits = shifted + ((127 - format.bias) << 23);
+
+        bits = size >> format.digits ? bits : bits_of((float)(int32_t)size * least);
+        bits |= (int32_t)size >= format.special ? F32_INFINITY : 0;
+        bits |= (int32_t)size >= format.nan ? 0x400000 : 0;
+        out[i] = bits | (given & 0x80) << 24;
+    }
+}
+
+static inline __attribute__((always_inline)) void narrow_f8(uint8_t *out, const uint32_t *in,
+                                                            size_t count, struct f8_format format)
+{
+    const unsigned int dropped = 23 - format.digits;
+    /* This number's last bit is worth the least subnormal, so a sum with it does the rounding. */
+    const uint32_t rounder = (128 - format.bias + dropped) << 23;
+    /* An infinity overflows only where the format has none. */
+    const int32_t exact = F32_INFINITY + (format.special == format.nan);
+    uint32_t overflow = 0;
+
+    NPU_INDEPENDENT
+    for (size_t i = 0; i < count; i++) {
+        uint32_t given = in[i];
+        int32_t size = (int32_t)(given & 0x7fffffff);
+        uint32_t bits = size < format.ceiling ? size : format.ceiling;
+        uint32_t small = bits_of(float_of(bits) + float_of(rounder)) - rounder;
+        uint32_t normal = bits - ((127 - format.bias) << 23) + (1U << (dropped - 1)) - 1;
+
+        normal = (normal + (bits >> dropped & 1)) >> dropped;
+        bits = size < (int32_t)(128 - format.bias) << 23 ? small : normal;
+        overflow |= (size >= format.overflow) & (size < exact);
+        out[i] = (size > F32_INFINITY ? 0x7f : bits) | (given >> 24 & 0x80);
+    }
+    if (overflow)
+        npu_fp_set_overflow();
+}
+
+#define DEFINE_F8_LOOPS(format)                                                                    \
+    static void f32_from_##format(void *to, const void *from, size_t count)                        \
+    {                                                                                              \
+        widen_f8(to, from, count, format);                                                         \
+    }                                                                                              \
+                                                                                                   \
+    static void format##_from_f32(void *to, const void *from, size_t count)                        \
+    {                                                                                              \
+        narrow_f8(to, from, count, format);                                                        \
+    }
+DEFINE_F8_LOOPS(e4m3)
+DEFINE_F8_LOOPS(e5m2)
+
 /* The types that C has. Each names its C type, and how one is read and written. */
 typedef uint8_t BOOL_t, U8_t;
 typedef int8_t I8_t;
 typedef int16_t I16_t;
 typedef int32_t I32_t;
 typedef int64_t I64_t;
+typedef uint16_t U16_t;
+typedef uint32_t U32_t;
+typedef uint64_t U64_t;
 typedef float F32_t;
 typedef double F64_t;
 
@@ -139,6 +215,14 @@ FLOAT_TO_INTEGER(i32_of_f64, double, int32_t, 0x1p31)
 FLOAT_TO_INTEGER(i64_of_f32, float, int64_t, 0x1p63F)
 FLOAT_TO_INTEGER(i64_of_f64, double, int64_t, 0x1p63)
 
+static inline uint64_t u64_of_f64(double value, unsigned int *invalid)
+{
+    bool high = value >= 0x1p63;
+
+    return (uint64_t)i64_of_f64(value - (high ? 0x1p63 : 0), invalid) ^ (uint64_t)high << 63;
+}
+#define u64_of_f32 u64_of_f64
+
 #define INTEGER(width, x)                                                                          \
     _Generic((x), float                                                                            \
              : width##_of_f32((float)(x), &invalid), double                                        \
@@ -151,6 +235,9 @@ FLOAT_TO_INTEGER(i64_of_f64, double, int64_t, 0x1p63)
 #define MAKE_I16(x)  INTEGER(i32, x)
 #define MAKE_I32(x)  INTEGER(i32, x)
 #define MAKE_I64(x)  INTEGER(i64, x)
+#define MAKE_U16(x)  INTEGER(i32, x)
+#define MAKE_U32(x)  INTEGER(i64, x)
+#define MAKE_U64(x)  INTEGER(u64, x)
 #define MAKE_F32(x)  (x)
 #define MAKE_F64(x)  (x)
 
@@ -174,10 +261,12 @@ FLOAT_TO_INTEGER(i64_of_f64, double, int64_t, 0x1p63)
 
 /* clang-format off */
 #define FROM_EACH(X, TO) \
-    X(TO, BOOL) X(TO, U8) X(TO, I8) X(TO, I16) X(TO, I32) X(TO, I64) X(TO, F32) X(TO, F64)
+    X(TO, BOOL) X(TO, U8) X(TO, I8) X(TO, I16) X(TO, I32) X(TO, I64) X(TO, F32) X(TO, F64) \
+    X(TO, U16) X(TO, U32) X(TO, U64)
 #define EACH_PAIR(X) \
     FROM_EACH(X, BOOL) FROM_EACH(X, U8) FROM_EACH(X, I8) FROM_EACH(X, I16) \
-    FROM_EACH(X, I32) FROM_EACH(X, I64) FROM_EACH(X, F32) FROM_EACH(X, F64)
+    FROM_EACH(X, I32) FROM_EACH(X, I64) FROM_EACH(X, F32) FROM_EACH(X, F64) \
+    FROM_EACH(X, U16) FROM_EACH(X, U32) FROM_EACH(X, U64)
 
 EACH_PAIR(DEFINE_LOOP)
 
@@ -187,6 +276,10 @@ static loop_fn *const loops[NPU_HW_TYPE_COUNT][NPU_HW_TYPE_COUNT] = {
     [NPU_HW_F16][NPU_HW_F32] = f16_from_f32,
     [NPU_HW_F32][NPU_HW_BF16] = f32_from_bf16,
     [NPU_HW_BF16][NPU_HW_F32] = bf16_from_f32,
+    [NPU_HW_F32][NPU_HW_F8E4M3] = f32_from_e4m3,
+    [NPU_HW_F8E4M3][NPU_HW_F32] = e4m3_from_f32,
+    [NPU_HW_F32][NPU_HW_F8E5M2] = f32_from_e5m2,
+    [NPU_HW_F8E5M2][NPU_HW_F32] = e5m2_from_f32,
 };
 /* clang-format on */
 

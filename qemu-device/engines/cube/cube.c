@@ -28,7 +28,7 @@ static bool check_header(struct npu_job *job, const struct npu_packet_cube *pack
 static bool choose_sum(struct npu_job *job, const struct npu_packet_cube *packet,
                        struct cube_plan *plan)
 {
-    bool real = packet->type[NPU_CUBE_OUT] >= NPU_HW_F16;
+    bool real = npu_hw_type_is_float(packet->type[NPU_CUBE_OUT]);
     bool wide = false;
 
     for (int slot = 0; slot < NPU_CUBE_SLOTS; slot++) {
@@ -36,7 +36,7 @@ static bool choose_sum(struct npu_job *job, const struct npu_packet_cube *packet
 
         if (!has_slot(packet, slot))
             continue;
-        if (type == NPU_HW_BOOL || type >= NPU_HW_TYPE_COUNT || (type >= NPU_HW_F16) != real)
+        if (type == NPU_HW_BOOL || type >= NPU_HW_TYPE_COUNT || npu_hw_type_is_float(type) != real)
             return npu_job_reject(job, &packet->type[slot]);
         wide |= npu_hw_type_size(type) == 8;
     }

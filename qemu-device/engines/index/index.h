@@ -144,13 +144,17 @@ static inline double index_to_real(unsigned int type, uint64_t bits)
         return (union index_pun){bits}.f64;
     case NPU_HW_BF16:
         return (union index_pun){bits << 16}.f32;
-    case NPU_HW_F16: {
-        uint16_t half = bits;
+    case NPU_HW_F16:
+    case NPU_HW_F8E4M3:
+    case NPU_HW_F8E5M2: {
+        uint16_t narrow = bits;
         float value;
 
-        npu_convert(&value, NPU_HW_F32, &half, NPU_HW_F16, 1);
+        npu_convert(&value, NPU_HW_F32, &narrow, type, 1);
         return value;
     }
+    case NPU_HW_U64:
+        return (double)bits;
     default:
         return (double)index_to_integer(type, bits);
     }
@@ -167,23 +171,26 @@ static inline uint64_t index_from_real(unsigned int type, double value)
         return pun.bits;
 
     float single = pun.f32;
-    uint16_t half;
+    uint16_t narrow = 0;
 
-    npu_convert(&half, type, &single, NPU_HW_F32, 1);
-    return half;
+    npu_convert(&narrow, type, &single, NPU_HW_F32, 1);
+    return narrow;
 }
 
 static inline uint64_t index_sign_bit(unsigned int type)
 {
-    return type <= NPU_HW_U8 ? 0 : 1ULL << (8 * npu_hw_type_size(type) - 1);
+    return npu_hw_type_is_signed(type) ? 1ULL << (8 * npu_hw_type_size(type) - 1) : 0;
 }
 
+/* The greatest magnitude that is not NaN. */
 static inline uint64_t index_infinity(unsigned int type)
 {
-    return type == NPU_HW_F32    ? 0x7f800000
-           : type == NPU_HW_F16  ? 0x7c00
-           : type == NPU_HW_BF16 ? 0x7f80
-                                 : 0x7ffULL << 52;
+    return type == NPU_HW_F32      ? 0x7f800000
+           : type == NPU_HW_F16    ? 0x7c00
+           : type == NPU_HW_BF16   ? 0x7f80
+           : type == NPU_HW_F8E4M3 ? 0x7e
+           : type == NPU_HW_F8E5M2 ? 0x7c
+                                   : 0x7ffULL << 52;
 }
 
 static inline bool index_is_nan(unsigned int type, uint64_t bits)

@@ -208,6 +208,8 @@ static uint64_t average_integers(const struct pool *state, int64_t plane, const 
         if (__builtin_mul_overflow(d ? divisor : 1, box[d].weight, &divisor))
             return 0;
     }
+    if (state->source.type == NPU_HW_U64 && divisor > 0)
+        return total / divisor;
     return index_from_integer(state->source.type,
                               divisor == -1 ? (int64_t)-total : (int64_t)total / divisor);
 }

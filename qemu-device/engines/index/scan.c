@@ -119,6 +119,8 @@ static void scan_reals(const struct scan *state, unsigned int how, struct runnin
 static void scan_integers(const struct scan *state, unsigned int how, struct running *running,
                           uint64_t first, size_t count, uint64_t *bits, uint64_t *positions)
 {
+    /* With its top bit flipped, a u64 orders as an i64 does. */
+    const int64_t flip = state->in.type == NPU_HW_U64 ? INT64_MIN : 0;
     struct running now = *running;
 
     for (size_t i = 0; i < count; i++) {
@@ -130,7 +132,8 @@ static void scan_integers(const struct scan *state, unsigned int how, struct run
             now.integer = (int64_t)((uint64_t)now.integer + (uint64_t)x);
         else if (how == NPU_COMBINE_MUL)
             now.integer = (int64_t)((uint64_t)now.integer * (uint64_t)x);
-        else if (how == NPU_COMBINE_MIN ? x <= now.integer : x >= now.integer)
+        else if (how == NPU_COMBINE_MIN ? (x ^ flip) <= (now.integer ^ flip)
+                                        : (x ^ flip) >= (now.integer ^ flip))
             now = (struct running){.integer = x, .position = first + i};
         bits[i] = index_from_integer(state->out.type, now.integer);
         positions[i] = now.position;

@@ -35,6 +35,7 @@ typedef uint64_t u64;
     KERNEL(op##_i32, u32, u32, expression) KERNEL(op##_i64, u64, u64, expression)
 #define SIGNED(op, expression)                                                                     \
     KERNEL(op##_i32, i32, i32, expression) KERNEL(op##_i64, i64, i64, expression)
+#define UNSIGNED(op, expression) KERNEL(op##_u64, u64, u64, expression)
 #define REAL(op, expression)                                                                       \
     KERNEL(op##_f32, f32, f32, expression) KERNEL(op##_f64, f64, f64, expression)
 #define LIBM(op, function, ...)                                                                    \
@@ -65,28 +66,40 @@ static inline i64 modulo(i64 a, i64 b, unsigned int *flags)
     return b == 0 || b == -1 ? 0 : a % b;
 }
 
-static i64 power(i64 base, i64 exponent)
+static inline u64 unsigned_division(u64 a, u64 b, bool rest, unsigned int *flags)
 {
-    u64 result = 1, square = base;
-
-    if (exponent < 0)
-        return npu_magnitude(base) != 1 ? 0 : exponent & 1 ? base : 1;
-    for (; exponent; exponent >>= 1, square *= square)
-        result *= exponent & 1 ? square : 1;
-    return (i64)result;
+    if (!b) {
+        *flags |= NPU_FP_DIVIDE;
+        return 0;
+    }
+    return rest ? a % b : a / b;
 }
 
-static i64 common_divisor(i64 first, i64 second)
+static u64 unsigned_power(u64 square, u64 exponent)
 {
-    u64 a = npu_magnitude(first), b = npu_magnitude(second);
+    u64 result = 1;
 
+    for (; exponent; exponent >>= 1, square *= square)
+        result *= exponent & 1 ? square : 1;
+    return result;
+}
+
+static i64 power(i64 base, i64 exponent)
+{
+    if (exponent < 0)
+        return npu_magnitude(base) != 1 ? 0 : exponent & 1 ? base : 1;
+    return (i64)unsigned_power(base, exponent);
+}
+
+static u64 common_divisor(u64 a, u64 b)
+{
     while (b) {
         u64 rest = a % b;
 
         a = b;
         b = rest;
     }
-    return (i64)a;
+    return a;
 }
 
 #define BITS (8 * sizeof(A))
@@ -108,7 +121,16 @@ SIGNED(max, A > B ? A : B)
 SIGNED(div, quotient(A, ONCE(B), &flags))
 SIGNED(rem, modulo(A, ONCE(B), &flags))
 SIGNED(pow, power(A, B))
-SIGNED(gcd, common_divisor(A, B))
+SIGNED(gcd, common_divisor(npu_magnitude(A), npu_magnitude(B)))
+
+UNSIGNED(shr, (A >> (B & (BITS - 1))) * (B < BITS))
+UNSIGNED(abs, A)
+UNSIGNED(min, A < B ? A : B)
+UNSIGNED(max, A > B ? A : B)
+UNSIGNED(div, unsigned_division(A, ONCE(B), false, &flags))
+UNSIGNED(rem, unsigned_division(A, ONCE(B), true, &flags))
+UNSIGNED(pow, unsigned_power(A, B))
+UNSIGNED(gcd, common_divisor(A, B))
 
 REAL(add, A + B)
 REAL(sub, A - B)
@@ -136,6 +158,8 @@ COMPARISON(eq, A == B)
 COMPARISON(ne, A != B)
 COMPARISON(lt, A < B)
 COMPARISON(le, A <= B)
+KERNEL(lt_u64, i32, u64, A < B)
+KERNEL(le_u64, i32, u64, A <= B)
 
 /* Both sides are read, and chosen by a mask, so that there is no branch. */
 #define CHOSEN(type) ((type)0 - (((const i32 *)in_c)[i] != 0))
@@ -144,36 +168,37 @@ KERNEL(select_64, u64, u64, (A & CHOSEN(u64)) | (B & ~CHOSEN(u64)))
 KERNEL(copy_32, u32, u32, A)
 KERNEL(copy_64, u64, u64, A)
 
-#define INTEGERS(op) {op##_i32, op##_i64, NULL, NULL}
-#define FLOATS(op)   {NULL, NULL, op##_f32, op##_f64}
-#define ALL(op)      {op##_i32, op##_i64, op##_f32, op##_f64}
+/* Where the sign makes no difference, u64 has the kernel of i64. */
+#define INTEGERS(op, for_u64) {op##_i32, op##_i64, NULL, NULL, op##_##for_u64}
+#define FLOATS(op)            {NULL, NULL, op##_f32, op##_f64}
+#define ALL(op, for_u64)      {op##_i32, op##_i64, op##_f32, op##_f64, op##_##for_u64}
 
 const struct npu_map_kernels NPU_SIMD_NAME(npu_arithmetic_kernels) = {{
-    [NPU_VOP_BITCAST] = {copy_32, copy_64, copy_32, copy_64},
-    [NPU_VOP_SELECT] = {select_32, select_64, select_32, select_64},
-    [NPU_VOP_MULADD] = ALL(muladd),
-    [NPU_VOP_EQ] = ALL(eq),
-    [NPU_VOP_NE] = ALL(ne),
-    [NPU_VOP_LT] = ALL(lt),
-    [NPU_VOP_LE] = ALL(le),
-    [NPU_VOP_ADD] = ALL(add),
-    [NPU_VOP_SUB] = ALL(sub),
-    [NPU_VOP_MUL] = ALL(mul),
-    [NPU_VOP_DIV] = ALL(div),
-    [NPU_VOP_REM] = ALL(rem),
-    [NPU_VOP_POW] = INTEGERS(pow),
-    [NPU_VOP_MIN] = ALL(min),
-    [NPU_VOP_MAX] = ALL(max),
-    [NPU_VOP_AND] = INTEGERS(and),
-    [NPU_VOP_OR] = INTEGERS(or),
-    [NPU_VOP_XOR] = INTEGERS(xor),
-    [NPU_VOP_SHL] = INTEGERS(shl),
-    [NPU_VOP_SHR] = INTEGERS(shr),
-    [NPU_VOP_GCD] = INTEGERS(gcd),
+    [NPU_VOP_BITCAST] = {copy_32, copy_64, copy_32, copy_64, copy_64},
+    [NPU_VOP_SELECT] = {select_32, select_64, select_32, select_64, select_64},
+    [NPU_VOP_MULADD] = ALL(muladd, i64),
+    [NPU_VOP_EQ] = ALL(eq, i64),
+    [NPU_VOP_NE] = ALL(ne, i64),
+    [NPU_VOP_LT] = ALL(lt, u64),
+    [NPU_VOP_LE] = ALL(le, u64),
+    [NPU_VOP_ADD] = ALL(add, i64),
+    [NPU_VOP_SUB] = ALL(sub, i64),
+    [NPU_VOP_MUL] = ALL(mul, i64),
+    [NPU_VOP_DIV] = ALL(div, u64),
+    [NPU_VOP_REM] = ALL(rem, u64),
+    [NPU_VOP_POW] = INTEGERS(pow, u64),
+    [NPU_VOP_MIN] = ALL(min, u64),
+    [NPU_VOP_MAX] = ALL(max, u64),
+    [NPU_VOP_AND] = INTEGERS(and, i64),
+    [NPU_VOP_OR] = INTEGERS(or, i64),
+    [NPU_VOP_XOR] = INTEGERS(xor, i64),
+    [NPU_VOP_SHL] = INTEGERS(shl, i64),
+    [NPU_VOP_SHR] = INTEGERS(shr, u64),
+    [NPU_VOP_GCD] = INTEGERS(gcd, u64),
     [NPU_VOP_COPYSIGN] = FLOATS(copysign),
     [NPU_VOP_NEXTAFTER] = FLOATS(nextafter),
-    [NPU_VOP_NEG] = ALL(neg),
-    [NPU_VOP_ABS] = ALL(abs),
+    [NPU_VOP_NEG] = ALL(neg, i64),
+    [NPU_VOP_ABS] = ALL(abs, u64),
     [NPU_VOP_FLOOR] = FLOATS(floor),
     [NPU_VOP_CEIL] = FLOATS(ceil),
     [NPU_VOP_TRUNC] = FLOATS(trunc),

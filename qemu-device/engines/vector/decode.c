@@ -2,7 +2,7 @@
 /* Checks a vector packet, and works out each value's type and level. */
 #include "vector/vector.h"
 
-#define INTEGERS (1 << NPU_LANE_I32 | 1 << NPU_LANE_I64)
+#define INTEGERS (1 << NPU_LANE_I32 | 1 << NPU_LANE_I64 | 1 << NPU_LANE_U64)
 #define FLOATS   (1 << NPU_LANE_F32 | 1 << NPU_LANE_F64)
 #define ANY      (INTEGERS | FLOATS)
 
@@ -78,6 +78,10 @@ const struct npu_opcode_info npu_vector_opcodes[NPU_VOP_COUNT] = {
     [NPU_VOP_ERFC] = FUNCTION(10),
     [NPU_VOP_LGAMMA] = FUNCTION(20),
     [NPU_VOP_SIGMOID] = {FLOATS, true, 8},
+    [NPU_VOP_J0] = FUNCTION(60),
+    [NPU_VOP_J1] = FUNCTION(60),
+    [NPU_VOP_Y0] = FUNCTION(60),
+    [NPU_VOP_Y1] = FUNCTION(60),
 };
 
 static bool decode_header(struct npu_job *job, const struct npu_packet_vector *packet)

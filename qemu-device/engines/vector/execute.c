@@ -408,17 +408,20 @@ void npu_vector_begin_pass(struct npu_vector_tile *tile, unsigned int pass)
         int64_t i64;
         float f32;
         double f64;
+        uint64_t u64;
     } identities[NPU_VOP_REDUCE_MAX + 1][NPU_LANE_COUNT] = {
-        [NPU_VOP_REDUCE_SUM] = {{.i64 = 0}, {.i64 = 0}, {.f32 = 0}, {.f64 = 0}},
-        [NPU_VOP_REDUCE_PROD] = {{.i32 = 1}, {.i64 = 1}, {.f32 = 1}, {.f64 = 1}},
+        [NPU_VOP_REDUCE_SUM] = {{.i64 = 0}, {.i64 = 0}, {.f32 = 0}, {.f64 = 0}, {.u64 = 0}},
+        [NPU_VOP_REDUCE_PROD] = {{.i32 = 1}, {.i64 = 1}, {.f32 = 1}, {.f64 = 1}, {.u64 = 1}},
         [NPU_VOP_REDUCE_MIN] = {{.i32 = INT32_MAX},
                                 {.i64 = INT64_MAX},
                                 {.f32 = INFINITY},
-                                {.f64 = INFINITY}},
+                                {.f64 = INFINITY},
+                                {.u64 = UINT64_MAX}},
         [NPU_VOP_REDUCE_MAX] = {{.i32 = INT32_MIN},
                                 {.i64 = INT64_MIN},
                                 {.f32 = -INFINITY},
-                                {.f64 = -INFINITY}},
+                                {.f64 = -INFINITY},
+                                {.u64 = 0}},
     };
     const struct npu_vector_job *state = tile->state;
     const uint16_t *section = &state->sections[NPU_SECTION_PASS(pass)];

@@ -149,6 +149,28 @@ WRAP(f64, unary, lgamma, u10, log_gamma, in_a)
     return 0;
 }
 
+/* SLEEF has no Bessel functions. The C library's f32 ones are less exact than its f64 ones. */
+#define BESSEL_OF(name, type)                                                                      \
+    NPU_MAP_KERNEL(name##_##type)                                                                  \
+    {                                                                                              \
+        unsigned int flags = 0;                                                                    \
+                                                                                                   \
+        for (size_t i = 0; i < count; i++) {                                                       \
+            type x = ((const type *)in_a)[i], y = (type)name(x);                                   \
+                                                                                                   \
+            if (!isfinite(y) && !isnan(x))                                                         \
+                flags |= isnan(y) ? NPU_FP_INVALID : x == 0 ? NPU_FP_DIVIDE : NPU_FP_OVERFLOW;     \
+            ((type *)out)[i] = y;                                                                  \
+        }                                                                                          \
+        return flags;                                                                              \
+    }
+#define BESSEL(name) BESSEL_OF(name, f32) BESSEL_OF(name, f64)
+
+BESSEL(j0)
+BESSEL(j1)
+BESSEL(y0)
+BESSEL(y1)
+
 /*
  * Softmax and the activations spend their time in the four f32 functions below. Written out for the
  * vectoriser, they are several times faster than calls into SLEEF, and within 3 units in the last
@@ -306,5 +328,7 @@ const struct npu_map_kernels NPU_SIMD_NAME(npu_function_kernels) = {{
     [NPU_VOP_ATANH] = FLOATS(atanh), [NPU_VOP_ERF] = FLOATS(erf),
     [NPU_VOP_ERFC] = FLOATS(erfc),   [NPU_VOP_LGAMMA] = FLOATS(lgamma),
     [NPU_VOP_SIGMOID] = FLOATS(sigmoid),
+    [NPU_VOP_J0] = FLOATS(j0),       [NPU_VOP_J1] = FLOATS(j1),
+    [NPU_VOP_Y0] = FLOATS(y0),       [NPU_VOP_Y1] = FLOATS(y1),
 }};
 /* clang-format on */

@@ -11,18 +11,19 @@
 #include "common/simd.h"
 #include "npu_packet_vector.h"
 
-/* The four register types, as an index. */
+/* The register types, as an index. */
 enum npu_lane {
     NPU_LANE_I32,
     NPU_LANE_I64,
     NPU_LANE_F32,
     NPU_LANE_F64,
+    NPU_LANE_U64,
     NPU_LANE_COUNT,
 };
 
 static inline enum npu_lane npu_lane_of(unsigned int type)
 {
-    return (type & 1) | (type >> 2 & 2);
+    return type == NPU_HW_U64 ? NPU_LANE_U64 : (type & 1) | (type >> 2 & 2);
 }
 
 /* Returns the NPU_FP_* flags that it worked out itself. Inputs that it lacks are ignored. */

@@ -191,6 +191,7 @@ REDUCTION(min_i32, i32, i32, MIN)   REDUCTION(min_i64, i64, i64, MIN)
 REDUCTION(min_f32, f32, f32, MIN)   REDUCTION(min_f64, f64, f64, MIN)
 REDUCTION(max_i32, i32, i32, MAX)   REDUCTION(max_i64, i64, i64, MAX)
 REDUCTION(max_f32, f32, f32, MAX)   REDUCTION(max_f64, f64, f64, MAX)
+REDUCTION(min_u64, u64, u64, MIN)   REDUCTION(max_u64, u64, u64, MAX)
 BOTH_WAYS(dot_f32, f32, f64, SUM, PRODUCT)
 BOTH_WAYS(dot_f64, f64, f64, SUM, PRODUCT)
 ALONG(spread_f32, f32, f64, SUM, DEVIATION)
@@ -199,13 +200,13 @@ NORM(f32)
 NORM(f64)
 
 #define FLOATS(op) {NULL, NULL, op##_f32, op##_f64}
-#define ALL(op)    {op##_i32, op##_i64, op##_f32, op##_f64}
-#define REDUCTIONS(way) {                    \
-    [NPU_REDUCE_DOT] = FLOATS(way##_dot),    \
-    [NPU_VOP_REDUCE_SUM] = ALL(way##_sum),   \
-    [NPU_VOP_REDUCE_PROD] = ALL(way##_prod), \
-    [NPU_VOP_REDUCE_MIN] = ALL(way##_min),   \
-    [NPU_VOP_REDUCE_MAX] = ALL(way##_max),   \
+#define ALL(op, for_u64) {op##_i32, op##_i64, op##_f32, op##_f64, op##_##for_u64}
+#define REDUCTIONS(way) {                         \
+    [NPU_REDUCE_DOT] = FLOATS(way##_dot),         \
+    [NPU_VOP_REDUCE_SUM] = ALL(way##_sum, i64),   \
+    [NPU_VOP_REDUCE_PROD] = ALL(way##_prod, i64), \
+    [NPU_VOP_REDUCE_MIN] = ALL(way##_min, u64),   \
+    [NPU_VOP_REDUCE_MAX] = ALL(way##_max, u64),   \
 }
 
 const struct npu_row_kernels NPU_SIMD_NAME(npu_row_kernels) = {

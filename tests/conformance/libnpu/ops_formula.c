@@ -45,7 +45,7 @@ TEST(every_formula_builds_in_each_of_its_types)
 
     while ((formula = npu_formula_at(count++))) {
         ck_assert_ptr_eq(npu_formula_find(npu_formula_name(formula)), formula);
-        for (npu_dtype type = NPU_BOOL; type <= NPU_F64; type++) {
+        for (npu_dtype type = NPU_BOOL; npu_dtype_size(type); type++) {
             if (!npu_formula_takes(formula, type))
                 continue;
             npu_program *program = spliced(formula, type, 1);

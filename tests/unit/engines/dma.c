@@ -93,14 +93,16 @@ static void check_strided(struct ref_layout to_layout, unsigned int to_type,
 
 TEST_ENGINE(converts_between_every_pair_of_types_in_random_layouts)
 {
-    for (unsigned int i = 0; i < 3 * NPU_HW_TYPE_COUNT * NPU_HW_TYPE_COUNT; i++) {
+    const unsigned int pairs = NPU_HW_TYPE_COUNT * NPU_HW_TYPE_COUNT;
+
+    for (unsigned int i = 0; i < pairs + 5 * NPU_HW_TYPE_COUNT; i++) {
         unsigned int to_type = i % NPU_HW_TYPE_COUNT;
         int64_t shape[NPU_HW_MAX_DIMS];
         int ndim = ref_random_shape(shape, i % 3 ? 3 : NPU_HW_MAX_DIMS, i % 16 ? 1500 : 40000);
 
         check_strided(ref_random_layout(ndim, shape, false), to_type,
-                      ref_random_layout(ndim, shape, true), i < 200 ? i / 10 % 10 : to_type,
-                      i % 13 == 0);
+                      ref_random_layout(ndim, shape, true),
+                      i < pairs ? i / NPU_HW_TYPE_COUNT : to_type, i % 13 == 0);
     }
 }
 
@@ -120,16 +122,20 @@ TEST_LOOP(transposes_every_element_size, 2)
     }
 }
 
-TEST_ENGINE(rounds_halves_to_nearest_even)
+TEST_ENGINE(rounds_narrow_floats_to_nearest_even)
 {
-    for (unsigned int type = NPU_HW_F16; type <= NPU_HW_BF16; type++) {
-        struct ref_layout layout = ref_dense_layout(1, (int64_t[]){1 << 16});
+    static const uint8_t types[] = {NPU_HW_F16, NPU_HW_BF16, NPU_HW_F8E4M3, NPU_HW_F8E5M2};
+
+    for (size_t t = 0; t < sizeof(types); t++) {
+        unsigned int type = types[t];
+        size_t size = npu_hw_type_size(type);
+        struct ref_layout layout = ref_dense_layout(1, (int64_t[]){1 << 8 * size});
         struct fixture_array half = fixture_array(layout, type, 0, 0), back = fixture_clone(&half);
         struct fixture_array wide = fixture_array(layout, NPU_HW_F32, 0, 0);
         struct npu_packet_dma_strided widen = strided(&wide, &half), narrow = strided(&back, &wide);
 
         for (int i = 0; i < layout.count; i++)
-            ((uint16_t *)half.buffer)[i] = i;
+            memcpy(half.buffer + i * size, &i, size);
         fixture_run_ok(&widen);
         fixture_expect_close(&wide, &half, 0, "widening");
 
@@ -166,6 +172,16 @@ TEST_ENGINE(flags_only_casts_that_overflow_or_are_invalid)
         {-0x1p31 - 0.5, NPU_HW_F64, NPU_HW_I32, 0},
         {0x1p31, NPU_HW_F32, NPU_HW_I32, NPU_FP_INVALID},
         {1e19, NPU_HW_F64, NPU_HW_I64, NPU_FP_INVALID},
+        {1e19, NPU_HW_F64, NPU_HW_U64, 0},
+        {2e19, NPU_HW_F32, NPU_HW_U64, NPU_FP_INVALID},
+        {4e9, NPU_HW_F32, NPU_HW_U32, 0},
+        {464, NPU_HW_F32, NPU_HW_F8E4M3, 0},
+        {465, NPU_HW_F32, NPU_HW_F8E4M3, NPU_FP_OVERFLOW},
+        {INFINITY, NPU_HW_F32, NPU_HW_F8E4M3, NPU_FP_OVERFLOW},
+        {NAN, NPU_HW_F32, NPU_HW_F8E4M3, 0},
+        {61439, NPU_HW_F32, NPU_HW_F8E5M2, 0},
+        {61440, NPU_HW_F32, NPU_HW_F8E5M2, NPU_FP_OVERFLOW},
+        {INFINITY, NPU_HW_F32, NPU_HW_F8E5M2, 0},
     };
     struct ref_layout layout = ref_dense_layout(1, (int64_t[]){67});
 

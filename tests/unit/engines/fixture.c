@@ -88,6 +88,9 @@ struct fixture_array fixture_array(struct ref_layout layout, unsigned int type, 
 {
     struct fixture_array array = make_array(layout, type);
 
+    /* Negative numbers would wrap to more than a half type, or a double's fraction, holds. */
+    if (type >= NPU_HW_U16 && type <= NPU_HW_U64 && low < 0)
+        low = 0;
     for (int64_t i = 0; i < layout.length; i++)
         ref_store(array.buffer, type, i,
                   type == NPU_HW_BOOL ? (double)ref_between(0, 1) : ref_uniform(low, high));

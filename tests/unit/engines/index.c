@@ -19,7 +19,7 @@ static struct fixture_array array_of(int ndim, const int64_t *shape, unsigned in
     for (int64_t i = 0; i < array.layout.length; i++) {
         double value = (double)ref_between((int64_t)low, (int64_t)high);
 
-        ref_store(array.buffer, type, i, type <= NPU_HW_U8 ? fabs(value) : value);
+        ref_store(array.buffer, type, i, npu_hw_type_is_signed(type) ? value : fabs(value));
     }
     return array;
 }
@@ -49,7 +49,7 @@ static void add_specials(const struct fixture_array *array)
 {
     static const double specials[] = {NAN, -NAN, INFINITY, -INFINITY, -0.0};
 
-    for (int i = 0; i < 5 && array->type >= NPU_HW_F16; i++)
+    for (int i = 0; i < 5 && npu_hw_type_is_float(array->type); i++)
         fixture_set(array, ref_between(0, array->layout.count - 1), specials[ref_between(0, 4)]);
 }
 
@@ -116,9 +116,8 @@ static struct fixture_result check_indexed(const struct indexed_case *test)
     struct fixture_array expected = fixture_clone(result);
     int64_t width = test->dense.layout.shape[1];
     unsigned int type = test->table.type;
-    struct fixture_array running =
-        fixture_array(test->table.layout,
-                      npu_hw_type_size(type) == 2 && type != NPU_HW_I16 ? NPU_HW_F32 : type, 0, 0);
+    struct fixture_array running = fixture_array(
+        test->table.layout, type == NPU_HW_F16 || type == NPU_HW_BF16 ? NPU_HW_F32 : type, 0, 0);
 
     for (int64_t i = 0; i < running.layout.count; i++)
         fixture_set(&running, i, fixture_get(&test->table, i));

@@ -96,7 +96,7 @@ TEST(each_bad_field_is_named)
     EXPECT_REJECT(shape[0] = 1ULL << 47, shape);
     EXPECT_REJECT(operands[0].is.address += 4, operands[0].is.address);
     EXPECT_REJECT(operands[0].strides[0] = INT64_MAX, operands[0].is.address);
-    EXPECT_REJECT(operands[0].is.type = 10, operands[0].is.type);
+    EXPECT_REJECT(operands[0].is.type = NPU_HW_TYPE_COUNT, operands[0].is.type);
     EXPECT_REJECT(operands[0].is.role = NPU_VECTOR_ROLE_COUNT, operands[0].is.role);
     EXPECT_REJECT(operands[0].is.role = NPU_VECTOR_IMMEDIATE, operands[0].strides);
     EXPECT_REJECT(operands[0].is.reserved[5] = 1, operands[0].is.reserved);
@@ -131,11 +131,11 @@ TEST(reductions_nest_only_so_deep)
 
 TEST_ENGINE(every_opcode_that_is_accepted_runs)
 {
-    static const unsigned int types[] = {NPU_HW_I32, I64, F32, NPU_HW_F64};
+    static const unsigned int types[] = {NPU_HW_I32, I64, F32, NPU_HW_F64, NPU_HW_U64};
     int accepted = 0;
 
-    for (unsigned int i = 4 * NPU_VOP_MULADD; i < 4 * NPU_VOP_COUNT; i++) {
-        unsigned int opcode = i / 4, type = types[i % 4];
+    for (unsigned int i = 5 * NPU_VOP_MULADD; i < 5 * NPU_VOP_COUNT; i++) {
+        unsigned int opcode = i / 5, type = types[i % 5];
         struct fixture_array array =
             fixture_array(ref_dense_layout(1, (int64_t[]){33}), type, -9, 9);
         struct draft draft = {.ndim = 1, .shape = {33}, .row_dims = npu_vop_is_reduction(opcode)};
@@ -146,8 +146,8 @@ TEST_ENGINE(every_opcode_that_is_accepted_runs)
         accepted += !draft_run(&draft).fault;
         fixture_free_all();
     }
-    /* Nineteen take every type, and the others either the integers or the floats. */
-    ck_assert_int_eq(accepted, 2 * (NPU_VOP_COUNT - NPU_VOP_MULADD) + 2 * 19);
+    /* Nineteen take every type, six the three integers, and the others the two floats. */
+    ck_assert_int_eq(accepted, 2 * (NPU_VOP_COUNT - NPU_VOP_MULADD) + 3 * 19 + 6);
 }
 
 /* The sanitisers are the check: whatever a changed packet does, it stays inside its spans. */

@@ -37,6 +37,7 @@ static const struct function {
     UNARY(ACOSH, acosh, 2), UNARY(ATANH, atanh, 2), UNARY(ERF, erf, 3), UNARY(ERFC, erfc, 3),
     UNARY(SIGMOID, logistic, 3), BINARY(REM, fmod, 0), BINARY(POW, pow, 1),
     BINARY(ATAN2, atan2, 2), BINARY(HYPOT, hypot, 1), BINARY(COPYSIGN, copysign, 0),
+    UNARY(J0, j0, 0.5), UNARY(J1, j1, 0.5), UNARY(Y0, y0, 0.5), UNARY(Y1, y1, 0.5),
     /* clang-format on */
 };
 
@@ -190,6 +191,15 @@ TEST_ENGINE(arithmetic_raises_flags_and_comparisons_do_not)
         {NPU_VOP_REM, NPU_HW_I64, -0x1p63, -1, 0, 0},
         {NPU_VOP_SHL, NPU_HW_I32, 1, 32, 0, 0},
         {NPU_VOP_SHR, NPU_HW_I64, -5, 64, -1, 0},
+        {NPU_VOP_SHR, NPU_HW_U64, 0x1p63, 62, 2, 0},
+        {NPU_VOP_DIV, NPU_HW_U64, 0x3p62, 3, 0x1p62, 0},
+        {NPU_VOP_REM, NPU_HW_U64, 0x1p63, 3, 2, 0},
+        {NPU_VOP_REM, NPU_HW_U64, 1, 0, 0, NPU_FP_DIVIDE},
+        {NPU_VOP_GCD, NPU_HW_U64, 0x3p62, 9, 3, 0},
+        {NPU_VOP_LT, NPU_HW_U64, 1, 0x1p63, 1, 0},
+        {NPU_VOP_MAX, NPU_HW_U64, 1, 0x1p63, 0x1p63, 0},
+        {NPU_VOP_REDUCE_MAX, NPU_HW_U64, 0x1p63, 0, 0x1p63, 0},
+        {NPU_VOP_REDUCE_MIN, NPU_HW_U64, 0x1p63, 0, 1, 0},
         {NPU_VOP_LT, NPU_HW_F32, NAN, 1, 0, 0},
         {NPU_VOP_LE, NPU_HW_F64, 1, NAN, 0, 0},
         {NPU_VOP_MIN, NPU_HW_F32, 1, NAN, NAN, 0},
