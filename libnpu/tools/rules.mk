@@ -6,6 +6,8 @@ TOOL_SOURCES := $(wildcard libnpu/tools/*/*.c)
 NPU_RUN := $(B)/bin/npu-run
 NPU_RUN_PACKAGE := libnpu/tools/run/npu_run
 ASCEND_HOME := $(B)/ascend/README
+# The chip that programs for Ascend are told they have.
+ASCEND_CHIP_CFLAGS := -DASCEND_CHIP='"910B3"'
 ALL += $(TOOLS) $(NPU_RUN)
 INSTALL += install-tools install-npu-run
 
@@ -13,6 +15,7 @@ $(call objects,release,$(TOOL_SOURCES)): PART_CFLAGS += -Ilibnpu/include
 $(call objects,release,libnpu/tools/smi/dump.c): PART_CFLAGS += -Idriver/include/uapi \
 	$(patsubst -I%,-isystem%,$(shell pkg-config --cflags libdrm 2>/dev/null))
 $(call objects,release,libnpu/tools/smi/report.c): PART_CFLAGS += -Ilibnpu/src
+$(call objects,release,libnpu/tools/smi/info.c): PART_CFLAGS += $(ASCEND_CHIP_CFLAGS)
 $(B)/bin/npu-smi: $(call objects,release,libnpu/src/base/json_string.c)
 
 $(TOOLS): $(B)/bin/npu-%: $$(call objects,release,$$(wildcard libnpu/tools/$$*/*.c)) $$(LIBNPU) \

@@ -12,13 +12,11 @@
 
 #include "smi.h"
 
-#define EXIT_USAGE     2
-#define SAMPLE_SECONDS 0.2
-
 static const char usage[] =
     "usage: npu-smi [--device N] [--json] [watch [--interval SECONDS] [--count N]]\n"
     "       npu-smi [--device N] inject KIND[,after=PACKETS][,arg=N][,pid=PID]\n"
     "       npu-smi dump [FILE]\n"
+    "       npu-smi info [-l | -t board] [-i N] [-c 0]\n"
     "\n"
     "Shows the devices, their memory and utilisation, and the processes that use them.\n"
     "\n"
@@ -26,7 +24,8 @@ static const char usage[] =
     "  inject  arms a fault on device 0 or N, for every process or for one. KIND is\n"
     "          engine-hang, memory-error, slow, firmware-crash, firmware-lockup,\n"
     "          lost-interrupt, device-gone or clear\n"
-    "  dump    decodes a core dump: FILE, or those that the kernel holds\n";
+    "  dump    decodes a core dump: FILE, or those that the kernel holds\n"
+    "  info    answers scripts for Ascend: a table, a list (-l), or one board's details\n";
 
 struct options {
     int device;
@@ -35,7 +34,7 @@ struct options {
     long count;
 };
 
-static long parse_integer(const char *option, const char *text, long low, long high)
+long parse_integer(const char *option, const char *text, long low, long high)
 {
     char *end;
     long value = strtol(text, &end, 10);
@@ -96,7 +95,7 @@ static struct options parse_options(int argc, char **argv)
     return options;
 }
 
-static void pause_for(double seconds)
+void pause_for(double seconds)
 {
     time_t whole = (time_t)seconds;
 
@@ -145,6 +144,10 @@ static void inject(int device, const char *text)
 
 int main(int argc, char **argv)
 {
+    /* Its options are Ascend's, and clash with ours. */
+    if (argc > 1 && strcasecmp(argv[1], "info") == 0)
+        return info_main(argc - 1, argv + 1);
+
     struct options options = parse_options(argc, argv);
     const char *command = optind < argc ? argv[optind++] : "";
     bool watch = strcasecmp(command, "watch") == 0;

@@ -41,7 +41,7 @@ int print_text(const char *text, size_t size)
     return columns;
 }
 
-static uint64_t mebibytes(uint64_t bytes)
+uint64_t mebibytes(uint64_t bytes)
 {
     return (bytes + (1 << 20) - 1) >> 20;
 }

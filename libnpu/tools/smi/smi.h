@@ -4,7 +4,9 @@
 
 #include <npu/npu.h>
 
-#define ALL_DEVICES (-1)
+#define ALL_DEVICES    (-1)
+#define EXIT_USAGE     2
+#define SAMPLE_SECONDS 0.2
 
 struct process {
     npu_process_info info;
@@ -28,6 +30,12 @@ struct snapshot {
     int count;
 };
 
+/* main.c */
+
+/* Exits unless an option's text is a number in the range. */
+long parse_integer(const char *option, const char *text, long low, long high);
+void pause_for(double seconds);
+
 /* snapshot.c */
 
 /* Utilisations cover the time since `previous`, which may be NULL. */
@@ -38,9 +46,15 @@ void snapshot_release(struct snapshot *snapshot);
 
 void report_table(const struct snapshot *snapshot);
 void report_json(const struct snapshot *snapshot);
+uint64_t mebibytes(uint64_t bytes);
 
 /* Prints at most size bytes of someone else's text, with '?' for what a terminal could act on. */
 int print_text(const char *text, size_t size);
+
+/* info.c */
+
+/* `npu-smi info`, whose name is argv[0]. Returns the exit status. */
+int info_main(int argc, char **argv);
 
 /* dump.c */
 
