@@ -123,11 +123,11 @@ torch_link_tree = cp -rsf $(abspath $(1)) $(2)
 
 $(TORCH_B)/links.stamp: $(TORCH_LINKED) $(TORCH_B)/_built_for.py | $(LIBNPU) $(NPU_RUN)
 	$(call say,LINK)
-	$(Q)mkdir -p $(addprefix $(TORCH_PACKAGE)/,include lib/firmware/npu share/cmake/TorchNPU)
+	$(Q)mkdir -p $(addprefix $(TORCH_PACKAGE)/,ascend include lib/firmware/npu share/cmake/TorchNPU)
 	$(Q)find $(TORCH_SITE) -type l -delete
 	$(Q)$(call torch_link_tree,$(wildcard $(TORCH_DIR)/torch_*),$(TORCH_SITE))
 	$(Q)$(call torch_link_tree,$(NPU_RUN_PACKAGE) $(TORCH_B)/torch_npu.egg-info,$(TORCH_SITE))
-	$(Q)$(call torch_link_tree,$(dir $(ASCEND_HOME)),$(TORCH_PACKAGE))
+	$(Q)$(call torch_link_tree,$(ASCEND_HOME),$(TORCH_PACKAGE)/ascend)
 	$(Q)$(call torch_link_tree,$(TORCH_B)/_built_for.py $(TORCH_DIR)/include,$(TORCH_PACKAGE))
 	$(Q)$(call torch_link_tree,libnpu/include/npu,$(TORCH_PACKAGE)/include)
 	$(Q)$(call torch_link_tree,$(TORCH_DIR)/cmake/*,$(TORCH_PACKAGE)/share/cmake/TorchNPU)

@@ -157,6 +157,9 @@ const struct npu_formula_definition npu_formula_table[] = {
 
     /* One feature of a pair that is rotated. The sine is negated for the first of the two. */
     {FLOATS, "rotary(x, cosine, partner, sine) = muladd(x, cosine, partner * sine)"},
+    /* Both features at once, so that they can be rotated in place. */
+    {FLOATS, "rotary_pair(a, b, cos_a, cos_b, sin_a, sin_b) ="
+             " rotary(a, cos_a, b, -sin_a), rotary(b, cos_b, a, sin_b)"},
 
     /* Adam. Its mean is a lerp. rest is 1 - beta, and rate and boost hold the bias corrections. */
     {FLOATS, "adam_variance(v, grad, beta, rest) = muladd(grad * rest, grad, v * beta)"},
@@ -216,6 +219,7 @@ const struct npu_formula_definition npu_formula_table[] = {
     {HELPER, "softmax_backward_given(grad, dot, y) = (grad - dot) * y"},
     {HELPER, "dot(a, b) = sum(a * b)"},
     {FLOATS, "log_softmax_backward(grad, y) = grad - exp(y) * sum(grad)"},
+    {FLOATS, "softmax_cross_entropy(x, t) = -sum(t * log_softmax(x)), softmax(x) - t"},
     {FLOATS, "var(x, correction) ="
              " sum(square(x - mean(x))) / max(real(row_length()) - correction, 0)"},
     {FLOATS, "std(x, correction) = sqrt(var(x, correction))"},

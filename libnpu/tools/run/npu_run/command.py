@@ -44,8 +44,10 @@ def prepare(
     options: argparse.Namespace, prefix: Path, folder: Path
 ) -> tuple[list[str], dict[str, str]]:
     environment = _given_environment()
+    toolkit = prefix / "ascend"
     settings = {
-        "ASCEND_HOME_PATH": environment.get("ASCEND_HOME_PATH") or prefix / "ascend",
+        "ASCEND_HOME_PATH": environment.get("ASCEND_HOME_PATH") or toolkit,
+        "ASCEND_TOOLKIT_HOME": environment.get("ASCEND_TOOLKIT_HOME") or toolkit,
         "NPU_INJECT": ";".join(options.inject) or None,
         "NPU_MIGRATE": "cuda" if options.cuda else None,
         "NPU_RUN_DIR": folder,
@@ -59,6 +61,9 @@ def prepare(
         (folder / "trace").symlink_to(trace)
     if (prefix / "bin").is_dir():
         environment["PATH"] = f"{environment.get('PATH', os.defpath)}:{prefix / 'bin'}"
+    if (toolkit / "lib64").is_dir():
+        folders = [environment.get("LD_LIBRARY_PATH"), str(toolkit / "lib64")]
+        environment["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
 
     if options.vm:
         return _in_guest(options, environment, prefix), environment
