@@ -52,6 +52,7 @@ EXCEPTIONS = {
     "_cdist_backward": lambda _, *args: _broadcast_batches(*args),
     "_scaled_dot_product_fused_attention_overrideable_backward": _mask_gradient,
     "_transformer_encoder_layer_fwd": _hidden_layer,
+    "_to_sparse": lambda dense, *_: 64 * int(dense.count_nonzero()),
     "_nested_tensor_from_mask": _positions,
     "_nested_tensor_from_mask_left_aligned": _positions,
     "_padded_dense_to_jagged_forward": _positions,
