@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The cube engine has one packet, a tensor contraction:
+ * The cube engine's main packet is a tensor contraction:
  *
  *   out = activation(alpha * (sum over the depth axes of a * b) + beta * addend)
  *
@@ -12,7 +12,8 @@
 
 #include "npu_packet.h"
 
-#define NPU_PACKET_CUBE NPU_PACKET_ENGINE_TYPE(NPU_ENGINE_CUBE, 0)
+#define NPU_PACKET_CUBE      NPU_PACKET_ENGINE_TYPE(NPU_ENGINE_CUBE, 0)
+#define NPU_PACKET_QUANTIZED NPU_PACKET_ENGINE_TYPE(NPU_ENGINE_CUBE, 1)
 
 #define NPU_CUBE_MAX_AXES       16
 #define NPU_CUBE_MAX_WINDOWS    3
@@ -91,5 +92,70 @@ struct npu_packet_cube {
     struct npu_cube_window windows[NPU_CUBE_MAX_WINDOWS];
     struct npu_cube_axis axes[]; /* within a role, outermost first */
 };
+
+/*
+ * QUANTIZED is a contraction whose axes are followed by a struct npu_cube_weight. b is then a
+ * matrix of signed integers, each of which stands for (integer + offset) * scale in f32. The first
+ * two axes are b's, and any others are rows. There are no windows, and no HF32. b's type is i8, and
+ * its strides count bytes. All other types are f16, bf16 or f32.
+ */
+enum npu_cube_weight_axis {
+    NPU_CUBE_WEIGHT_COLUMN,
+    NPU_CUBE_WEIGHT_DEPTH,
+};
+
+/* With 4 bits, two neighbours along one axis share a byte, and the first has the low bits. */
+enum npu_cube_format {
+    NPU_CUBE_I8,
+    NPU_CUBE_I4_ALONG_DEPTH,
+    NPU_CUBE_I4_ALONG_COLUMNS,
+    NPU_CUBE_FORMATS,
+};
+
+struct npu_cube_term {
+    uint64_t address;
+    int64_t stride[2]; /* to the next column, and to the next group */
+    uint8_t type;
+    uint8_t reserved[7];
+};
+
+struct npu_cube_weight {
+    struct npu_cube_term scale;
+    struct npu_cube_term offset; /* all 0 for none */
+    uint64_t group_size;         /* neighbours along the depth that share their terms; at least 1 */
+    uint8_t format;
+    uint8_t reserved[7];
+};
+
+static inline const struct npu_cube_weight *npu_cube_weight_of(const struct npu_packet_cube *packet)
+{
+    return (const struct npu_cube_weight *)&packet->axes[packet->axis_count];
+}
+
+/* The axis along which integers share bytes, or -1. */
+static inline int npu_cube_packed_axis(const struct npu_cube_weight *weight)
+{
+    return weight->format == NPU_CUBE_I4_ALONG_DEPTH     ? NPU_CUBE_WEIGHT_DEPTH
+           : weight->format == NPU_CUBE_I4_ALONG_COLUMNS ? NPU_CUBE_WEIGHT_COLUMN
+                                                         : -1;
+}
+
+/* The shape of b's bytes. */
+static inline void npu_cube_values_shape(const struct npu_packet_cube *packet, uint64_t shape[2])
+{
+    int packed = npu_cube_packed_axis(npu_cube_weight_of(packet));
+
+    for (int i = 0; i < 2; i++)
+        shape[i] = i == packed ? (packet->axes[i].size + 1) / 2 : packet->axes[i].size;
+}
+
+/* The shape of its scales, and of its offsets. */
+static inline void npu_cube_term_shape(const struct npu_packet_cube *packet, uint64_t shape[2])
+{
+    uint64_t size = npu_cube_weight_of(packet)->group_size;
+
+    shape[NPU_CUBE_WEIGHT_COLUMN] = packet->axes[NPU_CUBE_WEIGHT_COLUMN].size;
+    shape[NPU_CUBE_WEIGHT_DEPTH] = (packet->axes[NPU_CUBE_WEIGHT_DEPTH].size + size - 1) / size;
+}
 
 #endif

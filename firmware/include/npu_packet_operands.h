@@ -125,6 +125,25 @@ static inline void npu_cube_operands(const struct npu_packet_cube *packet, struc
     }
 }
 
+static inline void npu_quantized_operands(const struct npu_packet_cube *packet,
+                                          struct npu_operands *all)
+{
+    const struct npu_cube_weight *weight = npu_cube_weight_of(packet);
+    const struct npu_cube_term *terms[] = {&weight->scale, &weight->offset};
+    uint64_t shape[2];
+
+    npu_cube_operands(packet, all);
+    npu_cube_values_shape(packet, all->list[NPU_CUBE_B].shape);
+    npu_cube_term_shape(packet, shape);
+    for (int i = 0; i < (weight->offset.address ? 2 : 1); i++) {
+        struct npu_operand *term =
+            npu_operand_add(all, &terms[i]->address, terms[i]->type, NPU_OPERAND_READ);
+
+        for (int d = 0; d < 2; d++)
+            npu_operand_add_dim(term, shape[d], terms[i]->stride[d]);
+    }
+}
+
 static inline void npu_vector_operands(const struct npu_packet_vector *packet,
                                        struct npu_operands *all)
 {
@@ -336,6 +355,9 @@ static inline bool npu_packet_operands(const struct npu_packet_header *header,
         return true;
     case NPU_PACKET_CUBE:
         npu_cube_operands(packet, out_operands);
+        return true;
+    case NPU_PACKET_QUANTIZED:
+        npu_quantized_operands(packet, out_operands);
         return true;
     case NPU_PACKET_VECTOR:
     case NPU_PACKET_VECTOR_STREAM:

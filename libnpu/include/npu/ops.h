@@ -36,6 +36,7 @@
 #include <npu/ops/matmul.h>
 #include <npu/ops/norm.h>
 #include <npu/ops/pool.h>
+#include <npu/ops/quantized.h>
 #include <npu/ops/random.h>
 #include <npu/ops/reduce.h>
 #include <npu/ops/sort.h>

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "ops/contraction.h"
 
+#include <string.h>
+
 #include "ops/check.h"
 
 _Static_assert((int)NPU_ACTIVATION_TANH == (int)NPU_CUBE_TANH, "activations keep their numbers");
@@ -24,6 +26,7 @@ void contraction_init(struct contraction *contraction, const npu_tensor *output,
         .type = {a->dtype, b->dtype, 0, output->dtype},
     };
     packet->alpha = make_scalar(packet, 1);
+    contraction->weight = NULL;
     contraction->empty = false;
 }
 
@@ -43,15 +46,33 @@ void contraction_configure(struct contraction *contraction, const npu_matmul_opt
     }
 }
 
+void contraction_quantize(struct contraction *contraction, const struct npu_cube_weight *weight)
+{
+    contraction->packet.header.type = NPU_PACKET_QUANTIZED;
+    contraction->weight = weight;
+}
+
 void contraction_add(struct contraction *contraction, struct npu_cube_axis axis)
 {
     struct npu_packet_cube *packet = &contraction->packet;
 
     if (!(packet->flags & NPU_CUBE_HAS_ADDEND))
         axis.stride[NPU_CUBE_ADDEND] = 0;
-    if (axis.size != 1)
+    if (axis.size != 1 || (contraction->weight && axis.role != NPU_CUBE_ROW))
         packet->axes[packet->axis_count++] = axis;
     contraction->empty |= !axis.size && axis.role != NPU_CUBE_DEPTH;
+}
+
+static uint64_t weight_bytes(const struct npu_packet_cube *packet)
+{
+    const struct npu_cube_weight *weight = npu_cube_weight_of(packet);
+    uint64_t values[2], terms[2];
+    uint64_t term_size = npu_hw_type_size(weight->scale.type) +
+                         (weight->offset.address ? npu_hw_type_size(weight->offset.type) : 0);
+
+    npu_cube_values_shape(packet, values);
+    npu_cube_term_shape(packet, terms);
+    return values[0] * values[1] + terms[0] * terms[1] * term_size;
 }
 
 static struct npu_cost cost_of(const struct npu_packet_cube *packet)
@@ -63,8 +84,10 @@ static struct npu_cost cost_of(const struct npu_packet_cube *packet)
 
     uint64_t rows = size[NPU_CUBE_ROW], columns = size[NPU_CUBE_COLUMN];
     uint64_t depth = size[NPU_CUBE_DEPTH];
-    uint64_t bytes = rows * depth * npu_hw_type_size(packet->type[NPU_CUBE_A]) +
-                     depth * columns * npu_hw_type_size(packet->type[NPU_CUBE_B]) +
+    uint64_t b_bytes = packet->header.type == NPU_PACKET_QUANTIZED
+                           ? weight_bytes(packet)
+                           : depth * columns * npu_hw_type_size(packet->type[NPU_CUBE_B]);
+    uint64_t bytes = rows * depth * npu_hw_type_size(packet->type[NPU_CUBE_A]) + b_bytes +
                      rows * columns * npu_hw_type_size(packet->type[NPU_CUBE_OUT]);
 
     return (struct npu_cost){
@@ -80,9 +103,14 @@ npu_status contraction_launch(npu_stream *stream, const char *name, struct contr
 
     if (contraction->empty)
         return NPU_OK;
+    packet->header.size = sizeof(*packet) + packet->axis_count * sizeof(packet->axes[0]);
+    if (contraction->weight) {
+        memcpy(contraction->bytes + packet->header.size, contraction->weight,
+               sizeof(*contraction->weight));
+        packet->header.size += sizeof(*contraction->weight);
+    }
     if (npu_tracing())
         cost = cost_of(packet);
-    packet->header.size = sizeof(*packet) + packet->axis_count * sizeof(packet->axes[0]);
     return npu_launch(stream, name, packet, packet->header.size, &cost);
 }
 

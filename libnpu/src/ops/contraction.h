@@ -11,9 +11,11 @@ struct contraction {
     union {
         struct npu_packet_cube packet;
         uint8_t bytes[sizeof(struct npu_packet_cube) +
-                      NPU_CUBE_MAX_AXES * sizeof(struct npu_cube_axis)];
+                      NPU_CUBE_MAX_AXES * sizeof(struct npu_cube_axis) +
+                      sizeof(struct npu_cube_weight)];
     };
-    bool empty; /* there is no result */
+    const struct npu_cube_weight *weight; /* NULL unless b is quantized */
+    bool empty;                           /* there is no result */
 };
 
 /* Starts output = a x b, with no axes yet. The tensors give only addresses and types. */
@@ -23,11 +25,19 @@ void contraction_init(struct contraction *contraction, const npu_tensor *output,
 /* Adds the scales, the addend, the activation and the tiling. */
 void contraction_configure(struct contraction *contraction, const npu_matmul_options *options);
 
-/* Adds an axis inside the others of its role. Axes of size 1 are left out. */
+/* Makes b a weight, which must last until the launch. The first two axes to be added are b's. */
+void contraction_quantize(struct contraction *contraction, const struct npu_cube_weight *weight);
+
+/* Adds an axis inside the others of its role. Axes of size 1 are left out, but for a weight's. */
 void contraction_add(struct contraction *contraction, struct npu_cube_axis axis);
 
 npu_status contraction_launch(npu_stream *stream, const char *name,
                               struct contraction *contraction);
+
+static inline bool contraction_sums_in_f32(const npu_tensor *tensor)
+{
+    return tensor->dtype == NPU_F32 || tensor->dtype == NPU_F16 || tensor->dtype == NPU_BF16;
+}
 
 /* Checks that tensor, unless it is NULL, can share a contraction with output. */
 npu_status contraction_check_type(const char *name, const char *argument, const npu_tensor *tensor,

@@ -12,9 +12,12 @@ static bool has_slot(const struct npu_packet_cube *packet, int slot)
 
 static bool check_header(struct npu_job *job, const struct npu_packet_cube *packet)
 {
-    NPU_REJECT_IF(job, packet->header.type != NPU_PACKET_CUBE, &packet->header.type);
-    if (packet->header.size < sizeof(*packet) ||
-        packet->header.size != sizeof(*packet) + packet->axis_count * sizeof(packet->axes[0]))
+    bool quantized = packet->header.type == NPU_PACKET_QUANTIZED;
+    size_t fixed = sizeof(*packet) + (quantized ? sizeof(struct npu_cube_weight) : 0);
+
+    NPU_REJECT_IF(job, packet->header.type != NPU_PACKET_CUBE && !quantized, &packet->header.type);
+    if (packet->header.size < fixed ||
+        packet->header.size != fixed + packet->axis_count * sizeof(packet->axes[0]))
         return npu_job_reject(job, &packet->header.size);
     NPU_REJECT_IF(job, packet->axis_count > NPU_CUBE_MAX_AXES, &packet->axis_count);
     NPU_REJECT_IF(job, packet->window_count > NPU_CUBE_MAX_WINDOWS, &packet->window_count);
@@ -45,6 +48,20 @@ static bool choose_sum(struct npu_job *job, const struct npu_packet_cube *packet
         return npu_job_reject(job, &packet->activation);
     if ((packet->flags & NPU_CUBE_HF32) && plan->sum != CUBE_SUM_F32)
         return npu_job_reject(job, &packet->flags);
+    return true;
+}
+
+static bool choose_quantized_sum(struct npu_job *job, const struct npu_packet_cube *packet,
+                                 struct cube_plan *plan)
+{
+    for (int slot = 0; slot < NPU_CUBE_SLOTS; slot++) {
+        unsigned int type = packet->type[slot];
+        bool allowed = slot == NPU_CUBE_B ? type == NPU_HW_I8 : cube_is_single_or_half(type);
+
+        NPU_REJECT_IF(job, has_slot(packet, slot) && !allowed, &packet->type[slot]);
+    }
+    NPU_REJECT_IF(job, packet->activation >= NPU_CUBE_ACTIVATIONS, &packet->activation);
+    plan->sum = CUBE_SUM_F32;
     return true;
 }
 
@@ -197,13 +214,17 @@ static bool cube_prepare(struct npu_job *job)
     const struct npu_packet_cube *packet = (const void *)job->packet;
     struct cube_plan *plan = (void *)job->state;
 
-    if (!check_header(job, packet) || !choose_sum(job, packet, plan) || !check_axes(job, packet) ||
-        !check_windows(job, packet))
+    plan->quantized = packet->header.type == NPU_PACKET_QUANTIZED;
+    if (!check_header(job, packet) ||
+        !(plan->quantized ? choose_quantized_sum : choose_sum)(job, packet, plan) ||
+        !check_axes(job, packet) || !check_windows(job, packet))
         return false;
 
     memset(plan->operands, 0, sizeof(plan->operands));
     for (int slot = 0; slot < NPU_CUBE_SLOTS; slot++) {
-        if (has_slot(packet, slot) && !declare_operand(job, packet, plan, slot))
+        if (slot == NPU_CUBE_B && plan->quantized
+                ? !npu_cube_declare_weight(job, plan)
+                : has_slot(packet, slot) && !declare_operand(job, packet, plan, slot))
             return false;
     }
     for (int role = 0; role < NPU_CUBE_ROLES; role++)

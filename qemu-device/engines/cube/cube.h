@@ -54,13 +54,29 @@ struct cube_operand {
     int64_t elements; /* in the span */
 };
 
+/* An array of a quantized b. Its strides, in bytes, go by enum npu_cube_weight_axis. */
+struct cube_part {
+    const struct npu_span *span; /* NULL if there is no such array */
+    unsigned int type;
+    uint64_t origin;
+    int64_t stride[2];
+};
+
+struct cube_weight {
+    struct cube_part values, scale, offset;
+    uint64_t group_size;
+    int packed_axis; /* or -1 */
+};
+
 struct cube_plan {
     /* The packet's, perhaps with a and b exchanged, and rows and columns with them. */
     struct cube_group groups[NPU_CUBE_ROLES];
     struct cube_operand operands[NPU_CUBE_SLOTS];
     enum cube_sum sum;
     enum cube_method method;
-    bool paired; /* see pairs.h */
+    bool paired;    /* see pairs.h */
+    bool quantized; /* b is the weight, and keeps its place */
+    struct cube_weight weight;
 
     /* The summation order. */
     unsigned int block_depth;
@@ -128,11 +144,19 @@ static inline size_t cube_sum_size(enum cube_sum kind)
     return kind == CUBE_SUM_F64 || kind == CUBE_SUM_I64 ? 8 : 4;
 }
 
+static inline bool cube_is_single_or_half(unsigned int type)
+{
+    return type == NPU_HW_F32 || type == NPU_HW_F16 || type == NPU_HW_BF16;
+}
+
 /* The rows of a packed panel. A spare one keeps panels out of each other's cache sets. */
 static inline size_t cube_panel_rows(unsigned int depth)
 {
     return (size_t)(depth + 7) / 8 * 8 + 1;
 }
+
+/* Checks the rest of a QUANTIZED packet whose axes are valid, and declares the spans of its b. */
+bool npu_cube_declare_weight(struct npu_job *job, struct cube_plan *plan);
 
 /* Sizes the units and phases of a validated plan, and sets the job's cost and workspace. */
 void npu_cube_plan(struct npu_job *job, struct cube_plan *plan);

@@ -7,7 +7,9 @@
 #include <math.h>
 
 #include "common/convert.h"
+#include "common/patch.h"
 #include "cube/cube.h"
+#include "cube/eights.h"
 #include "vector/kernels.h"
 
 /* Specialised copies of the loops are for speed; with a sanitiser's checks they only build slowly.
@@ -171,6 +173,7 @@ static void open_view(struct tile *tile, const struct npu_job *job, enum npu_cub
     *view = (struct view){
         .span = &job->spans[plan->operands[slot].span],
         .windows = tile->packet->windows,
+        .weight = slot == NPU_CUBE_B && plan->quantized ? &plan->weight : NULL,
         .operand = plan->operands[slot],
         .size = npu_hw_type_size(plan->operands[slot].type),
         .round = slot <= NPU_CUBE_B && (tile->packet->flags & NPU_CUBE_HF32),

@@ -22,6 +22,8 @@ struct range {
 struct view {
     const struct npu_span *span;
     const struct npu_cube_window *windows;
+    const struct cube_weight
+        *weight; /* if it is quantized; its tables then only guide prefetching */
     struct cube_operand operand;
     int64_t base;
     int64_t size; /* of an element */
@@ -268,6 +270,8 @@ INLINE void copy_lines(sum *to, struct layout layout, const struct view *view, u
     }
 }
 
+#include "cube/unpack.h"
+
 /* Converts lines to sums, filling whole panels. */
 static void load_lines(sum *to, struct layout layout, const struct view *shared,
                        const struct cube_table *along, const struct cube_table *across,
@@ -277,8 +281,10 @@ static void load_lines(sum *to, struct layout layout, const struct view *shared,
     const struct view view = *shared;
     unsigned int type = view.operand.type;
 
-    if (SUM_IS_F32 && type == SUM_TYPE && along->adjacent && along->count % PANEL == 0 &&
-        !view.round) {
+    if (SUM_IS_F32 && view.weight) {
+        unpack_lines(to, layout, shared, along, across, first, count);
+    } else if (SUM_IS_F32 && type == SUM_TYPE && along->adjacent && along->count % PANEL == 0 &&
+               !view.round) {
         copy_lines(to, layout, &view, SUM_TYPE, true, along, across, first, count);
     } else if (type == SUM_TYPE) {
         copy_lines(to, layout, &view, SUM_TYPE, false, along, across, first, count);

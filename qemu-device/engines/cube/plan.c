@@ -103,13 +103,15 @@ static void choose_method(struct cube_plan *plan, bool hf32)
 {
     uint64_t rows = plan->groups[NPU_CUBE_ROW].size;
     uint64_t columns = plan->groups[NPU_CUBE_COLUMN].size;
-    bool thin = npu_min(rows, columns) <= CUBE_THIN;
+    bool thin = (plan->quantized ? rows : npu_min(rows, columns)) <= CUBE_THIN;
 
     for (int slot = NPU_CUBE_A; slot <= NPU_CUBE_B; slot++) {
         plan->operands[slot].along_depth = line_cost(&plan->groups[NPU_CUBE_DEPTH], slot) <
                                            line_cost(&plan->groups[NPU_CUBE_ROW + slot], slot);
     }
-    if (thin ? columns < rows : overhead(plan, NPU_CUBE_A, hf32) < overhead(plan, NPU_CUBE_B, hf32))
+    if (!plan->quantized &&
+        (thin ? columns < rows
+              : overhead(plan, NPU_CUBE_A, hf32) < overhead(plan, NPU_CUBE_B, hf32)))
         exchange_operands(plan);
 
     if (!thin)

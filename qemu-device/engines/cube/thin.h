@@ -41,25 +41,33 @@ INLINE void dot_lines(sum *out, bool adding, const sum *a, const sum *const *lin
     }
 }
 
-static void multiply_by_dots(struct tile *tile)
+/* count is 1 or 4. */
+static void dot_columns(struct tile *tile, unsigned int column, unsigned int count)
 {
     const struct view *b = &tile->views[NPU_CUBE_B];
+    const sum *lines[4];
+
+    for (unsigned int i = 0; i < count; i++)
+        lines[i] = borrow_line(tile->lines[i], b, b->other, b->own, column + i, 1);
+    for (unsigned int row = 0; row < tile->task->rows; row++) {
+        sum *out = tile->sums + row * tile->pitch + column;
+
+        if (count == 4)
+            dot_lines(out, tile->adding, tile->rows[row], lines, 4, b->other->count);
+        else
+            dot_lines(out, tile->adding, tile->rows[row], lines, 1, b->other->count);
+    }
+}
+
+#include "cube/narrow.h"
+
+static void multiply_by_dots(struct tile *tile)
+{
     unsigned int columns = tile->task->columns;
 
-    for (unsigned int column = 0, count; column < columns; column += count) {
-        const sum *lines[4];
-
+    for (unsigned int column = multiply_narrow(tile), count; column < columns; column += count) {
         count = columns - column < 4 ? 1 : 4;
-        for (unsigned int i = 0; i < count; i++)
-            lines[i] = borrow_line(tile->lines[i], b, b->other, b->own, column + i, 1);
-        for (unsigned int row = 0; row < tile->task->rows; row++) {
-            sum *out = tile->sums + row * tile->pitch + column;
-
-            if (count == 4)
-                dot_lines(out, tile->adding, tile->rows[row], lines, 4, b->other->count);
-            else
-                dot_lines(out, tile->adding, tile->rows[row], lines, 1, b->other->count);
-        }
+        dot_columns(tile, column, count);
     }
 }
 

@@ -551,7 +551,7 @@ TEST(bad_packets_name_their_field)
 
     union packet good = problem.packet, packet;
 
-    EXPECT_REJECT(cube.header.type++, cube.header.type);
+    EXPECT_REJECT(cube.header.type += 15, cube.header.type);
     EXPECT_REJECT(cube.header.size = 8, cube.header.size);
     EXPECT_REJECT(cube.axis_count++, cube.header.size);
     EXPECT_REJECT(cube.window_count = 4, cube.window_count);

@@ -1,0 +1,196 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Dot products with a b of half floats or of quantized integers, which is converted in registers.
+ * They give the bits that a converted copy would. Part of thin.h.
+ */
+
+#if SUM_IS_F32
+
+#define NIBBLES      NPU_HW_TYPE_COUNT /* beside the types that eight_load() knows */
+#define NARROW_STEP  16                /* the partial sums of a dot product */
+#define TERM_COLUMNS 32                /* whose scales are converted together */
+#define MOST_GROUPS  (CUBE_LINE / NARROW_STEP + 1)
+#define AHEAD_BYTES  4096
+
+_Static_assert(NARROW_STEP == PARTIALS, "both kinds of dot product add in the same order");
+
+/* Four columns of b, in one block of the depth. */
+struct narrow {
+    const uint8_t *lines[4];
+    const float *scales, *offsets;
+    size_t groups; /* from one column's scales or offsets to the next's */
+    size_t step_count;
+    struct {
+        size_t group;
+        uintptr_t ahead; /* from the first line to what this step prefetches, of later columns */
+    } steps[CUBE_LINE / NARROW_STEP];
+};
+
+INLINE size_t narrow_bytes(unsigned int type, size_t count)
+{
+    return type == NIBBLES ? count / 2 : count * npu_hw_type_size(type);
+}
+
+INLINE four dot_narrow_as(const struct narrow *b, const float *a, unsigned int type, bool offset)
+{
+    bool scaled = type == NPU_HW_I8 || type == NIBBLES;
+    eight sums[4][2] = {0};
+
+    for (size_t step = 0; step < b->step_count; step++, a += NARROW_STEP) {
+        uintptr_t ahead = (uintptr_t)b->lines[0] + b->steps[step].ahead;
+        size_t group = b->steps[step].group;
+
+        for (size_t done = 0; done < narrow_bytes(type, 4 * NARROW_STEP); done += 64)
+            __builtin_prefetch((const void *)(ahead + done));
+        UNROLLED
+        for (size_t i = 0; i < 4; i++) {
+            const uint8_t *from = b->lines[i] + step * narrow_bytes(type, NARROW_STEP);
+
+            UNROLLED
+            for (size_t half = 0; half < 2; half++, from += narrow_bytes(type, 8)) {
+                eight value = type == NIBBLES ? eight_load_nibbles(from) : eight_load(type, from);
+
+                if (offset)
+                    value += (b->offsets + i * b->groups)[group];
+                if (scaled)
+                    value *= (b->scales + i * b->groups)[group];
+                sums[i][half] = eight_muladd(*(const eight *)&a[8 * half], value, sums[i][half]);
+            }
+        }
+    }
+    return eight_fold(sums[0][0] + sums[0][1], sums[1][0] + sums[1][1], sums[2][0] + sums[2][1],
+                      sums[3][0] + sums[3][1]);
+}
+
+static __attribute__((noinline)) four dot_narrow(const struct narrow *b, const float *a,
+                                                 unsigned int type)
+{
+    if (type == NPU_HW_F16)
+        return dot_narrow_as(b, a, NPU_HW_F16, false);
+    if (type == NPU_HW_BF16)
+        return dot_narrow_as(b, a, NPU_HW_BF16, false);
+    if (b->offsets)
+        return type == NIBBLES ? dot_narrow_as(b, a, NIBBLES, true)
+                               : dot_narrow_as(b, a, NPU_HW_I8, true);
+    return type == NIBBLES ? dot_narrow_as(b, a, NIBBLES, false)
+                           : dot_narrow_as(b, a, NPU_HW_I8, false);
+}
+
+static bool is_narrow(const struct view *b)
+{
+    const struct cube_weight *weight = b->weight;
+    const struct cube_table *depth = b->other;
+
+    if (depth->count % NARROW_STEP || !depth->dense || b->operand.windows || b->round)
+        return false;
+    if (!weight)
+        return b->operand.type == NPU_HW_F16 || b->operand.type == NPU_HW_BF16;
+    return weight->packed_axis != NPU_CUBE_WEIGHT_COLUMN && depth->first % NARROW_STEP == 0 &&
+           (weight->group_size % NARROW_STEP == 0 ||
+            weight->group_size >= depth->first + depth->count);
+}
+
+/* A column's part of this block, or NULL if that is not in one piece. */
+static inline const uint8_t *narrow_line(const struct view *b, unsigned int type,
+                                         unsigned int column)
+{
+    if (!b->weight)
+        return line_memory(b, b->other, b->base + b->own->offset[column]);
+
+    const struct cube_part *values = &b->weight->values;
+    uint64_t offset = values->origin + narrow_bytes(type, b->other->first) +
+                      (b->own->first + column) * values->stride[NPU_CUBE_WEIGHT_COLUMN];
+    uint64_t contiguous;
+    const uint8_t *line = npu_span_at(values->span, offset, &contiguous);
+
+    return contiguous >= narrow_bytes(type, b->other->count) ? line : NULL;
+}
+
+/* The scales or offsets of a column, whose turn it is, and of the next three. */
+static const float *narrow_terms(float *room, const struct view *b, const struct cube_part *part,
+                                 unsigned int column, size_t groups)
+{
+    const uint64_t first[2] = {b->own->first + column, b->other->first / b->weight->group_size};
+    const size_t count[2] = {NPU_MIN(b->own->count - column, TERM_COLUMNS), groups};
+    struct npu_patch patch = part_patch(part, first, count, NPU_CUBE_WEIGHT_DEPTH);
+
+    if (column % TERM_COLUMNS == 0)
+        npu_patch_read_as(part->span, &patch, part->type, room, NPU_HW_F32,
+                          room + TERM_COLUMNS * MOST_GROUPS);
+    if (part->span->data && patch.line_stride > 0 && patch.line_stride <= 4 * MOST_GROUPS) {
+        uintptr_t next =
+            (uintptr_t)part->span->data + patch.offset + TERM_COLUMNS * patch.line_stride;
+
+        for (int64_t done = 0; done < 4 * patch.line_stride; done += 64)
+            __builtin_prefetch((const void *)(next + done));
+    }
+    return room + column % TERM_COLUMNS * groups;
+}
+
+/* The steps take the four lines in turn to prefetch, since a loop of its own would stall. */
+static void plan_steps(struct narrow *narrow, const struct view *b, unsigned int type)
+{
+    size_t depth = b->other->count, size = b->weight ? b->weight->group_size : depth;
+    size_t lines_ahead = 4 * npu_divide_up(AHEAD_BYTES / 4, narrow_bytes(type, depth));
+    uintptr_t pitch = (b->own->offset[1] - b->own->offset[0]) * b->size;
+    size_t group = 0, used = b->weight ? b->other->first % size : 0;
+
+    narrow->scales = narrow->offsets = NULL;
+    narrow->groups = npu_divide_up(used + depth, size);
+    narrow->step_count = depth / NARROW_STEP;
+    for (size_t step = 0; step < narrow->step_count; step++, used += NARROW_STEP) {
+        if (used == size) {
+            group++;
+            used = 0;
+        }
+        narrow->steps[step].group = group;
+        narrow->steps[step].ahead =
+            (lines_ahead + step % 4) * pitch + step / 4 * narrow_bytes(type, 4 * NARROW_STEP);
+    }
+}
+
+/* Returns how many of the unit's columns it has done. */
+static unsigned int multiply_narrow(struct tile *tile)
+{
+    const struct view *b = &tile->views[NPU_CUBE_B];
+    const struct cube_weight *weight = b->weight;
+    unsigned int columns = tile->task->columns & ~3U;
+
+    if (!columns || !is_narrow(b))
+        return 0;
+
+    unsigned int type = weight && weight->packed_axis >= 0 ? NIBBLES : b->operand.type;
+    struct narrow narrow;
+
+    plan_steps(&narrow, b, type);
+    for (unsigned int column = 0; column < columns; column += 4) {
+        bool whole = true;
+
+        if (weight)
+            narrow.scales = narrow_terms(tile->b, b, &weight->scale, column, narrow.groups);
+        if (weight && weight->offset.span)
+            narrow.offsets = narrow_terms(tile->b + 2 * TERM_COLUMNS * MOST_GROUPS, b,
+                                          &weight->offset, column, narrow.groups);
+        for (unsigned int i = 0; i < 4; i++) {
+            narrow.lines[i] = narrow_line(b, type, column + i);
+            whole &= narrow.lines[i] != NULL;
+        }
+        if (!whole)
+            dot_columns(tile, column, 4);
+        for (unsigned int row = 0; whole && row < tile->task->rows; row++) {
+            four *out = (four *)(tile->sums + row * tile->pitch + column);
+            four dots = dot_narrow(&narrow, tile->rows[row], type);
+
+            if (tile->adding)
+                dots += *out;
+            *out = dots;
+        }
+    }
+    return columns;
+}
+
+#else
+
+#define multiply_narrow(tile) 0
+
+#endif
