@@ -3,6 +3,7 @@
 #ifndef NPU_NPU_H
 #define NPU_NPU_H
 
+#include <npu/address.h>
 #include <npu/base.h>
 #include <npu/copy.h>
 #include <npu/device.h>

@@ -32,7 +32,10 @@ enum npu_kmd_memory_kind {
     NPU_KMD_USER_READ_ONLY,
 };
 
-/* Whole pages, with the one address that they have on every device. */
+/*
+ * Whole pages, with the one address that they have on every device. Device memory that is not
+ * imported may be created with none, and may change it while it is bound nowhere.
+ */
 struct npu_kmd_memory {
     struct npu_kmd *owner;
     enum npu_kmd_memory_kind kind;

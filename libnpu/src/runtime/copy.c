@@ -262,8 +262,8 @@ npu_status npu_copy_strided_async(npu_stream *stream, void *to, const void *from
     return copy_box(stream, __func__, &box);
 }
 
-/* The devices whose queued work may be using a pointer. */
-static uint32_t users_of(const void *pointer, int *owner)
+/* The devices whose queued work may be using a range. */
+static uint32_t users_of(const void *pointer, size_t size, int *owner)
 {
     const struct npu_region *region = npu_region_find(pointer);
     struct npu_registered registered;
@@ -271,8 +271,11 @@ static uint32_t users_of(const void *pointer, int *owner)
 
     if (region && region->device >= 0)
         *owner = region->device;
-    if (region)
-        return region->bound;
+    for (; region; region = npu_region_neighbour(region, true)) {
+        devices |= region->bound;
+        if ((uintptr_t)region->base + region->size - (uintptr_t)pointer >= size)
+            break;
+    }
     if (npu_registry_find(pointer, &registered))
         npu_for_each_device (device)
             devices |= device->bit;
@@ -290,7 +293,7 @@ npu_status npu_copy(void *to, const void *from, size_t size)
     if (!size)
         return NPU_OK;
 
-    uint32_t users = users_of(from, &source) | users_of(to, &target);
+    uint32_t users = users_of(from, size, &source) | users_of(to, size, &target);
 
     NPU_TRY(npu_memory_quiesce(users));
     npu_for_each_device (user)

@@ -10,10 +10,27 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, npu_region) imports;
 
+npu_status npu_memory_create(struct npu_device *device, enum npu_region_use use, size_t size,
+                             const char *name, struct npu_region **out_region)
+{
+    npu_status status = npu_region_create(device, NPU_KMD_DEVICE, use, size, out_region);
+    struct npu_kmd_usage usage;
+
+    if (status == NPU_ERROR_OUT_OF_MEMORY && npu_pool_release_idle(device))
+        status = npu_region_create(device, NPU_KMD_DEVICE, use, size, out_region);
+    if (status == NPU_ERROR_OUT_OF_MEMORY &&
+        !npu_settings.ops->get_usage(device->kmd, false, &usage))
+        return npu_fail(status,
+                        "%s: out of memory: size is %zu, and device %d has %" PRIu64 " of %" PRIu64
+                        " bytes free%s",
+                        name, size, device->ordinal, usage.memory_free,
+                        device->kmd->properties.memory_size, npu_address_space_advice());
+    return status;
+}
+
 npu_status npu_memory_alloc(int device, size_t size, void **out_pointer)
 {
     struct npu_region *region;
-    struct npu_kmd_usage usage;
 
     NPU_API_ENTER();
     NPU_REQUIRE_POINTER(out_pointer);
@@ -22,21 +39,9 @@ npu_status npu_memory_alloc(int device, size_t size, void **out_pointer)
         *out_pointer = NULL;
         return NPU_OK;
     }
-
-    npu_status status =
-        npu_region_create(self, NPU_KMD_DEVICE, NPU_REGION_ALLOCATION, size, &region);
-
-    if (status == NPU_ERROR_OUT_OF_MEMORY && npu_pool_release_idle(self))
-        status = npu_region_create(self, NPU_KMD_DEVICE, NPU_REGION_ALLOCATION, size, &region);
-    if (status == NPU_ERROR_OUT_OF_MEMORY && !npu_settings.ops->get_usage(self->kmd, false, &usage))
-        return npu_fail(status,
-                        "%s: out of memory: size is %zu, and device %d has %" PRIu64 " of %" PRIu64
-                        " bytes free%s",
-                        __func__, size, device, usage.memory_free,
-                        self->kmd->properties.memory_size, npu_address_space_advice());
-    if (status == NPU_OK)
-        *out_pointer = region->base;
-    return status;
+    NPU_TRY(npu_memory_create(self, NPU_REGION_ALLOCATION, size, __func__, &region));
+    *out_pointer = region->base;
+    return NPU_OK;
 }
 
 npu_status npu_memory_alloc_host(size_t size, unsigned int flags, void **out_pointer)
@@ -78,6 +83,8 @@ static npu_status find_freeable(const void *pointer, struct npu_region **out_reg
 
     if (region && region->use == NPU_REGION_SEGMENT)
         problem = "belongs to a pool; use npu_pool_free()";
+    else if (region && region->use == NPU_REGION_MAPPING)
+        problem = "is mapped in a reservation; use npu_address_unmap()";
     else if (!region || region->use == NPU_REGION_INTERNAL || !region->references)
         problem = "was not allocated by libnpu, or has been freed";
     else if (region->use == NPU_REGION_ALLOCATION && pointer != region->base)
@@ -127,6 +134,14 @@ npu_status npu_memory_free(void *pointer)
     return npu_memory_free_idle(pointer);
 }
 
+/* The first or the last of the mappings that are one allocation with a region; or else itself. */
+static const struct npu_region *outermost(const struct npu_region *region, bool forwards)
+{
+    for (const struct npu_region *next; (next = npu_region_neighbour(region, forwards));)
+        region = next;
+    return region;
+}
+
 void npu_memory_describe(const void *pointer, npu_pointer_info *out_info)
 {
     const struct npu_region *region = npu_region_find(pointer);
@@ -135,10 +150,12 @@ void npu_memory_describe(const void *pointer, npu_pointer_info *out_info)
 
     *out_info = info;
     if (region) {
+        const struct npu_region *last = outermost(region, true);
+
         info.kind = region->device < 0 ? NPU_MEMORY_HOST : NPU_MEMORY_DEVICE;
         info.device = region->device;
-        info.base = region->base;
-        info.size = region->size;
+        info.base = outermost(region, false)->base;
+        info.size = (uintptr_t)last->base + last->size - (uintptr_t)info.base;
         info.pooled = region->use == NPU_REGION_SEGMENT;
         info.imported = region->use == NPU_REGION_IMPORT;
         if (info.pooled && !npu_pool_find(region, pointer, &info.base, &info.size))
@@ -179,6 +196,19 @@ static bool lies_in(const void *pointer, size_t size, const void *base, size_t c
     return offset <= capacity && size <= capacity - offset;
 }
 
+/* Binds the regions under a range that starts in the first, if they reach to its end. */
+static npu_status bind_range(struct npu_region *region, struct npu_device *device,
+                             const void *pointer, size_t size, const char *name,
+                             const char *argument)
+{
+    for (const uint8_t *base = region->base; region; region = npu_region_neighbour(region, true)) {
+        NPU_TRY(npu_region_bind(region, device));
+        if (lies_in(pointer, size, base, (size_t)(region->base - base) + region->size))
+            return NPU_OK;
+    }
+    return fail_range(name, argument, pointer, size, "runs past the end of its allocation");
+}
+
 static npu_status check_unusual_range(struct npu_device *device, const void *pointer, size_t size,
                                       const char *name, const char *argument)
 {
@@ -195,12 +225,10 @@ static npu_status check_unusual_range(struct npu_device *device, const void *poi
     }
     if (!region)
         return fail_range(name, argument, pointer, size, "is not allocated, or has been freed");
-    if (!lies_in(pointer, size, region->base, region->size))
-        return fail_range(name, argument, pointer, size, "runs past the end of its allocation");
     if (region->device >= 0 && !((device->peers | device->bit) & 1U << region->device))
         return npu_invalid("%s: %s is on device %d, and the stream on device %d has no peer access",
                            name, argument, region->device, device->ordinal);
-    return npu_region_bind(region, device);
+    return bind_range(region, device, pointer, size, name, argument);
 }
 
 npu_status npu_check_range(const npu_stream *stream, const void *pointer, size_t size,
@@ -233,7 +261,7 @@ npu_status npu_memory_resolve(struct npu_device *device, const void *pointer, si
     if (!lies_in(pointer, size, info.base, info.size))
         return fail_range(name, argument, pointer, size, "runs past the end of its allocation");
     *out_ordinary = false;
-    return npu_region_bind(npu_region_find(pointer), device);
+    return bind_range(npu_region_find(pointer), device, pointer, size, name, argument);
 }
 
 static npu_status find_exportable(const void *pointer, const char *name,
@@ -246,6 +274,9 @@ static npu_status find_exportable(const void *pointer, const char *name,
     if (info.kind == NPU_MEMORY_UNKNOWN || !*out_region ||
         (*out_region)->memory->kind == NPU_KMD_HOST)
         return npu_invalid("%s: pointer %p is neither device memory nor NPU_HOST_SHAREABLE memory",
+                           name, pointer);
+    if ((*out_region)->use == NPU_REGION_MAPPING)
+        return npu_invalid("%s: pointer %p is mapped in a reservation, and cannot be exported",
                            name, pointer);
     return NPU_OK;
 }

@@ -79,7 +79,7 @@ static void rest(struct npu_extent range)
     *oldest = range;
 }
 
-static npu_status take_addresses(size_t size, uint8_t **out_base)
+npu_status npu_arena_take(size_t size, uint8_t **out_base)
 {
     NPU_GUARD(&arena_lock);
     uint64_t start;
@@ -97,17 +97,19 @@ static npu_status take_addresses(size_t size, uint8_t **out_base)
                     npu_address_space_advice());
 }
 
+void npu_arena_give(const uint8_t *base, size_t size)
+{
+    NPU_GUARD(&arena_lock);
+    rest((struct npu_extent){(uintptr_t)base, (uintptr_t)base + footprint(size)});
+}
+
 static void give_addresses(const struct npu_region *region)
 {
-    uintptr_t start = (uintptr_t)region->base;
-
     /* Mapping over the CPU's view removes it without ever leaving a hole in the arena. */
     if (region->device < 0 && mmap(region->base, npu_align_up(region->size, NPU_PAGE_SIZE),
                                    PROT_NONE, RESERVED | MAP_FIXED, -1, 0) == MAP_FAILED)
         return;
-
-    NPU_GUARD(&arena_lock);
-    rest((struct npu_extent){start, start + footprint(region->size)});
+    npu_arena_give(region->base, region->size);
 }
 
 static void set_owner(const struct npu_region *region, struct npu_region *owner)
@@ -118,6 +120,42 @@ static void set_owner(const struct npu_region *region, struct npu_region *owner)
         owners[first + i] = owner;
 }
 
+static void unbind(struct npu_region *region)
+{
+    for (uint32_t devices = region->bound; devices; devices &= devices - 1)
+        npu_settings.ops->memory_unbind(npu_devices[__builtin_ctz(devices)]->kmd, region->memory);
+    region->bound = 0;
+}
+
+npu_status npu_region_map(struct npu_region *region, uint8_t *base)
+{
+    region->memory->address = base;
+    NPU_TRY(npu_region_bind(region, npu_devices[region->device]));
+    region->base = base;
+    set_owner(region, region);
+    return NPU_OK;
+}
+
+void npu_region_unmap(struct npu_region *region)
+{
+    NPU_GUARD(&region->lock);
+    set_owner(region, NULL);
+    unbind(region);
+    region->base = NULL;
+}
+
+/* A gap follows each reservation, so mappings that touch are in the same one. */
+struct npu_region *npu_region_neighbour(const struct npu_region *region, bool forwards)
+{
+    uintptr_t base = (uintptr_t)region->base;
+    struct npu_region *next =
+        region->use == NPU_REGION_MAPPING
+            ? npu_region_find((const void *)(forwards ? base + region->size : base - 1))
+            : NULL;
+
+    return next && next->use == NPU_REGION_MAPPING && next->device == region->device ? next : NULL;
+}
+
 void npu_region_destroy(struct npu_region *region)
 {
     bool in_arena = region->base && region->use != NPU_REGION_REGISTERED;
@@ -126,8 +164,7 @@ void npu_region_destroy(struct npu_region *region)
         set_owner(region, NULL);
     if (region->export)
         npu_export_destroy(region->export);
-    for (uint32_t devices = region->bound; devices; devices &= devices - 1)
-        npu_settings.ops->memory_unbind(npu_devices[__builtin_ctz(devices)]->kmd, region->memory);
+    unbind(region);
     if (region->memory)
         npu_settings.ops->memory_destroy(region->memory);
     free(region->memory);
@@ -140,16 +177,17 @@ void npu_region_destroy(struct npu_region *region)
 static npu_status build(struct npu_region *region, struct npu_device *device,
                         enum npu_kmd_memory_kind kind, int fd)
 {
-    bool in_arena = region->use != NPU_REGION_REGISTERED;
+    bool in_arena = region->use != NPU_REGION_REGISTERED && region->use != NPU_REGION_MAPPING;
 
     if (in_arena)
-        NPU_TRY(take_addresses(region->size, &region->base));
+        NPU_TRY(npu_arena_take(region->size, &region->base));
     region->memory = calloc(1, npu_settings.ops->memory_struct_size);
     NPU_TRY_ALLOC(region->memory);
     *region->memory = (struct npu_kmd_memory){device->kmd, kind, region->base,
                                               npu_align_up(region->size, NPU_PAGE_SIZE)};
     NPU_TRY(npu_settings.ops->memory_create(region->memory, fd));
-    NPU_TRY(npu_region_bind(region, device));
+    if (region->base)
+        NPU_TRY(npu_region_bind(region, device));
     if (in_arena)
         set_owner(region, region);
     return NPU_OK;

@@ -15,6 +15,7 @@ enum npu_region_use {
     NPU_REGION_IMPORT,
     NPU_REGION_SEGMENT,    /* of a pool */
     NPU_REGION_REGISTERED, /* outside the arena */
+    NPU_REGION_MAPPING, /* physical memory; its base is NULL unless it is mapped in a reservation */
     NPU_REGION_INTERNAL,
 };
 
@@ -36,7 +37,7 @@ struct npu_region {
     LIST_ENTRY(npu_region) import_link; /* zeros unless it was imported by a handle */
 };
 
-/* Zeroed memory of a kind, bound on the device. */
+/* Zeroed memory of a kind, bound on the device unless it is for mapping. */
 npu_status npu_region_create(struct npu_device *device, enum npu_kmd_memory_kind kind,
                              enum npu_region_use use, size_t size, struct npu_region **out_region);
 
@@ -54,12 +55,29 @@ void npu_region_destroy(struct npu_region *region);
 npu_status npu_region_bind(struct npu_region *region, struct npu_device *device);
 npu_status npu_region_export(struct npu_region *region, int *out_fd);
 
+/* Gives physical memory an address from npu_arena_take(), and binds it on its own device. */
+npu_status npu_region_map(struct npu_region *region, uint8_t *base);
+
+/* Takes that address away, at once. */
+void npu_region_unmap(struct npu_region *region);
+
+/* The mapping that continues this region as one allocation, forwards or backwards; or NULL. */
+struct npu_region *npu_region_neighbour(const struct npu_region *region, bool forwards);
+
+/* Addresses that start at a huge page, and are followed by a gap. */
+npu_status npu_arena_take(size_t size, uint8_t **out_base);
+void npu_arena_give(const uint8_t *base, size_t size);
+
 bool npu_arena_holds(const void *pointer);
 
 /* The arena's region that holds the pointer, or NULL. Takes no lock. */
 struct npu_region *npu_region_find(const void *pointer);
 
 /* memory.c */
+
+/* A region of device memory for the public function name, which makes room in the pools. */
+npu_status npu_memory_create(struct npu_device *device, enum npu_region_use use, size_t size,
+                             const char *name, struct npu_region **out_region);
 
 /* Waits for a set of devices before their memory goes. One that has failed has nothing to wait for.
  */
