@@ -9,6 +9,7 @@
 
 #include <stdbool.h>
 
+#include "npu_packet_attend.h"
 #include "npu_packet_cube.h"
 #include "npu_packet_dma.h"
 #include "npu_packet_index.h"
@@ -141,6 +142,29 @@ static inline void npu_quantized_operands(const struct npu_packet_cube *packet,
 
         for (int d = 0; d < 2; d++)
             npu_operand_add_dim(term, shape[d], terms[i]->stride[d]);
+    }
+}
+
+static inline void npu_attend_operands(const struct npu_packet_attend *packet,
+                                       struct npu_operands *all)
+{
+    for (int slot = 0; slot < NPU_ATTEND_SLOTS; slot++) {
+        const struct npu_attend_operand *from = &packet->operands[slot];
+        uint64_t shape[NPU_ATTEND_DIMS];
+
+        if (!npu_attend_has(packet, slot))
+            continue;
+
+        struct npu_operand *operand =
+            npu_operand_add(all, &from->address, from->type,
+                            slot >= NPU_ATTEND_OUT ? NPU_OPERAND_WRITTEN : NPU_OPERAND_READ);
+
+        if ((slot == NPU_ATTEND_KEY || slot == NPU_ATTEND_VALUE) &&
+            npu_attend_has(packet, NPU_ATTEND_MASK))
+            operand->access |= NPU_OPERAND_PARTLY;
+        npu_attend_shape(packet, slot, shape);
+        for (int d = 0; d < NPU_ATTEND_DIMS; d++)
+            npu_operand_add_dim(operand, shape[d], from->stride[d]);
     }
 }
 
@@ -358,6 +382,9 @@ static inline bool npu_packet_operands(const struct npu_packet_header *header,
         return true;
     case NPU_PACKET_QUANTIZED:
         npu_quantized_operands(packet, out_operands);
+        return true;
+    case NPU_PACKET_ATTEND:
+        npu_attend_operands(packet, out_operands);
         return true;
     case NPU_PACKET_VECTOR:
     case NPU_PACKET_VECTOR_STREAM:

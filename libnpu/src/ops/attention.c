@@ -14,6 +14,7 @@
 
 #include "ops/contraction.h"
 #include "ops/copy.h"
+#include "ops/decoding.h"
 #include "ops/kernel.h"
 #include "ops/program_ops.h"
 
@@ -581,6 +582,14 @@ npu_status npu_attention(npu_stream *stream, const npu_tensor *output, const npu
 
     NPU_TRY(take(&at, "output", output, WRITE, 4, shape, &at.output));
     NPU_TRY(take(&at, "logsumexp", logsumexp, WRITE_OPTIONAL, 3, shape, &at.logsumexp));
+
+    const npu_tensor *const views[] = {&at.query, &at.key,    &at.value,
+                                       &at.mask,  &at.output, &at.logsumexp};
+    struct npu_packet_attend packet;
+
+    if (!at.options->causal && at.options->dropout == 0 &&
+        decoding_describe(views, at.scale, &packet))
+        return decoding_launch(stream, __func__, &packet);
     return forward(&at);
 }
 

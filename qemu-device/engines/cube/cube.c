@@ -2,6 +2,7 @@
 /* The cube engine: checks a contraction's packet, and hands its tiles to the kernels. */
 #include "cube/cube.h"
 #include "common/fp.h"
+#include "cube/attend.h"
 
 _Static_assert(sizeof(struct cube_plan) <= NPU_JOB_STATE_SIZE, "the plan fits in a job");
 
@@ -209,7 +210,7 @@ static uint64_t phase_tiles(const struct cube_plan *plan)
     return round_size(plan) * (plan->depth_done == plan->lane_depth ? 1 : plan->lanes);
 }
 
-static bool cube_prepare(struct npu_job *job)
+static bool contraction_prepare(struct npu_job *job)
 {
     const struct npu_packet_cube *packet = (const void *)job->packet;
     struct cube_plan *plan = (void *)job->state;
@@ -303,7 +304,7 @@ static struct cube_task unit_task(const struct npu_job *job, uint64_t tile)
     return task;
 }
 
-static void cube_run(struct npu_job *job, uint64_t tile, void *scratch)
+static void contraction_run(struct npu_job *job, uint64_t tile, void *scratch)
 {
     const struct cube_plan *plan = (const void *)job->state;
     struct cube_task task = plan->packing ? packing_task(job, tile) : unit_task(job, tile);
@@ -314,7 +315,7 @@ static void cube_run(struct npu_job *job, uint64_t tile, void *scratch)
     npu_job_raise(job, npu_fp_flags());
 }
 
-static bool cube_advance(struct npu_job *job)
+static bool contraction_advance(struct npu_job *job)
 {
     struct cube_plan *plan = (void *)job->state;
     bool added_lanes = plan->depth_done == plan->lane_depth;
@@ -328,6 +329,32 @@ static bool cube_advance(struct npu_job *job)
     }
     job->tiles = phase_tiles(plan);
     return job->tiles > 0;
+}
+
+static const struct npu_engine *part_for(const struct npu_job *job)
+{
+    static const struct npu_engine contraction = {
+        .prepare = contraction_prepare,
+        .run = contraction_run,
+        .advance = contraction_advance,
+    };
+
+    return job->packet->type == NPU_PACKET_ATTEND ? &npu_cube_attend : &contraction;
+}
+
+static bool cube_prepare(struct npu_job *job)
+{
+    return part_for(job)->prepare(job);
+}
+
+static void cube_run(struct npu_job *job, uint64_t tile, void *scratch)
+{
+    part_for(job)->run(job, tile, scratch);
+}
+
+static bool cube_advance(struct npu_job *job)
+{
+    return part_for(job)->advance(job);
 }
 
 const struct npu_engine npu_cube_engine = {

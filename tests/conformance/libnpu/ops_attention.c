@@ -134,6 +134,17 @@ TEST(long_causal_sequences_take_several_blocks)
     check_attention(&t, NPU_F16, 2, true);
 }
 
+TEST(a_step_of_decoding_merges_its_splits)
+{
+    for (int mask_kind = 0; mask_kind < 3; mask_kind++) {
+        sample_case(mask_kind);
+        struct attention_case t = {
+            .batch = 1, .heads = 4, .groups = 2, .queries = 1, .keys = 300, .depth = 2, .width = 3};
+
+        check_attention(&t, NPU_F32, mask_kind, false);
+    }
+}
+
 static npu_tensor device_tensor(int64_t heads, int64_t length, double value)
 {
     npu_tensor tensor = npu_tensor_dense(new_device_memory(0, heads * length * 4), NPU_F32, 4,
@@ -182,6 +193,27 @@ TEST(memory_grows_with_the_sequence_and_not_its_square)
     OK(npu_reduce(sample_stream(), NPU_REDUCE_MIN, &least->tensor, &output, 0xf));
     least->values[0] = 1;
     SAMPLE_CHECK(least, 1e-5);
+}
+
+TEST(a_step_of_decoding_needs_no_memory_and_skips_hidden_keys)
+{
+    sample_case(0);
+    npu_tensor query = device_tensor(6, 1, 1), cache = device_tensor(2, 4096, NAN), used = cache;
+    npu_tensor mask = device_tensor(1, 4096, -INFINITY), seen = mask;
+    struct sample *output = sample_output(NPU_F16, 4, query.shape);
+    npu_attention_options options = NPU_ATTENTION_OPTIONS_INIT;
+
+    used.shape[2] = seen.shape[2] = 1000;
+    OK(npu_fill(sample_stream(), &used, npu_scalar_float(3)));
+    OK(npu_fill(sample_stream(), &seen, npu_scalar_float(0)));
+    mask = npu_tensor_dense(mask.data, NPU_F32, 1, &mask.shape[2]);
+    options.mask = &mask;
+    OK(npu_stream_synchronize(sample_stream()));
+    OK(npu_pool_set_limit(0, 1));
+    OK(npu_attention(sample_stream(), &output->tensor, NULL, &query, &cache, &cache, &options));
+    for (int head = 0; head < 6; head++)
+        output->values[head] = 3;
+    SAMPLE_CHECK(output, 1e-5);
 }
 
 static void check_column(const npu_tensor *column, const double *expected)

@@ -32,7 +32,11 @@ typedef struct npu_attention_options {
     {sizeof(npu_attention_options), NULL, false, false, 0.0, 0.0, {0, 0, NULL}}
 /* clang-format on */
 
-/* logsumexp, of each query's scores, and options may be NULL. */
+/*
+ * logsumexp, of each query's scores, and options may be NULL. A step of decoding, with up to four
+ * queries, is usually one launch, which does not read the keys that the mask hides from all of
+ * them.
+ */
 NPU_API npu_status npu_attention(npu_stream *stream, const npu_tensor *output,
                                  const npu_tensor *logsumexp, const npu_tensor *query,
                                  const npu_tensor *key, const npu_tensor *value,
