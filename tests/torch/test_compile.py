@@ -344,7 +344,8 @@ def test_a_compiled_function_can_be_captured():
 
 
 def test_each_fallback_is_counted(allow_fallback):
-    compiled, x = torch.compile(lambda x: torch.linalg.det(x * 2) + 1), torch.eye(3, device="npu")
+    compiled = torch.compile(lambda x: torch.linalg.eigvals(x * 8).real[0] + 1)
+    x = torch.eye(3, device="npu")
     with pytest.warns(UserWarning, match="runs on the CPU"):
         results = [compiled(x).item() for _ in range(4)]
     assert results == [9] * 4

@@ -200,10 +200,10 @@ def test_activities(tmp_path, options, operators, tasks):
 @pytest.mark.filterwarnings("ignore")
 def test_fallbacks_are_listed(tmp_path, allow_fallback):
     x = torch.eye(3, device="npu")
-    torch.linalg.eigh(x)
+    torch.linalg.eig(x)
     config = profiler._ExperimentalConfig(profiler.ProfilerLevel.Level2)
-    output = record(tmp_path, lambda: torch.linalg.eigh(x), experimental_config=config)
-    assert [row["Count"] for row in output.table("cpu_fallback") if "eigh" in row["Name"]] == ["1"]
+    output = record(tmp_path, lambda: torch.linalg.eig(x), experimental_config=config)
+    assert [row["Count"] for row in output.table("cpu_fallback") if "eig" in row["Name"]] == ["1"]
 
 
 def test_names_stay_text(tmp_path):

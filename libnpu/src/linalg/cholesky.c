@@ -134,6 +134,38 @@ npu_status npu_cholesky_solve(npu_stream *stream, const npu_tensor *x, const npu
     return triangular_solve(&op, adjoint(l), system.x, NPU_LINALG_UPPER);
 }
 
+static void build_invert(const struct step *s)
+{
+    npu_program *p = s->p;
+
+    step_output_real(s, 0, number_square(p, number_divide(p, number_of(s, 1), step_input(s, 0))));
+}
+
+/*
+ * Sets z to (l l^H)^-1, and uses l up. With t = l21 l11^-1, and z22 the inverse for l22, z21 is
+ * -z22 t, and z11 is the inverse for l11 less t^H z21.
+ */
+static npu_status invert(const struct linalg *op, struct matrices z, struct matrices l)
+{
+    int64_t half = first_part(rows_of(l));
+
+    if (rows_of(l) == 1)
+        return STEP(op, build_invert, .in = {l}, .out = {z});
+
+    struct matrices l11 = rows(columns(l, 0, half), 0, half),
+                    t = rows_from(columns(l, 0, half), half);
+    struct matrices z11 = rows(columns(z, 0, half), 0, half),
+                    z21 = rows_from(columns(z, 0, half), half);
+
+    NPU_TRY(triangular_solve(op, transposed(l11), transposed(t), NPU_LINALG_UPPER));
+    NPU_TRY(invert(op, z11, l11));
+    NPU_TRY(invert(op, trailing(z, half), trailing(l, half)));
+    NPU_TRY(linalg_fill(op, z21, 0));
+    NPU_TRY(linalg_subtract_product(op, z21, trailing(z, half), t));
+    NPU_TRY(linalg_subtract_product(op, z11, adjoint(t), z21));
+    return linalg_copy(op, columns_from(rows(z, 0, half), half), adjoint(z21));
+}
+
 npu_status npu_cholesky_inverse(npu_stream *stream, const npu_tensor *inverse,
                                 const npu_tensor *info, const npu_tensor *factor, uint32_t flags)
 {
@@ -147,12 +179,8 @@ npu_status npu_cholesky_inverse(npu_stream *stream, const npu_tensor *inverse,
     if (!npu_count(&to.real))
         return NPU_OK;
     NPU_TRY(linalg_scratch(&op, LINALG_NUMBERS, rows_of(l), rows_of(l), &work));
-
-    struct matrices x = transposed(work);
-
-    NPU_TRY(linalg_identity(&op, x));
-    NPU_TRY(triangular_solve(&op, l, x, 0));
-    NPU_TRY(triangular_solve(&op, adjoint(l), x, NPU_LINALG_UPPER));
+    NPU_TRY(linalg_copy(&op, to, l));
+    NPU_TRY(invert(&op, work, to));
     /* Mirroring one triangle makes the result exactly Hermitian. */
-    return linalg_lower(&op, to, x, LINALG_HERMITIAN);
+    return linalg_lower(&op, to, work, LINALG_HERMITIAN);
 }

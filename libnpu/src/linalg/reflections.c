@@ -20,7 +20,7 @@ static void build_find(const struct step *s)
     struct number unit = {.re = SELECT(BINARY(OR, done, UNARY(ISINF, peak)), one.re, peak)};
     struct number scaled = number_divide(p, number_select(p, done, one, x), unit);
     npu_value norm = MUL(UNARY(SQRT, REDUCE(SUM, number_square(p, scaled))), unit.re);
-    struct number beta = {.re = UNARY(NEG, BINARY(COPYSIGN, norm, head.re))};
+    struct number beta = {.re = SELECT(BINARY(LT, head.re, INT(0)), norm, UNARY(NEG, norm))};
     struct number gap = number_subtract(p, head, beta);
     struct number found = number_select(p, is_head, beta, number_divide(p, x, gap));
 

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "linalg/step.h"
 
-#include <math.h>
-
 #include "ops/kernel.h"
 
 /* Operand i is the program's tensors 2 i and 2 i + 1. Returns bits that tell the programs apart. */
@@ -98,17 +96,9 @@ npu_value step_is_head(const struct step *s)
     return BINARY(EQ, npu_program_row_index(p), INT(0));
 }
 
-/* A maximum keeps the sign of a zero, which a sum would lose. */
-static npu_value head_of(const struct step *s, npu_value x)
-{
-    npu_program *p = s->p;
-
-    return x ? REDUCE(MAX, SELECT(step_is_head(s), x, REAL(-INFINITY))) : 0;
-}
-
 struct number step_head(const struct step *s, struct number x)
 {
-    return (struct number){head_of(s, x.re), head_of(s, x.im)};
+    return number_sum(s->p, number_select(s->p, step_is_head(s), x, number_of(s, 0)));
 }
 
 npu_value step_first(const struct step *s, npu_value condition)

@@ -39,8 +39,6 @@ UNSEEN = [
     # These compute nothing.
     *["_fused_sdp_choice", "_reshape_alias", "is_set_to", "record_stream", "set", "unfold"],
     *["view", "view_as_complex", "view_as_real", "_nested_view_from_buffer"],
-    # These run on the CPU.
-    *["_linalg_solve_ex", "lu_unpack", "triangular_solve"],
     # These are measured as part of the operator that calls them, or by their functional form.
     *["_copy_from", "_copy_from_and_resize", "_cummax_helper", "_cummin_helper", "_logcumsumexp"],
     *["_embedding_bag_dense_backward", "_index_put_impl", "convolution_overrideable"],

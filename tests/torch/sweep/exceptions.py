@@ -41,6 +41,8 @@ UNSIGNED_ZEROS = [
     ),
     *("einsum", "tensordot", "linalg.multi_dot", "*linear", "*conv*", "lerp"),
     *("*_norm", "*batch_norm*", "*interpolate*", "*upsample*", "*grid_sample*"),
+    # The elements of solutions and factors are such sums too.
+    *("*lu_solve", "linalg.solve_triangular", "geqrf", "ormqr", "linalg.ldl_factor_ex"),
     # The CPU multiplies integers first, and those have only one zero.
     "native_dropout_backward",
     # These choose among equal elements, and the CPU's vector and scalar loops choose differently.

@@ -84,14 +84,6 @@ at::Generator cpu_generator(const c10::IValue &given, c10::Device device)
     return at::detail::createCPUGenerator(mixed ^ (mixed >> 32));
 }
 
-// These factorise the transpose of a contiguous matrix, and their gradients ask the original which
-// it was. So the CPU's copy of a matrix with gaps must not come out contiguous.
-bool depends_on_contiguity(const std::string &name)
-{
-    return name == "aten::_linalg_det" || name == "aten::_linalg_slogdet" ||
-           name == "aten::_linalg_solve_ex";
-}
-
 void refuse(const c10::OperatorHandle &op, torch::jit::Stack *)
 {
     TORCH_CHECK_NOT_IMPLEMENTED(false, "Quantized tensors are not supported on npu (in ",
@@ -159,9 +151,6 @@ void cpu_fallback(const c10::OperatorHandle &op, torch::jit::Stack *stack)
         if (c10::GeneratorType::get()->isSubtypeOf(*arguments[i].type()) &&
             arguments[i].name() == "generator")
             value = cpu_generator(value, device);
-        if (i == 0 && depends_on_contiguity(schema.name()) && value.toTensor().dim() >= 2 &&
-            !value.toTensor().is_contiguous())
-            value = value.toTensor().mT().contiguous().mT();
     }
     at::native::cpu_fallback(op, stack, /*error_on_views=*/true, key);
 }
@@ -169,13 +158,6 @@ void cpu_fallback(const c10::OperatorHandle &op, torch::jit::Stack *stack)
 TORCH_LIBRARY_IMPL(_, PrivateUse1, m)
 {
     m.fallback(torch::CppFunction::makeFromBoxedFunction<cpu_fallback>());
-}
-
-// ATen's wrappers would allocate these results first, and hit an assertion on mixed devices.
-TORCH_LIBRARY_IMPL(aten, PrivateUse1, m)
-{
-    for (const char *name : {"_linalg_solve_ex", "lu_unpack", "triangular_solve"})
-        m.impl(name, torch::CppFunction::makeFromBoxedFunction<cpu_fallback>());
 }
 
 TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, m)

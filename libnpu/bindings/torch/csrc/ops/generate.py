@@ -75,26 +75,38 @@ def structured_body(group: NativeFunctionsGroup, function: NativeFunction, base:
     ]
 
 
-def wrapper(function: NativeFunction, body: list[str], symint: bool = False) -> str:
+def wrapper(
+    function: NativeFunction, body: list[str], symint: bool = False, one_device: bool = False
+) -> str:
+    tensors = [a.name for a in function.func.arguments.flat_all if a.type.is_tensor_like()]
+    if one_device and len(tensors) > 1:
+        body = [f"check_same_device({{{', '.join(tensors)}}});", *body]
     signature = DispatcherSignature(function.func, symint=symint).defn(
         identifier(function.func.name)
     )
     return f"static {signature}\n{{\n" + "".join(f"    {line}\n" for line in body) + "}\n"
 
 
-def structured_wrappers(group: NativeFunctionsGroup, base: str) -> dict[OperatorName, str]:
+def structured_wrappers(
+    group: NativeFunctionsGroup, base: str, one_device: bool = False
+) -> dict[OperatorName, str]:
     forms = [f for f in group.functions() if f.structured or f.structured_delegate]
-    return {f.func.name: wrapper(f, structured_body(group, f, base)) for f in forms}
+    return {
+        f.func.name: wrapper(f, structured_body(group, f, base), one_device=one_device)
+        for f in forms
+    }
 
 
-def plain_wrapper(function: NativeFunction, cpu: BackendIndex) -> str:
+def plain_wrapper(function: NativeFunction, cpu: BackendIndex, one_device: bool) -> str:
     kernel = cpu.get_kernel(function)
     if kernel is None:
         sys.exit(f"{function.func.name} has no kernel to share")
     symint = kernel.supports_symint()
     context: list[Binding | Expr] = [*DispatcherSignature(function.func, symint=symint).arguments()]
     arguments = call(context, NativeSignature(function.func, symint=symint).arguments())
-    return wrapper(function, [f"return at::native::{kernel.kernel}({arguments});"], symint)
+    return wrapper(
+        function, [f"return at::native::{kernel.kernel}({arguments});"], symint, one_device
+    )
 
 
 def source(headers: list[str], declaration: str, wrappers: dict[OperatorName, str]) -> str:
@@ -125,6 +137,7 @@ def shared_source(
     functions: dict[str, NativeFunction],
     groups: dict[str, NativeFunctionsGroup],
     cpu: BackendIndex,
+    one_device: bool,
 ) -> str:
     """A name is a structured operator's functional form, or one overload of any other."""
     wrappers: dict[OperatorName, str] = {}
@@ -134,9 +147,11 @@ def shared_source(
         with native_function_manager(functions[name]):
             if name in groups and (kernel := cpu.get_kernel(groups[name])):
                 base = f"at::native::structured_{kernel.kernel}"
-                wrappers |= structured_wrappers(groups[name], base)
+                wrappers |= structured_wrappers(groups[name], base, one_device)
             else:
-                wrappers[functions[name].func.name] = plain_wrapper(functions[name], cpu)
+                wrappers[functions[name].func.name] = plain_wrapper(
+                    functions[name], cpu, one_device
+                )
     return source([f"{functions[name].root_name}_native" for name in names], "", wrappers)
 
 
@@ -199,7 +214,8 @@ def main() -> None:
             names = [
                 name for each in operators for name in overloads(each, functions, {*groups}, cpu)
             ]
-        write(folder / f"shared_{title}.cpp", shared_source(names, functions, groups, cpu) + stubs)
+        shared = shared_source(names, functions, groups, cpu, one_device=title == "linalg")
+        write(folder / f"shared_{title}.cpp", shared + stubs)
 
 
 if __name__ == "__main__":

@@ -25,15 +25,6 @@ DECLARE_DISPATCH(flatten_indices_fn, flatten_indices_stub)
 namespace torch_npu::ops
 {
 
-void check_same_device(TensorList tensors)
-{
-    for (const Tensor &tensor : tensors) {
-        TORCH_CHECK(tensor.device() == tensors[0].device(),
-                    "Expected all tensors to be on the same device, but found at least two ",
-                    "devices, ", tensors[0].device(), " and ", tensor.device(), "!");
-    }
-}
-
 Tensor make_coo(const Tensor &indices, const Tensor &values, IntArrayRef sizes, bool coalesced)
 {
     return at::_sparse_coo_tensor_unsafe(indices, values, sizes,

@@ -12,8 +12,6 @@ inline bool is_dense(const Tensor &tensor)
     return tensor.layout() == at::kStrided;
 }
 
-void check_same_device(TensorList tensors);
-
 // Checks nothing, and does not wait for the device.
 Tensor make_coo(const Tensor &indices, const Tensor &values, IntArrayRef sizes, bool coalesced);
 

@@ -238,6 +238,15 @@ void check_fits(const Scalar &value, ScalarType type)
                                [&] { value.to<scalar_t>(); });
 }
 
+void check_same_device(TensorList tensors)
+{
+    for (const Tensor &tensor : tensors) {
+        TORCH_CHECK(tensor.device() == tensors[0].device(),
+                    "Expected all tensors to be on the same device, but found at least two ",
+                    "devices, ", tensors[0].device(), " and ", tensor.device(), "!");
+    }
+}
+
 void prepare_out(const Tensor &out, IntArrayRef sizes, ScalarType type)
 {
     TORCH_CHECK(out.scalar_type() == type, "Expected out tensor to have dtype ",

@@ -124,6 +124,9 @@ void check_takes(bool takes, const char *name, ScalarType type);
 // Raises PyTorch's error for a value that the type cannot hold.
 void check_fits(const Scalar &value, ScalarType type);
 
+// Unlike an Operand, this does not let a 0-d CPU tensor pass.
+void check_same_device(TensorList tensors);
+
 // Checks the type of an out= argument, and resizes it.
 void prepare_out(const Tensor &out, IntArrayRef sizes, ScalarType type);
 
