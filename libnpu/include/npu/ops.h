@@ -39,7 +39,9 @@
 #include <npu/ops/quantized.h>
 #include <npu/ops/random.h>
 #include <npu/ops/reduce.h>
+#include <npu/ops/scaled.h>
 #include <npu/ops/sort.h>
+#include <npu/ops/special.h>
 #include <npu/ops/tuning.h>
 #include <npu/program.h>
 #include <npu/tensor.h>

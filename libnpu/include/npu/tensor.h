@@ -32,7 +32,7 @@ typedef struct npu_tensor {
 
 /* A number that the device converts to the type that it is used in. */
 typedef struct npu_scalar {
-    npu_dtype dtype; /* NPU_F64 or NPU_I64 */
+    npu_dtype dtype; /* NPU_F64, NPU_I64, or NPU_U64 with its bits in i64 */
     union {
         double f64;
         int64_t i64;

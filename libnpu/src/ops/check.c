@@ -205,9 +205,9 @@ npu_status npu_broadcast(const npu_tensor *tensor, int ndim, const int64_t *shap
 
 npu_status npu_check_scalar(const npu_scalar *scalar, const char *name, const char *argument)
 {
-    if (scalar->dtype == NPU_F64 || scalar->dtype == NPU_I64)
+    if (npu_dtype_size(scalar->dtype) == sizeof(scalar->value))
         return NPU_OK;
-    return npu_invalid("%s: %s is %s, not f64 or i64", name, argument,
+    return npu_invalid("%s: %s is %s, not f64, i64 or u64", name, argument,
                        npu_dtype_name(scalar->dtype));
 }
 

@@ -204,6 +204,8 @@ static double scalar_from_end(const npu_program_args *args, uint32_t back)
     if (args->scalar_count < back)
         return NAN;
     scalar = &args->scalars[args->scalar_count - back];
+    if (scalar->dtype == NPU_U64)
+        return (double)(uint64_t)scalar->value.i64;
     return scalar->dtype == NPU_F64 ? scalar->value.f64 : (double)scalar->value.i64;
 }
 

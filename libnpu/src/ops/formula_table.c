@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* The formulas on real numbers, in the notation of formula_text.h. */
+/* The formulas on real numbers, but for the special functions, in the notation of formula_text.h.
+ */
 #include "ops/formula_text.h"
 
-#define FROM_TO(first, last) ((2U << (last)) - (1U << (first)))
-
 #define BOOLS    (1U << NPU_BOOL)
-#define INTEGERS (FROM_TO(NPU_U8, NPU_I64) | FROM_TO(NPU_U16, NPU_U64))
-#define FLOATS   (FROM_TO(NPU_F16, NPU_F64) | FROM_TO(NPU_F8E4M3, NPU_F8E5M2))
+#define INTEGERS (NPU_TYPE_RANGE(NPU_U8, NPU_I64) | NPU_TYPE_RANGE(NPU_U16, NPU_U64))
+#define FLOATS   NPU_FLOAT_TYPES
 #define SINGLE   (1U << NPU_F32)
 #define BITS     (BOOLS | INTEGERS)
 #define NUMBERS  (INTEGERS | FLOATS)
@@ -37,8 +36,6 @@ const struct npu_formula_definition npu_formula_table[] = {
     {NUMBERS, "fmod(a, b)"},  {INTEGERS, "gcd(a, b)"},   {NUMBERS, "remainder(a, b)"},
     {FLOATS, "atan2(a, b)"},  {FLOATS, "hypot(a, b)"},   {FLOATS, "copysign(a, b)"},
     {FLOATS, "div(a, wide b)"},
-    {FLOATS, "bessel_j0(x)"},              {FLOATS, "bessel_j1(x)"},
-    {FLOATS, "bessel_y0(x)"},              {FLOATS, "bessel_y1(x)"},
     {NUMBERS, "trunc_div(a, wide b)"},     {NUMBERS, "floor_div(a, wide b)"},
     {FLOATS, "sigmoid_backward(grad, y)"}, {FLOATS, "tanh_backward(grad, y)"},
     {FLOATS, "silu_backward(grad, x)"},    {FLOATS, "gelu_backward(grad, x)"},
@@ -107,14 +104,14 @@ const struct npu_formula_definition npu_formula_table[] = {
     /* Activations. */
     {HELPER, "log1pexp(x) = max(x, 0) + log1p(exp(-abs(x)))"},
     {NUMBERS, "threshold(x, above, limit, narrow below) = x <= limit ? below : above"},
-    {FLOATS, "hardtanh_backward(grad, x, low, high) = x <= low || x >= high ? 0 : grad"},
+    {FLOATS, "hardtanh_backward(grad, x, low, high) = x > low && x < high ? grad : 0"},
     {FLOATS, "hardsigmoid(x) = clamp(x + 3, 0, 6) / 6"},
     {FLOATS, "hardsigmoid_backward(grad, x) = abs(x) < 3 ? grad / 6 : 0"},
     {FLOATS, "hardswish(x) = x * clamp(x + 3, 0, 6) / 6"},
     {FLOATS, "hardswish_backward(grad, x) = x <= -3 ? 0 : x >= 3 ? grad : grad * (x / 3 + 0.5)"},
     {FLOATS, "hardshrink(x, narrow radius) = abs(x) <= radius ? 0 : x"},
     {FLOATS, "softshrink(x, narrow radius) = abs(x) <= radius ? 0 : x - copysign(radius, x)"},
-    {FLOATS, "shrink_backward(grad, x, narrow radius) = abs(x) <= radius ? 0 : grad"},
+    {FLOATS, "shrink_backward(grad, x, narrow radius) = abs(x) > radius ? grad : 0"},
     {FLOATS, "leaky_relu(x, slope) = x > 0 ? x : x * slope"},
     {FLOATS, "leaky_relu_backward(x, grad, slope) = x > 0 ? grad : grad * slope"},
     {FLOATS, "prelu_backward(x, slope, grad) ="
@@ -172,6 +169,11 @@ const struct npu_formula_definition npu_formula_table[] = {
              " clamp(round(x * scale + offset), low, high)"},
     {FLOATS, "quantization_scale(x, high) = amax(abs(x)) / high"},
     {FLOATS, "quantize_symmetric(x, scale, high) = quantize(x, nonzero(scale), 0, -high, high)"},
+    /* The same for floats of 8 bits, which the store rounds. */
+    {FLOATS, "quantize_real(x, scale, offset, low, high) = clamp(x / scale + offset, low, high)"},
+    {FLOATS, "quantize_by_product_real(x, scale, offset, low, high) ="
+             " clamp(x * scale + offset, low, high)"},
+    {FLOATS, "quantize_symmetric_real(x, scale, high) = clamp(x / nonzero(scale), -high, high)"},
     {FLOATS, "dequantize(x, scale, offset) = (x + offset) * scale"},
     /*
      * The bits of an MX block's scale, and of its elements. An element's exponents run from bottom
@@ -185,6 +187,21 @@ const struct npu_formula_definition npu_formula_table[] = {
              " e = max(biased_exponent(size) - 127, bottom);"
              " round(size * exp2(digits - e)) + (e - bottom) * exp2(digits) +"
              " (signbit(x) && scale != 255 ? minus : 0)"},
+    {HELPER, "mx_value(x, scale) = x * (scale == 255 ? nan : exp2(min(scale, 254) - 127))"},
+
+    /* Object detection. A box is its left, top, right and bottom edge. */
+    {HELPER, "shared_length(a0, a1, b0, b1) = max(min(a1, b1) - max(a0, b0), 0)"},
+    {FLOATS, "box_iou(al, at, ar, ab, bl, bt, br, bb) ="
+             " shared = shared_length(al, ar, bl, br) * shared_length(at, ab, bt, bb);"
+             " shared / ((ar - al) * (ab - at) + (br - bl) * (bb - bt) - shared)"},
+    /*
+     * Along an axis of limit pixels: where a region's bin has sample i of count, and the pixel
+     * after a sample. Each is -1 if there is no such sample, or if it is off the image.
+     */
+    {FLOATS, "roi_sample(i, bin, start, step, count, limit) ="
+             " at = start + bin * step + (i + 0.5) * step / nonzero(count);"
+             " i < count && at >= -1 && at <= limit && limit > 0 ? clamp(at, 0, limit - 1) : -1"},
+    {FLOATS, "roi_next_pixel(at, limit) = at < 0 ? -1 : min(floor(at) + 1, limit - 1)"},
 
     /* Losses for one element, and their slopes. Where nonzero() gives 1, the dividend is 0. */
     {HELPER, "nonzero(x) = x == 0 ? 1 : x"},
@@ -237,71 +254,6 @@ const struct npu_formula_definition npu_formula_table[] = {
     {FLOATS, "rstd(c, eps) = rsqrt(sum(c * c) / row_length() + eps)"},
     {HELPER, "rms_norm_slope(g, c, rstd) = muladd(c, -(mean(g * c) * rstd * rstd), g)"},
     {FLOATS, "norm_backward(g, c, rstd, scale) = (rms_norm_slope(g, c, rstd) - mean(g)) * scale"},
-
-    /* Special functions. Most are series, evaluated in f64. */
-    {FLOATS, "sinc(x) = angle = nonzero(x) * pi; x == 0 ? 1 : sin(angle) / angle"},
-    {FLOATS, "entr(x) = x < 0 ? -inf : x == 0 ? 0 : -x * log(x <= 0 ? 1 : x)"},
-    {FLOATS, "spherical_bessel_j0(x) = safe = x == 0 || isinf(x) ? 1 : x;"
-             " x == 0 ? 1 : isinf(x) ? 0 : sin(safe) / safe"},
-    /* B(2k), for k from 1 to 7. */
-    {HELPER, "bernoulli(k) = k == 1 ? 1 / 6 : k == 2 ? -1 / 30 : k == 3 ? 1 / 42 :"
-             " k == 4 ? -1 / 30 :"
-             " k == 5 ? 5 / 66 : k == 6 ? -691 / 2730 : 7 / 6"},
-    /* A recurrence moves the argument up by 10, where an asymptotic series takes over. */
-    {HELPER, "digamma_tail(y, k) ="
-             " k == 8 ? 0.0 : (digamma_tail(y, k + 1) + bernoulli(k) / (2 * k)) * y"},
-    {HELPER, "digamma_from(z, k) = k == 10 ? log(z) - 0.5 / z - digamma_tail(1 / (z * z), 1) :"
-             " digamma_from(z + 1, k + 1) - 1 / z"},
-    {FLOATS, "digamma(f64 x) = y = digamma_from(x < 0 ? 1 - x : x, 0);"
-             " part = x < 0 ? x - trunc(x) : 0.25;"
-             " x < 0 ? (part == 0 ? nan : y - pi / tan(pi * part)) : y"},
-    /* Hurwitz's zeta function for s > 1 and q > 0, by the Euler-Maclaurin formula. */
-    {HELPER, "zeta_tail(s, q, term, k, factorial) = k == 8 ? 0.0 :"
-             " muladd(term, bernoulli(k) / factorial, zeta_tail(s, q,"
-             " term * (s + (2 * k - 1)) * (s + 2 * k) / (q * q), k + 1,"
-             " factorial * (2 * k + 1) * (2 * k + 2)))"},
-    {HELPER, "zeta_from(s, q, k) = power = pow(q, -s); k == 10 ?"
-             " power * (q / (s - 1) + 0.5) + zeta_tail(s, q, power * s / q, 1, 2.0) :"
-             " power + zeta_from(s, q + 1, k + 1)"},
-    {FLOATS, "hurwitz_zeta(f64 s, f64 q) = q == inf ? 0 : zeta_from(s, q == inf ? 1 : q, 0)"},
-    /*
-     * The x >= 0 for which erf(x) = y and erfc(x) = rest; both are given, as either may be the
-     * exact one. Winitzki's estimate is good to 0.2 %, and each step of Halley's method triples
-     * the digits.
-     */
-    {HELPER, "halley(x, y, rest, steps) ="
-             " u = (y < 0.5 ? erf(x) - y : rest - erfc(x)) / (1.1283791670955126 * exp(-x * x));"
-             " next = x - u / (1 + x * u); steps == 1 ? next : halley(next, y, rest, steps - 1)"},
-    {HELPER, "inverse_erf(y, rest) ="
-             " l = y < 0.5 ? log1p(-square(min(y, 0.5))) : log(nonzero(rest) * (1 + y));"
-             " t = 2 / (pi * 0.147) + l / 2; guess = sqrt(max(sqrt(t * t - l / 0.147) - t, 0));"
-             " rest == 0 ? inf : halley(guess, y, rest, is_f64 ? 5 : 2)"},
-    {FLOATS, "erfinv(f64 y) = copysign(inverse_erf(abs(y), 1 - abs(y)), y)"},
-    {FLOATS, "ndtri(f64 p) ="
-             " copysign(sqrt2 * inverse_erf(abs(2 * p - 1), 2 * min(p, 1 - p)), p - 0.5)"},
-    /* In each of these series, c is the coefficient of y to the k. */
-    {HELPER, "erfcx_tail(y, k, c) ="
-             " k == 7 ? c : muladd(erfcx_tail(y, k + 1, c * (-0.5 - k)), y, c)"},
-    {FLOATS, "erfcx(f64 x) = near = min(x, 25); far = max(x, 25); x < 25 ?"
-             " exp(near * near) * erfc(near) :"
-             " 0.5641895835477563 / far * erfcx_tail(square(1 / far), 0, 1.0)"},
-    {FLOATS, "log_ndtr(f64 x) = t = abs(x) / sqrt2;"
-             " x < -1 ? log(erfcx(t) / 2) - t * t : log1p(-erfc(max(x, -1) / sqrt2) / 2)"},
-    {HELPER, "bessel_series(y, n, k, c) = k == 31 ? c :"
-             " muladd(bessel_series(y, n, k + 1, c / ((k + 1) * (k + 1 + n))), y, c)"},
-    {HELPER, "bessel_tail(y, n, k, c) = k == 17 ? c : muladd(bessel_tail(y, n, k + 1,"
-             " c * ((2 * k + 1) * (2 * k + 1) - 4 * n) / (8 * (k + 1))), y, c)"},
-    /* The modified Bessel function of |x|, of the order 0 or 1, divided by exp(|x|). */
-    {HELPER, "scaled_bessel(x, n) = near = min(abs(x), 16); far = max(abs(x), 16);"
-             " power = bessel_series(near * near / 4, n, 0, 1.0);"
-             " abs(x) < 16 ? (n ? power * near / 2 : power) * exp(-near) :"
-             " bessel_tail(1 / far, n, 0, 1.0) * rsqrt(2 * pi * far)"},
-    {FLOATS, "i0e(f64 x) = scaled_bessel(x, 0)"},
-    {FLOATS, "i1e(f64 x) = y = scaled_bessel(x, 1); x < 0 ? -y : y"},
-    {FLOATS, "i0(f64 x) = i0e(x) * exp(abs(x))"},
-    {FLOATS, "i1(f64 x) = i1e(x) * exp(abs(x))"},
-    {FLOATS, "modified_bessel_i0(f64 x) = i0(x)"},
-    {FLOATS, "modified_bessel_i1(f64 x) = i1(x)"},
     {0},
 };
 /* clang-format on */

@@ -100,8 +100,8 @@ static void read_heading(struct npu_formula *formula, const char *at)
 
 static void read_headings(void)
 {
-    const struct npu_formula_definition *tables[] = {npu_formula_table, npu_complex_formula_table,
-                                                     NULL};
+    const struct npu_formula_definition *tables[] = {npu_formula_table, npu_special_formula_table,
+                                                     npu_complex_formula_table, NULL};
     struct npu_formula *next;
     size_t count = 0;
 

@@ -48,13 +48,17 @@ enum npu_conversion {
     NPU_CONVERT_BOOL,   /* "bool": to a truth */
 };
 
+#define NPU_TYPE_RANGE(first, last) ((2U << (last)) - (1U << (first)))
+#define NPU_FLOAT_TYPES             (NPU_TYPE_RANGE(NPU_F16, NPU_F64) | NPU_TYPE_RANGE(NPU_F8E4M3, NPU_F8E5M2))
+
 struct npu_formula_definition {
     uint16_t types; /* a bit for each npu_dtype; none if only other formulas call it */
     const char *text;
 };
 
 /* Each ends with an entry that has no text. */
-extern const struct npu_formula_definition npu_formula_table[], npu_complex_formula_table[];
+extern const struct npu_formula_definition npu_formula_table[], npu_special_formula_table[],
+    npu_complex_formula_table[];
 
 struct npu_word {
     const char *start;

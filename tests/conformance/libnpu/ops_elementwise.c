@@ -20,6 +20,7 @@ static double unary_reference(npu_op op, double x)
         LIBM(ACOS, acos), LIBM(ATAN, atan), LIBM(SINH, sinh), LIBM(COSH, cosh), LIBM(TANH, tanh),
         LIBM(ASINH, asinh), LIBM(ACOSH, acosh), LIBM(ATANH, atanh), LIBM(ERF, erf),
         LIBM(ERFC, erfc), LIBM(LGAMMA, lgamma), LIBM(SIGMOID, logistic),
+        LIBM(BESSEL_J0, j0), LIBM(BESSEL_J1, j1), LIBM(BESSEL_Y0, y0), LIBM(BESSEL_Y1, y1),
     };
 
     switch (op) {
@@ -137,7 +138,7 @@ static npu_dtype random_integer_dtype(void)
 
 TEST(unary_operators_match_a_reference)
 {
-    for (int i = 0; i < 4 * (NPU_OP_GELU_TANH - NPU_OP_NEG + 1); i++) {
+    for (int i = 0; i < 4 * (NPU_OP_BESSEL_Y1 - NPU_OP_NEG + 1); i++) {
         npu_op op = NPU_OP_NEG + i / 4;
         struct sample *out, *in;
         npu_dtype dtype;

@@ -219,7 +219,7 @@ TEST(finishing_reports_the_first_mistake)
     MISTAKE(INVALID_ARGUMENT, "0 is not one", npu_program_select(p, 0, x, x));
     MISTAKE(INVALID_ARGUMENT, "index is 24", npu_program_input(p, 24, NPU_F32));
     MISTAKE(INVALID_ARGUMENT, "index is -1", npu_program_scalar(p, -1, NPU_F32));
-    MISTAKE(INVALID_ARGUMENT, "type 10", npu_program_cast(p, x, 10));
+    MISTAKE(INVALID_ARGUMENT, "type 99", npu_program_cast(p, x, 99));
     MISTAKE(INVALID_ARGUMENT, "dim is 8", npu_program_coordinate(p, 8));
     MISTAKE(INVALID_ARGUMENT, "not unary", npu_program_unary(p, NPU_OP_ADD, x));
     MISTAKE(INVALID_ARGUMENT, "takes no floats", npu_program_binary(p, NPU_OP_XOR, x, x));
