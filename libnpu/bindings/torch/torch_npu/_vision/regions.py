@@ -12,6 +12,8 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from torch_npu._fused.formulas import formula
+
 # For each region and each bin along one axis: a pixel, or -1 for none, and its weight.
 Tap = tuple[Tensor, Tensor]
 
@@ -90,16 +92,14 @@ def _samples(
     """Two taps for each evenly spaced point in a bin, and the number of points in each region."""
     step = _divide(size, bins)
     count = torch.full_like(step, ratio) if ratio > 0 else step.ceil()
-    edges = start + torch.arange(bins, device=start.device) * step
-    taps = []
-    for i in range(ratio if ratio > 0 else _most(count)):
-        at = edges + (i + 0.5) * step / count
-        inside = (i < count) & (at >= -1) & (at <= limit) & (limit > 0)
-        at = torch.where(inside, at.clamp(0, limit - 1), 0)
-        low = at.long()
-        high, fraction = (low + 1).clamp_max(limit - 1), at - low
-        taps += [(low.where(inside, -1), 1 - fraction), (high.where(inside, -1), fraction)]
-    return taps, count
+    points = ratio if ratio > 0 else max(_most(count), 0)
+    numbers = torch.arange(max(points, bins), dtype=start.dtype, device=start.device)
+    i = numbers[:points, None, None].expand(points, len(start), bins)
+    at = formula("roi_sample", i, numbers[:bins], start, step, count, limit)
+    fraction = at.frac()
+    low = zip(at.long(), 1 - fraction, strict=True)
+    high = zip(formula("roi_next_pixel", at, limit).long(), fraction, strict=True)
+    return [tap for pair in zip(low, high, strict=True) for tap in pair], count
 
 
 def _interpolation(

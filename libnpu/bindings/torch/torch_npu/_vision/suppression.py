@@ -4,17 +4,31 @@
 import torch
 from torch import Tensor
 
+from torch_npu._fused.formulas import formula
+
 # So many boxes are compared with as many at once.
 _BLOCK = 512
 
 
 def _overlap(a: Tensor, b: Tensor, threshold: float) -> Tensor:
     """For each box of a and each of b, whether their intersection over union is too large."""
-    a, b = a.T[:, :, None], b.T[:, None, :]
-    sides = (torch.minimum(a[2:], b[2:]) - torch.maximum(a[:2], b[:2])).clamp_min_(0)
-    shared = sides[0] * sides[1]
-    union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared
-    return (shared / union).double() > threshold
+    edges = a.T[:, :, None].expand(4, len(a), len(b))
+    return formula("box_iou", *edges, *b.T.contiguous()).double() > threshold
+
+
+def _settled(candidates: Tensor, suppresses: Tensor) -> Tensor:
+    """A box stays unless a better one that stays overlaps it.
+
+    Each round settles more, and a chain of boxes may need one for each. So the host looks after
+    twice as many rounds each time.
+    """
+    stays, rounds = candidates, 2
+    while True:
+        for _ in range(rounds):
+            stays, before = candidates & ~(suppresses & stays[:, None]).any(0), stays
+        if stays.equal(before):
+            return stays
+        rounds *= 2
 
 
 def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
@@ -29,11 +43,5 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
         candidates = torch.ones_like(block, dtype=torch.bool)
         for better in kept:
             candidates &= ~_overlap(boxes[better], own, threshold).any(0)
-
-        # A box stays unless a better one that stays overlaps it. Each round settles more.
-        suppresses = _overlap(own, own, threshold).triu_(1)
-        stays, before = candidates, None
-        while before is None or not stays.equal(before):
-            stays, before = candidates & ~(suppresses & stays[:, None]).any(0), stays
-        kept.append(block[stays])
+        kept.append(block[_settled(candidates, _overlap(own, own, threshold).triu_(1))])
     return torch.cat(kept)
