@@ -195,6 +195,43 @@ def test_dynamic_mx_quant(code, dtype, top, largest, axis):
         assert_same(shared, pairs.movedim(1, axis % 2))
 
 
+each_float8 = pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2], ids=str)
+
+
+@each_float8
+def test_quantizing_to_float8_saturates(dtype):
+    x, largest = torch.randn(5, 16) * 100, torch.finfo(dtype).max
+    x[1], step = 0, scales(16) / 8
+    result = call(torch_npu.npu_quantize, x, step, None, dtype)
+    assert result.dtype == dtype
+    assert_same(result.float(), (x / step).clamp(-largest, largest).to(dtype).float())
+
+    code = getattr(torch_npu, str(dtype).removeprefix("torch."))
+    result, step = call(torch_npu.npu_dynamic_quant, x, dst_type=code)
+    assert_same(step, x.abs().amax(1) / largest)
+    assert_same(result.float(), (x / step.cpu()[:, None]).nan_to_num().to(dtype).float())
+
+
+@each_float8
+def test_products_of_float8(dtype):
+    x, weight = torch.randn(6, 16).to(torch.float8_e4m3fn), torch.randn(2, 16, 8).to(dtype)
+    scale, tokens, as_floats = scales(2, 8), scales(6), {"output_dtype": torch.float32}
+    whole = x.float() @ weight.float() * scale[:, None]
+
+    result = call(
+        torch_npu.npu_quant_matmul, x, weight[0], scale[0], pertoken_scale=tokens, **as_floats
+    )
+    assert_same(result, whole[0] * tokens[:, None])
+    result = call(torch_npu.npu_weight_quant_batchmatmul, x.float(), weight[0], scale[0])
+    assert_same(result, whole[0])
+    groups = {"group_list": torch.tensor([2, 6]), "split_item": 2, "group_type": 0}
+    with torch.autocast("npu"):
+        (result,) = call(
+            torch_npu.npu_grouped_matmul, [x], [weight], scale=[scale], **groups, **as_floats
+        )
+    assert_same(result, torch.cat([whole[0, :2], whole[1, 2:]]))
+
+
 def test_an_mx_block_that_is_not_finite_has_the_scale_nan():
     x = torch.tensor([[1, torch.inf], [-1, torch.nan]])
     result, shared = call(torch_npu.npu_dynamic_mx_quant, x)
@@ -269,6 +306,7 @@ X, A, B = torch.ones(2, 4), torch.ones(2, 4, dtype=torch.int8), torch.ones(4, 3,
         ("dynamic_mx_quant", (X,), {"scale_alg": 1}, "scale_alg is not supported"),
         ("dynamic_mx_quant", (X,), {"block_size": 0}, "block_size must be"),
         ("quant_matmul", (X, B, X[0]), {}, "x1 must be int8"),
+        ("quant_matmul", (A.to(torch.float8_e5m2), B, X[0]), {}, "both be integers or float8"),
         ("quant_matmul", (A, B, X[0]), {}, "scale must have the shape"),
         ("quant_matmul", (A, B, X[0, :3]), {"y_scale": X}, "y_scale is not supported"),
         ("weight_quant_batchmatmul", (X, B, X[:, :3]), {}, "antiquant_scale must have the shape"),

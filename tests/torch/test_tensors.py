@@ -21,7 +21,7 @@ NATIVE = [
     torch.float32,
     torch.float64,
 ]
-FOREIGN = [torch.complex64, torch.complex128, torch.uint16, torch.uint64, torch.float8_e4m3fn]
+FOREIGN = [torch.complex64, torch.complex128, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz]
 ROUTES = [("cpu", "npu"), ("npu", "cpu"), ("npu", "npu"), ("npu:0", "npu:1")]
 VIEWS = {
     "whole": lambda x: x,

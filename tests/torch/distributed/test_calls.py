@@ -70,6 +70,19 @@ def test_reductions(rank, size):
     same(part, sum(everyone(size, 2 * rank)))
 
 
+@on_ranks(2)
+def test_uint64_and_float8_are_reduced_by_value(rank, size):
+    for dtype, op, given, wanted in (
+        (torch.uint64, dist.ReduceOp.MAX, [5, 2**63 + 1], 2**63 + 1),
+        (torch.uint16, dist.ReduceOp.AVG, [65535, 65533], 65534),
+        (torch.float8_e4m3fn, dist.ReduceOp.AVG, [448, 320], 384),
+        (torch.float8_e5m2, dist.ReduceOp.SUM, [-0.5, 2], 1.5),
+    ):
+        x = torch.tensor([given[rank]] * 3, dtype=dtype).npu()
+        dist.all_reduce(x, op)
+        assert x.tolist() == [wanted] * 3
+
+
 @on_ranks(1, 2, 4)
 def test_movement(rank, size):
     root = size - 1

@@ -124,6 +124,14 @@ def fake_quantization(x):
     )
 
 
+def scaled_products(x):
+    a, one = x.detach().to(torch.float8_e4m3fn), torch.ones(1, device=x.device)
+    recipe = F.ScalingType.TensorWise
+    return torch._scaled_mm(a, a.T, one, one, None, one), F.scaled_mm(
+        a, a.T, one, recipe, one, recipe
+    )
+
+
 @torch.no_grad()
 def encoder_layer(x):
     return torch.nn.TransformerEncoderLayer(8, 2, 256, batch_first=True).to(x).eval()(x[None])
@@ -140,6 +148,7 @@ OTHERS = [
     lambda x: torch._weight_norm(x, x[:, :1].contiguous()),
     lambda x: torch._addmm_activation(x, x, x[:8]),
     lambda x: torch._int_mm(x.char(), x[:8].char()),
+    scaled_products,
     lambda x: torch._masked_softmax(x.detach(), x > 0.9, 1),
     lambda x: torch._assert_async(x[0, 0] >= 0),
     lambda x: torch.unique_consecutive(x.detach(), dim=0),

@@ -27,7 +27,8 @@ def _kinds(info: OpInfo, dtype: torch.dtype) -> dict[str, list[float]]:
             "infinities": [math.inf, -math.inf, math.inf, 0.0],
             "NaN": [math.nan],
         }
-    limits = torch.iinfo(dtype)
+    is_cut = info.full_name in exceptions.LIMITS_OF_16_BITS and dtype.itemsize > 2
+    limits = torch.iinfo(torch.int16 if is_cut else dtype)
     lowest = limits.min + (info.full_name in exceptions.NO_LOWEST_INTEGER)
     return {"limits": [lowest, limits.max, 0, 1, -1 if limits.min else 2]}
 

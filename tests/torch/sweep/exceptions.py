@@ -11,6 +11,9 @@ SIZED_BY_VALUES = {"bincount", "nn.functional.one_hot"}
 # The CPU dies of dividing the lowest integer by -1, so these get the one above it.
 NO_LOWEST_INTEGER = {"gcd", "lcm"}
 
+# The CPU takes a step for each degree, so these get the limits of int16 in the wider types.
+LIMITS_OF_16_BITS = {"special.laguerre_polynomial_l", "special.legendre_polynomial_p"}
+
 # Their first argument must stay sorted, so it gets no edge values.
 ORDINARY_INPUT = {"searchsorted"}
 

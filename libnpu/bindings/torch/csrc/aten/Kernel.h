@@ -58,6 +58,16 @@ inline std::optional<npu_dtype> find_dtype(at::ScalarType type)
         return NPU_F32;
     case at::kDouble:
         return NPU_F64;
+    case at::kUInt16:
+        return NPU_U16;
+    case at::kUInt32:
+        return NPU_U32;
+    case at::kUInt64:
+        return NPU_U64;
+    case at::kFloat8_e4m3fn:
+        return NPU_F8E4M3;
+    case at::kFloat8_e5m2:
+        return NPU_F8E5M2;
     default:
         return std::nullopt;
     }

@@ -12,7 +12,11 @@ static Domain domain_of(ScalarType type)
 void Kernel::launch(ScalarType type, int variant, LaunchArgs &&launch, Numbers scalars)
 {
     static_assert(sizeof(Number) == sizeof(npu_scalar));
-    std::atomic<npu_program *> &slot = programs_[variant][engine_type(type)];
+    const npu_dtype own = engine_type(type);
+    // PyTorch defines next to no arithmetic in the later types, and the fallback has its errors.
+    if (C10_UNLIKELY(own > NPU_F64))
+        unsupported(c10::str(name_, " in ", type));
+    std::atomic<npu_program *> &slot = programs_[variant][own];
     npu_program *program = slot.load(std::memory_order_acquire);
 
     if (C10_UNLIKELY(!program)) {

@@ -108,7 +108,10 @@ NPU_STUB(random_stub, [](TensorIteratorBase &iter, Generator generator) {
     static constexpr int64_t kGreatest[] = {1,         UINT8_MAX,       INT8_MAX, INT16_MAX,
                                             INT32_MAX, INT64_MAX,       1 << 11,  1 << 8,
                                             1 << 24,   int64_t{1} << 53}; // by npu_dtype
-    draw(npu_random_integer, iter.output(), generator, 0, kGreatest[engine_type(iter.dtype())]);
+    const size_t type = engine_type(iter.dtype());
+
+    check_takes(type < std::size(kGreatest), "random_", iter.dtype());
+    draw(npu_random_integer, iter.output(), generator, 0, kGreatest[type]);
 });
 
 NPU_STUB(bernoulli_scalar_stub, [](const TensorBase &self, double p, Generator generator) {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "ops/support.h"
 
-#include <ATen/Dispatch.h>
+#include <ATen/Dispatch_v2.h>
 #include <ATen/native/Resize.h>
 #include <torch_npu/csrc/core/npu/NPUFunctions.h>
 
@@ -92,7 +92,12 @@ Number::Number(const Scalar &value) : npu_scalar{}
 {
     if (value.isComplex())
         unsupported("a complex number");
-    *this = value.isFloatingPoint() ? Number(value.toDouble()) : Number(value.toLong());
+    if (value.type() == at::kUInt64) {
+        *this = Number(static_cast<int64_t>(value.toUInt64()));
+        dtype = NPU_U64;
+    } else {
+        *this = value.isFloatingPoint() ? Number(value.toDouble()) : Number(value.toLong());
+    }
 }
 
 static void check_rank(int64_t rank)
@@ -234,8 +239,9 @@ void check_takes(bool takes, const char *name, ScalarType type)
 void check_fits(const Scalar &value, ScalarType type)
 {
     engine_type(type);
-    AT_DISPATCH_ALL_TYPES_AND3(at::kBool, at::kHalf, at::kBFloat16, type, "check_fits",
-                               [&] { value.to<scalar_t>(); });
+    AT_DISPATCH_V2(type, "check_fits", AT_WRAP([&] { value.to<scalar_t>(); }),
+                   AT_EXPAND(AT_ALL_TYPES), AT_EXPAND(AT_BAREBONES_UNSIGNED_TYPES), at::kBool,
+                   at::kHalf, at::kBFloat16, at::kFloat8_e4m3fn, at::kFloat8_e5m2);
 }
 
 void check_same_device(TensorList tensors)

@@ -52,10 +52,10 @@ Tensor arange(int64_t count);
 void copy(const TensorBase &to, const TensorBase &from);
 void fill(const TensorBase &tensor, const Scalar &value);
 
-// The type that sums and statistics are kept in: f32 for the half types.
+// The type that sums and statistics are kept in: f32 for the narrower floats.
 inline ScalarType math_type(ScalarType type)
 {
-    return type == at::kHalf || type == at::kBFloat16 ? at::kFloat : type;
+    return c10::isReducedFloatingType(type) ? at::kFloat : type;
 }
 
 inline bool given(const OptionalTensor &tensor)

@@ -23,6 +23,11 @@ ENGINE_TYPES = {
     torch.bfloat16,
     torch.float32,
     torch.float64,
+    torch.uint16,
+    torch.uint32,
+    torch.uint64,
+    torch.float8_e4m3fn,
+    torch.float8_e5m2,
 }
 NUMBERS = (bool, int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 ROW_FORMULA = torch.ops.npu._row_formula.default

@@ -12,7 +12,7 @@ from torch_npu._fused.library import LIBRARY
 
 def wide(x: Tensor) -> Tensor:
     """In float32, unless it is in float64."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+    return x if x.dtype == torch.float64 else x.float()
 
 
 def formula(name: str, *arguments: Any, reduced: Sequence[int] = ()) -> Tensor:

@@ -119,12 +119,15 @@ def _product(
     check_shape("weight", weight, [*groups, None, None])
     if x.dim() < 2 or ends is not None:
         check_shape("x", x, [None, None])
-    is_float = x.is_floating_point()
+    is_float = x.is_floating_point() and x.dtype not in quantization.FLOAT8
     if not is_float:
         x = quantization.unpacked("x", x)
-    if not weight.is_floating_point():
+    if not weight.is_floating_point() or weight.dtype in quantization.FLOAT8:
         weight = quantization.unpacked("weight", weight, x.size(-1))
-        weight = _dequantized(x, weight, terms) if is_float else weight
+        if is_float:
+            weight = _dequantized(x, weight, terms)
+        else:
+            x, weight = quantization.summable(x, weight)
     check_shape("weight", weight, [*groups, x.size(-1), None])
     if x.dtype != weight.dtype:
         raise TypeError(f"x and weight must have one type, but have {x.dtype} and {weight.dtype}")
@@ -138,10 +141,7 @@ def _product(
         rows = torch.searchsorted(ends, torch.arange(x.size(0), device=x.device), right=True)
         return functional.pad(term, (0, 0, 0, 1)).index_select(0, rows)
 
-    if ends is not None:
-        result = _grouped(x, weight, ends)
-    else:
-        result = x @ weight if is_float else quantization.integer_product(x, weight)
+    result = quantization.product(x, weight) if ends is None else _grouped(x, weight, ends)
     bias = for_rows("bias")
     if is_float:
         dtype = quantization.as_type("output_dtype", code, (x.dtype,))

@@ -31,10 +31,10 @@ def operator(
 ) -> Callable[[Operator], Operator]:
     """Defines an operator by a function, which is given every argument, with the defaults.
 
-    Under autocast, the floats among the first `casts` arguments get the type that `autocast`
-    returns for the call's keywords. The steps of the function are never autocast. If `on_npu` is
-    given, tensors after that many arguments may be on the host. `takes_cpu` is for an operator that
-    a library calls wherever it finds this package, even in a model that is on the CPU.
+    Under autocast, the floats of 16 and 32 bits among the first `casts` arguments get the type that
+    `autocast` returns for the call's keywords. The function's steps are never autocast. With
+    `on_npu`, tensors after that many arguments may be on the host. `takes_cpu` is for an operator
+    that a library calls wherever it finds this package, even in a model that is on the CPU.
     """
     parsed = torch._C.parse_schema(schema)
     positional = [each.default_value for each in parsed.arguments if not each.kwarg_only]
@@ -72,7 +72,7 @@ def operator(
 
 def _cast(values: Any, dtype: torch.dtype) -> Any:
     def cast(x: Tensor) -> Tensor:
-        return x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x
+        return x.to(dtype) if x.is_floating_point() and x.element_size() in (2, 4) else x
 
     return _pytree.tree_map_only(Tensor, cast, values)
 

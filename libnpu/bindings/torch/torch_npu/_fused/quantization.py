@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Conversions between floats and small integers, and products of such integers.
+"""Conversions from floats to small integers and 8-bit floats, and products of those.
 
 Eight 4-bit integers travel in one int32, the first in its lowest bits.
 """
@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_npu._fused import microscaling
 from torch_npu._fused.formulas import formula, wide
 from torch_npu._fused.library import (
     check_choice,
@@ -20,6 +21,7 @@ from torch_npu._fused.library import (
 )
 
 INT4 = torch.quint4x2
+FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 
 # Ascend's schemas take most types as integers, and PyTorch then passes c10::ScalarType's.
 _TYPES = {
@@ -33,6 +35,10 @@ _TYPES = {
     14: torch.int32,  # qint32
     15: torch.bfloat16,
     16: INT4,
+    23: torch.float8_e5m2,
+    24: torch.float8_e4m3fn,
+    microscaling.float8_e5m2: torch.float8_e5m2,
+    microscaling.float8_e4m3fn: torch.float8_e4m3fn,
 }
 PRODUCT_TYPES = (torch.int8, torch.int32, torch.float16, torch.bfloat16, torch.float32)
 
@@ -53,7 +59,7 @@ def _nibble_shifts(device: torch.device) -> Tensor:
 
 
 def _stored(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """x holds whole numbers in the type's range."""
+    """x is in the type's range, and holds whole numbers unless that is a float."""
     if dtype != INT4:
         return x.to(dtype)
     if x.size(-1) % 8:
@@ -63,18 +69,29 @@ def _stored(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def unpacked(name: str, x: Tensor, depth: int | None = None) -> Tensor:
-    """As int8. A right factor of this depth may be the transpose of what was packed."""
-    if x.dtype == torch.int8:
+    """As 8 bits. A right factor of this depth may be the transpose of what was packed."""
+    if x.dtype in (torch.int8, *FLOAT8):
         return x
     if x.dtype != torch.int32:
-        raise TypeError(f"{name} must be int8, or 4-bit integers in int32, but is {x.dtype}")
+        raise TypeError(
+            f"{name} must be int8, float8, or 4-bit integers in int32, but is {x.dtype}"
+        )
     if depth is not None and x.size(-2) != depth and x.size(-2) * 8 == depth:
         return unpacked(name, x.mT).mT
     return ((x[..., None] << 28 - _nibble_shifts(x.device)) >> 28).to(torch.int8).flatten(-2)
 
 
+def _target(name: str, dtype: torch.dtype) -> tuple[str, float, float]:
+    """The form of a formula for this type, and the type's range."""
+    if dtype in FLOAT8:
+        return f"{name}_real", torch.finfo(dtype).min, torch.finfo(dtype).max
+    if dtype == INT4:
+        return name, -8, 7
+    return name, torch.iinfo(dtype).min, torch.iinfo(dtype).max
+
+
 def _quantized(name: str, x: Tensor, scale: Any, offset: Any, dtype: torch.dtype) -> Tensor:
-    low, high = (-8, 7) if dtype == INT4 else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    name, low, high = _target(name, dtype)
     # float32 cannot hold the largest int32.
     x = x.double() if dtype == torch.int32 else wide(x)
     return _stored(formula(name, x, scale, 0 if offset is None else offset, low, high), dtype)
@@ -86,11 +103,12 @@ def quantized_by_product(x: Tensor, scale: Tensor, offset: Tensor | None) -> Ten
 
 def quantized_rows(x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """Each row over the type's whole range, and the rows' scales."""
-    x, high = wide(x.detach()), 7 if dtype == INT4 else 127
+    name, _, high = _target("quantize_symmetric", dtype)
+    x = wide(x.detach())
     if not x.size(-1):
         return _stored(x, dtype), x.new_zeros(x.shape[:-1], dtype=torch.float32)
     scale = formula("quantization_scale", x, high, reduced=[-1])
-    return _stored(formula("quantize_symmetric", x, scale, high), dtype), scale.squeeze(-1).float()
+    return _stored(formula(name, x, scale, high), dtype), scale.squeeze(-1).float()
 
 
 def dequantized_weight(
@@ -117,7 +135,17 @@ def _decoded(scale: Tensor, offset: Tensor | None) -> tuple[Tensor, Tensor | Non
     )
 
 
-def integer_product(a: Tensor, b: Tensor) -> Tensor:
+def summable(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Two factors of 8 bits: integers as they are, and floats in float32."""
+    if (a.dtype in FLOAT8) != (b.dtype in FLOAT8):
+        raise TypeError(f"The factors must both be integers or float8, not {a.dtype} and {b.dtype}")
+    return (a.float(), b.float()) if a.dtype in FLOAT8 else (a, b)
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """That of integers is in int32."""
+    if a.is_floating_point():
+        return a @ b
     if b.dim() > 2:
         return a.int() @ b.int()
     return torch.unflatten(torch._int_mm(a.flatten(0, -2), b), 0, a.shape[:-1])
@@ -131,7 +159,9 @@ def rescaled(
     bias: Tensor | None,
     dtype: torch.dtype,
 ) -> Tensor:
-    """An integer product's sums in float32, or as they are if dtype is int32."""
+    """A quantized product's sums in float32, or as they are if dtype is int32."""
+    if dtype == torch.int32 and sums.is_floating_point():
+        raise ValueError("A product of float8 cannot become int32")
     if bias is not None and not bias.is_floating_point():
         sums, bias = sums + bias.int(), None
     if dtype == torch.int32:
@@ -139,7 +169,7 @@ def rescaled(
             raise ValueError("An int32 result takes no offset, tokens' scale or float bias")
         return sums
     if scale is None:
-        raise ValueError(f"A product of integers needs a scale to become {dtype}")
+        raise ValueError(f"A quantized product needs a scale to become {dtype}")
     scale, offset = _decoded(scale, offset)
     result = sums * scale.float()
     if token_scale is not None:
@@ -162,7 +192,7 @@ def npu_quantize(
     x: Tensor, scales: Tensor, zero_points: Tensor | None, code: int, axis: int, divides: bool
 ) -> Tensor:
     check_floats(self=x, scales=scales)
-    dtype = as_type("dtype", code, (torch.int8, torch.uint8, torch.int32, INT4))
+    dtype = as_type("dtype", code, (torch.int8, torch.uint8, torch.int32, INT4, *FLOAT8))
     if not divides and axis > -2:
         axis = -1
 
@@ -194,7 +224,7 @@ def npu_dynamic_quant(
 ) -> tuple[Tensor, Tensor]:
     refuse(quant_mode=quant_mode != "pertoken", dst_type_max=dst_type_max)
     check_floats(input=x)
-    dtype = as_type("dst_type", dst_type, (torch.int8, INT4))
+    dtype = as_type("dst_type", dst_type, (torch.int8, INT4, *FLOAT8))
     if group_index is not None:
         if smooth_scales is None:
             raise ValueError("group_index needs smooth_scales")
@@ -245,7 +275,7 @@ def npu_quant_matmul(
     if min(x1.dim(), x2.dim()) < 2:
         raise ValueError(f"x1 and x2 must be matrices, but are {x1.dim()}-d and {x2.dim()}-d")
     a = unpacked("x1", x1)
-    sums = integer_product(a, unpacked("x2", x2, a.size(-1)))
+    sums = product(*summable(a, unpacked("x2", x2, a.size(-1))))
     columns = sums.size(-1)
     for name, term in (("scale", scale), ("offset", offset)):
         if term is not None:
