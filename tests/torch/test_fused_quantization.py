@@ -137,6 +137,44 @@ def test_weight_quant_batchmatmul(dtype):
         assert_same(leaf.grad, grad.to(dtype))
 
 
+@pytest.mark.parametrize("packing", ["none", "rows", "columns", "strided"])
+def test_weight_quant_batchmatmul_makes_no_copy_of_the_weight(packing):
+    x, weight = integers(2, 1, 512, bits=3).half(), integers(512, 256, bits=4)
+    scale, bias = scales(16, 256).half(), scales(256)
+    stored = {
+        "none": weight,
+        "rows": packed(weight),
+        "columns": packed(weight.T).T,
+        "strided": packed(weight.T).T.contiguous(),
+    }[packing]
+    arguments = on_npu((x, stored, scale, None, None, None, bias, 32))
+    torch.npu.reset_peak_memory_stats()
+    before = torch.npu.memory_allocated()
+    result = torch_npu.npu_weight_quant_batchmatmul(*arguments)
+    assert torch.npu.max_memory_allocated() - before < weight.numel()
+    plain = weight * scale.float().repeat_interleave(32, 0)
+    assert_same(result, (x.float() @ plain + bias).half())
+
+
+@each_float
+@pytest.mark.parametrize("rows", [0, 1, 7])
+def test_pytorchs_own_quantized_products(dtype, rows):
+    x, scale = integers(rows, 128, bits=3).to(dtype), scales(16).to(dtype)
+    weight = integers(16, 128)
+    result = call(torch._weight_int8pack_mm, x, weight, scale)
+    assert_same(result, (x.float() @ weight.float().T * scale).to(dtype))
+
+    weight = integers(16, 128, bits=4)
+    unsigned = (weight + 8).to(torch.uint8)
+    terms = torch.stack([scales(4, 16), integers(4, 16, bits=3) / 64], -1).to(dtype)
+    stored = call(torch._convert_weight_to_int4pack, unsigned[:, ::2] << 4 | unsigned[:, 1::2], 4)
+    scale, zero = terms.float().repeat_interleave(32, 0).unbind(-1)
+    result = call(torch._weight_int4pack_mm, x, stored, 32, terms)
+    assert_same(result, (x.float() @ (weight.T * scale + zero)).to(dtype))
+    with pytest.raises(RuntimeError, match="qScaleAndZeros"):
+        call(torch._weight_int4pack_mm, x, stored, 64, terms)
+
+
 def test_grouped_matmul_on_integers():
     x, weight, counts = integers(6, 16), integers(3, 16, 8, bits=4), sizes(6)
     scale, bias, tokens = scales(3, 8), integers(3, 8).int(), scales(6) * 64

@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from torch_npu._fused import microscaling
 from torch_npu._fused.formulas import formula, wide
 from torch_npu._fused.library import (
+    LIBRARY,
     check_choice,
     check_floats,
     check_indices,
@@ -68,15 +70,24 @@ def _stored(x: Tensor, dtype: torch.dtype) -> Tensor:
     return (nibbles << _nibble_shifts(x.device)).sum(-1, dtype=torch.int32)
 
 
-def unpacked(name: str, x: Tensor, depth: int | None = None) -> Tensor:
-    """As 8 bits. A right factor of this depth may be the transpose of what was packed."""
-    if x.dtype in (torch.int8, *FLOAT8):
-        return x
-    if x.dtype != torch.int32:
+def _is_packed(name: str, x: Tensor) -> bool:
+    if x.dtype not in (torch.int8, torch.int32, *FLOAT8):
         raise TypeError(
             f"{name} must be int8, float8, or 4-bit integers in int32, but is {x.dtype}"
         )
-    if depth is not None and x.size(-2) != depth and x.size(-2) * 8 == depth:
+    return x.dtype == torch.int32
+
+
+def _is_transposed(x: Tensor, depth: int) -> bool:
+    """A packed right factor of this depth may be the transpose of what was packed."""
+    return bool(x.size(-2) != depth and x.size(-2) * 8 == depth)
+
+
+def unpacked(name: str, x: Tensor, depth: int | None = None) -> Tensor:
+    """As 8 bits. depth is that of the product, for a right factor."""
+    if not _is_packed(name, x):
+        return x
+    if depth is not None and _is_transposed(x, depth):
         return unpacked(name, x.mT).mT
     return ((x[..., None] << 28 - _nibble_shifts(x.device)) >> 28).to(torch.int8).flatten(-2)
 
@@ -122,6 +133,26 @@ def dequantized_weight(
         terms = [each.index_select(-2, groups) for each in terms]
     computed = weight.to(torch.promote_types(dtype, scale.dtype))
     return formula("dequantize", computed, *terms, *[0] * (offset is None)).to(dtype)
+
+
+def _weight_columns(weight: Tensor, transposed: bool) -> int:
+    return weight.size(1) * (8 if weight.dtype == torch.int32 and not transposed else 1)
+
+
+def _product_like(x: Tensor, weight: Tensor, transposed: bool, *others: Any) -> Tensor:
+    return x.new_empty(x.size(0), _weight_columns(weight, transposed), dtype=others[-1])
+
+
+LIBRARY.impl("_quantized_matmul", _product_like, "Meta")
+
+
+def _fits_one_launch(tensor: Tensor | None) -> bool:
+    """That launch has no derivative, and keeps its sums in float32."""
+    return tensor is None or (
+        tensor.dtype in (torch.float16, torch.bfloat16, torch.float32)
+        and not (tensor.requires_grad and torch.is_grad_enabled())
+        and forward_ad.unpack_dual(tensor).tangent is None
+    )
 
 
 def _decoded(scale: Tensor, offset: Tensor | None) -> tuple[Tensor, Tensor | None]:
@@ -309,14 +340,16 @@ def npu_weight_quant_batchmatmul(
     check_choice("inner_precise", inner_precise, (0, 1))
     check_floats(x=x)
     check_shape("weight", weight, [None, None])
-    weight = unpacked("weight", weight, x.size(-1))
-    check_shape("weight", weight, [x.size(-1), None])
+    depth = x.size(-1)
+    transposed = _is_packed("weight", weight) and _is_transposed(weight, depth)
+    if not transposed:
+        check_shape("weight", weight, [depth, None])
     if group_size < 0:
         raise ValueError(f"antiquant_group_size must not be negative, but is {group_size}")
     if quant_scale is None and quant_offset is not None:
         raise ValueError("quant_offset needs quant_scale")
 
-    depth, columns = weight.shape
+    columns = _weight_columns(weight, transposed)
     one_row = [[columns], [1, columns], [1], [1, 1]]
     groups = [[(depth + group_size - 1) // group_size, columns]] if group_size else one_row
     for name, term, shapes in (
@@ -329,10 +362,18 @@ def npu_weight_quant_batchmatmul(
         if term is not None:
             check_shape(name, term, *shapes)
 
-    weight = dequantized_weight(weight, scale, offset, group_size, x.dtype)
-    result = x @ weight if quant_scale is None else wide(x) @ wide(weight)
-    if bias is not None:
-        result = result + bias.flatten()
+    result: Tensor
+    if weight.dtype not in FLOAT8 and all(map(_fits_one_launch, (x, scale, offset, bias))):
+        rows = x.reshape(x.shape[:-1].numel(), depth)
+        dtype = x.dtype if quant_scale is None else torch.float32
+        result = torch.ops.npu._quantized_matmul(
+            rows, weight, transposed, scale, offset, group_size, bias, dtype
+        ).view(*x.shape[:-1], columns)
+    else:
+        weight = unpacked("weight", weight, depth)
+        weight = dequantized_weight(weight, scale, offset, group_size, x.dtype)
+        result = x @ weight if quant_scale is None else wide(x) @ wide(weight)
+        result = result if bias is None else result + bias.flatten()
     if quant_scale is None:
         return result.to(x.dtype)
     return quantized_by_product(result, *_decoded(quant_scale, quant_offset))
