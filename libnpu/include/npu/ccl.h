@@ -157,6 +157,14 @@ NPU_API npu_status npu_ccl_comm_split(npu_ccl_comm *comm, int color, int key,
                                       const npu_ccl_config *config, npu_ccl_comm **out_comm);
 
 /*
+ * A split that only the listed ranks call, each with the same list. Rank ranks[i] becomes rank i of
+ * the new communicator. Any two ranks make the splits and subsets that they share in the same
+ * order. It blocks and fails as a split does.
+ */
+NPU_API npu_status npu_ccl_comm_subset(npu_ccl_comm *comm, const int *ranks, int count,
+                                       const npu_ccl_config *config, npu_ccl_comm **out_comm);
+
+/*
  * Blocks until every rank that is not in the list has called it, with the same list. They get a new
  * communicator, in their old order. It works after a failure; comm must still be destroyed.
  *

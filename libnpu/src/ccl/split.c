@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
  * Splitting and shrinking. The ranks of the new communicator find each other over the parent's
- * mesh: each sends the others a proposal, which says how to reach it.
+ * mesh: each sends the others a proposal, which says how to reach it. A subset is a split that
+ * excludes some ranks, and tells them nothing.
  */
 #include <stdlib.h>
 #include <unistd.h>
@@ -14,6 +15,7 @@ struct split {
     npu_ccl_comm *parent;
     struct ccl_message proposal;
     bool counted_on[NPU_CCL_MAX_RANKS]; /* some rank has not excluded it */
+    int places[NPU_CCL_MAX_RANKS]; /* 1 + its place in a subset's list, which is its key; or 0 */
 };
 
 /* Called with the parent's lock held. */
@@ -66,7 +68,9 @@ static npu_status exchange_proposals(struct split *split)
     NPU_GUARD(&parent->lock);
     if (mine->type == CCL_SHRINK)
         mine->attempt = ++parent->shrinks;
-    ccl_mesh_broadcast(parent, mine, NULL);
+    for (int rank = 0; rank < parent->rank_count; rank++)
+        if (rank != parent->rank && (mine->type == CCL_SHRINK || !mine->excluded[rank]))
+            ccl_mesh_send(parent, rank, mine, NULL);
     for (int rank = 0; rank < parent->rank_count; rank++) {
         struct ccl_message theirs = *mine;
 
@@ -84,6 +88,9 @@ static npu_status exchange_proposals(struct split *split)
                     "ranks %d and %d exclude different ranks: only one of them excludes %d",
                     parent->rank, rank, other);
         }
+        if (split->places[rank] && theirs.key != split->places[rank])
+            ccl_error_set(&error, NPU_ERROR_MISMATCH,
+                          "ranks %d and %d have different lists of ranks", parent->rank, rank);
         if (theirs.color != mine->color)
             continue;
         int at = plan->rank_count++;
@@ -208,6 +215,39 @@ npu_status npu_ccl_comm_split(npu_ccl_comm *comm, int color, int key, const npu_
                               npu_ccl_comm **out_comm)
 {
     return ccl_group_note(start_split(comm, color, key, config, out_comm));
+}
+
+static npu_status start_subset(npu_ccl_comm *comm, const int *ranks, int count,
+                               const npu_ccl_config *config, npu_ccl_comm **out_comm)
+{
+    int places[NPU_CCL_MAX_RANKS] = {0};
+    struct split *split;
+
+    NPU_TRY(npu_ccl_comm_query(comm));
+    if (!ranks)
+        return npu_invalid("ranks is NULL");
+    for (int i = 0; i < count; i++) {
+        if (ranks[i] < 0 || ranks[i] >= comm->rank_count || places[ranks[i]])
+            return npu_invalid("ranks[%d] is %d, which is repeated or not 0 to %d", i, ranks[i],
+                               comm->rank_count - 1);
+        places[ranks[i]] = i + 1;
+    }
+    if (!places[comm->rank])
+        return npu_invalid("ranks does not list this rank, %d", comm->rank);
+    NPU_TRY(split_new(run_split, comm, config, out_comm, &split));
+    for (int rank = 0; rank < comm->rank_count; rank++) {
+        split->places[rank] = places[rank];
+        split->proposal.excluded[rank] = !places[rank];
+    }
+    split->proposal.type = CCL_SPLIT;
+    split->proposal.key = places[comm->rank];
+    return ccl_group_add_task(&split->creation.task);
+}
+
+npu_status npu_ccl_comm_subset(npu_ccl_comm *comm, const int *ranks, int count,
+                               const npu_ccl_config *config, npu_ccl_comm **out_comm)
+{
+    return ccl_group_note(start_subset(comm, ranks, count, config, out_comm));
 }
 
 static npu_status start_shrink(npu_ccl_comm *comm, const int *excluded, int count,

@@ -70,6 +70,9 @@ static void refuse_management(struct rank *rank)
     EXPECT(npu_ccl_comm_create(&rank->info, 2, 0, 0, NULL, &made), NPU_ERROR_REMOTE, "been used");
     EXPECT(npu_ccl_comm_create_all(17, NULL, NULL, &made), NPU_ERROR_LIMIT, "count is 17");
     REFUSED(npu_ccl_comm_split(rank->comm, -2, 0, NULL, &made), "color");
+    REFUSED(npu_ccl_comm_subset(rank->comm, NULL, 1, NULL, &made), "ranks is NULL");
+    REFUSED(npu_ccl_comm_subset(rank->comm, (int[]){0, 0}, 2, NULL, &made), "ranks[1] is 0");
+    REFUSED(npu_ccl_comm_subset(rank->comm, (int[]){0}, 0, NULL, &made), "this rank");
     REFUSED(npu_ccl_comm_shrink(rank->comm, &rank->rank, 1, NULL, &made), "excluded[0]");
     REFUSED(npu_ccl_comm_info(rank->comm, NULL), "out_info");
     REFUSED(npu_ccl_root_info_create(NULL, NULL), "out_info");
