@@ -57,6 +57,7 @@ enum acl_kind {
     ACL_KIND_SCALAR,
     ACL_KIND_INT_ARRAY,
     ACL_KIND_EXECUTOR,
+    ACL_KIND_COMM,
 };
 
 /*
