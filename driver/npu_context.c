@@ -171,7 +171,7 @@ static void npu_context_save(struct npu_context *ctx)
 	ctx->fp_flags = reply.fp_flags;
 	for (i = 0; i < NPU_ENGINE_COUNT; i++)
 		ctx->engine_ns[i] = max(ctx->engine_ns[i],
-					ctx->engine_base_ns[i] + reply.engine_ns[i]);
+					ctx->engine_base_ns[i] + *npu_reply_engine_ns(&reply, i));
 }
 
 void npu_context_save_all(struct npu_device *ndev)

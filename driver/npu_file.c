@@ -128,6 +128,7 @@ void npu_file_show_fdinfo(struct drm_printer *p, struct drm_file *file)
 		[NPU_ENGINE_VECTOR] = "vector",
 		[NPU_ENGINE_INDEX] = "index",
 		[NPU_ENGINE_RANDOM] = "random",
+		[NPU_ENGINE_PROGRAMMABLE] = "programmable",
 	};
 	struct npu_context *ctx = npu_file_context(file);
 	struct npu_file *nfile = file->driver_priv;

@@ -18,7 +18,7 @@ serve_context(struct context *context, const struct npu_request *request, struct
         break;
     case NPU_CMD_CONTEXT_QUERY:
         for (unsigned int i = 0; i < NPU_ENGINE_COUNT; i++)
-            reply->engine_ns[i] = io_read_at(NPU_IO_ENGINE_TIME, i);
+            *npu_reply_engine_ns(reply, i) = io_read_at(NPU_IO_ENGINE_TIME, i);
         reply->fp_flags = io_read(NPU_IO_FP_FLAGS);
         break;
     case NPU_CMD_QUEUE_CREATE:

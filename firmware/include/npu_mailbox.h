@@ -6,14 +6,17 @@
 #include "npu_packet.h"
 
 #define NPU_API_MAJOR 1
-#define NPU_API_MINOR 0
+#define NPU_API_MINOR 1
+
+/* The first minor version whose firmware can schedule the programmable engine. */
+#define NPU_API_MINOR_PROGRAMMABLE 1
 
 enum npu_command {
     NPU_CMD_PING = 1,        /* the heartbeat */
     NPU_CMD_CONTEXT_CREATE,  /* context, .create */
     NPU_CMD_CONTEXT_DESTROY, /* context; aborts and destroys its queues too */
     NPU_CMD_CONTEXT_STOP,    /* context; aborts its work for good, as a fault does, with no event */
-    NPU_CMD_CONTEXT_QUERY,   /* context; replies with engine_ns and fp_flags */
+    NPU_CMD_CONTEXT_QUERY,   /* context; replies with engine times and fp_flags */
     NPU_CMD_QUEUE_CREATE,    /* context, .queue; starts at the head found in its control block */
     NPU_CMD_QUEUE_DESTROY,   /* context, .queue.id; aborts its work */
     NPU_CMD_INVALIDATE,      /* context, .range; answered once no tile can use an old translation */
@@ -75,12 +78,18 @@ struct npu_reply {
     uint32_t status;
     union {
         struct {
-            uint64_t engine_ns[NPU_ENGINE_COUNT];
+            uint64_t engine_ns[NPU_ENGINE_PROGRAMMABLE];
             uint64_t fp_flags;
+            uint64_t programmable_ns; /* 0 from a firmware that lacks that engine */
         };
         uint64_t words[7];
     };
 };
+
+static inline uint64_t *npu_reply_engine_ns(struct npu_reply *reply, unsigned int engine)
+{
+    return engine == NPU_ENGINE_PROGRAMMABLE ? &reply->programmable_ns : &reply->engine_ns[engine];
+}
 
 #define NPU_EVENT_PACKET_BYTES 208
 

@@ -68,6 +68,7 @@ enum npu_engine_id {
     NPU_ENGINE_VECTOR,
     NPU_ENGINE_INDEX,
     NPU_ENGINE_RANDOM,
+    NPU_ENGINE_PROGRAMMABLE,
     NPU_ENGINE_COUNT,
 };
 
@@ -233,6 +234,7 @@ enum npu_fault_reason {
     NPU_FAULT_NO_WORKSPACE, /* the bytes wanted */
     NPU_FAULT_MEMORY_ERROR, /* the address of the uncorrectable error */
     NPU_FAULT_ENGINE_HANG,  /* the engine, which missed its preemption deadline and was reset */
+    NPU_FAULT_PROGRAM,      /* the address of a text that says what a module's kernel did */
     NPU_FAULT_REASON_COUNT,
 };
 

@@ -13,10 +13,11 @@
 #include "npu_packet_cube.h"
 #include "npu_packet_dma.h"
 #include "npu_packet_index.h"
+#include "npu_packet_module.h"
 #include "npu_packet_random.h"
 #include "npu_packet_vector.h"
 
-#define NPU_MAX_OPERANDS     NPU_VECTOR_MAX_OPERANDS
+#define NPU_MAX_OPERANDS     (NPU_MODULE_MAX_BUFFERS + NPU_MODULE_SPANS)
 #define NPU_OPERAND_MAX_DIMS (NPU_CUBE_MAX_AXES + NPU_CUBE_MAX_WINDOWS)
 
 #define NPU_OPERAND_READ    (1U << 0)
@@ -311,6 +312,35 @@ static inline void npu_pooling_operands(const struct npu_packet_pool *packet,
     npu_index_add_optional(all, &packet->positions, &packet->pooled_shape, NPU_OPERAND_WRITTEN);
 }
 
+/*
+ * A kernel may reach all of an argument's allocation, so that is the operand: one dimension leads
+ * up from the pointer, and one down. What it reaches through pointers that it loads is not
+ * described.
+ */
+static inline void npu_module_operands(const struct npu_packet_module *packet,
+                                       struct npu_operands *all)
+{
+    for (unsigned int i = 0; i < packet->buffer_count; i++) {
+        const struct npu_module_buffer *buffer = &npu_module_buffers(packet)[i];
+        struct npu_operand *operand = npu_operand_add(
+            all, &buffer->address, NPU_HW_U8,
+            NPU_OPERAND_PARTLY | (buffer->access & NPU_MODULE_READS ? NPU_OPERAND_READ : 0) |
+                (buffer->access & NPU_MODULE_WRITES ? NPU_OPERAND_WRITTEN : 0));
+        /* The element at coordinates 0 counts, even for a pointer to its allocation's end. */
+        uint64_t above = buffer->above ? buffer->above : buffer->below != 0;
+
+        npu_operand_add_dim(operand, buffer->access ? above : 0, 1);
+        npu_operand_add_dim(operand, buffer->below + 1, -1);
+    }
+    npu_operand_add_bytes(all, &packet->image, packet->image_size, NPU_OPERAND_READ);
+    npu_operand_add_bytes(all, &packet->report, NPU_MODULE_REPORT_SIZE,
+                          NPU_OPERAND_WRITTEN | NPU_OPERAND_PARTLY);
+    npu_operand_add_bytes(all, &packet->log, packet->log_size,
+                          NPU_OPERAND_WRITTEN | NPU_OPERAND_PARTLY);
+    npu_operand_add_bytes(all, &packet->shadow, packet->shadow_count * sizeof(uint32_t),
+                          NPU_OPERAND_READ | NPU_OPERAND_WRITTEN | NPU_OPERAND_PARTLY);
+}
+
 /* The firmware's packets have one address at most, and no room for a second. */
 _Static_assert(sizeof(struct npu_packet_call) == 24 && sizeof(struct npu_packet_word) == 32 &&
                    sizeof(struct npu_packet_semaphore) == 32 &&
@@ -411,6 +441,9 @@ static inline bool npu_packet_operands(const struct npu_packet_header *header,
         return true;
     case NPU_PACKET_POOL:
         npu_pooling_operands(packet, out_operands);
+        return true;
+    case NPU_PACKET_MODULE:
+        npu_module_operands(packet, out_operands);
         return true;
     default:
         return npu_firmware_operands(header, out_operands);

@@ -9,7 +9,8 @@
  *
  * A tile should take 20 to 500 microseconds, and never more than a few milliseconds, whatever the
  * packet says: preemption, unbinding and reset all wait for it. Results must depend on the packet
- * alone, never on the number of threads or on how memory is fragmented.
+ * alone, never on the number of threads or on how memory is fragmented. Work that may have no end
+ * keeps its place in the workspace, and goes on in the next phase.
  *
  * The guest can change operands while a job runs. Read an index once, then check it, then use it.
  */
@@ -23,7 +24,7 @@
 
 #include "npu_packet.h"
 
-#define NPU_JOB_MAX_SPANS     24
+#define NPU_JOB_MAX_SPANS     68
 #define NPU_JOB_STATE_SIZE    (12 << 10)
 #define NPU_JOB_MAX_WORKSPACE (64 << 20)
 #define NPU_TILE_SCRATCH_SIZE (4 << 20)
@@ -52,6 +53,11 @@ struct npu_job {
     const struct npu_packet_header *packet; /* header.size bytes, 64-byte aligned */
     unsigned int threads;                   /* a hint for dividing the work */
     void *workspace; /* from the first tile on: workspace_size bytes, 64-byte aligned, not zeroed */
+    /*
+     * For a tile that learns an address only as it runs: gives the page round it as a span, which
+     * lasts until the tile ends. False if it cannot be accessed so. May be NULL.
+     */
+    bool (*look_up)(struct npu_job *job, uint64_t address, bool write, struct npu_span *out_page);
 
     /* Set by the engine; all 0 on entry to prepare(). */
     uint64_t tiles;        /* in the current phase */
@@ -82,6 +88,22 @@ extern const struct npu_engine npu_cube_engine;
 extern const struct npu_engine npu_vector_engine;
 extern const struct npu_engine npu_index_engine;
 extern const struct npu_engine npu_random_engine;
+extern const struct npu_engine npu_programmable_engine;
+
+/* NULL if there is no such engine. */
+static inline const struct npu_engine *npu_engine_of(unsigned int id)
+{
+    static const struct npu_engine *const engines[NPU_ENGINE_COUNT] = {
+        [NPU_ENGINE_DMA] = &npu_dma_engine,
+        [NPU_ENGINE_CUBE] = &npu_cube_engine,
+        [NPU_ENGINE_VECTOR] = &npu_vector_engine,
+        [NPU_ENGINE_INDEX] = &npu_index_engine,
+        [NPU_ENGINE_RANDOM] = &npu_random_engine,
+        [NPU_ENGINE_PROGRAMMABLE] = &npu_programmable_engine,
+    };
+
+    return id < NPU_ENGINE_COUNT ? engines[id] : NULL;
+}
 
 /* Fails the job, unless it has failed already; no further tile starts. Returns false. */
 static inline bool npu_job_fault(struct npu_job *job, enum npu_fault_reason reason,

@@ -49,7 +49,8 @@ static bool load_firmware(struct npu_model *model)
     cpu->store = npu_io_store;
     cpu->opaque = model;
     return address <= model->config.memory_size && size <= model->config.memory_size - address &&
-           npu_image_load((uint8_t *)model->config.memory + address, size, cpu->ram);
+           npu_image_load((uint8_t *)model->config.memory + address, size, cpu->ram,
+                          &model->engine_count);
 }
 
 /* Returns the state that the core ends in. */
@@ -187,6 +188,7 @@ static struct npu_model *model_create(const struct npu_model_config *config)
     memset(model, 0, sizeof(*model));
     model->config = *config;
     model->bus.config = &model->config;
+    pthread_mutex_init(&model->bus.lock, NULL);
     pthread_mutex_init(&model->control_lock, NULL);
     pthread_mutex_init(&model->lock, NULL);
     pthread_cond_init(&model->changed, NULL);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * One device. Its core has a thread, and that thread alone owns the contexts, queues and TLBs, so a
+ * One device. Its core has a thread, and that thread alone owns the contexts and queues, so a
  * packet's path takes no lock. The host's threads and the workers reach it only through the atomic
  * fields below. The guest chooses the firmware, so the units trust it no more than they do packets.
  */
@@ -151,6 +151,7 @@ struct npu_model {
     uint64_t timer;
 
     struct npu_queue *engines[NPU_ENGINE_COUNT];
+    unsigned int engine_count; /* that the firmware knows */
     unsigned int engines_busy;
     unsigned int next_to_help;
     uint64_t helped_at;
@@ -173,7 +174,8 @@ void npu_device_set_state(struct npu_model *model, enum npu_core_state state);
 void npu_device_interrupt(struct npu_model *model, unsigned int vector);
 
 /* image.c: checks a firmware file and copies its payload to ram. */
-bool npu_image_load(const uint8_t *file, uint64_t size, uint8_t *ram);
+bool npu_image_load(const uint8_t *file, uint64_t size, uint8_t *ram,
+                    unsigned int *out_engine_count);
 
 /* regs.c: the register BAR. */
 uint64_t npu_regs_read(struct npu_model *model, uint64_t offset, unsigned int size);

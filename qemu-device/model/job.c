@@ -13,12 +13,6 @@
 /* For all of a device's commands that have been started. */
 #define WORKSPACE_LIMIT (4ULL << 30)
 
-static const struct npu_engine *const engines[NPU_ENGINE_COUNT] = {
-    [NPU_ENGINE_DMA] = &npu_dma_engine,       [NPU_ENGINE_CUBE] = &npu_cube_engine,
-    [NPU_ENGINE_VECTOR] = &npu_vector_engine, [NPU_ENGINE_INDEX] = &npu_index_engine,
-    [NPU_ENGINE_RANDOM] = &npu_random_engine,
-};
-
 static bool take_workspace(struct npu_queue *queue)
 {
     struct npu_model *model = queue->model;
@@ -69,6 +63,23 @@ static bool translate(struct npu_queue *queue)
     queue->generation = mmu->generation;
     return npu_mmu_translate(mmu, job->spans, job->span_count, &queue->runs, &fault) ||
            npu_job_fault(job, fault.reason, fault.address);
+}
+
+static bool look_up(struct npu_job *job, uint64_t address, bool write, struct npu_span *out_page)
+{
+    struct npu_queue *queue = (struct npu_queue *)((char *)job - offsetof(struct npu_queue, job));
+    const struct npu_model_config *config = &queue->model->config;
+    /* The host knows the core's thread, but not the workers, which all devices share. */
+    bool is_stranger = !pthread_equal(pthread_self(), queue->model->thread);
+
+    if (is_stranger && config->host->thread_start)
+        config->host->thread_start(config->opaque);
+
+    bool found = npu_mmu_find_page(&queue->context->mmu, address, write, out_page);
+
+    if (is_stranger && config->host->thread_stop)
+        config->host->thread_stop(config->opaque);
+    return found;
 }
 
 static enum npu_job_state finish(struct npu_queue *queue)
@@ -139,7 +150,7 @@ static enum npu_job_state dispatch_one(struct npu_queue *queue)
     unsigned int id = NPU_PACKET_ENGINE(queue->packet.header.type);
     struct npu_job *job = &queue->job;
 
-    if (id >= NPU_ENGINE_COUNT) {
+    if (id >= queue->model->engine_count) {
         npu_queue_fail(queue, NPU_FAULT_BAD_PACKET, offsetof(struct npu_packet_header, type));
         return NPU_JOB_FAULT;
     }
@@ -150,7 +161,8 @@ static enum npu_job_state dispatch_one(struct npu_queue *queue)
     memset(job, 0, offsetof(struct npu_job, spans));
     job->packet = &queue->packet.header;
     job->threads = queue->model->threads;
-    if (!engines[id]->prepare(job) || !translate(queue))
+    job->look_up = look_up;
+    if (!npu_engine_of(id)->prepare(job) || !translate(queue))
         return finish(queue);
     if (queue->harm.memory_error) {
         npu_job_fault(job, NPU_FAULT_MEMORY_ERROR, job->span_count ? job->spans[0].address : 0);
@@ -158,10 +170,10 @@ static enum npu_job_state dispatch_one(struct npu_queue *queue)
     }
     if (job->cost < (job->unshared ? UNSHARED_NS : INLINE_NS) && !queue->harm.hang) {
         if (take_workspace(queue))
-            run_inline(engines[id], job, queue->model->scratch);
+            run_inline(npu_engine_of(id), job, queue->model->scratch);
         return finish(queue);
     }
-    queue->task.engine = engines[id];
+    queue->task.engine = npu_engine_of(id);
     queue->task.job = job;
     queue->task.notify = task_notify;
     npu_task_init(&queue->task);

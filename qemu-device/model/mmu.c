@@ -12,10 +12,10 @@
 #define ENTRY_MAPPED 2UL /* came from the host's map() */
 
 struct npu_tlb_block {
-    struct npu_tlb_block *next;
+    struct npu_tlb_block *_Atomic next;
     uint64_t number;
     uintptr_t huge;
-    uintptr_t pages[]; /* NPU_PT_ENTRIES of them, if huge is 0 */
+    _Atomic uintptr_t pages[]; /* NPU_PT_ENTRIES of them, if huge is 0 */
 };
 
 static uint8_t *entry_data(uintptr_t entry)
@@ -28,7 +28,7 @@ static size_t block_bytes(bool huge)
     return sizeof(struct npu_tlb_block) + (huge ? 0 : NPU_PT_ENTRIES * sizeof(uintptr_t));
 }
 
-static struct npu_tlb_block **bucket_of(struct npu_mmu *mmu, uint64_t number)
+static struct npu_tlb_block *_Atomic *bucket_of(struct npu_mmu *mmu, uint64_t number)
 {
     return &mmu->buckets[number % NPU_TLB_BUCKETS];
 }
@@ -131,10 +131,19 @@ static void *fail(struct npu_fault *fault, enum npu_fault_reason reason, uint64_
     return NULL;
 }
 
-/* Serves a miss. block is the address's, if it has one. */
-static __attribute__((noinline)) struct npu_tlb_block *
-fill(struct npu_mmu *mmu, struct npu_tlb_block *block, uint64_t address, struct npu_fault *fault)
+static inline struct npu_tlb_block *find_block(struct npu_mmu *mmu, uint64_t address)
 {
+    uint64_t number = address >> NPU_HUGE_SHIFT;
+    struct npu_tlb_block *block = *bucket_of(mmu, number);
+
+    while (block && block->number != number)
+        block = block->next;
+    return block;
+}
+
+static struct npu_tlb_block *fill(struct npu_mmu *mmu, uint64_t address, struct npu_fault *fault)
+{
+    struct npu_tlb_block *block = find_block(mmu, address);
     uint64_t pte = walk(mmu, address);
     unsigned int index = NPU_PT_INDEX(address, 0);
 
@@ -144,33 +153,40 @@ fill(struct npu_mmu *mmu, struct npu_tlb_block *block, uint64_t address, struct 
         block = add_block(mmu, address >> NPU_HUGE_SHIFT, pte);
     if (!block)
         return fail(fault, NPU_FAULT_NO_WORKSPACE, block_bytes(false));
-    if (block->huge)
+    if (block->huge || block->pages[index])
         return block;
     block->pages[index] =
         map_entry(mmu, pte, pte & NPU_PTE_HUGE ? index * NPU_PAGE_SIZE : 0, NPU_PAGE_SIZE);
     return block->pages[index] ? block : fail(fault, NPU_FAULT_BUS, address);
 }
 
+static __attribute__((noinline)) struct npu_tlb_block *
+serve_miss(struct npu_mmu *mmu, uint64_t address, struct npu_fault *fault)
+{
+    pthread_mutex_lock(&mmu->bus->lock);
+
+    struct npu_tlb_block *block = fill(mmu, address, fault);
+
+    pthread_mutex_unlock(&mmu->bus->lock);
+    return block;
+}
+
 struct piece {
-    uint8_t *data; /* NULL after a fault */
-    uint64_t size; /* to the end of the page, small or huge */
+    uint8_t *data;   /* NULL after a fault */
+    uint64_t offset; /* in the page, small or huge */
+    uint64_t size;   /* to its end */
     bool missed;
 };
 
 static inline struct piece resolve(struct npu_mmu *mmu, uint64_t address, bool write,
                                    struct npu_fault *fault)
 {
-    uint64_t number = address >> NPU_HUGE_SHIFT;
     unsigned int index = NPU_PT_INDEX(address, 0);
-    struct npu_tlb_block *block = *bucket_of(mmu, number);
-
-    while (block && block->number != number)
-        block = block->next;
-
+    struct npu_tlb_block *block = find_block(mmu, address);
     bool missed = !block || (!block->huge && !block->pages[index]);
 
     if (missed)
-        block = fill(mmu, block, address, fault);
+        block = serve_miss(mmu, address, fault);
     if (!block)
         return (struct piece){0};
 
@@ -180,12 +196,22 @@ static inline struct piece resolve(struct npu_mmu *mmu, uint64_t address, bool w
 
     if (write && !(entry & ENTRY_WRITE))
         return (struct piece){.data = fail(fault, NPU_FAULT_READ_ONLY, address)};
-    return (struct piece){entry_data(entry) + offset, page_size - offset, missed};
+    return (struct piece){entry_data(entry) + offset, offset, page_size - offset, missed};
 }
 
 void *npu_mmu_lookup(struct npu_mmu *mmu, uint64_t address, bool write, struct npu_fault *fault)
 {
     return resolve(mmu, address, write, fault).data;
+}
+
+bool npu_mmu_find_page(struct npu_mmu *mmu, uint64_t address, bool write, struct npu_span *out_page)
+{
+    struct piece piece = resolve(mmu, address, write, &(struct npu_fault){0});
+
+    if (piece.data)
+        *out_page = (struct npu_span){address - piece.offset, piece.offset + piece.size, write,
+                                      .data = piece.data - piece.offset};
+    return piece.data;
 }
 
 static bool add_run(struct npu_run_table *table, struct npu_run run, struct npu_fault *fault)
@@ -260,8 +286,9 @@ void npu_mmu_invalidate(struct npu_mmu *mmu, uint64_t start, uint64_t size)
     uint64_t last =
         (size - 1 > UINT64_MAX - start ? UINT64_MAX : start + size - 1) >> NPU_HUGE_SHIFT;
 
+    pthread_mutex_lock(&mmu->bus->lock);
     for (uint64_t number = first; number <= last && number - first < NPU_TLB_BUCKETS; number++) {
-        for (struct npu_tlb_block **at = bucket_of(mmu, number); *at;) {
+        for (struct npu_tlb_block *_Atomic *at = bucket_of(mmu, number); *at;) {
             struct npu_tlb_block *block = *at;
 
             if (block->number < first || block->number > last) {
@@ -272,5 +299,6 @@ void npu_mmu_invalidate(struct npu_mmu *mmu, uint64_t start, uint64_t size)
             drop_block(mmu, block);
         }
     }
+    pthread_mutex_unlock(&mmu->bus->lock);
     mmu->generation++;
 }

@@ -1,7 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* One address space: the page-table walker and its TLB. Only the core's thread uses it. */
+/*
+ * One address space: the page-table walker and its TLB. It is the core's thread's, but that its
+ * commands' tiles may call npu_mmu_find_page(). So a miss takes a lock, and a hit does not.
+ */
 #ifndef NPU_MMU_H
 #define NPU_MMU_H
+
+#include <pthread.h>
 
 #include "engine.h"
 #include "npu_model.h"
@@ -22,6 +27,7 @@ struct npu_fault {
 /* What all of a device's address spaces share. */
 struct npu_bus {
     const struct npu_model_config *config;
+    pthread_mutex_t lock; /* to change any of their TLBs */
     size_t tlb_bytes;
 };
 
@@ -33,7 +39,7 @@ struct npu_mmu {
     uint64_t hits;       /* these two count operands' pages */
     uint64_t misses;
     size_t block_count;
-    struct npu_tlb_block *buckets[NPU_TLB_BUCKETS];
+    struct npu_tlb_block *_Atomic buckets[NPU_TLB_BUCKETS];
 };
 
 /* Holds the runs of a job's fragmented spans. */
@@ -45,6 +51,10 @@ struct npu_run_table {
 
 /* The byte at an address, with the rest of its small page; or NULL, with *fault set. */
 void *npu_mmu_lookup(struct npu_mmu *mmu, uint64_t address, bool write, struct npu_fault *fault);
+
+/* The whole page round an address, small or huge. False if it cannot be accessed so. */
+bool npu_mmu_find_page(struct npu_mmu *mmu, uint64_t address, bool write,
+                       struct npu_span *out_page);
 
 /* Sets the pointers of spans, which stay good until the generation changes or table is reused. */
 bool npu_mmu_translate(struct npu_mmu *mmu, struct npu_span *spans, unsigned int count,

@@ -16,12 +16,6 @@
 #define MAX_TILES 12
 #define MAX_COST  100000
 
-static const struct npu_engine *const engines[NPU_ENGINE_COUNT] = {
-    [NPU_ENGINE_DMA] = &npu_dma_engine,       [NPU_ENGINE_CUBE] = &npu_cube_engine,
-    [NPU_ENGINE_VECTOR] = &npu_vector_engine, [NPU_ENGINE_INDEX] = &npu_index_engine,
-    [NPU_ENGINE_RANDOM] = &npu_random_engine,
-};
-
 /* The packet's tag means nothing to an engine, so it chooses the circumstances. */
 struct circumstances {
     uint8_t simd;
@@ -141,7 +135,7 @@ void fuzz_job(const uint8_t *data, size_t size, int engine)
     memset(&job, 0, offsetof(struct npu_job, spans));
     job.packet = header;
     job.threads = 1 + how.threads % 8;
-    if (engines[id]->prepare(&job) != !job.fault || job.span_count > NPU_JOB_MAX_SPANS)
+    if (npu_engine_of(id)->prepare(&job) != !job.fault || job.span_count > NPU_JOB_MAX_SPANS)
         abort();
     if (job.fault || !is_small(&job))
         return;
@@ -150,7 +144,7 @@ void fuzz_job(const uint8_t *data, size_t size, int engine)
         grant_span(&job.spans[i], how);
     if (job.workspace_size)
         job.workspace = grant(0, job.workspace_size);
-    run_tiles(engines[id], &job);
+    run_tiles(npu_engine_of(id), &job);
     while (block_count)
         free(blocks[--block_count]);
 }

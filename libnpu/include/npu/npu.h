@@ -11,6 +11,7 @@
 #include <npu/graph.h>
 #include <npu/inject.h>
 #include <npu/memory.h>
+#include <npu/module.h>
 #include <npu/pool.h>
 #include <npu/stream.h>
 #include <npu/trace.h>

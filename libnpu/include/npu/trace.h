@@ -27,8 +27,9 @@ typedef struct npu_trace_record {
     int32_t thread;       /* the id of the calling thread */
 
     /* NPU_TRACE_DEVICE */
-    const char *engine; /* the main one: "dma", "cube", "vector", "index", "random" or "firmware" */
-    uint64_t bytes;     /* read and written */
+    /* The main one: "dma", "cube", "vector", "index", "random", "programmable" or "firmware". */
+    const char *engine;
+    uint64_t bytes; /* read and written */
     uint64_t flops;
     uint64_t tlb_hits; /* of this process on the device, while the launch ran */
     uint64_t tlb_misses;

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "npu_packet_module.h"
+#include "runtime/region.h"
 #include "runtime/stream.h"
 #include "runtime/worker.h"
 
@@ -37,6 +39,17 @@ uint32_t npu_tag(const char *name, const char *label)
     return number_name(name) | (label ? number_name(label) << 16 : 0);
 }
 
+/* The text that a module's kernel has left at the start of the module's region, or NULL. */
+static const char *find_report(const struct npu_kmd_failure *failure)
+{
+    const struct npu_region *region = npu_region_find((const void *)(uintptr_t)failure->address);
+
+    if (failure->reason != NPU_FAULT_PROGRAM || !region || region->device >= 0 ||
+        (uintptr_t)region->base != failure->address)
+        return NULL;
+    return (const char *)region->base;
+}
+
 static void describe_fault(const struct npu_kmd_failure *failure, char *text, size_t size)
 {
     enum {
@@ -59,10 +72,16 @@ static void describe_fault(const struct npu_kmd_failure *failure, char *text, si
         [NPU_FAULT_NO_WORKSPACE] = {"no memory for a workspace of ", NUMBER, " bytes"},
         [NPU_FAULT_MEMORY_ERROR] = {"uncorrectable memory error at address ", ADDRESS, ""},
         [NPU_FAULT_ENGINE_HANG] = {"its engine hung, and was reset", NOTHING, ""},
+        [NPU_FAULT_PROGRAM] = {"its kernel failed", NOTHING, ""},
     };
     unsigned int reason = failure->reason;
+    const char *report = find_report(failure);
     char detail[24] = "";
 
+    if (report) {
+        snprintf(text, size, "%.*s", NPU_MODULE_REPORT_SIZE - 1, report);
+        return;
+    }
     if (reason >= NPU_FAULT_REASON_COUNT || !reasons[reason].before) {
         snprintf(text, size, "reason %u", reason);
         return;
@@ -77,7 +96,7 @@ static void describe_fault(const struct npu_kmd_failure *failure, char *text, si
 static void describe(struct npu_device *device, const struct npu_kmd_failure *failure)
 {
     const char *name = name_of(failure->tag & 0xffff), *label = name_of(failure->tag >> 16);
-    char fault[128], culprit[512] = "";
+    char fault[NPU_MODULE_REPORT_SIZE], culprit[NPU_MESSAGE_SIZE - sizeof(fault) - 32] = "";
 
     if (failure->status != NPU_ERROR_DEVICE_FAULT) {
         snprintf(device->message, sizeof(device->message), "device %d %s: %s", device->ordinal,

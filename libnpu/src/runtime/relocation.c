@@ -28,7 +28,16 @@ static int compare_address(const void *address, const void *element)
     return value < base ? -1 : value - base >= buffer->size;
 }
 
-static npu_status note(struct search *search, const uint64_t *field)
+/* Of a kernel's argument's allocation, only the buffer moves. */
+static void confine(struct npu_module_buffer *argument, const npu_graph_buffer *buffer)
+{
+    uint64_t offset = argument->address - (uintptr_t)buffer->base;
+
+    argument->below = npu_min(argument->below, offset);
+    argument->above = npu_min(argument->above, buffer->size - offset);
+}
+
+static npu_status note(struct search *search, const uint64_t *field, bool is_argument)
 {
     npu_graph *graph = search->graph;
     const npu_graph_buffer **found =
@@ -36,6 +45,8 @@ static npu_status note(struct search *search, const uint64_t *field)
 
     if (!found)
         return NPU_OK;
+    if (is_argument)
+        confine((struct npu_module_buffer *)field, *found);
     NPU_TRY_ALLOC(npu_array_grow(&graph->relocations, &search->capacity, graph->relocation_count,
                                  sizeof(*graph->relocations)));
     graph->relocations[graph->relocation_count++] = (struct npu_relocation){
@@ -65,7 +76,9 @@ static npu_status note_nodes(struct search *search)
                                 "npu_graph_set_movable: the graph holds %s, which cannot be moved",
                                 node->name);
             for (unsigned int i = 0; i < operands.count; i++)
-                NPU_TRY(note(search, operands.list[i].address));
+                NPU_TRY(note(search, operands.list[i].address,
+                             header->type == NPU_PACKET_MODULE &&
+                                 i + NPU_MODULE_SPANS < operands.count));
             offset += header->size;
         }
     }

@@ -121,7 +121,8 @@ static const char *main_engine(unsigned int engines)
     static const struct {
         enum npu_engine_id id;
         const char *name;
-    } order[] = {{NPU_ENGINE_CUBE, "cube"},
+    } order[] = {{NPU_ENGINE_PROGRAMMABLE, "programmable"},
+                 {NPU_ENGINE_CUBE, "cube"},
                  {NPU_ENGINE_INDEX, "index"},
                  {NPU_ENGINE_RANDOM, "random"},
                  {NPU_ENGINE_VECTOR, "vector"},

@@ -49,6 +49,7 @@ static const char *const reasons[] = {
     [NPU_FAULT_NO_WORKSPACE] = "no workspace of size",
     [NPU_FAULT_MEMORY_ERROR] = "uncorrectable memory error at",
     [NPU_FAULT_ENGINE_HANG] = "hang of engine",
+    [NPU_FAULT_PROGRAM] = "failure of a module's kernel, with its report at",
 };
 
 static const char *const core_states[] = {
@@ -74,8 +75,9 @@ static const char *const firmware_packets[] = {
 };
 
 static const char *const engines[] = {
-    [NPU_ENGINE_DMA] = "dma",     [NPU_ENGINE_CUBE] = "cube",     [NPU_ENGINE_VECTOR] = "vector",
-    [NPU_ENGINE_INDEX] = "index", [NPU_ENGINE_RANDOM] = "random",
+    [NPU_ENGINE_DMA] = "dma",       [NPU_ENGINE_CUBE] = "cube",
+    [NPU_ENGINE_VECTOR] = "vector", [NPU_ENGINE_INDEX] = "index",
+    [NPU_ENGINE_RANDOM] = "random", [NPU_ENGINE_PROGRAMMABLE] = "programmable",
 };
 
 static void print_field(const char *label, const char *text, size_t size)

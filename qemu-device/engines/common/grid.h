@@ -11,7 +11,7 @@
 
 #include "common/extent.h"
 
-#define NPU_GRID_MAX_OPERANDS NPU_JOB_MAX_SPANS
+#define NPU_GRID_MAX_OPERANDS 24
 
 struct npu_axis {
     uint64_t size;

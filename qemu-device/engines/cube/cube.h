@@ -175,4 +175,25 @@ NPU_SIMD_DECLARE(cube_kernel, npu_cube_f64);
 NPU_SIMD_DECLARE(cube_kernel, npu_cube_i32);
 NPU_SIMD_DECLARE(cube_kernel, npu_cube_i64);
 
+#define CUBE_DENSE_DEPTH 256
+
+/* Row-major, in the type of the sums. The pitch counts elements. */
+struct cube_matrix {
+    void *data;
+    size_t pitch;
+};
+
+/* See dense.h. */
+struct cube_dense {
+    struct cube_matrix a, b, sums;
+    unsigned int rows, columns, depth; /* the depth is at most CUBE_DENSE_DEPTH */
+    bool adding;                       /* the sums do not start from zero */
+};
+
+typedef void cube_dense_kernel(const struct cube_dense *product);
+NPU_SIMD_DECLARE(cube_dense_kernel, npu_cube_f32_dense);
+NPU_SIMD_DECLARE(cube_dense_kernel, npu_cube_f64_dense);
+NPU_SIMD_DECLARE(cube_dense_kernel, npu_cube_i32_dense);
+NPU_SIMD_DECLARE(cube_dense_kernel, npu_cube_i64_dense);
+
 #endif

@@ -161,6 +161,7 @@ static void finish_rows(struct tile *tile)
 #include "cube/pairs.h"
 
 #include "cube/blocked.h"
+#include "cube/dense.h"
 #include "cube/thin.h"
 
 static void open_view(struct tile *tile, const struct npu_job *job, enum npu_cube_slot slot)

@@ -28,6 +28,8 @@
 #include "common/grid.h"
 #include "vector/kernels.h"
 
+_Static_assert(NPU_VECTOR_MAX_OPERANDS <= NPU_GRID_MAX_OPERANDS, "a grid holds every operand");
+
 #define NPU_VECTOR_MAX_PASSES (NPU_VECTOR_MAX_DEPTH + 1)
 
 enum npu_scope {

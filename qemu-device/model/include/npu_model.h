@@ -25,7 +25,7 @@ struct npu_model_host {
     /* Makes a range of device memory read as zero, giving its pages back if it can. */
     void (*discard)(void *opaque, uint64_t offset, uint64_t size);
     void (*interrupt)(void *opaque, unsigned int vector);
-    /* Optional: called on the one thread that calls map() and unmap(), as it starts and stops. */
+    /* Optional: a thread calls map() and unmap() only between these two, and one at a time. */
     void (*thread_start)(void *opaque);
     void (*thread_stop)(void *opaque);
     /* Optional: the driver made a mistake, such as an access to a register that does not exist. */

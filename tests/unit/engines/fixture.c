@@ -233,16 +233,11 @@ static void run_phases(const struct npu_engine *engine, struct npu_job *job,
 
 static const struct npu_engine *engine_for(const struct npu_packet_header *header)
 {
-    static const struct npu_engine *const engines[NPU_ENGINE_COUNT] = {
-        [NPU_ENGINE_DMA] = &npu_dma_engine,       [NPU_ENGINE_CUBE] = &npu_cube_engine,
-        [NPU_ENGINE_VECTOR] = &npu_vector_engine, [NPU_ENGINE_INDEX] = &npu_index_engine,
-        [NPU_ENGINE_RANDOM] = &npu_random_engine,
-    };
     unsigned int id = NPU_PACKET_ENGINE(header->type);
 
     if (id >= NPU_ENGINE_COUNT)
         ck_abort_msg("no engine runs packets of type %#x", header->type);
-    return engines[id];
+    return npu_engine_of(id);
 }
 
 /* With NPU_TEST_SEEDS set to a folder, leaves a bounded sample of packets there for the fuzzers. */

@@ -1,0 +1,310 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Loads and stores. Strided pointers under a box are a rectangle, which is checked once and copied
+ * whole. Anything else goes element by element, as does a rectangle that fails its check: that
+ * finds the first element at fault.
+ */
+#include "programmable/access.h"
+
+#define MAX_RECTANGLE (1U << 18) /* elements, so that one whose lines all miss the cache is short  \
+                                  */
+#define MAX_STRIDE (1ULL << 40)  /* bytes, so that no extent overflows */
+
+static const struct pe_value zero, everything = {.base = 1};
+
+/* A load or a store, whichever instruction it came from. */
+struct transfer {
+    const struct pe_value *pointer, *mask;
+    const struct pe_value *value; /* to store, or to give where the mask is false */
+    const struct pe_register *type;
+    struct pe_range all;
+    struct pe_access access;
+};
+
+/* The axes that have more than one element come last. Strides are in bytes. */
+struct rectangle {
+    uint8_t *memory;
+    size_t tile_offset;
+    uint32_t sizes[PE_RANK];
+    int64_t strides[PE_RANK], tile_strides[PE_RANK];
+    bool is_contiguous;
+};
+
+/* Whether no two elements can share an address, so that the order of stores does not matter. */
+static bool is_disjoint(const struct rectangle *rectangle)
+{
+    for (int i = 0; i < PE_RANK; i++) {
+        uint64_t stride = npu_magnitude(rectangle->strides[i]);
+
+        for (int j = 0; rectangle->sizes[i] > 1 && j < i; j++) {
+            uint64_t other = npu_magnitude(rectangle->strides[j]);
+
+            if (rectangle->sizes[j] > 1 && stride < other * rectangle->sizes[j] &&
+                other < stride * rectangle->sizes[i])
+                return false;
+        }
+        if (rectangle->sizes[i] > 1 && !stride)
+            return false;
+    }
+    return true;
+}
+
+/* tile_varying has the axes along which the tile in the frame is dense. */
+static bool find_rectangle(struct pe_machine *m, struct transfer *transfer, uint32_t tile_varying,
+                           struct rectangle *out)
+{
+    const struct pe_value *pointer = transfer->pointer, *mask = transfer->mask;
+    struct pe_access *access = &transfer->access;
+    uint64_t first = pointer->base, below = 0, above = 0, bits = 0, dense = access->size;
+    int next = PE_RANK;
+
+    if (pointer->form != PE_STRIDED || mask->form == PE_DENSE || transfer->all.varying >> PE_RANK ||
+        transfer->all.count > MAX_RECTANGLE || transfer->type->type == NPU_HW_BOOL)
+        return false;
+
+    *out = (struct rectangle){.sizes = {1, 1, 1, 1}, .is_contiguous = true};
+    for (uint32_t axes = transfer->all.varying; axes;) {
+        int d = 31 - __builtin_clz(axes);
+        uint32_t size = transfer->all.shape->dims[d];
+        uint32_t low = mask->varying >> d & 1 ? mask->low[d] : 0;
+        uint32_t count = (mask->varying >> d & 1 ? mask->high[d] : size) - low;
+        int64_t stride = pointer->strides[d], tile_stride = tile_varying >> d & 1 ? dense : 0;
+
+        axes ^= 1U << d;
+        first += (uint64_t)stride * low;
+        out->tile_offset += tile_stride * low;
+        out->is_contiguous &= stride == tile_stride && count == size;
+        dense *= tile_varying >> d & 1 ? size : 1;
+        if (count == 1)
+            continue;
+        if (npu_magnitude(stride) >= MAX_STRIDE)
+            return false;
+        *(stride < 0 ? &below : &above) += npu_magnitude(stride) * (count - 1);
+        bits |= stride;
+        out->sizes[--next] = count;
+        out->strides[next] = stride;
+        out->tile_strides[next] = tile_stride;
+    }
+    if ((bits | first) & (access->size - 1) || !npu_pe_find_window(m, access, first - below) ||
+        first - below - access->start + below + above >= access->limit)
+        return false;
+    out->memory = access->data + (first - access->start);
+    return true;
+}
+
+static void copy_rectangle(const struct rectangle *r, uint8_t *tile, size_t size, bool to_memory)
+{
+    for (int64_t i = 0; i < r->sizes[0]; i++) {
+        for (int64_t j = 0; j < r->sizes[1]; j++) {
+            struct npu_plane memory = {r->memory + i * r->strides[0] + j * r->strides[1],
+                                       r->strides[2], r->strides[3]};
+            struct npu_plane own = {tile + r->tile_offset + i * r->tile_strides[0] +
+                                        j * r->tile_strides[1],
+                                    r->tile_strides[2], r->tile_strides[3]};
+
+            npu_plane_copy(to_memory ? memory : own, to_memory ? own : memory, r->sizes[2],
+                           r->sizes[3], size);
+        }
+    }
+}
+
+/* Moves the wanted elements between memory and consecutive ones. False after a fault. */
+static inline __attribute__((always_inline)) bool
+move_elements(struct pe_machine *m, struct pe_access *access, const struct pe_targets *targets,
+              uint32_t count, uint8_t *elements, size_t size)
+{
+    bool is_watched = access->write && m->launch->packet->shadow_count;
+
+    for (uint32_t i = 0; i < count; i++, elements += size) {
+        if (!targets->wanted[i])
+            continue;
+
+        uint8_t *memory = pe_reach(m, access, targets->addresses[i]);
+
+        if (!memory)
+            return false;
+        if (is_watched)
+            npu_pe_check_race(m, access, targets->addresses[i], elements);
+        memmove(access->write ? memory : elements, access->write ? elements : memory, size);
+    }
+    return true;
+}
+
+static bool move_strip(struct pe_machine *m, struct transfer *transfer,
+                       const struct pe_range *strip, void *elements)
+{
+    struct pe_access *access = &transfer->access;
+    struct pe_targets targets;
+
+    pe_find_targets(transfer->pointer, transfer->mask, strip, &targets);
+    switch (access->size) {
+    case 1:
+        return move_elements(m, access, &targets, strip->count, elements, 1);
+    case 2:
+        return move_elements(m, access, &targets, strip->count, elements, 2);
+    case 4:
+        return move_elements(m, access, &targets, strip->count, elements, 4);
+    default:
+        return move_elements(m, access, &targets, strip->count, elements, 8);
+    }
+}
+
+/* Runs the next part. out is where a load's result goes. */
+static enum pe_outcome move_singly(struct pe_machine *m, struct transfer *transfer, uint8_t *out)
+{
+    const struct pe_register *type = transfer->type;
+    struct pe_range strip = transfer->all;
+    uint32_t end = NPU_MIN(strip.count, m->frame->progress + PE_PART);
+
+    for (strip.first = m->frame->progress; strip.first < end; strip.first += PE_STRIP) {
+        uint64_t buffer[PE_STRIP];
+        uint8_t bytes[PE_STRIP];
+        void *elements = out ? out + (size_t)strip.first * type->size : (void *)buffer;
+
+        strip.count = NPU_MIN(end - strip.first, PE_STRIP);
+        npu_pe_expand(transfer->value, type->size, &strip, elements);
+        if (type->type == NPU_HW_BOOL)
+            npu_convert(bytes, NPU_HW_BOOL, elements, NPU_HW_I32, strip.count);
+        if (!move_strip(m, transfer, &strip, type->type == NPU_HW_BOOL ? bytes : elements))
+            return PE_FAULT;
+        if (type->type == NPU_HW_BOOL && out)
+            npu_convert(elements, NPU_HW_I32, bytes, NPU_HW_BOOL, strip.count);
+    }
+    return pe_has_more(m, end, transfer->all.count) ? PE_AGAIN : PE_NEXT;
+}
+
+static void open_transfer(struct transfer *transfer, const struct pe_register *shape, bool write)
+{
+    uint32_t varying =
+        transfer->pointer->varying | transfer->mask->varying | transfer->value->varying;
+
+    transfer->all = (struct pe_range){shape, varying, 0, pe_count(shape, varying)};
+    transfer->access = (struct pe_access){.what = write ? "a store" : "a load",
+                                          .origins = transfer->pointer->origins,
+                                          .size = npu_hw_type_size(transfer->type->type),
+                                          .write = write};
+}
+
+static enum pe_outcome load(struct pe_machine *m, const struct pe_step *step,
+                            const struct pe_value *mask, const struct pe_value *pointer,
+                            const struct pe_value *other)
+{
+    const struct pe_register *shape = &m->registers[step->result];
+    struct rectangle rectangle;
+    struct transfer transfer;
+
+    if (!mask->varying && !mask->base)
+        return npu_pe_assign(m, step->result, other);
+    transfer.pointer = pointer;
+    transfer.mask = mask;
+    transfer.value = mask->varying ? other : &zero;
+    transfer.type = shape;
+    open_transfer(&transfer, shape, false);
+
+    uint32_t varying = transfer.all.varying;
+    uint8_t *out = pe_target(m, step->result, varying);
+
+    if (m->frame->progress || !find_rectangle(m, &transfer, varying, &rectangle)) {
+        enum pe_outcome outcome = move_singly(m, &transfer, out);
+
+        if (outcome != PE_NEXT)
+            return outcome;
+    } else if (varying && rectangle.is_contiguous && !step->ordered) {
+        return npu_pe_assign(m, step->result,
+                             &(struct pe_value){varying, PE_DENSE, true, .data = rectangle.memory});
+    } else {
+        if (mask->varying)
+            npu_pe_expand(other, shape->size, &transfer.all, out);
+        copy_rectangle(&rectangle, out, shape->size, false);
+    }
+    return pe_commit(m, step->result, varying, 0);
+}
+
+static enum pe_outcome store(struct pe_machine *m, const struct pe_step *step,
+                             const struct pe_value *mask, const struct pe_value *pointer)
+{
+    unsigned int reg = step->sources[1];
+    uint32_t varying = m->values[reg].varying;
+    struct rectangle rectangle;
+    struct transfer transfer;
+
+    if (!mask->varying && !mask->base)
+        return PE_NEXT;
+    transfer.pointer = pointer;
+    transfer.mask = mask;
+    transfer.value = &m->values[reg];
+    transfer.type = &m->registers[reg];
+    open_transfer(&transfer, &m->registers[step->result], true);
+    if (m->frame->progress || m->launch->packet->shadow_count ||
+        !find_rectangle(m, &transfer, varying, &rectangle) || !is_disjoint(&rectangle))
+        return move_singly(m, &transfer, NULL);
+    copy_rectangle(&rectangle, (uint8_t *)npu_pe_spread(m, reg, varying), transfer.type->size,
+                   true);
+    return PE_NEXT;
+}
+
+static const struct pe_value *optional(const struct pe_machine *m, const struct pe_step *step,
+                                       unsigned int source, const struct pe_value *otherwise)
+{
+    return source < step->in->sources ? &m->values[step->sources[source]] : otherwise;
+}
+
+enum pe_outcome npu_pe_load(struct pe_machine *m, const struct pe_step *step)
+{
+    enum pe_outcome outcome = load(m, step, optional(m, step, 1, &everything),
+                                   &m->values[step->sources[0]], optional(m, step, 2, &zero));
+
+    if (step->ordered && outcome == PE_NEXT) {
+        atomic_thread_fence(memory_order_acquire);
+        pe_note_idle(m);
+    }
+    return outcome;
+}
+
+enum pe_outcome npu_pe_store(struct pe_machine *m, const struct pe_step *step)
+{
+    return store(m, step, optional(m, step, 2, &everything), &m->values[step->sources[0]]);
+}
+
+/* The pointers and the mask that a block's operands stand for. */
+static void describe_block(const struct pe_machine *m, const struct pe_step *step, size_t size,
+                           struct pe_value *out_pointer, struct pe_value *out_mask)
+{
+    const struct pe_register *shape = &m->registers[step->result];
+
+    *out_pointer = m->values[step->sources[0]];
+    *out_mask = (struct pe_value){.form = PE_BOX};
+    for (unsigned int d = 0; d < shape->rank; d++) {
+        int64_t stride = pe_integer(m, pe_source(step, 2 + 3 * d));
+        int64_t low = NPU_MAX(pe_integer(m, pe_source(step, 3 + 3 * d)), 0);
+        int64_t high = NPU_MIN(pe_integer(m, pe_source(step, 4 + 3 * d)), shape->dims[d]);
+
+        if (low >= high) {
+            *out_mask = zero;
+            return;
+        }
+        out_pointer->strides[d] = shape->dims[d] > 1 ? (int64_t)(stride * size) : 0;
+        out_pointer->varying |= (out_pointer->strides[d] != 0) << d;
+        out_mask->low[d] = low;
+        out_mask->high[d] = high;
+        out_mask->varying |= (high - low < shape->dims[d]) << d;
+    }
+    if (!out_mask->varying)
+        *out_mask = everything;
+}
+
+enum pe_outcome npu_pe_load_block(struct pe_machine *m, const struct pe_step *step)
+{
+    struct pe_value pointer, mask;
+
+    describe_block(m, step, npu_hw_type_size(m->registers[step->result].type), &pointer, &mask);
+    return load(m, step, &mask, &pointer, &m->values[step->sources[1]]);
+}
+
+enum pe_outcome npu_pe_store_block(struct pe_machine *m, const struct pe_step *step)
+{
+    struct pe_value pointer, mask;
+
+    describe_block(m, step, npu_hw_type_size(m->registers[step->sources[1]].type), &pointer, &mask);
+    return store(m, step, &mask, &pointer);
+}
