@@ -61,7 +61,7 @@ static Kernel axis_taps("grid_taps", kFloats,
                                 weight = select(
                                     isfinite(interpolation == Interpolation::Bicubic ? x : inside),
                                     weight, lost);
-                            return {select(valid, tap, 0), weight, select(valid, change, 0)};
+                            return {select(valid, tap, 0), valid, weight, select(valid, change, 0)};
                         });
 
 namespace
@@ -80,7 +80,7 @@ struct Taps {
         return flat.gather(2, indices(flat.size(1))).unflatten(2, offsets.sizes().slice(2));
     }
 
-    Tensor offsets, weights;
+    Tensor offsets, inside, weights;
     std::vector<Tensor> slopes;
 };
 
@@ -96,21 +96,24 @@ Taps::Taps(const Tensor &input, const Tensor &grid, int64_t interpolation, int64
     int64_t stride = 1;
 
     offsets = full({1}, 0, at::kLong);
+    inside = full({1}, true, at::kBool);
     weights = full({1}, 1, math_type(input.scalar_type()));
     for (int64_t axis = 0; axis < grid.size(-1); axis++) {
         int64_t size = input.size(-1 - axis);
         Tensor position =
             empty({points.size(0), 1, points.size(2), kTaps[interpolation]}, at::kLong);
         Tensor weight = empty_like(position, weights.scalar_type()), slope = empty_like(weight);
+        Tensor valid = empty_like(position, at::kBool);
 
         axis_taps.variant(interpolation * kModes +
-                          padding)(input.scalar_type(), {position, weight, slope},
+                          padding)(input.scalar_type(), {position, valid, weight, slope},
                                    {points.narrow(-1, axis, 1)}, {size, corners, lost});
         offsets = offsets.unsqueeze(-2).add(position.unsqueeze(-1), stride).flatten(-2);
         for (Tensor &earlier : slopes)
             earlier = product(weight, earlier);
         if (with_slopes)
             slopes.push_back(product(slope, weights));
+        inside = product(valid, inside);
         weights = product(weight, weights);
         stride *= size;
     }
@@ -118,10 +121,11 @@ Taps::Taps(const Tensor &input, const Tensor &grid, int64_t interpolation, int64
 
 } // namespace
 
-// A tap outside the image has no weight, and must not bring in a NaN from where it points instead.
-static Kernel weighted_sum("grid_sampler", kFloats, [](Value x, Value weight, Value factor) {
-    return sum(select(weight == 0, 0, x) * weight * factor);
-});
+// A tap outside the image must not bring in a NaN from where it points instead.
+static Kernel weighted_sum("grid_sampler", kFloats,
+                           [](Value x, Flag inside, Value weight, Value factor) {
+                               return sum(select(inside, x, 0) * weight * factor);
+                           });
 
 template <int axes>
 static void check_arguments(const Tensor &input, const Tensor &grid, int64_t interpolation,
@@ -143,10 +147,12 @@ static void check_arguments(const Tensor &input, const Tensor &grid, int64_t int
                 "grid_sampler(): expected input and grid to have same dtype");
 }
 
-// Boxes of a grid's [N, points]. Each combination of taps needs an offset, and per_tap numbers.
+// Boxes of a grid's [N, points]. Each combination of taps needs an offset, a flag and per_tap
+// numbers.
 static std::vector<Piece> point_pieces(const Tensor &points, int64_t interpolation, int64_t per_tap)
 {
-    int64_t bytes = sizeof(int64_t) + per_tap * c10::elementSize(math_type(points.scalar_type()));
+    int64_t bytes = sizeof(int64_t) + sizeof(bool) +
+                    per_tap * c10::elementSize(math_type(points.scalar_type()));
 
     for (int64_t axis = 0; axis < points.size(2); axis++)
         bytes *= kTaps[interpolation];
@@ -172,7 +178,8 @@ static Tensor sample(const Tensor &input, const Tensor &grid, int64_t interpolat
     for (const Piece &piece : point_pieces(points, interpolation, input.size(1) + 8)) {
         Taps taps(input, piece.of(points), interpolation, padding, corners, false);
         weighted_sum(input.scalar_type(), {channels_of(piece, out.flatten(2))},
-                     {taps.read(piece.of(flat, 1)), taps.weights, Operand(Number(1))}, {}, 1U << 3);
+                     {taps.read(piece.of(flat, 1)), taps.inside, taps.weights, Operand(Number(1))},
+                     {}, 1U << 3);
     }
     return out;
 }
@@ -186,7 +193,9 @@ static Tensors2 sample_backward(const Tensor &grad, const Tensor &input, const T
     ScalarType type = input.scalar_type();
     Tensor flat = input.flatten(2), points = grid.flatten(1, -2), grads = grad.flatten(2);
     Tensor sums = wanted[0] ? full(input.sizes(), 0, math_type(type)) : Tensor();
-    Tensor grad_grid = empty(grid.sizes(), type);
+    // The nearest pixel has no slope, whatever its value.
+    const bool is_flat = interpolation == static_cast<int64_t>(Interpolation::Nearest);
+    Tensor grad_grid = is_flat ? full(grid.sizes(), 0, type) : empty(grid.sizes(), type);
 
     for (const Piece &piece : point_pieces(points, interpolation, input.size(1) + 12)) {
         Taps taps(input, piece.of(points), interpolation, padding, corners, true);
@@ -195,11 +204,14 @@ static Tensors2 sample_backward(const Tensor &grad, const Tensor &input, const T
         if (wanted[0])
             piece.of(sums, 1).flatten(2).scatter_add_(2, taps.indices(input.size(1)),
                                                       per_point.mul(taps.weights).flatten(2));
+        if (is_flat)
+            continue;
         Tensor values = taps.read(piece.of(flat, 1));
         Tensor results = piece.of(grad_grid.flatten(1, -2)).unsqueeze(1);
         for (int axis = 0; axis < axes; axis++)
             weighted_sum(type, {results.narrow(-1, axis, 1)},
-                         {values, taps.slopes[axis], per_point}, {}, 1U << 1 | 1U << 3);
+                         {values, taps.inside, taps.slopes[axis], per_point}, {},
+                         1U << 1 | 1U << 3);
     }
     return {wanted[0] ? sums.to(type) : sums, grad_grid};
 }
