@@ -45,6 +45,8 @@ def _positions(padded, *_):
 EXCEPTIONS = {
     **dict.fromkeys(["sort", "topk", "mode", "multinomial"], _sorted),
     **dict.fromkeys(["_unique", "_unique2", "unique_dim"], _sorted),
+    **dict.fromkeys(["segment_reduce", "hash_tensor", "linalg_matrix_exp"], _sorted),
+    "_segment_reduce_backward": lambda _, __, data, *___: _sorted(data),
     "isin": lambda _, tests: _sorted(torch.as_tensor(tests)),
     "randperm": lambda count: SORT_BYTES * count,
     **dict.fromkeys(["index", "index_put", "index_put_"], _mask_positions),

@@ -198,6 +198,15 @@ def test_other_products():
     )
 
 
+@pytest.mark.parametrize("reduction", ["sum", "mean", "amax", "amin"])
+def test_products_with_other_reductions(reduction):
+    matrix = holey(6, 5)
+    matrix[2] = 0
+    for csr in (matrix.to_sparse_csr(), torch.zeros(6, 5).to_sparse_csr()):
+        dense = torch.randint(-2, 3, (5, 4)).float()
+        compare(lambda a, b: torch.sparse.mm(a, b, reduction), csr, dense, gradients=True)
+
+
 def test_products_equal_the_dense_ones_for_any_shape():
     chooser = random.Random(0)
     for _ in range(30):
@@ -246,11 +255,6 @@ def test_mistakes_are_named(layout, function, message):
         (lambda x: x.to_sparse_bsr(2), "_to_sparse_bsr", False),
         (lambda x: x.to_sparse_csr().sum(1, keepdim=True), "_sparse_csr_sum", False),
         (lambda x: x.mul_(x.sum().to_sparse()), "mul", False),
-        (
-            lambda x: torch.sparse.mm(x.to_sparse_csr(), x.to_dense(), "amax"),
-            "_sparse_mm_reduce_impl",
-            True,
-        ),
     ],
 )
 def test_the_rest_falls_back_and_is_counted(function, operator, gradients, allow_fallback):

@@ -43,7 +43,7 @@ UNSEEN = [
     *["_copy_from", "_copy_from_and_resize", "_cummax_helper", "_cummin_helper", "_logcumsumexp"],
     *["_embedding_bag_dense_backward", "_index_put_impl", "convolution_overrideable"],
     *["convolution_backward_overrideable", "adaptive_avg_pool2d", "adaptive_avg_pool3d"],
-    "adaptive_avg_pool3d_backward",
+    *["adaptive_avg_pool3d_backward", "_cholesky_solve_helper"],
 ]
 
 

@@ -1,18 +1,22 @@
 // SPDX-License-Identifier: MIT
 // Matrix products with sparse operands. The rows that the entries name are taken out a piece at a
 // time, so time and memory follow the number of entries. The half types are summed in f32.
+#include <ATen/native/ReductionType.h>
 #include <ATen/ops/_sparse_csr_tensor_unsafe.h>
-#include <ATen/ops/_sparse_mm_reduce_impl_native.h>
 #include <ATen/ops/repeat_interleave.h>
 #include <ATen/ops/searchsorted.h>
 #include <ATen/ops/sspaddmm_native.h>
 #include <ATen/ops/stack.h>
+#include <ATen/ops/where.h>
 
 #include "ops/pieces.h"
 #include "ops/sparse.h"
 
 namespace torch_npu::ops
 {
+
+using at::native::ReductionType;
+
 namespace
 {
 
@@ -38,6 +42,19 @@ struct Entries {
         for (const Piece &piece : cut(dense.size(1))) {
             const Tensor parts = dense.index_select(0, piece.of(columns)).to(type);
             sums.index_add_(0, piece.of(rows), parts.mul_(piece.of(values).unsqueeze(1)));
+        }
+        return sums;
+    }
+
+    // For each entry, the dot product of its row of one matrix and its column's row of another.
+    Tensor dots(const Tensor &by_row, const Tensor &by_column) const
+    {
+        const ScalarType type = math_type(by_row.scalar_type());
+        const Tensor sums = empty(values.sizes(), type);
+
+        for (const Piece &piece : cut(by_row.size(1))) {
+            const Tensor parts = by_row.index_select(0, piece.of(rows)).to(type);
+            copy(piece.of(sums), parts.mul_(by_column.index_select(0, piece.of(columns))).sum(1));
         }
         return sums;
     }
@@ -167,6 +184,12 @@ static Tensor bmm(const Tensor &a, const Tensor &b)
         .to(b.dtype());
 }
 
+static Tensor with_values(const Tensor &csr, const Tensor &values)
+{
+    return at::_sparse_csr_tensor_unsafe(csr.crow_indices().clone(), csr.col_indices().clone(),
+                                         values.to(csr.dtype()), csr.sizes(), csr.options());
+}
+
 // The product of two dense matrices, only where self has entries.
 static Tensor sampled_addmm(const Tensor &self, const Tensor &a, const Tensor &b,
                             const Scalar &beta, const Scalar &alpha)
@@ -180,33 +203,101 @@ static Tensor sampled_addmm(const Tensor &self, const Tensor &a, const Tensor &b
                 "sampled_addmm: expected self to have the product's shape and type, but got ",
                 self.sizes(), " of ", self.scalar_type());
     const Entries entries(self.to_sparse());
-    const ScalarType type = math_type(a.scalar_type());
-    const Tensor sums = empty(entries.values.sizes(), type);
+    const Tensor sums = entries.dots(a, b.t()).mul_(alpha);
 
-    for (const Piece &piece : entries.cut(a.size(1))) {
-        const Tensor parts = a.index_select(0, piece.of(entries.rows)).to(type);
-        copy(piece.of(sums), parts.mul_(b.t().index_select(0, piece.of(entries.columns))).sum(1));
-    }
-    sums.mul_(alpha);
     if (!beta.equal(0))
         sums.add_(entries.values, beta);
-    return at::_sparse_csr_tensor_unsafe(self.crow_indices().clone(), self.col_indices().clone(),
-                                         sums.to(self.dtype()), self.sizes(), self.options());
+    return with_values(self, sums);
 }
 
-// Only the CPU has this. It records its winners only if an operand requires a gradient, which the
-// copies that the usual fallback makes never do.
+// As a column, and at least 1.
+static Tensor row_lengths(const Tensor &csr)
+{
+    return csr.crow_indices().diff().clamp_min_(1).unsqueeze(1);
+}
+
+// A product whose terms may be averaged, or of which the largest or smallest is kept. For those
+// two it also gives the winning entries, or the number of entries where none beats infinity.
 static Tensors2 product_by_reduction(const Tensor &a, const Tensor &b, std::string_view reduction)
 {
-    check_same_device({a, b});
-    at_npu::native::note_fallback("aten::_sparse_mm_reduce_impl");
-    const auto [out, winners] = at::native::_sparse_mm_reduce_impl_sparse_csr_cpu(
-        a.cpu(), b.cpu().requires_grad_(a.requires_grad() || b.requires_grad()), reduction);
+    const ReductionType type = at::native::get_reduction_enum(reduction);
 
-    return {out.to(a.device()), winners.to(a.device())};
+    TORCH_CHECK(a.layout() == at::kSparseCsr && is_dense(b) && type != ReductionType::PROD,
+                "sparse.mm: reduce takes a CSR matrix, a dense one, and sum, mean, amax or amin");
+    check_factors(a, b, 2);
+    check_takes(a.is_floating_point(), "spmm_reduce", a.scalar_type());
+    const Entries entries(a.to_sparse());
+    const ScalarType index_type = a.col_indices().scalar_type();
+
+    if (type == ReductionType::SUM || type == ReductionType::MEAN) {
+        const Tensor sums = entries.times(a.size(0), b);
+
+        return {(type == ReductionType::MEAN ? sums.div_(row_lengths(a)) : sums).to(b.dtype()),
+                empty({0}, index_type)};
+    }
+    const int64_t count = entries.values.numel();
+    const double identity = type == ReductionType::MAX ? -INFINITY : INFINITY;
+    const Tensor out = full({a.size(0), b.size(1)}, identity, b.scalar_type());
+    const Tensor winners = full(out.sizes(), count, index_type);
+
+    for (bool has_extremes : {false, true}) {
+        for (const Piece &piece : entries.cut(b.size(1))) {
+            const Tensor terms = b.index_select(0, piece.of(entries.columns))
+                                     .mul_(piece.of(entries.values).unsqueeze(1));
+            const Tensor rows = piece.of(entries.rows).unsqueeze(1).expand(terms.sizes());
+
+            if (!has_extremes) {
+                out.scatter_reduce_(0, rows, terms, type == ReductionType::MAX ? "amax" : "amin");
+                continue;
+            }
+            const Tensor wins = terms.eq(out.gather(0, rows))
+                                    .logical_and_(terms.ne(identity))
+                                    .logical_or_(terms.isnan());
+            const Tensor numbers = arange(terms.size(0)).add_(piece.position).to(index_type);
+
+            winners.scatter_reduce_(0, rows, at::where(wins, numbers.unsqueeze(1), count), "amin");
+        }
+    }
+    return {out.masked_fill_(a.crow_indices().diff().eq(0).unsqueeze(1), 0), winners};
 }
 
-// Only the CPU has this too. smm() passes one tensor as self and out, and counts on that.
+static Tensors2 product_by_reduction_backward(const Tensor &a, const Tensor &grad, const Tensor &b,
+                                              std::string_view reduction, const Tensor &winners,
+                                              std::array<bool, 2> wanted)
+{
+    const ReductionType type = at::native::get_reduction_enum(reduction);
+    Entries entries(a.to_sparse());
+    const int64_t count = entries.values.numel();
+    Tensor grad_values, grad_b;
+
+    check_same_device({a, grad, b, winners});
+    if (type == ReductionType::SUM || type == ReductionType::MEAN || count == 0) {
+        const Tensor shares = type == ReductionType::MEAN ? grad.div(row_lengths(a)) : grad;
+
+        if (wanted[0])
+            grad_values = entries.dots(shares, b);
+        std::swap(entries.rows, entries.columns);
+        if (wanted[1])
+            grad_b = entries.times(b.size(0), shares);
+    } else {
+        const Tensor none = winners.eq(count), chosen = winners.to(at::kLong).clamp_max(count - 1);
+        const Tensor columns = entries.columns.take(chosen);
+
+        if (wanted[0])
+            grad_values = full({count}, 0, b.scalar_type())
+                              .put_(chosen, b.gather(0, columns).mul_(grad).masked_fill_(none, 0),
+                                    /*accumulate=*/true);
+        if (wanted[1])
+            grad_b =
+                full(b.sizes(), 0, b.scalar_type())
+                    .scatter_add_(0, columns,
+                                  entries.values.take(chosen).mul_(grad).masked_fill_(none, 0));
+    }
+    return {wanted[0] ? with_values(a, grad_values) : Tensor(),
+            wanted[1] ? grad_b.to(b.dtype()) : Tensor()};
+}
+
+// Only the CPU has this. smm() passes one tensor as self and out, and counts on that.
 static Tensor &sspaddmm_out(const Tensor &self, const Tensor &a, const Tensor &b,
                             const Scalar &beta, const Scalar &alpha, Tensor &out)
 {
@@ -237,6 +328,7 @@ void add_compressed_products(Registry &m)
     m.add("addmv.out", addmv_out);
     m.add("sparse_sampled_addmm", sampled_addmm);
     m.add("_sparse_mm_reduce_impl", product_by_reduction);
+    m.add("_sparse_mm_reduce_impl_backward", product_by_reduction_backward);
 }
 
 } // namespace torch_npu::ops
