@@ -336,6 +336,19 @@ static npu_status check_real(const char *name, const npu_tensor *real, const npu
     return npu_check_shape(spectrum, expected.ndim, expected.shape, name, argument);
 }
 
+/* Clears the imaginary parts at the frequencies 0 and n / 2, where a real signal has none. */
+static npu_status make_ends_real(const struct call *call, const npu_tensor *spectrum,
+                                 const npu_tensor *signal, uint32_t dims)
+{
+    npu_tensor ends = npu_part(spectrum, 1);
+
+    for (int d = 0; d < ends.ndim; d++) {
+        if (dims >> d & 1)
+            ends = npu_slice(&ends, d, 0, 2 - signal->shape[d] % 2, signal->shape[d] / 2);
+    }
+    return npu_queue_fill(call->stream, &ends, npu_scalar_int(0), call->name);
+}
+
 npu_status npu_fft(npu_stream *stream, const npu_tensor *output, const npu_tensor *input,
                    uint32_t dims, npu_fft_direction direction, double scale)
 {
@@ -354,21 +367,15 @@ npu_status npu_fft_from_real(npu_stream *stream, const npu_tensor *output, const
                              uint32_t dims, int halved, double scale)
 {
     const struct call call = {stream, __func__, NPU_FFT_FORWARD};
-    npu_tensor signal, ends;
-    int64_t length;
+    npu_tensor signal;
 
     NPU_TRY(check_tensors(&call, output, input));
     NPU_TRY(check_real(__func__, input, output, dims, &halved, true, &signal));
     if (!npu_count(output))
         return NPU_OK;
     NPU_TRY(transform_along(&call, output, &signal, halved, scale));
-
-    /* The frequencies 0 and n / 2 are real, whatever the rounding has left there. */
-    length = input->shape[halved];
-    ends = npu_part(output, 1);
-    ends = npu_slice(&ends, halved, 0, 2 - length % 2, length / 2);
-    NPU_TRY(npu_queue_fill(stream, &ends, npu_scalar_int(0), __func__));
-    return transform(&call, output, output, dims & ~(1U << halved), 1);
+    NPU_TRY(transform(&call, output, output, dims & ~(1U << halved), 1));
+    return make_ends_real(&call, output, &signal, dims);
 }
 
 npu_status npu_fft_to_real(npu_stream *stream, const npu_tensor *output, const npu_tensor *input,
@@ -382,10 +389,12 @@ npu_status npu_fft_to_real(npu_stream *stream, const npu_tensor *output, const n
     NPU_TRY(check_real(__func__, output, input, dims, &halved, false, &signal));
     if (!npu_count(output))
         return NPU_OK;
-    dims &= ~(1U << halved);
-    if (dims) {
-        NPU_TRY(npu_planar_scratch(stream, input->dtype, input, &spectrum));
-        NPU_TRY(transform(&call, &spectrum, input, dims, 1));
-    }
-    return transform_along(&call, &signal, dims ? &spectrum : input, halved, scale);
+    if (dims == 1U << halved)
+        return transform_along(&call, &signal, input, halved, scale);
+
+    NPU_TRY(npu_planar_scratch(stream, input->dtype, input, &spectrum));
+    NPU_TRY(npu_queue_copy(stream, &spectrum, input, __func__));
+    NPU_TRY(make_ends_real(&call, &spectrum, &signal, dims));
+    NPU_TRY(transform(&call, &spectrum, &spectrum, dims & ~(1U << halved), 1));
+    return transform_along(&call, &signal, &spectrum, halved, scale);
 }

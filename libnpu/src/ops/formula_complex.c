@@ -21,8 +21,13 @@ const struct npu_formula_definition npu_complex_formula_table[] = {
     {PARTS, "complex_angle(x, y) = atan2(y, x)"},
     {PARTS, "complex_sgn(complex z) = w = z * exp2(rescale(re(z), im(z)));"
             " z == 0 ? 0.0 : w / nonzero(abs(w))"},
+    /*
+     * PyTorch multiplies by alpha even if that is 1, and its gradients on branch cuts rely on the
+     * zeros' signs that result. Those are kept here, without making NaN of an infinity.
+     */
     {PARTS, "complex_add(complex a, complex b, complex alpha) ="
-            " is(1) ? a + b : is(-1) ? a - b : a + alpha * b"},
+            " zeros = complex(-copysign(0, im(b)), copysign(0, re(b)));"
+            " a + (is(1) ? zeros + b : is(-1) ? zeros - b : alpha * b)"},
     {PARTS, "complex_mul(a, b, c, d) = complex(a * c - b * d, a * d + b * c)"},
     /* Smith's method. Large operands are halved, so that no sum overflows. */
     {PARTS, "complex_div(a, b, c, d) = flat = abs(c) >= abs(d) || isinf(c);"
@@ -75,8 +80,8 @@ const struct npu_formula_definition npu_complex_formula_table[] = {
     {PARTS, "complex_log2(complex z) = log(z) / ln2"},
     {PARTS, "complex_log10(complex z) = log(z) / 2.302585092994046"},
     {PARTS, "complex_log1p(x, y) = near = extent(x, y) < 0.5; u = near ? x : 0; v = near ? y : 0;"
-            " complex(near ? log1p(muladd(v, v, u * (2 + u))) / 2 : log_abs(1 + x, y),"
-            " atan2(y, 1 + x))"},
+            " complex(x == 0 && y == 0 ? x :"
+            " near ? log1p(muladd(v, v, u * (2 + u))) / 2 : log_abs(1 + x, y), atan2(y, 1 + x))"},
 
     /* Exponentials. grown() is t * c * exp(x) for |t| <= 1, even where exp(x) alone overflows. */
     {HELPER, "grown(t, c, x) = far = x > (is_f64 ? 700 : 80);"
@@ -90,7 +95,8 @@ const struct npu_formula_definition npu_complex_formula_table[] = {
     {PARTS, "complex_expm1(x, y) = w = complex_exp(x, y); near = extent(x, y) < 1;"
             " u = near ? x : 0; v = near ? y : 0;"
             " complex(near ? expm1(u) * cos(v) - 2 * square(sin(v / 2)) : re(w) - 1, im(w))"},
-    {PARTS, "complex_pow(complex z, complex n) = zero = z == 0 && re(n) > 0;"
+    {PARTS, "complex_pow(complex z, complex n) ="
+            " zero = z == 0 && re(n) > 0 && extent(re(n), im(n)) < inf;"
             " is(1) ? z : is(2) ? z * z : is(3) ? z * z * z : is(-1) ? 1 / z :"
             " is(-2) ? 1 / (z * z) : is(0.5) ? sqrt(z) : is(-0.5) ? rsqrt(z) :"
             " zero ? 0.0 : exp(n * log(zero ? 1.0 : z))"},

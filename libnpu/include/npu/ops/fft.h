@@ -34,7 +34,7 @@ NPU_API npu_status npu_fft_from_real(npu_stream *stream, const npu_tensor *outpu
 
 /*
  * The inverse transform, to a real output. Where that has n elements along halved, input has the
- * first n / 2 + 1 frequencies. Imaginary parts that no real signal's spectrum has are ignored. The
+ * first n / 2 + 1 frequencies. The imaginary parts at the frequencies 0 and n / 2 are ignored. The
  * two must not overlap.
  */
 NPU_API npu_status npu_fft_to_real(npu_stream *stream, const npu_tensor *output,
