@@ -16,6 +16,7 @@ TOLERANCE = {
     torch.float32: 1e-4,
     torch.float16: 2e-3,
     torch.bfloat16: 1.6e-2,
+    torch.complex64: 1e-4,
 }
 # Where rounding errors add up, the NPU may be this many times as far from float64 as the CPU is.
 ERROR_RATIO = 4
@@ -52,12 +53,23 @@ def _errors(actual, expected, dtype):
     tolerance = max(TOLERANCE[own], TOLERANCE.get(dtype, 0))
     rounded = _real(expected).to(own).double()
     a, e = _real(actual).double(), _real(expected).double()
-    errors = ((a - e).abs() / (tolerance * (1 + e.abs()))).nan_to_num(math.inf, math.inf)
-    return errors.masked_fill((a == rounded) | (a.isnan() & e.isnan()), 0)
+    size = e.abs()
+    same = (a == rounded) | (a.isnan() & e.isnan())
+    if expected.is_complex():
+        # Rounding follows the modulus. Which part of a product overflows, and whether to an
+        # infinity or a NaN, depends on the order of its steps.
+        size = size.nan_to_num(0, 0).norm(dim=-1, keepdim=True)
+        same |= ~a.isfinite().all(-1, keepdim=True) & ~rounded.isfinite().all(-1, keepdim=True)
+    errors = ((a - e).abs() / (tolerance * (1 + size))).nan_to_num(math.inf, math.inf)
+    return errors.masked_fill(same, 0)
+
+
+def _rounds(dtype):
+    return dtype.is_floating_point or dtype.is_complex
 
 
 def _inexact(value):
-    return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+    return isinstance(value, torch.Tensor) and _rounds(value.dtype)
 
 
 def _equal(actual, expected, dtype):
@@ -129,7 +141,7 @@ def _may_draw(run, dtype):
     """Asked in float64, because some of the CPU's kernels take seconds in the half types."""
     try:
         with _SeedWatch() as watch:
-            run(Placement("cpu", widen=dtype if dtype.is_floating_point else None))
+            run(Placement("cpu", widen=dtype if _rounds(dtype) else None))
     except Exception:
         return True
     return watch.seen
@@ -184,7 +196,7 @@ def check(run, dtype, gaps, signs=False):
         _check_distribution(run, dtype, gaps)
         return
     exact = []
-    if dtype.is_floating_point:
+    if _rounds(dtype):
         with contextlib.suppress(Exception):
             exact = results(run, Placement("cpu", gaps=gaps, widen=dtype))
     for i in wrong:

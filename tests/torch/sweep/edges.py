@@ -20,7 +20,15 @@ FACTORS = ("alpha", "beta", "value")
 Change = Callable[[torch.Tensor], torch.Tensor]
 
 
-def _kinds(info: OpInfo, dtype: torch.dtype) -> dict[str, list[float]]:
+def _kinds(info: OpInfo, dtype: torch.dtype) -> dict[str, list[complex]]:
+    if dtype.is_complex:
+        # The axes, from either side: that is where the branch cuts lie.
+        axes = [(x, zero) for x in (0.0, -0.0, 1.0, -1.0, 2.0, -2.0) for zero in (0.0, -0.0)]
+        return {
+            "zeros": [complex(x, y) for x, y in axes] + [complex(y, x) for x, y in axes[4:]],
+            "infinities": [complex(math.inf, 0), complex(-math.inf, 1), complex(1, math.inf), 0],
+            "NaN": [complex(math.nan, 1), complex(1, math.nan)],
+        }
     if dtype.is_floating_point:
         return {
             "zeros": [0.0, -0.0, -0.0, 1.0, -1.0],
@@ -33,7 +41,7 @@ def _kinds(info: OpInfo, dtype: torch.dtype) -> dict[str, list[float]]:
     return {"limits": [lowest, limits.max, 0, 1, -1 if limits.min else 2]}
 
 
-def _sprinkle(values: list[float], generator: random.Random) -> Change:
+def _sprinkle(values: list[complex], generator: random.Random) -> Change:
     """Replaces a few elements of a large tensor, so that some results stay ordinary."""
 
     def change(tensor: torch.Tensor) -> torch.Tensor:
@@ -65,6 +73,15 @@ def _variant(
     return variant
 
 
+def with_conjugate_bits(sample: SampleInput, dtype: torch.dtype) -> SampleInput:
+    """The same values, as views that are conjugated only when they are read."""
+
+    def change(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.conj_physical().conj()
+
+    return _variant(sample, dtype, change, change, grad=True)
+
+
 def _is_elementwise(info: OpInfo) -> bool:
     return isinstance(info, (UnaryUfuncInfo, BinaryUfuncInfo))
 
@@ -74,11 +91,13 @@ def _keep(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _changes(
-    info: OpInfo, dtype: torch.dtype, values: list[float], generator: random.Random, every: bool
+    info: OpInfo, dtype: torch.dtype, values: list[complex], generator: random.Random, every: bool
 ) -> tuple[Change, Change]:
     """What becomes of the first argument, and of the others."""
     if _is_elementwise(info):
-        ordinary = [0.0, -0.0, 0.5, -0.5, 2.0, -3.0] if dtype.is_floating_point else [3]
+        ordinary: list[complex] = [0.5 + 0.25j, -3 - 2j] if dtype.is_complex else [3]
+        if dtype.is_floating_point:
+            ordinary = [0.0, -0.0, 0.5, -0.5, 2.0, -3.0]
         line = torch.tensor(values + ordinary, dtype=dtype)
         square = line.repeat(len(line), 1)
         return lambda _: square.t().contiguous(), lambda _: square.clone()
@@ -86,7 +105,9 @@ def _changes(
     if info.full_name in exceptions.ORDINARY_INPUT:
         return _keep, sprinkle
     # Among integers, the other arguments may be indices or sizes.
-    every &= dtype.is_floating_point and info.full_name not in exceptions.ORDINARY_ARGUMENTS
+    every &= (
+        dtype.is_floating_point or dtype.is_complex
+    ) and info.full_name not in exceptions.ORDINARY_ARGUMENTS
     return sprinkle, sprinkle if every else _keep
 
 
@@ -112,16 +133,19 @@ def variants(
     usable = [pair for pair in enumerate(samples) if _is_usable(pair[1].input)]
     if _is_elementwise(info):
         usable = list({_options(sample): (number, sample) for number, sample in usable}.values())
-    signs = not any(fnmatch.fnmatchcase(info.full_name, p) for p in exceptions.UNSIGNED_ZEROS)
+    unsigned = exceptions.UNSIGNED_ZEROS + exceptions.UNSIGNED_COMPLEX_ZEROS * dtype.is_complex
+    signs = not any(fnmatch.fnmatchcase(info.full_name, pattern) for pattern in unsigned)
     chosen = generator.sample(usable, min(len(usable), SAMPLES))
     for turn, (number, sample) in enumerate(chosen):
         every = turn % 2 == 0 or _is_elementwise(info)
         place = f"{'all' if every else 'the input'} of sample {number}"
         for kind, values in _kinds(info, dtype).items():
             changes = _changes(info, dtype, values, generator, every)
-            yield f"{kind} in {place}", _variant(sample, dtype, *changes), signs
+            # A product with a complex infinity has no agreed value, and each gradient has some.
+            is_open = dtype.is_complex and kind == "infinities"
+            yield f"{kind} in {place}", _variant(sample, dtype, *changes), signs and not is_open
             with_grad = _variant(sample, dtype, *changes, grad=True)
-            if getattr(with_grad.input, "requires_grad", False):
+            if getattr(with_grad.input, "requires_grad", False) and not is_open:
                 yield f"gradients at {kind} in {place}", with_grad, False
 
     # A factor of 0 hides a NaN from some operators, and not from others.

@@ -14,6 +14,9 @@ from . import edges, exceptions
 from .compare import Mismatch
 from .placement import Placement, flatten, gradients
 
+# The types in which the in-place and out= forms run too.
+ALL_FORMS = (torch.float32, torch.complex64)
+
 
 class Run(NamedTuple):
     label: str
@@ -43,7 +46,10 @@ class Operator:
             run = functools.partial(self._functional, sample)
             yield Run(f"sample {number}", run)
             yield Run(f"sample {number}, not contiguous", run, gaps=True)
-            if dtype != torch.float32 or self.name in exceptions.UNDEFINED_VALUES:
+            if dtype.is_complex:
+                lazy = functools.partial(self._functional, edges.with_conjugate_bits(sample, dtype))
+                yield Run(f"sample {number}, with conjugate bits", lazy)
+            if dtype not in ALL_FORMS or self.name in exceptions.UNDEFINED_VALUES:
                 continue
             if info.inplace_variant and not sample.broadcasts_input:
                 run = functools.partial(self._in_place, sample)
@@ -51,7 +57,9 @@ class Operator:
             if info.supports_out and self.name not in exceptions.ANY_OF_EQUALS:
                 yield Run(f"sample {number}, out=", functools.partial(self._out, sample))
         for label, sample, signs in edges.variants(info, samples, dtype):
-            yield Run(label, functools.partial(self._functional, sample), signs=signs, edge=True)
+            # Gaps keep the CPU out of its vector loops, which ignore complex branch cuts.
+            run = functools.partial(self._functional, sample)
+            yield Run(label, run, gaps=dtype.is_complex, signs=signs, edge=True)
 
     def _arguments(self, sample, place):
         args = sample.args if self.name in exceptions.ARGUMENTS_ON_CPU else place(sample.args)
@@ -72,7 +80,10 @@ class Operator:
             output = [t.to(output[0].dtype) for t in output]
         if self.name in exceptions.ANY_OF_EQUALS and isinstance(output, tuple):
             return exceptions.choice_free(self.name, output, args, kwargs, place.leaves)
-        return output, gradients(sample.output_process_fn_grad(output), place.leaves)
+        slopes = gradients(sample.output_process_fn_grad(output), place.leaves)
+        if exceptions.is_fourier_transform(self.name):
+            output = exceptions.whole_lines_spoilt(self.name, output, args, kwargs)
+        return output, slopes
 
     @torch.no_grad()
     def _in_place(self, sample, place):
@@ -128,7 +139,7 @@ class Module:
     def _run(self, original, given, place):
         if any(map(torch.nn.parameter.is_lazy, original.state_dict(keep_vars=True).values())):
             original(*given.args, **given.kwargs)
-        module = copy.deepcopy(original).to(place.device, torch.float64 if place.widen else None)
+        module = copy.deepcopy(original).to(place.device, torch.float64 if place.wider else None)
         if self.name in exceptions.CHOSEN_BY_DEVICE and place.device == "cpu":
             module.options = exceptions.device_choice(module.options, module.linear.weight.dtype)
         output = module(*place(given.args), **place(given.kwargs))

@@ -2,6 +2,7 @@
 """The entries that are not compared in the ordinary way, each with the reason."""
 
 import dataclasses
+import math
 
 from .placement import gradients
 
@@ -43,6 +44,7 @@ UNSIGNED_ZEROS = [
         "inner",
     ),
     *("einsum", "tensordot", "linalg.multi_dot", "*linear", "*conv*", "lerp"),
+    *("fft.*fft", "fft.*fft[2n]", "*stft"),
     *("*_norm", "*batch_norm*", "*interpolate*", "*upsample*", "*grid_sample*"),
     # The elements of solutions and factors are such sums too.
     *("*lu_solve", "linalg.solve_triangular", "geqrf", "ormqr", "linalg.ldl_factor_ex"),
@@ -52,6 +54,9 @@ UNSIGNED_ZEROS = [
     *("clamp", "clamp_max", "clamp_min", "fmax", "fmin", "max.binary", "maximum"),
     *("min.binary", "minimum", "mode"),
 ]
+
+# The same in complex types, where a product or a quotient is itself such a sum.
+UNSIGNED_COMPLEX_ZEROS = ["sgn", "*silu*", "*pow*", "*prod", "linalg.vander"]
 
 # These promise a shape, strides and a type, and no values.
 UNDEFINED_VALUES = {
@@ -100,6 +105,26 @@ def device_choice(options, dtype):
     if options is None or options.acc_policy != "auto":
         return options
     return dataclasses.replace(options, acc_policy="compact", acc_dtype=options.acc_dtype or dtype)
+
+
+def is_fourier_transform(name):
+    return name.endswith("stft") or (name.startswith("fft.") and "shift" not in name)
+
+
+def whole_lines_spoilt(name, output, args, kwargs):
+    """Makes NaN of each transform that has an element that is not finite.
+
+    Such an input reaches every frequency. Which of them are infinite, which NaN, and which spared
+    by a factor of exactly 0, depends on how the library splits the length.
+    """
+    if name == "stft":
+        dims = -2 if output.is_complex() else (-3, -1)
+    elif name == "istft":
+        dims = -1
+    elif (dims := kwargs.get("dim")) is None:
+        lengths = kwargs.get("s") or args[0].shape
+        dims = tuple(range(-{"t": 1, "2": 2, "n": len(lengths)}[name[-1]], 0))
+    return output.detach().masked_fill(~output.isfinite().all(dims, keepdim=True), math.nan)
 
 
 # These may return the index of any of several equal elements. The value is where dim comes among

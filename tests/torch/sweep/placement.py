@@ -11,7 +11,10 @@ class Placement:
     def __init__(self, device, *, gaps=False, widen=None):
         self.device = device
         self.gaps = gaps
-        self.widen = widen  # the type that becomes float64, for a reference of higher precision
+        # For a reference of higher precision: what each type becomes.
+        self.wider = {widen: torch.float64} if widen else {}
+        if widen and widen.is_complex:
+            self.wider = {widen: torch.complex128, widen.to_real(): torch.float64}
         self.leaves = []
         self._copies = {}
 
@@ -28,21 +31,24 @@ class Placement:
             return value._replace(data=self(value.data))
         if isinstance(value, (str, torch.device)) and str(value) == "cpu":
             return self.device
-        if isinstance(value, torch.dtype) and value == self.widen:
-            return torch.float64
+        if isinstance(value, torch.dtype):
+            return self.wider.get(value, value)
         return value
 
     def _tensor(self, tensor):
         source = tensor.detach()
-        if source.layout != torch.strided or source.is_conj() or source.is_neg():
+        if source.layout != torch.strided or source.is_neg():
             return source.to(self.device, copy=True)
+        if tensor.is_conj():
+            source = source.conj()
         if self.gaps:
             source = noncontiguous_like(source)
         # The whole storage travels, so that strides, offset and gaps are the sample's own.
         length = source.untyped_storage().nbytes() // source.element_size()
-        dtype = torch.float64 if source.dtype == self.widen else source.dtype
+        dtype = self.wider.get(source.dtype, source.dtype)
         storage = source.as_strided([length], [1], 0).to(self.device, dtype, copy=True)
-        copy = storage.as_strided(source.shape, source.stride(), source.storage_offset()).detach()
+        copy = storage.as_strided(source.shape, source.stride(), source.storage_offset())
+        copy = (copy.conj() if tensor.is_conj() else copy).detach()
         if tensor.requires_grad:
             self.leaves.append(copy.requires_grad_())
         return copy
@@ -54,14 +60,19 @@ def flatten(value):
     return [value]
 
 
+def _weights(output):
+    """Eighths, which are exact in every floating-point type."""
+    steps = torch.arange(output.numel())
+    weights = (steps * 7 % 17 - 5) / 8
+    if output.is_complex():
+        weights = torch.complex(weights, (steps * 5 % 13 - 7) / 8)
+    return weights.reshape(output.shape).to(output.dtype).to(output.device)
+
+
 def gradients(outputs, leaves):
     """The gradients of a fixed, uneven weighting of the outputs."""
     outputs = [t for t in flatten(outputs) if isinstance(t, torch.Tensor) and t.requires_grad]
     if not outputs or not leaves:
         return []
-    # Eighths are exact in every floating-point type.
-    weights = [
-        ((torch.arange(t.numel()) * 7 % 17 - 5) / 8).reshape(t.shape).to(t.dtype).to(t.device)
-        for t in outputs
-    ]
+    weights = [_weights(t) for t in outputs]
     return list(torch.autograd.grad(outputs, leaves, weights, materialize_grads=True))

@@ -27,6 +27,7 @@ DTYPES = {
     "i8": torch.int8,
     "u8": torch.uint8,
     "bool": torch.bool,
+    "c64": torch.complex64,
 }
 TIME_LIMIT = 600  # seconds for one entry in one type
 
