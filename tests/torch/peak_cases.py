@@ -48,6 +48,10 @@ def fractional(pool, shape, window, size):
     return function, leaf(*shape), torch.rand(shape[0], shape[1], len(shape) - 2)
 
 
+def filtered(x):
+    return torch.fft.irfft2(torch.fft.rfft2(x)[:, :99], x.shape)
+
+
 def attention(need_weights):
     def function(x, w, b, mask):
         return torch._native_multi_head_attention(
@@ -137,6 +141,8 @@ COMPARED = {
         small(U8, 2 * M),
     ),
     "unfold": lambda: (lambda x: x.unfold(0, 8, 2) * 2, leaf(M // 2)),
+    "fft": lambda: (filtered, leaf(4, M // 4)),
+    "fft_prime": lambda: (lambda x: torch.fft.rfft(x, norm="ortho").real, torch.rand(262_147)),
     "masked_attention": lambda: attention(False),
     "attention_weights": lambda: attention(True),
 }

@@ -41,6 +41,22 @@ def _positions(padded, *_):
     return 32 * padded.shape[:2].numel()
 
 
+def _convolution(signal, lengths):
+    def is_smooth(n):
+        return math.gcd(n, math.factorial(61) ** n.bit_length()) == n
+
+    longest = max((n for n in lengths if not is_smooth(n)), default=0)
+    return 11 * longest * signal.dtype.to_complex().itemsize
+
+
+def _transform(signal, dims, *_):
+    return _convolution(signal, [signal.shape[dim] for dim in dims])
+
+
+def _transform_to_real(spectrum, dims, _, length):
+    return _convolution(spectrum, [*(spectrum.shape[dim] for dim in dims[:-1]), length])
+
+
 # That page's exceptions: the further bytes that an operator may take, given its arguments.
 EXCEPTIONS = {
     **dict.fromkeys(["sort", "topk", "mode", "multinomial"], _sorted),
@@ -50,6 +66,8 @@ EXCEPTIONS = {
     "isin": lambda _, tests: _sorted(torch.as_tensor(tests)),
     "randperm": lambda count: SORT_BYTES * count,
     **dict.fromkeys(["index", "index_put", "index_put_"], _mask_positions),
+    **dict.fromkeys(["_fft_c2c", "_fft_r2c"], _transform),
+    "_fft_c2r": _transform_to_real,
     "_cdist_forward": _broadcast_batches,
     "_cdist_backward": lambda _, *args: _broadcast_batches(*args),
     "_scaled_dot_product_fused_attention_overrideable_backward": _mask_gradient,

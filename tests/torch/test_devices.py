@@ -100,7 +100,7 @@ def test_torch_accelerator():
         assert torch.accelerator.current_stream() == torch.npu.current_stream(1)
         torch.accelerator.synchronize()
     types = torch.accelerator.get_device_capability()["supported_dtypes"]
-    assert torch.bfloat16 in types and torch.complex64 not in types
+    assert {torch.bfloat16, torch.complex64} <= set(types) and torch.float8_e8m0fnu not in types
 
 
 @pytest.mark.guest

@@ -91,16 +91,16 @@ def test_the_fallback_can_be_forbidden(mode, error, text, monkeypatch):
         torch.geqrf(torch.eye(2, device="npu"))
 
 
-@pytest.mark.filterwarnings("ignore:aten")
-def test_in_place_and_foreach_fallbacks_change_the_device_tensors(allow_fallback):
+@pytest.mark.filterwarnings("ignore:aten", "ignore:The reduce argument")
+def test_in_place_and_out_fallbacks_change_the_device_tensors(allow_fallback):
     expected = torch.randn(4, 4, dtype=torch.complex64)
     actual = expected.npu()
     for z in (expected, actual):
-        z[:, ::2].exp_()
-        torch._foreach_mul_([z[0], z[1:].t()], 2j)
+        index = torch.tensor([[1, 3], [1, 0]], device=z.device)
+        z[:, ::2].scatter_(0, index, 2j, reduce="multiply")
     assert_same(actual, expected)
-    assert torch.npu.fallback_counts()
 
     out = torch.empty(0, dtype=torch.complex64, device="npu")
-    assert torch.fft.fft(actual, out=out) is out
-    assert_same(out, torch.fft.fft(expected))
+    assert torch.linalg.eigvals(actual.triu(), out=out) is out
+    assert_same(out, torch.linalg.eigvals(expected.triu()))
+    assert sum(torch.npu.fallback_counts().values()) == 2

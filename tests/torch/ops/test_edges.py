@@ -186,9 +186,8 @@ def test_a_wrong_type_is_named():
 
 
 @pytest.mark.filterwarnings("ignore:aten..flip")
-@pytest.mark.parametrize("x", [torch.randn(3, dtype=torch.complex64), torch.randn([2] * 10)])
-def test_what_the_engines_cannot_do_falls_back_and_is_counted(x, allow_fallback):
-    same(lambda t: t.flip(0), x)
+def test_what_the_engines_cannot_do_falls_back_and_is_counted(allow_fallback):
+    same(lambda t: t.flip(0), torch.randn([2] * 10))
     assert torch.npu.fallback_counts() == {"aten::flip": 1}
 
 

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 aten = torch.ops.aten
 
 TYPES = [torch.bool, torch.uint8, torch.int16, torch.int32, torch.int64]
-TYPES += [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+TYPES += [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64]
 SCALARS = 128  # bytes, for an operator's few counters and flags
 
 IN_PIECES = """
@@ -32,7 +32,7 @@ upsample_trilinear3d_backward grid_sampler_2d grid_sampler_3d grid_sampler_2d_ba
 grid_sampler_3d_backward fractional_max_pool2d fractional_max_pool3d
 histc histogram bincount median nanmedian kthvalue masked_scatter masked_scatter_
 _histogramdd_from_bin_cts _histogramdd_from_bin_tensors _native_multi_head_attention
-_pdist_forward _pdist_backward
+_pdist_forward _pdist_backward _fft_c2c _fft_c2r _fft_r2c
 """
 
 UNSEEN = [

@@ -48,8 +48,6 @@ at::Tensor dense_like(const at::Tensor &model, c10::Device device)
 
 bool converts_on_device(at::ScalarType to, at::ScalarType from)
 {
-    if (to == at::kBool && c10::isComplexType(from))
-        return false;
     return to == from ||
            (find_dtype(c10::toRealValueType(to)) && find_dtype(c10::toRealValueType(from)));
 }
@@ -117,6 +115,8 @@ void copy_elements(const at::Tensor &to, const at::Tensor &from)
 {
     if (to.is_complex() && from.is_complex())
         return copy_elements(at::view_as_real(to), at::view_as_real(from));
+    if (from.is_complex() && to.scalar_type() == at::kBool)
+        return copy_elements(to, from.ne(0));
     if (from.is_complex()) {
         TORCH_WARN_ONCE("Casting complex values to real discards the imaginary part");
         return copy_elements(to, at::real(from));

@@ -40,6 +40,7 @@ struct Result {
     caffe2::TypeMeta type = {};
     at::DimVector sizes = {}, strides = {};
     int64_t offset = 0; // in bytes, from the buffer's start or the input's first element
+    bool is_conj = false;
 };
 
 // Recognises a call's inputs afterwards, without keeping their memory.
@@ -69,8 +70,7 @@ private:
 
 bool is_plain(const at::Tensor &tensor)
 {
-    return tensor.has_storage() && !at_npu::native::is_blocked(tensor) && !tensor.is_neg() &&
-           !tensor.is_conj();
+    return tensor.has_storage() && !at_npu::native::is_blocked(tensor) && !tensor.is_neg();
 }
 
 bool is_on_npu(const c10::IValue &value)
@@ -199,7 +199,8 @@ bool Replayer::Call::describe(const Values &inputs, c10_npu::NPUStream stream, b
         signature.insert(signature.end(),
                          {static_cast<int64_t>(span.input), offset - span.input_offset,
                           reinterpret_cast<intptr_t>(begin) % NPU_GRAPH_MOVE_ALIGNMENT,
-                          static_cast<int64_t>(tensor.scalar_type()), tensor.dim()});
+                          static_cast<int64_t>(tensor.scalar_type()), tensor.is_conj(),
+                          tensor.dim()});
         signature.insert(signature.end(), tensor.sizes().begin(), tensor.sizes().end());
         signature.insert(signature.end(), tensor.strides().begin(), tensor.strides().end());
     }
@@ -248,7 +249,8 @@ bool Replayer::Plan::describe(const Values &values, const Call &call, const Iden
         Result result{.type = tensor.dtype(),
                       .sizes = at::DimVector(tensor.sizes()),
                       .strides = at::DimVector(tensor.strides()),
-                      .offset = byte_offset(tensor)};
+                      .offset = byte_offset(tensor),
+                      .is_conj = tensor.is_conj()};
 
         if (!is_new) {
             result.source = Result::kEarlierResult;
@@ -315,6 +317,8 @@ Values Replayer::Plan::make_results(const Values &inputs, std::vector<c10::DataP
 
         tensor.unsafeGetTensorImpl()->set_sizes_and_strides(result.sizes, result.strides,
                                                             offset / tensor.element_size());
+        if (result.is_conj)
+            tensor._set_conj(true);
         values.emplace_back(std::move(tensor));
     }
     return values;

@@ -44,7 +44,8 @@ class GuardImpl final : public c10::impl::DeviceGuardImplInterface
 
         capability.capability_data.capability_bits = 0;
         for (int type = 0; type < c10::NumScalarTypes; type++) {
-            if (at_npu::native::find_dtype(static_cast<c10::ScalarType>(type)))
+            if (at_npu::native::find_dtype(
+                    c10::toRealValueType(static_cast<c10::ScalarType>(type))))
                 capability.capability_data.capability_bits |= uint64_t{1} << type;
         }
         return capability;

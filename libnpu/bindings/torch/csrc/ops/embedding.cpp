@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 // Embedding tables.
+#include "ops/complex.h"
 #include "ops/indexing.h"
 #include "ops/registry.h"
 
@@ -14,7 +15,11 @@ static Tensor embedding(const Tensor &weight, const Tensor &indices, int64_t, bo
     sizes.push_back(weight.size(1));
     Tensor out = empty(sizes, weight.scalar_type());
 
-    check(npu_embedding(stream(), Operand(out), Operand(weight), Operand(indices)));
+    for_each_part(
+        [&](const Tensor &rows, const Tensor &table) {
+            check(npu_embedding(stream(), Operand(rows), Operand(table), Operand(indices)));
+        },
+        out, weight);
     return out;
 }
 

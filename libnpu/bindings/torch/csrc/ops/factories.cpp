@@ -2,7 +2,9 @@
 // Operators that fill a tensor from their arguments alone.
 #include <ATen/native/RangeUtils.h>
 #include <ATen/native/TensorFactories.h>
+#include <ATen/ops/pow.h>
 
+#include "ops/complex.h"
 #include "ops/kernel.h"
 
 namespace torch_npu::ops
@@ -10,17 +12,10 @@ namespace torch_npu::ops
 
 static Tensor &fill_scalar(Tensor &self, const Scalar &value)
 {
-    if (self.is_complex() && !self.is_conj()) {
-        auto number = value.toComplexDouble();
-        Tensor parts = self.unsqueeze(-1).view(c10::toRealValueType(self.scalar_type()));
-        fill(parts.select(-1, 0), number.real());
-        fill(parts.select(-1, 1), number.imag());
-        return self;
-    }
     // A lone half is let through to infinity, as on the CPU: Python numbers become such tensors.
     if (self.numel() != 1 || math_type(self.scalar_type()) == self.scalar_type())
         check_fits(value, self.scalar_type());
-    fill(self, value.isComplex() ? value.toDouble() : value);
+    fill(self, value.isComplex() && !self.is_complex() ? value.toDouble() : value);
     return self;
 }
 
@@ -108,12 +103,26 @@ static Tensor &linspace_out(const Scalar &start, const Scalar &end, int64_t step
     check_fits(start, out.scalar_type());
     if (steps > 1)
         check_fits(end, out.scalar_type());
-    return spaced(end_point(start, out), end_point(end, out), steps, {}, out);
+    if (!out.is_complex())
+        return spaced(end_point(start, out), end_point(end, out), steps, {}, out);
+    TORCH_CHECK(steps >= 0, "number of steps must be non-negative");
+    resize_for_range(out, steps);
+    for (int which : {0, 1}) {
+        Tensor line = part(out, which);
+        spaced(part(start, which), part(end, which), steps, {}, line);
+    }
+    return out;
 }
 
 static Tensor &logspace_out(const Scalar &start, const Scalar &end, int64_t steps, double base,
                             Tensor &out)
 {
+    if (out.is_complex()) {
+        Tensor exponents = empty({0}, at::kComplexDouble);
+        linspace_out(start, end, steps, exponents);
+        resize_for_range(out, steps);
+        return out.copy_(at::pow_out(exponents, base, exponents).view(out.sizes()));
+    }
     if (steps == 1)
         return spaced(start, end, steps, base, out);
     return spaced(end_point(start, out), end_point(end, out), steps, base, out);

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include "ops/formulas.h"
 
+#include <unordered_map>
+
+#include "ops/complex.h"
+
 namespace torch_npu::ops
 {
 
@@ -25,6 +29,8 @@ void Formula::launch(ScalarType type, LaunchArgs &&args, c10::ArrayRef<Parameter
     check_takes(npu_formula_takes(handle, dtype), npu_formula_name(handle), type);
     TORCH_INTERNAL_ASSERT(numbers.size() <= std::size(scalars));
     for (size_t i = 0; i < numbers.size(); i++) {
+        if (numbers[i].checked && numbers[i].checked->isComplex())
+            unsupported("a complex number beside real ones");
         if (numbers[i].checked)
             check_fits(*numbers[i].checked, args.input_count + i, type);
         scalars[i] = numbers[i].number;
@@ -34,10 +40,80 @@ void Formula::launch(ScalarType type, LaunchArgs &&args, c10::ArrayRef<Parameter
     check(npu_formula_launch(stream(), handle, dtype, &args));
 }
 
+namespace
+{
+
+struct ComplexForm {
+    Formula formula;
+    int results; // 1 if the result is real
+};
+
+const ComplexForm &complex_form(const npu_formula *real)
+{
+    static const auto &forms = *[] {
+        constexpr std::string_view kPrefix = "complex_";
+        auto *found = new std::unordered_map<const npu_formula *, ComplexForm>;
+
+        for (uint32_t i = 0; const npu_formula *each = npu_formula_at(i); i++) {
+            const char *name = npu_formula_name(each);
+
+            if (std::string_view(name).starts_with(kPrefix))
+                found->emplace(
+                    npu_formula_find(name + kPrefix.size()),
+                    ComplexForm{Formula(name), npu_formula_result_count(each) == 2 ? 2 : 1});
+        }
+        return found;
+    }();
+    const auto form = forms.find(real);
+
+    if (form == forms.end())
+        unsupported(c10::str(npu_formula_name(real), " of complex numbers"));
+    return form->second;
+}
+
+} // namespace
+
+// The type is complex, or the output is, or both.
+void Formula::launch_on_parts(const TensorIteratorBase &iter, Parameters numbers,
+                              ScalarType type) const
+{
+    const int parts = part_count(type);
+    const ComplexForm form = parts == 2 ? complex_form(handle) : ComplexForm{*this, 1};
+    c10::SmallVector<Operand, NPU_FORMULA_MAX_PARAMETERS> outputs, inputs;
+    c10::SmallVector<Parameter, NPU_FORMULA_MAX_PARAMETERS> scalars;
+
+    if (iter.noutputs() != 1 || form.results > part_count(iter.dtype(0)))
+        unsupported(c10::str(npu_formula_name(handle), " from ", type, " to ", iter.dtype(0)));
+    for (int which = 0; which < form.results; which++)
+        outputs.push_back(part(iter, 0, which));
+    for (int i = 1; i < iter.ntensors(); i++) {
+        if (part_count(iter.dtype(i)) > parts)
+            unsupported(c10::str(npu_formula_name(handle), " of ", iter.dtype(i), " in ", type));
+        for (int which = 0; which < parts; which++)
+            inputs.push_back(part(iter, i, which));
+    }
+    for (const Parameter &number : numbers) {
+        if (parts == 2 && number.checked) {
+            ops::check_fits(*number.checked, type);
+            for (int which : {0, 1})
+                scalars.push_back(part(*number.checked, which).toDouble());
+            continue;
+        }
+        scalars.push_back(number);
+        if (parts == 2)
+            scalars.push_back(0.0);
+    }
+    form.formula(c10::toRealValueType(type), outputs, inputs, scalars);
+    if (form.results < part_count(iter.dtype(0)))
+        fill(part(iter.output(), 1), 0);
+}
+
 void Formula::operator()(const TensorIteratorBase &iter, Parameters numbers, ScalarType type) const
 {
     if (type == ScalarType::Undefined)
         type = iter.maybe_common_dtype().value_or(iter.dtype());
+    if (C10_UNLIKELY(c10::isComplexType(type) || c10::isComplexType(iter.dtype(0))))
+        return launch_on_parts(iter, numbers, type);
     launch(type, LaunchArgs(iter), numbers);
 }
 

@@ -13,11 +13,15 @@ namespace torch_npu::ops
 // One of an operator's numbers. As on the CPU, a Scalar must fit the type that it is converted to,
 // and a C++ number need not.
 struct Parameter {
-    Parameter(const Scalar &value) : number(value), checked(&value) {}
+    Parameter(const Scalar &value)
+        : number(value.isComplex() ? Number(value.toComplexDouble().real()) : Number(value)),
+          checked(&value)
+    {
+    }
     Parameter(double value) : number(value) {}
     Parameter(bool value) : number(int64_t{value}) {}
 
-    Number number;
+    Number number; // of a complex one, the real part
     const Scalar *checked = nullptr;
 };
 
@@ -29,7 +33,7 @@ public:
     // libnpu must have a formula of this name.
     explicit Formula(const char *name);
 
-    // The type is by default the iterator's common one.
+    // The type is by default the iterator's common one. A complex one runs "complex_NAME".
     void operator()(const TensorIteratorBase &iter, Parameters numbers = {},
                     ScalarType type = ScalarType::Undefined) const;
 
@@ -44,6 +48,7 @@ public:
 
 private:
     void launch(ScalarType type, LaunchArgs &&args, c10::ArrayRef<Parameter> numbers) const;
+    void launch_on_parts(const TensorIteratorBase &iter, Parameters numbers, ScalarType type) const;
 };
 
 // Fits a formula to a stub that takes an iterator, and then the formula's numbers.

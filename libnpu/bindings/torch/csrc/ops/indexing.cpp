@@ -8,6 +8,7 @@
 #include <ATen/native/TensorAdvancedIndexing.h>
 #include <ATen/ops/searchsorted.h>
 
+#include "ops/complex.h"
 #include "ops/formulas.h"
 #include "ops/kernel.h"
 #include "ops/pieces.h"
@@ -23,6 +24,23 @@ void check_index_type(const Tensor &indices, const char *name)
 {
     TORCH_CHECK(indices.scalar_type() == at::kLong || indices.scalar_type() == at::kInt, name,
                 "(): Expected dtype int32 or int64 for index, but got ", indices.scalar_type());
+}
+
+static npu_tensor operand(const TensorIteratorBase &iter, int index, int which = 0)
+{
+    npu_tensor result;
+
+    if (c10::isComplexType(iter.dtype(index)))
+        return part(iter, index, which);
+    describe(iter, index, result);
+    return result;
+}
+
+// The other operations treat each part of a complex number on its own.
+static void check_combines(npu_scatter_op op, const Tensor &table)
+{
+    if (table.is_complex() && op != NPU_SCATTER_SET && op != NPU_SCATTER_ADD)
+        unsupported("a scatter that multiplies or compares complex numbers");
 }
 
 namespace
@@ -43,17 +61,18 @@ struct Slices {
     npu_index index;
 };
 
-// The same for an iterator whose last operands are indices.
+// The same for an iterator whose last operands are indices, and for one part of its numbers.
 struct Indexed {
-    Indexed(const TensorIteratorBase &iter, IntArrayRef sizes, IntArrayRef byte_strides)
+    Indexed(const TensorIteratorBase &iter, IntArrayRef sizes, IntArrayRef byte_strides, int which)
         : count(sizes.size())
     {
         if (count > NPU_MAX_INDICES)
             unsupported(c10::str("indexing with ", count, " tensors"));
         for (int i = 0; i < count + 2; i++)
-            describe(iter, i, operands[i]);
+            operands[i] = operand(iter, i, i < 2 ? which : 0);
+        const int64_t size = npu_dtype_size(operands[0].dtype);
         for (int i = 0; i < count; i++)
-            indices[i] = {&operands[i + 2], sizes[i], byte_strides[i] / iter.element_size(0), true};
+            indices[i] = {&operands[i + 2], sizes[i], byte_strides[i] / size, true};
     }
 
     int count;
@@ -65,41 +84,49 @@ struct Indexed {
 
 void take_slices(const Tensor &out, const Tensor &table, int64_t dim, const Tensor &indices)
 {
-    Slices slices(table, dim, indices);
-    check(npu_take(stream(), Operand(out).at_least_1d(), slices.table, &slices.index, 1));
+    for_each_part(
+        [&](const Tensor &to, const Tensor &from) {
+            Slices slices(from, dim, indices);
+            check(npu_take(stream(), Operand(to).at_least_1d(), slices.table, &slices.index, 1));
+        },
+        out, table);
 }
 
 void put_slices(npu_scatter_op op, const Tensor &table, int64_t dim, const Tensor &indices,
                 const Tensor &source)
 {
-    Slices slices(table, dim, indices);
-    check(npu_put(stream(), op, slices.table, Operand(source).at_least_1d(), &slices.index, 1));
+    check_combines(op, table);
+    for_each_part(
+        [&](const Tensor &to, const Tensor &from) {
+            Slices slices(to, dim, indices);
+            check(
+                npu_put(stream(), op, slices.table, Operand(from).at_least_1d(), &slices.index, 1));
+        },
+        table, source);
 }
 
-static npu_tensor operand(const TensorIteratorBase &iter, int index)
-{
-    npu_tensor result;
-    describe(iter, index, result);
-    return result;
-}
-
-// tensor's first element, everywhere in shape.
-static npu_tensor repeated(const TensorBase &tensor, const npu_tensor &shape)
+// That part of tensor's first element, everywhere in shape.
+static npu_tensor repeated(const TensorBase &tensor, int which, const npu_tensor &shape)
 {
     static constexpr int64_t kNoStrides[NPU_MAX_DIMS] = {};
-    return Operand(tensor, {shape.shape, static_cast<size_t>(shape.ndim)}, kNoStrides);
+    return Operand(tensor.is_complex() ? part(Tensor(tensor), which) : tensor,
+                   {shape.shape, static_cast<size_t>(shape.ndim)}, kNoStrides);
 }
 
 NPU_STUB(index_stub, [](TensorIteratorBase &iter, IntArrayRef sizes, IntArrayRef strides) {
-    Indexed x(iter, sizes, strides);
-    check(npu_take(stream(), &x.operands[0], &x.operands[1], x.indices, x.count));
+    for (int which = 0; which < part_count(iter.dtype()); which++) {
+        Indexed x(iter, sizes, strides, which);
+        check(npu_take(stream(), &x.operands[0], &x.operands[1], x.indices, x.count));
+    }
 });
 
 NPU_STUB(index_put_stub,
          [](TensorIterator &iter, IntArrayRef sizes, IntArrayRef strides, bool add) {
-             Indexed x(iter, sizes, strides);
-             check(npu_put(stream(), add ? NPU_SCATTER_ADD : NPU_SCATTER_SET, &x.operands[0],
-                           &x.operands[1], x.indices, x.count));
+             for (int which = 0; which < part_count(iter.dtype()); which++) {
+                 Indexed x(iter, sizes, strides, which);
+                 check(npu_put(stream(), add ? NPU_SCATTER_ADD : NPU_SCATTER_SET, &x.operands[0],
+                               &x.operands[1], x.indices, x.count));
+             }
          });
 
 // ATen comes here to accumulate, or to be deterministic. The index engine needs no sort for either.
@@ -136,53 +163,74 @@ NPU_STUB(index_put_with_sort_stub, [](Tensor &self, const c10::List<OptionalTens
                 self.scalar_type(), " for the destination and ", value.scalar_type(),
                 " for the source.");
 
-    Operand table(target, sizes, strides);
     std::vector<Operand> operands(positions.begin() + first, positions.begin() + first + count);
-    std::vector<npu_index> indices;
-    for (int64_t i = 0; i < count; i++)
-        indices.push_back({operands[i], target.size(first + i), target.stride(first + i), true});
-    check(npu_put(stream(), add ? NPU_SCATTER_ADD : NPU_SCATTER_SET, table,
-                  Operand(value.expand(sizes)), indices.data(), count));
+    for (int64_t &stride : strides)
+        stride *= part_count(self.scalar_type());
+    for_each_part(
+        [&](const Tensor &to, const Tensor &from) {
+            std::vector<npu_index> indices;
+            for (int64_t i = 0; i < count; i++)
+                indices.push_back({operands[i], to.size(first + i), to.stride(first + i), true});
+            check(npu_put(stream(), add ? NPU_SCATTER_ADD : NPU_SCATTER_SET,
+                          Operand(to, sizes, strides), Operand(from.expand(sizes)), indices.data(),
+                          count));
+        },
+        target, value);
 });
 
-NPU_STUB(index_fill_stub,
-         [](TensorIterator &iter, int64_t, int64_t size, int64_t stride, const Scalar &value) {
-             npu_tensor table = operand(iter, 0), indices = operand(iter, 1);
-             check_fits(value, iter.dtype());
-             Tensor element = full({}, value, iter.dtype());
-             npu_tensor source = repeated(element, table);
-             npu_index index{&indices, size, stride, true};
-             check(npu_put(stream(), NPU_SCATTER_SET, &table, &source, &index, 1));
-         });
+NPU_STUB(index_fill_stub, [](TensorIterator &iter, int64_t, int64_t size, int64_t stride,
+                             const Scalar &value) {
+    check_fits(value, iter.dtype());
+    Tensor element = full({}, value, iter.dtype());
+    npu_tensor indices = operand(iter, 1);
+    npu_index index{&indices, size, stride * part_count(iter.dtype()), true};
+    for (int which = 0; which < part_count(iter.dtype()); which++) {
+        npu_tensor table = operand(iter, 0, which), source = repeated(element, which, table);
+        check(npu_put(stream(), NPU_SCATTER_SET, &table, &source, &index, 1));
+    }
+});
 
 NPU_STUB(index_copy_stub, [](TensorIterator &iter, int64_t, int64_t size, int64_t stride) {
-    npu_tensor table = operand(iter, 0), indices = operand(iter, 1), source = operand(iter, 2);
-    npu_index index{&indices, size, stride, false};
-    check(npu_put(stream(), NPU_SCATTER_SET, &table, &source, &index, 1));
+    npu_tensor indices = operand(iter, 1);
+    npu_index index{&indices, size, stride * part_count(iter.dtype()), false};
+    for (int which = 0; which < part_count(iter.dtype()); which++) {
+        npu_tensor table = operand(iter, 0, which), source = operand(iter, 2, which);
+        check(npu_put(stream(), NPU_SCATTER_SET, &table, &source, &index, 1));
+    }
 });
 
 NPU_STUB(take_stub, [](TensorIterator &iter, const TensorBase &self) {
     TensorBase flat = self.contiguous();
-    npu_tensor out = operand(iter, 0), indices = operand(iter, 1), table = repeated(flat, out);
-    npu_index index{&indices, flat.numel(), 1, true};
-    check(npu_take(stream(), &out, &table, &index, 1));
+    npu_tensor indices = operand(iter, 1);
+    npu_index index{&indices, flat.numel(), part_count(flat.scalar_type()), true};
+    for (int which = 0; which < part_count(flat.scalar_type()); which++) {
+        npu_tensor out = operand(iter, 0, which), table = repeated(flat, which, out);
+        check(npu_take(stream(), &out, &table, &index, 1));
+    }
 });
 
 NPU_STUB(put_stub, [](TensorIterator &iter, const TensorBase &self, bool add) {
     TensorBase flat = self.contiguous();
-    npu_tensor source = operand(iter, 0), indices = operand(iter, 1),
-               table = repeated(flat, source);
-    npu_index index{&indices, flat.numel(), 1, true};
-    check(npu_put(stream(), add ? NPU_SCATTER_ADD : NPU_SCATTER_SET, &table, &source, &index, 1));
+    npu_tensor indices = operand(iter, 1);
+    npu_index index{&indices, flat.numel(), part_count(flat.scalar_type()), true};
+    for (int which = 0; which < part_count(flat.scalar_type()); which++) {
+        npu_tensor source = operand(iter, 0, which), table = repeated(flat, which, source);
+        check(
+            npu_put(stream(), add ? NPU_SCATTER_ADD : NPU_SCATTER_SET, &table, &source, &index, 1));
+    }
     if (!flat.is_same(self))
         copy(self, flat);
 });
 
-NPU_STUB(gather_stub,
-         [](const Tensor &out, const Tensor &self, int64_t dim, const Tensor &indices) {
-             check(npu_gather(stream(), Operand(out).at_least_1d(), Operand(self).at_least_1d(),
-                              dim, Operand(indices).at_least_1d()));
-         });
+NPU_STUB(gather_stub, [](const Tensor &out, const Tensor &self, int64_t dim,
+                         const Tensor &indices) {
+    for_each_part(
+        [&](const Tensor &to, const Tensor &from) {
+            check(npu_gather(stream(), Operand(to).at_least_1d(), Operand(from).at_least_1d(), dim,
+                             Operand(indices).at_least_1d()));
+        },
+        out, self);
+});
 
 // A mean is a sum, which the caller divides.
 static npu_scatter_op scatter_op(ReductionType reduction)
@@ -202,8 +250,13 @@ static npu_scatter_op scatter_op(ReductionType reduction)
 static void scatter(npu_scatter_op op, const Tensor &self, int64_t dim, const Tensor &indices,
                     const Tensor &source)
 {
-    check(npu_scatter(stream(), op, Operand(self).at_least_1d(), Operand(source).at_least_1d(),
-                      at::maybe_wrap_dim(dim, self.dim()), Operand(indices).at_least_1d()));
+    check_combines(op, self);
+    for_each_part(
+        [&](const Tensor &to, const Tensor &from) {
+            check(npu_scatter(stream(), op, Operand(to).at_least_1d(), Operand(from).at_least_1d(),
+                              at::maybe_wrap_dim(dim, self.dim()), Operand(indices).at_least_1d()));
+        },
+        self, source);
 }
 
 static void scatter(npu_scatter_op op, const Tensor &self, int64_t dim, const Tensor &indices,
@@ -270,6 +323,7 @@ void structured::index_reduce::impl(const Tensor &self, int64_t dim, const Tenso
     ReductionType reduction = at::native::get_reduction_enum(name);
     npu_scatter_op op = scatter_op(reduction);
 
+    check_takes(!self.is_complex(), "index_reduce", self.scalar_type());
     if (!out.is_same(self))
         out.copy_(self);
     // An extreme may start from any of its candidates.
@@ -290,7 +344,7 @@ void structured::index_reduce::impl(const Tensor &self, int64_t dim, const Tenso
     divide(out.scalar_type(), {totals}, {totals, Operand(counts).along(dim, totals.ndim)});
 }
 
-static Tensor &fill_where(Tensor &self, const Tensor &mask, Operand value)
+static void fill_where(const Tensor &self, const Tensor &mask, Operand value)
 {
     static const Formula formula("where");
 
@@ -301,14 +355,19 @@ static Tensor &fill_where(Tensor &self, const Tensor &mask, Operand value)
     at::assert_no_partial_overlap(self, mask);
     formula(self.scalar_type(), {self},
             {*at::expand_inplace(self, mask, "masked_fill_"), value, self});
-    return self;
 }
 
 static Tensor &masked_fill_scalar(Tensor &self, const Tensor &mask, const Scalar &value)
 {
     check_fits(value, self.scalar_type());
-    return fill_where(self, mask,
-                      Operand(Number(self.scalar_type() == at::kBool ? value.toBool() : value)));
+    if (self.is_complex()) {
+        for (int which : {0, 1})
+            fill_where(part(self, which), mask, Operand(Number(part(value, which))));
+        return self;
+    }
+    fill_where(self, mask,
+               Operand(Number(self.scalar_type() == at::kBool ? value.toBool() : value)));
+    return self;
 }
 
 static Tensor &masked_fill_tensor(Tensor &self, const Tensor &mask, const Tensor &value)
@@ -318,8 +377,9 @@ static Tensor &masked_fill_tensor(Tensor &self, const Tensor &mask, const Tensor
                 value.dim(), " dimension(s).");
     if (value.is_cpu())
         return masked_fill_scalar(self, mask, value.item());
-    return fill_where(self, mask,
-                      self.is_alias_of(value) ? value.clone() : value.to(self.scalar_type()));
+    for_each_part([&](const Tensor &to, const Tensor &from) { fill_where(to, mask, from); }, self,
+                  value.to(self.scalar_type(), false, self.is_alias_of(value)));
+    return self;
 }
 
 static Tensor &masked_scatter(Tensor &self, const Tensor &mask, const Tensor &source)
@@ -337,6 +397,11 @@ static Tensor &masked_scatter(Tensor &self, const Tensor &mask, const Tensor &so
                 mask.dtype());
     Tensor chosen = *at::expand_inplace(self, mask, "masked_scatter_");
 
+    if (self.is_complex()) {
+        for_each_part([&](Tensor to, const Tensor &from) { masked_scatter(to, mask, from); }, self,
+                      source);
+        return self;
+    }
     if (source.numel() == 0) {
         assert_on_device(chosen.logical_not());
         return self;
@@ -368,9 +433,13 @@ static Tensor masked_select(const Tensor &self, const Tensor &mask)
     TORCH_CHECK(mask.scalar_type() == at::kBool, "masked_select: expected BoolTensor for mask");
     auto [values, chosen] = at::expand_outplace(self, mask);
     Tensor result = empty({count_set(*chosen)}, self.scalar_type());
+    const Operand flags(*chosen);
 
-    check(
-        npu_masked_select(stream(), Operand(result), nullptr, Operand(*values), Operand(*chosen)));
+    for_each_part(
+        [&](const Tensor &to, const Tensor &from) {
+            check(npu_masked_select(stream(), Operand(to), nullptr, Operand(from), flags));
+        },
+        result, *values);
     return result;
 }
 
@@ -383,13 +452,16 @@ static Tensor find_set(const Tensor &self, Tensor coordinates)
 
 static Tensor nonzero(const Tensor &self)
 {
+    if (self.is_complex())
+        return self.ne(0).nonzero();
     return find_set(self, empty({count_set(self), self.dim()}, at::kLong));
 }
 
 static Tensor nonzero_static(const Tensor &self, int64_t size, int64_t filler)
 {
     TORCH_CHECK(size >= 0, "nonzero_static: 'size' must be an non-negative integer");
-    return find_set(self, full({size, self.dim()}, filler, at::kLong));
+    return find_set(self.is_complex() ? self.ne(0) : self,
+                    full({size, self.dim()}, filler, at::kLong));
 }
 
 static Tensor repeat_interleave(const Tensor &repeats, std::optional<int64_t> size)

@@ -4,6 +4,7 @@
 #include <ATen/ops/addr_native.h>
 #include <ATen/ops/result_type.h>
 
+#include "ops/complex.h"
 #include "structured/_addmm_activation.h"
 #include "structured/addmm.h"
 #include "structured/addmv.h"
@@ -42,6 +43,34 @@ static double factor(const Scalar &value, ScalarType type)
     return value.toLong();
 }
 
+// PyTorch leaves the conjugate bits of a product's tensors for its kernel to deal with.
+static void multiply_complex(const Tensor &out, const Tensor &a, const Tensor &b,
+                             const Epilogue &epilogue)
+{
+    npu_complex_matmul_options options = NPU_COMPLEX_MATMUL_OPTIONS_INIT;
+    Operand left = pairs(a.is_conj() ? a.conj() : a), right = pairs(b.is_conj() ? b.conj() : b);
+    std::optional<Operand> addend;
+    Tensor resolved;
+
+    check_takes(epilogue.activation == NPU_ACTIVATION_NONE, "addmm_activation", a.scalar_type());
+    options.conjugate_a = a.is_conj();
+    options.conjugate_b = b.is_conj();
+    if (epilogue.addend) {
+        resolved = epilogue.addend->resolve_conj();
+        if (resolved.is_cpu() && resolved.dim() == 0)
+            resolved = full({}, resolved.item(), out.scalar_type());
+        options.addend = addend.emplace(pairs(resolved));
+        for (int which : {0, 1}) {
+            const ScalarType type = c10::toRealValueType(out.scalar_type());
+            options.alpha[which] = factor(part(epilogue.alpha, which), type);
+            options.beta[which] = factor(part(epilogue.beta, which), type);
+        }
+        if (epilogue.alpha.equal(0) && zero_alpha_hides_factors(a, b))
+            left.shape[left.ndim - 2] = right.shape[right.ndim - 3] = 0;
+    }
+    check(npu_complex_matmul(stream(), pairs(out), left, right, &options));
+}
+
 static void multiply(const Tensor &out, const Tensor &a, const Tensor &b,
                      const Epilogue &epilogue = {})
 {
@@ -49,11 +78,14 @@ static void multiply(const Tensor &out, const Tensor &a, const Tensor &b,
                 "expected mat1 and mat2 to have the same dtype, but got: ", a.dtype(),
                 " != ", b.dtype());
     check_takes(a.scalar_type() != at::kBool, "addmm", at::kBool);
-    if (C10_UNLIKELY(out.numel() && (out.is_alias_of(a) || out.is_alias_of(b)))) {
+    if (C10_UNLIKELY(out.is_conj() ||
+                     (out.numel() && (out.is_alias_of(a) || out.is_alias_of(b))))) {
         Tensor apart = empty(out.sizes(), out.scalar_type());
         multiply(apart, a, b, epilogue);
         return copy(out, apart);
     }
+    if (C10_UNLIKELY(a.is_complex()))
+        return multiply_complex(out, a, b, epilogue);
 
     Operand result(out), left(a), right(b);
     npu_matmul_options options = NPU_MATMUL_OPTIONS_INIT;
@@ -131,6 +163,11 @@ static Tensor dot(const Tensor &a, const Tensor &b)
 
     multiply(out.view({1, 1}), a.unsqueeze(0), b.unsqueeze(1));
     return out;
+}
+
+static Tensor conjugate_dot(const Tensor &a, const Tensor &b)
+{
+    return dot(a.conj(), b);
 }
 
 // The shape of a x b, for operators that have no meta() to work it out.
@@ -229,7 +266,7 @@ static Tensor add_product_as(const Tensor &self, const Tensor &a, const Tensor &
 NPU_OPERATORS(m)
 {
     m.add("dot", dot);
-    m.add("vdot", dot);
+    m.add("vdot", conjugate_dot);
     m.add("addbmm", addbmm);
     m.add("addbmm_", addbmm_);
     m.add("addbmm.out", addbmm_out);

@@ -4,6 +4,7 @@
 #include <ATen/native/TensorTransformations.h>
 #include <ATen/native/im2col_shape_check.h>
 
+#include "ops/complex.h"
 #include "ops/indexing.h"
 #include "ops/kernel.h"
 #include "structured/cat.h"
@@ -39,16 +40,16 @@ static Tensor flip(const Tensor &self, IntArrayRef dims)
 {
     auto flipped = at::dim_list_to_bitset(dims, self.dim());
     Tensor result = empty_like(self);
-    Operand source(self);
+    Operand source = self.is_complex() ? pairs(self) : Operand(self);
 
-    for (int d = 0; d < source.ndim && self.numel(); d++) {
+    for (int d = 0; d < self.dim() && self.numel(); d++) {
         if (!flipped[d])
             continue;
         source.data = static_cast<char *>(source.data) +
                       (self.size(d) - 1) * self.stride(d) * self.element_size();
         source.strides[d] = -source.strides[d];
     }
-    check(npu_copy_tensor(stream(), Operand(result), source));
+    check(npu_copy_tensor(stream(), self.is_complex() ? pairs(result) : Operand(result), source));
     return result;
 }
 
@@ -66,21 +67,29 @@ static Tensor roll(const Tensor &self, IntArrayRef shifts, IntArrayRef dims)
     return result;
 }
 
-static Kernel triangle("triangle", kAnyType, [](Value x, Integer diagonal) {
-    Value above = coordinate(-1) - coordinate(-2);
-    return select(variant() ? above >= diagonal : above <= diagonal, x, 0);
-});
+static void triangle(bool upper, const Tensor &out, const Tensor &self, int64_t diagonal)
+{
+    static Kernel kernel("triangle", kAnyType, [](Value x, Integer diagonal) {
+        Value above = coordinate(-1) - coordinate(-2);
+        return select(variant() ? above >= diagonal : above <= diagonal, x, 0);
+    });
+
+    at::assert_no_internal_overlap(out);
+    for_each_part(
+        [&](const Tensor &to, const Tensor &from) {
+            kernel.variant(upper)(from.scalar_type(), {to}, {from}, {diagonal});
+        },
+        out, self);
+}
 
 void structured::tril::impl(const Tensor &self, int64_t diagonal, const Tensor &out)
 {
-    at::assert_no_internal_overlap(out);
-    triangle.variant(false)(self.scalar_type(), {out}, {self}, {diagonal});
+    triangle(false, out, self, diagonal);
 }
 
 void structured::triu::impl(const Tensor &self, int64_t diagonal, const Tensor &out)
 {
-    at::assert_no_internal_overlap(out);
-    triangle.variant(true)(self.scalar_type(), {out}, {self}, {diagonal});
+    triangle(true, out, self, diagonal);
 }
 
 static Tensor unfold_backward(const Tensor &grad, IntArrayRef sizes, int64_t dim, int64_t size,
@@ -137,8 +146,12 @@ static Tensor im2col(const Tensor &self, IntArrayRef kernel, IntArrayRef dilatio
     Tensor image = self.dim() == 3 ? self.unsqueeze(0) : self;
     Tensor result = empty(windows.shape(image.sizes()), self.scalar_type());
 
-    check(npu_unfold(stream(), Operand(result), Operand(image), stride.data(), padding.data(),
-                     dilation.data()));
+    for_each_part(
+        [&](const Tensor &to, const Tensor &from) {
+            check(npu_unfold(stream(), Operand(to), Operand(from), stride.data(), padding.data(),
+                             dilation.data()));
+        },
+        result, image);
     result = result.flatten(4).flatten(1, 3);
     return self.dim() == 3 ? result.squeeze(0) : result;
 }

@@ -7,8 +7,8 @@
 #include <ATen/native/TensorCompare.h>
 #include <ATen/native/TensorFactories.h>
 #include <ATen/native/UnaryOps.h>
-#include <ATen/ops/view_as_real.h>
 
+#include "ops/complex.h"
 #include "ops/formulas.h"
 #include "structured/add_Tensor.h"
 
@@ -20,7 +20,7 @@ NPU_FORMULA(clamp_stub, "clamp");
 NPU_FORMULA(clamp_scalar_stub, "clamp");
 NPU_FORMULA(clamp_min_scalar_stub, "maximum");
 NPU_FORMULA(clamp_max_scalar_stub, "minimum");
-NPU_FORMULA(conj_physical_stub, "identity");
+NPU_FORMULA(conj_physical_stub, "conj");
 NPU_FORMULA(div_true_stub, "div");
 NPU_FORMULA(div_floor_stub, "floor_div");
 NPU_FORMULA(div_trunc_stub, "trunc_div");
@@ -55,9 +55,10 @@ NPU_STUB(round_decimals_stub, [](TensorIteratorBase &iter, int64_t decimals) {
 NPU_STUB(nan_to_num_stub, [](TensorIteratorBase &iter, std::optional<double> nan,
                              std::optional<double> above, std::optional<double> below) {
     static const Formula formula("nan_to_num");
-    engine_type(iter.dtype());
+    const ScalarType type = c10::toRealValueType(iter.dtype());
+    engine_type(type);
     double largest =
-        AT_DISPATCH_FLOATING_TYPES_AND2(at::kHalf, at::kBFloat16, iter.dtype(), "nan_to_num", [] {
+        AT_DISPATCH_FLOATING_TYPES_AND2(at::kHalf, at::kBFloat16, type, "nan_to_num", [] {
             return static_cast<double>(std::numeric_limits<scalar_t>::max());
         });
     formula(iter, {nan.value_or(0), above.value_or(largest), below.value_or(-largest)});
@@ -65,10 +66,8 @@ NPU_STUB(nan_to_num_stub, [](TensorIteratorBase &iter, std::optional<double> nan
 
 static void make_complex(const Formula &formula, TensorIterator &iter)
 {
-    Tensor parts = at::view_as_real(iter.output());
-
-    formula(parts.scalar_type(), {parts.select(-1, 0), parts.select(-1, 1)},
-            {iter.input(0), iter.input(1)});
+    formula(c10::toRealValueType(iter.dtype()), {part(iter, 0, 0), part(iter, 0, 1)},
+            {part(iter, 1, 0), part(iter, 2, 0)});
 }
 static const Formula cartesian("cartesian"), polar("polar");
 NPU_STUB(complex_stub, [](TensorIterator &iter) { make_complex(cartesian, iter); });

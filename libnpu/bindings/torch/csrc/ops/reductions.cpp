@@ -13,6 +13,7 @@
 
 #include <numbers>
 
+#include "ops/complex.h"
 #include "ops/formulas.h"
 #include "ops/kernel.h"
 #include "ops/pieces.h"
@@ -39,6 +40,8 @@ static const Formula totals("sum"), products("prod"), means("mean");
 static void accumulate(const Formula &formula, const Scalar &of_nothing, const Tensor &out,
                        const Tensor &self, at::OptionalIntArrayRef dims, bool keepdim)
 {
+    if (self.is_complex() && !out.is_complex())
+        return accumulate(formula, of_nothing, out, self.to(out.scalar_type()), dims, keepdim);
     TensorIterator iter = at::meta::make_reduction(self, out, dims, keepdim, self.scalar_type());
 
     if (iter.numel() == 0)
@@ -59,9 +62,22 @@ void structured::mean_dim::impl(const Tensor &self, at::OptionalIntArrayRef dims
     accumulate(means, kNaN, out, self, dims, keepdim);
 }
 
+static uint32_t one_dim(const Tensor &self, int64_t dim)
+{
+    return self.dim() ? 1U << at::maybe_wrap_dim(dim, self.dim()) : 0;
+}
+
+static void complex_product(const Tensor &out, const Tensor &self, uint32_t dims)
+{
+    const Tensor factors = self.to(out.scalar_type());
+    check(npu_complex_product(stream(), pairs(out), pairs(factors), dims));
+}
+
 void structured::prod_dim_int::impl(const Tensor &self, int64_t dim, bool keepdim,
                                     std::optional<ScalarType>, const Tensor &out)
 {
+    if (out.is_complex())
+        return complex_product(out, self, one_dim(self, dim));
     accumulate(products, 1, out, self, IntArrayRef(dim), keepdim);
 }
 
@@ -69,7 +85,10 @@ static Tensor product_of_all(const Tensor &self, std::optional<ScalarType> type)
 {
     Tensor out = empty({}, at::native::get_dtype_from_self(self, type, true));
 
-    accumulate(products, 1, out, self, std::nullopt, false);
+    if (out.is_complex())
+        complex_product(out, self.reshape(-1), 1);
+    else
+        accumulate(products, 1, out, self, std::nullopt, false);
     return out;
 }
 
@@ -149,7 +168,8 @@ NPU_STUB(norm_stub, [](TensorIterator &iter, const Scalar &order) {
     if (iter.numel() == 0)
         fill(iter.output(), p < 0 ? kInfinity : 0);
     else
-        formula(iter, {p}, iter.dtype());
+        formula(iter, {p},
+                c10::isComplexType(iter.input_dtype()) ? iter.input_dtype() : iter.dtype());
 });
 
 // Over the last dimension of a and b, which are broadcast together.
@@ -256,13 +276,14 @@ NPU_STUB(cross_stub, [](const Tensor &result, const Tensor &a, const Tensor &b, 
                              return {ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx};
                          });
     std::vector<Tensor> r = result.unbind(dim), u = a.unbind(dim), v = b.unbind(dim);
+
+    if (result.is_complex()) {
+        for (int i = 0, j = 1, k = 2; i < 3; i++, j = k, k = (k + 1) % 3)
+            r[i].copy_(u[j].mul(v[k])).addcmul_(u[k], v[j], -1);
+        return;
+    }
     kernel(result.scalar_type(), {r[0], r[1], r[2]}, {u[0], u[1], u[2], v[0], v[1], v[2]});
 });
-
-static uint32_t one_dim(const Tensor &self, int64_t dim)
-{
-    return self.dim() ? 1U << at::maybe_wrap_dim(dim, self.dim()) : 0;
-}
 
 template <npu_reduction reduction>
 static void extreme(const Tensor &values, const Tensor &indices, const Tensor &self, int64_t dim,
@@ -301,9 +322,13 @@ static void scan(npu_scan_op op, const Tensor &result, const Tensor &indices, co
 }
 
 NPU_STUB(cumsum_stub, [](const Tensor &result, const Tensor &self, int64_t dim) {
-    scan(NPU_SCAN_SUM, result, {}, self, dim);
+    for_each_part(
+        [&](const Tensor &to, const Tensor &from) { scan(NPU_SCAN_SUM, to, {}, from, dim); },
+        result, self);
 });
 NPU_STUB(cumprod_stub, [](const Tensor &result, const Tensor &self, int64_t dim) {
+    if (result.is_complex())
+        return check(npu_complex_running_product(stream(), pairs(result), pairs(self), dim));
     scan(NPU_SCAN_PRODUCT, result, {}, self, dim);
 });
 

@@ -4,6 +4,7 @@
 // backwards.
 #include <ATen/native/Padding.h>
 
+#include "ops/complex.h"
 #include "ops/cubic.h"
 #include "ops/indexing.h"
 #include "ops/kernel.h"
@@ -297,6 +298,11 @@ static void pad(npu_pad_mode mode, const Tensor &to, const Tensor &from, IntArra
     });
     int64_t axes = amounts.size() / 2;
 
+    if (to.is_complex()) {
+        for (int which : {0, 1})
+            pad(mode, part(to, which), part(from, which), amounts, backward);
+        return;
+    }
     if (!backward && std::ranges::min(amounts) >= 0) {
         at::DimVector before(from.dim(), 0);
         for (int64_t axis = 0; axis < axes; axis++)

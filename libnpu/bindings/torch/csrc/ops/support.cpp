@@ -6,6 +6,7 @@
 #include <torch_npu/csrc/core/npu/NPUFunctions.h>
 
 #include "aten/Kernel.h"
+#include "ops/complex.h"
 #include "ops/kernel.h"
 
 namespace torch_npu::ops
@@ -67,11 +68,20 @@ void copy(const TensorBase &to, const TensorBase &from)
 {
     if (from.is_cpu() && from.dim() == 0)
         return fill(to, Tensor(from).item());
+    if (C10_UNLIKELY(to.is_complex() || from.is_complex())) {
+        Tensor(to).copy_(Tensor(from));
+        return;
+    }
     check(npu_copy_tensor(stream(), Operand(to), Operand(from)));
 }
 
 void fill(const TensorBase &tensor, const Scalar &value)
 {
+    if (C10_UNLIKELY(tensor.is_complex())) {
+        for (int which : {0, 1})
+            fill(part(Tensor(tensor), which), part(value, which));
+        return;
+    }
     Operand target(tensor);
 
     for (int d = 0; d < target.ndim; d++)
@@ -182,10 +192,15 @@ Operand Operand::at_least_1d() const
 
 void describe(const TensorIteratorBase &iter, int index, npu_tensor &out)
 {
+    describe_as(iter, index, iter.dtype(index), out);
+}
+
+void describe_as(const TensorIteratorBase &iter, int index, ScalarType type, npu_tensor &out)
+{
     IntArrayRef shape = iter.shape(), strides = iter.strides(index);
 
     out.data = iter.data_ptr(index);
-    out.dtype = engine_type(iter.dtype(index));
+    out.dtype = engine_type(type);
     if (iter.device(index).is_cpu() && iter.is_cpu_scalar(index)) {
         out.ndim = 0;
         out.flags = NPU_TENSOR_IMMEDIATE;
@@ -195,7 +210,7 @@ void describe(const TensorIteratorBase &iter, int index, npu_tensor &out)
     check_rank(shape.size());
     out.ndim = shape.size();
     out.flags = 0;
-    int shift = std::countr_zero(c10::elementSize(iter.dtype(index)));
+    int shift = std::countr_zero(c10::elementSize(type));
     for (int d = 0; d < out.ndim; d++) {
         out.shape[d] = shape[out.ndim - 1 - d];
         out.strides[d] = strides[out.ndim - 1 - d] >> shift;
@@ -238,6 +253,11 @@ void check_takes(bool takes, const char *name, ScalarType type)
 
 void check_fits(const Scalar &value, ScalarType type)
 {
+    if (c10::isComplexType(type)) {
+        for (int which : {0, 1})
+            check_fits(part(value, which), c10::toRealValueType(type));
+        return;
+    }
     engine_type(type);
     AT_DISPATCH_V2(type, "check_fits", AT_WRAP([&] { value.to<scalar_t>(); }),
                    AT_EXPAND(AT_ALL_TYPES), AT_EXPAND(AT_BAREBONES_UNSIGNED_TYPES), at::kBool,
@@ -267,6 +287,8 @@ void assert_on_device(const Tensor &condition)
     static Kernel kernel("assertion", kAnyType,
                          [](Flag holds) { return checked(reduce(NPU_REDUCE_ALL, holds) - 1, 1); });
 
+    if (condition.is_complex())
+        return assert_on_device(condition.ne(0));
     kernel(at::kBool, {empty({}, at::kLong)}, {condition}, {}, dim_range(0, condition.dim()));
 }
 

@@ -107,6 +107,9 @@ struct Operand : npu_tensor {
 // One of an iterator's operands, in the iterator's shape. The slowest dimension comes first.
 void describe(const TensorIteratorBase &iter, int index, npu_tensor &out);
 
+// The same, for the number of this type that each of its elements begins with.
+void describe_as(const TensorIteratorBase &iter, int index, ScalarType type, npu_tensor &out);
+
 // The tensors of a program's or a formula's launch. Its operands must outlive it.
 struct LaunchArgs : npu_program_args {
     LaunchArgs(c10::ArrayRef<Operand> to, c10::ArrayRef<Operand> from, uint32_t rows);

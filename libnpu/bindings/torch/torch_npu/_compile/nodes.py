@@ -72,14 +72,17 @@ def _hints(numbers: Any) -> list[Any]:
     return [each if isinstance(each, int) else each.node.hint for each in numbers]
 
 
+def has_known_elements(value: Any) -> bool:
+    """Whether this is a strided npu tensor that is not empty, and whose size depends on no data."""
+    return is_on_npu(value) and value.layout == torch.strided and all(_hints(value.shape))
+
+
 def fits_engines(value: Any) -> bool:
     """Whether this is a tensor with elements that the engines can compute on."""
     return (
-        is_on_npu(value)
-        and value.layout == torch.strided
+        has_known_elements(value)
         and value.dtype in ENGINE_TYPES
         and value.dim() <= _C.PROGRAM_MAX_DIMS
-        and all(_hints(value.shape))
     )
 
 

@@ -45,7 +45,7 @@ def _only_queues_work(node: Node) -> bool:
     results = _tensors(node)
     if any(map(nodes.is_on_npu, results)):
         # An index needs its data only if it is a mask, and then its result has no known size.
-        return _NEED_DATA.isdisjoint(target.tags) or all(map(nodes.fits_engines, results))
+        return _NEED_DATA.isdisjoint(target.tags) or all(map(nodes.has_known_elements, results))
     if any(nodes.is_on_npu(example(each)) for each in node.all_input_nodes):
         return target.overloadpacket in (*_READ_SIZES, aten._assert_async)
     # Arithmetic on the host's numbers comes out the same for the same arguments.
