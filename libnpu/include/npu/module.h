@@ -72,7 +72,8 @@ typedef struct npu_launch_options {
     /*
      * If set, the launch looks for two instances that store different values to one address with no
      * atomic operation before, and this gets a description of the first such pair. The stream does
-     * not fail. The launch runs on one thread, and takes scratch memory from the pool.
+     * not fail. The launch runs on one thread, and takes scratch memory from the pool. Without it,
+     * the checker looks for them if it is on.
      */
     npu_text_fn on_race;
     void *user; /* must stay valid until the stream has passed the launch, or its graph is gone */

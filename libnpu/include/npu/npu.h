@@ -5,6 +5,7 @@
 
 #include <npu/address.h>
 #include <npu/base.h>
+#include <npu/checker.h>
 #include <npu/copy.h>
 #include <npu/device.h>
 #include <npu/event.h>

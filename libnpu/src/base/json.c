@@ -11,24 +11,13 @@
 
 npu_status npu_json_load(const char *path, size_t max_size, json_t **out_top)
 {
-    NPU_AUTO_FREE char *text = malloc(max_size + 1);
+    NPU_AUTO_FREE char *text = NULL;
     json_error_t error;
+    size_t size;
 
     *out_top = NULL;
-    NPU_TRY_ALLOC(text);
-    FILE *file = fopen(path, "rbe");
-
-    if (!file)
-        return npu_fail_errno("cannot open it");
-    size_t size = fread(text, 1, max_size + 1, file);
-    size_t bom = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    npu_status status = ferror(file) ? npu_fail_errno("cannot read it") : NPU_OK;
-
-    fclose(file);
-    NPU_TRY(status);
-    if (size > max_size)
-        return npu_fail(NPU_ERROR_LIMIT, "it is larger than %zu bytes", max_size);
-    *out_top = json_loadb(text + bom, size - bom, JSON_REJECT_DUPLICATES, &error);
+    NPU_TRY(npu_read_text(path, max_size, &text, &size));
+    *out_top = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
     if (!*out_top)
         return npu_invalid(
             "line %d, column %d: %s (the file must be JSON in UTF-8, with or without a BOM)",

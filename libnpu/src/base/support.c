@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <search.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -52,6 +53,30 @@ const char *npu_intern(const char *text)
             free(copy);
     }
     return entry ? *entry : NULL;
+}
+
+npu_status npu_read_text(const char *path, size_t max_size, char **out_text, size_t *out_size)
+{
+    NPU_AUTO_FREE char *text = malloc(max_size + 1);
+
+    NPU_TRY_ALLOC(text);
+    FILE *file = fopen(path, "rbe");
+
+    if (!file)
+        return npu_fail_errno("cannot open it");
+    size_t size = fread(text, 1, max_size + 1, file);
+    size_t bom = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    npu_status status = ferror(file) ? npu_fail_errno("cannot read it") : NPU_OK;
+
+    fclose(file);
+    NPU_TRY(status);
+    if (size > max_size)
+        return npu_fail(NPU_ERROR_LIMIT, "it is larger than %zu bytes", max_size);
+    *out_size = size - bom;
+    memmove(text, text + bom, *out_size);
+    text[*out_size] = '\0';
+    *out_text = NPU_STEAL(text);
+    return NPU_OK;
 }
 
 bool npu_parse_number(const char *text, uint64_t *out_value)

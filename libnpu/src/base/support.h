@@ -191,6 +191,12 @@ void npu_interrupt_on(const _Atomic bool *flag);
 /* Up to 256 bytes that are fit for a key. */
 npu_status npu_random(void *bytes, size_t size);
 
+/*
+ * Reads a text file, and drops a UTF-8 BOM. The text gets a NUL at its end, and the caller frees
+ * it. A message leaves the file's name to the caller.
+ */
+npu_status npu_read_text(const char *path, size_t max_size, char **out_text, size_t *out_size);
+
 /* Reads a whole decimal number, with blanks round it. */
 bool npu_parse_number(const char *text, uint64_t *out_value);
 

@@ -309,7 +309,12 @@ npu_status ccl_comm_build(struct ccl_plan *plan, npu_ccl_comm **out_comm)
     for (int rank = 0; rank < comm->rank_count; rank++)
         comm->peers[rank].fd = -1;
 
+    if (checker_on)
+        comm->member =
+            checker_join(comm->session_key.words[0], comm->name, comm->rank, comm->rank_count);
+    checker_is_internal = true;
     ccl_error_catch(&error, connect_ranks(comm, plan));
+    checker_is_internal = false;
     ccl_listener_close(&plan->listener);
     if (error.status) {
         disconnect(comm);
@@ -337,6 +342,8 @@ void ccl_comm_put(void *data)
         }
     }
     ccl_proxy_destroy(comm->proxy);
+    if (comm->member)
+        checker_leave(comm->member);
     /* npu_memory_free() would wait for the whole device, where another communicator may be stuck.
      */
     for (int local = 0; local < comm->local_count; local++) {
@@ -371,6 +378,8 @@ npu_status npu_ccl_comm_destroy(npu_ccl_comm *comm)
     NPU_TRY(ccl_comm_check(comm));
     /* The monitor ends this wait if a peer does not. */
     NPU_TRY(npu_dependency_wait(&comm->dependency, &spoilt));
+    if (comm->member)
+        checker_host_passed_calls(comm->member);
     NPU_TRY(say_goodbye(comm, comm->timeout_ms));
     /*
      * This is the last chance to tell of a failure. A send can end before its receiver has found

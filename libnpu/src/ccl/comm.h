@@ -182,6 +182,7 @@ struct npu_ccl_comm {
     pthread_t monitor;
     int monitor_stop; /* an eventfd; -1 while there is no monitor */
     struct ccl_proxy *proxy;
+    struct checker_member *member; /* NULL unless the checker is on */
     struct ccl_host hosts[NPU_CCL_MAX_RANKS];
     struct ccl_peer peers[];
 };

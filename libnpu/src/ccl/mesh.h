@@ -16,6 +16,7 @@ enum ccl_message_type {
     CCL_OPEN_PIPE, /* the sender has data for the receiver's host, and is ready for grants */
     CCL_PING,
     CCL_PONG,
+    CCL_PROBE, /* the checker's, with its path as the error's text */
 };
 
 struct ccl_message {
@@ -32,6 +33,7 @@ struct ccl_message {
         bool lost[NPU_CCL_MAX_RANKS];  /* CCL_FAILED */
         struct ccl_fabric_name fabric; /* CCL_SETUP */
         uint32_t traffic;              /* CCL_OPEN_PIPE */
+        struct checker_probe probe;    /* CCL_PROBE */
     };
 };
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "algorithm.h"
+#include "checked.h"
 
 static bool is_to_self(const struct ccl_call *call)
 {
@@ -97,6 +98,10 @@ static npu_status launch_flows(const struct ccl_call *first, struct ccl_flow *fl
     NPU_TRY(ccl_pipe_get(first->comm, first->root, CCL_TRAFFIC_USER, first->direction, &pipe));
     ccl_packets_init(&builder.packets);
     ccl_exchange(&builder, CCL_TRAFFIC_USER, flows, count);
+
+    NPU_AUTO_FREE struct checker_link *links =
+        first->comm->member ? ccl_checked_links(&builder, flows, count) : NULL;
+
     NPU_GUARD(&pipe->order.lock);
     if (aside && !builder.packets.status)
         builder.packets.status = fork_side_stream(pipe, first);

@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "checked.h"
 #include "mesh.h"
 #include "proxy.h"
 
@@ -103,6 +104,8 @@ static void tick(npu_ccl_comm *comm)
     ccl_for_each_token(comm, check_wait);
     if (comm->proxy)
         ccl_proxy_check(comm->proxy);
+    if (comm->member)
+        ccl_send_probes(comm);
 }
 
 static npu_status keep_proposal(npu_ccl_comm *comm, int rank, const struct ccl_message *message)
@@ -137,6 +140,10 @@ static npu_status handle_message(npu_ccl_comm *comm, int rank, const struct ccl_
         if (peer->host == comm->host || message->traffic >= CCL_TRAFFICS)
             break;
         return ccl_proxy_open_pipe(comm->proxy, rank, message->traffic);
+    case CCL_PROBE:
+        if (comm->member && !comm->failed)
+            ccl_receive_probe(comm, rank, message);
+        return NPU_OK;
     case CCL_PING: {
         NPU_GUARD(&comm->lock);
         ccl_mesh_send(comm, rank, &(struct ccl_message){.type = CCL_PONG}, NULL);

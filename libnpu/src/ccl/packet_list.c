@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "checked.h"
 #include "npu_packet_dma.h"
 #include "ops/kernel.h"
 
@@ -20,6 +21,7 @@ void ccl_packets_init(struct ccl_packet_list *list)
     list->size = list->last_exit = list->bytes = 0;
     list->streaming = false;
     list->status = NPU_OK;
+    list->links = NULL;
 }
 
 static bool is_inline(const struct ccl_packet_list *list)
@@ -235,17 +237,23 @@ static void resolve_exits(struct ccl_packet_list *list)
 }
 
 /* A long list in the ring would block the host until the peers came. */
-static npu_status submit(const struct ccl_packet_list *list, npu_stream *stream, const char *name)
+static npu_status submit(const struct ccl_packet_list *list, npu_ccl_comm *comm, npu_stream *stream,
+                         const char *name)
 {
     struct npu_packet_call call = {NPU_HEADER(NPU_PACKET_CALL, npu_packet_call), 0, list->size, 0};
-    struct npu_cost cost = {.bytes = list->bytes};
+    const void *packets = list->data;
+    size_t size = list->size;
     NPU_SCRATCH(copy);
 
-    if (is_inline(list))
-        return npu_launch(stream, name, list->data, list->size, &cost);
-    NPU_TRY(npu_scratch_upload(stream, list->data, list->size, &copy.data));
-    call.address = (uintptr_t)copy.data;
-    return npu_launch(stream, name, &call, sizeof(call), &cost);
+    if (!is_inline(list)) {
+        NPU_TRY(npu_scratch_upload(stream, list->data, list->size, &copy.data));
+        call.address = (uintptr_t)copy.data;
+        packets = &call;
+        size = sizeof(call);
+    }
+    if (npu_unlikely(comm->member))
+        return ccl_checked_launch(list, comm, stream, name, packets, size);
+    return npu_launch(stream, name, packets, size, &(struct npu_cost){.bytes = list->bytes});
 }
 
 npu_status ccl_packets_launch(struct ccl_packet_list *list, npu_ccl_comm *comm, npu_stream *stream,
@@ -261,13 +269,13 @@ npu_status ccl_packets_launch(struct ccl_packet_list *list, npu_ccl_comm *comm, 
     if (npu_stream_is_captured(stream)) {
         NPU_TRY(npu_capture_on_release(stream, ccl_comm_put, comm));
         comm->references++;
-        NPU_TRY(submit(list, stream, name));
+        NPU_TRY(submit(list, comm, stream, name));
         return npu_stream_depend(stream, &comm->dependency);
     }
     NPU_TRY(npu_stream_get_id(stream, &stream_id));
     if (stream_id != order->stream_id)
         NPU_TRY(npu_stream_wait_event(stream, order->last));
-    NPU_TRY(submit(list, stream, name));
+    NPU_TRY(submit(list, comm, stream, name));
     NPU_TRY(npu_stream_depend(stream, &comm->dependency));
     order->stream_id = stream_id;
     return npu_event_record(order->last, stream);

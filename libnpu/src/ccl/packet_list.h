@@ -16,6 +16,9 @@ struct ccl_packet_list {
     uint64_t bytes;   /* moved, for traces */
     bool streaming;   /* the result is too large to stay in the cache, so it is written round it */
     npu_status status;
+    /* For the checker: the messages that it holds, or NULL for a collective. */
+    const struct checker_link *links;
+    size_t link_count;
     uint64_t space[CCL_INLINE_SIZE / sizeof(uint64_t)];
 };
 

@@ -341,8 +341,12 @@ static npu_status alloc_link_memory(int device, struct link_memory **out_memory)
     npu_stream *stream;
 
     NPU_TRY(npu_stream_get_default(device, &stream));
-    NPU_TRY(npu_memory_alloc_host(sizeof(**out_memory), 0, (void **)out_memory));
-    npu_status status = npu_check_range(stream, *out_memory, sizeof(**out_memory), "ccl", "a pipe");
+    checker_is_internal = true;
+    npu_status status = npu_memory_alloc_host(sizeof(**out_memory), 0, (void **)out_memory);
+
+    checker_is_internal = false;
+    NPU_TRY(status);
+    status = npu_check_range(stream, *out_memory, sizeof(**out_memory), "ccl", "a pipe");
 
     if (status)
         npu_memory_free_idle(*out_memory);

@@ -41,6 +41,7 @@ struct npu_kmd_memory {
     enum npu_kmd_memory_kind kind;
     uint8_t *address;
     size_t size;
+    bool is_guarded; /* NPU_KMD_HOST only: the device still reaches it after an mprotect() */
 };
 
 struct npu_kmd_queue_setup {

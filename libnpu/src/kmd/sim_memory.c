@@ -133,6 +133,16 @@ static npu_status map_file(struct sim_memory *memory, void *address)
     return NPU_OK;
 }
 
+/* The device gets a mapping of its own. */
+static npu_status map_twice(struct sim_memory *memory)
+{
+    memory->fd = create_memfd(memory->base.size);
+    NPU_TRY(map_file(memory, memory->base.address));
+    NPU_TRY(map_file(memory, NULL));
+    npu_close(&memory->fd);
+    return NPU_OK;
+}
+
 /* The model would crash the process where a driver refuses to pin. */
 static npu_status check_user_pages(const struct npu_kmd_memory *range)
 {
@@ -165,10 +175,11 @@ npu_status npu_sim_memory_create(struct npu_kmd_memory *range, int fd)
     case NPU_KMD_DEVICE:
         return take_from_heap(memory);
     case NPU_KMD_HOST:
-        if (range->size / NPU_PAGE_SIZE > (size_t)sysconf(_SC_PHYS_PAGES) ||
-            !map_anonymous(range->address, range->size))
+        if (range->size / NPU_PAGE_SIZE > (size_t)sysconf(_SC_PHYS_PAGES))
             return npu_fail_no_memory();
-        return NPU_OK;
+        if (range->is_guarded)
+            return map_twice(memory);
+        return map_anonymous(range->address, range->size) ? NPU_OK : npu_fail_no_memory();
     case NPU_KMD_HOST_SHAREABLE:
         memory->fd = create_memfd(range->size);
         return map_file(memory, range->address);

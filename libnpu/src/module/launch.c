@@ -141,13 +141,14 @@ static npu_status submit(npu_module *module, npu_stream *stream, const struct pa
 }
 
 static npu_status submit_with_log(npu_module *module, npu_stream *stream,
-                                  const npu_launch_options *options, struct packets *packets)
+                                  const npu_launch_options *options, bool seeks_races,
+                                  struct packets *packets)
 {
     struct npu_delivery *delivery;
 
     NPU_TRY(npu_delivery_create(stream, options, module->prints, &packets->launch, &delivery));
 
-    npu_status status = options->on_race ? add_shadow(module, stream, packets) : NPU_OK;
+    npu_status status = seeks_races ? add_shadow(module, stream, packets) : NPU_OK;
 
     if (status == NPU_OK)
         status = submit(module, stream, packets);
@@ -209,7 +210,10 @@ npu_status npu_module_launch(npu_module *module, npu_stream *stream, const uint3
     NPU_TRY(make_resident(module, stream));
     packets.launch.report = (uintptr_t)module->region->base;
     packets.launch.image = packets.launch.report + NPU_MODULE_REPORT_SIZE;
-    if (module->prints || chosen.on_race)
-        return submit_with_log(module, stream, &chosen, &packets);
+
+    bool seeks_races = chosen.on_race || (checker_on && total > 1 && total <= UINT32_MAX);
+
+    if (module->prints || seeks_races)
+        return submit_with_log(module, stream, &chosen, seeks_races, &packets);
     return submit(module, stream, &packets);
 }

@@ -25,6 +25,7 @@ struct log {
 struct npu_delivery {
     struct log *log;
     npu_launch_options options;
+    const struct checker_stack *launched_at; /* NULL unless the checker is on */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -104,6 +105,8 @@ static void deliver(npu_status status, void *user)
     }
     if (*log->race && options->on_race)
         options->on_race(log->race, options->user);
+    else if (*log->race)
+        checker_kernel_race(log->race, delivery->launched_at);
     /* The next launch may never start. */
     memset(log, 0, sizeof(*log));
 }
@@ -124,6 +127,7 @@ npu_status npu_delivery_create(npu_stream *stream, const npu_launch_options *opt
     NPU_TRY(take_log(stream, packet->log_size + NOTE_SIZE, &delivery->log));
     packet->log = (uintptr_t)delivery->log->region->base;
     delivery->options = *options;
+    delivery->launched_at = checker_on ? checker_stack_here() : NULL;
     *out_delivery = NPU_STEAL(delivery);
     return NPU_OK;
 }
@@ -131,13 +135,16 @@ npu_status npu_delivery_create(npu_stream *stream, const npu_launch_options *opt
 npu_status npu_delivery_finish(struct npu_delivery *delivery, npu_stream *stream, npu_status status)
 {
     bool is_captured = npu_stream_is_captured(stream);
+    bool is_programs = delivery->options.on_print || delivery->options.on_race;
 
     NPU_UNINTERRUPTIBLE();
     if (status == NPU_OK)
-        status = is_captured ? npu_capture_on_release(stream, release, delivery)
-                             : npu_stream_add_callback(stream, deliver_once, delivery);
+        status = is_captured
+                     ? npu_capture_on_release(stream, release, delivery)
+                     : npu_stream_queue_callback(stream, deliver_once, delivery, is_programs);
     if (status == NPU_OK)
-        return is_captured ? npu_stream_add_callback(stream, deliver, delivery) : NPU_OK;
+        return is_captured ? npu_stream_queue_callback(stream, deliver, delivery, is_programs)
+                           : NPU_OK;
 
     /* The launch may have been queued all the same. It may even have faulted already. */
     char message[NPU_MESSAGE_SIZE];

@@ -63,6 +63,8 @@ static void enrol(struct npu_capture *capture, npu_stream *stream)
     capture->members[capture->member_count] =
         (struct member){.stream = stream, .covers = 1ULL << capture->member_count};
     capture->member_count++;
+    if (checker_on)
+        checker_begin_capture(&stream->captured_timeline, stream->timeline, capture->id);
     stream->capture = capture;
     stream->capture_pool = capture->graph->pool;
 }
@@ -132,12 +134,15 @@ void npu_capture_commit(npu_stream *stream, const struct npu_graph_node *node)
     pthread_mutex_unlock(&lock);
 }
 
-npu_status npu_capture_add_callback(npu_stream *stream, npu_host_fn function, void *user)
+npu_status npu_capture_add_callback(npu_stream *stream, npu_host_fn function, void *user,
+                                    bool is_programs)
 {
     NPU_GUARD(&lock);
     NPU_TRY(make_room(stream->capture, 0));
-    add_node(stream, &(struct npu_graph_node){
-                         .name = "npu_stream_add_callback", .function = function, .user = user});
+    add_node(stream, &(struct npu_graph_node){.name = "npu_stream_add_callback",
+                                              .function = function,
+                                              .user = user,
+                                              .is_programs = is_programs});
     return NPU_OK;
 }
 
@@ -175,8 +180,11 @@ npu_status npu_capture_add_dependency(npu_stream *stream, struct npu_dependency 
 void npu_capture_record(npu_stream *stream, struct npu_capture_mark *out_mark)
 {
     NPU_GUARD(&lock);
-    *out_mark = (struct npu_capture_mark){stream->capture->id, member_of(stream)->covers,
-                                          stream->capture->graph->node_count};
+    *out_mark = (struct npu_capture_mark){.capture_id = stream->capture->id,
+                                          .covers = member_of(stream)->covers,
+                                          .node_count = stream->capture->graph->node_count};
+    if (checker_on)
+        out_mark->moment = checker_end_of(stream->captured_timeline);
 }
 
 npu_status npu_capture_wait(npu_stream *stream, const struct npu_capture_mark *mark)
@@ -200,6 +208,8 @@ npu_status npu_capture_wait(npu_stream *stream, const struct npu_capture_mark *m
     for (size_t i = 0; i < capture->member_count; i++)
         if (mark->covers >> i & 1 && capture->members[i].last_node <= mark->node_count)
             member->covers |= 1ULL << i;
+    if (checker_on)
+        checker_wait(stream->captured_timeline, 0, mark->moment);
     return NPU_OK;
 }
 
@@ -284,6 +294,8 @@ npu_status npu_graph_end_capture(npu_stream *stream, npu_graph **out_graph)
         NPU_GUARD(&lock);
         member->capture = NULL;
         member->capture_pool = NULL;
+        if (checker_on)
+            checker_end_capture(member->captured_timeline);
     }
 
     npu_status status = finish(capture);

@@ -7,16 +7,25 @@
 #include "runtime/submit.h"
 #include "runtime/worker.h"
 
+npu_status npu_stream_queue_callback(npu_stream *stream, npu_host_fn function, void *user,
+                                     bool is_programs)
+{
+    NPU_RING_GUARD(stream, sizeof(struct npu_packet_semaphore));
+    if (stream->capture)
+        return npu_capture_add_callback(stream, function, user, is_programs);
+    if (npu_unlikely(checker_on) && is_programs)
+        checker_add_callback(stream->timeline);
+    return npu_worker_add_callback(
+        stream,
+        &(struct npu_worker_task){.function = function, .user = user, .is_programs = is_programs});
+}
+
 npu_status npu_stream_add_callback(npu_stream *stream, npu_host_fn function, void *user)
 {
     NPU_API_ENTER();
     NPU_REQUIRE_STREAM(stream);
     NPU_REQUIRE_POINTER(function);
-    NPU_RING_GUARD(stream, sizeof(struct npu_packet_semaphore));
-    if (stream->capture)
-        return npu_capture_add_callback(stream, function, user);
-    return npu_worker_add_callback(stream,
-                                   &(struct npu_worker_task){.function = function, .user = user});
+    return npu_stream_queue_callback(stream, function, user, true);
 }
 
 static npu_status launch_word(npu_stream *stream, const char *name, uint8_t type,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Copies and fills. Every copy is a box of bytes; a plain one has a single row. */
 #include "npu_packet_dma.h"
+#include "runtime/checked.h"
 #include "runtime/graph.h"
 #include "runtime/region.h"
 #include "runtime/staging.h"
@@ -312,7 +313,11 @@ npu_status npu_copy(void *to, const void *from, size_t size)
     NPU_UNINTERRUPTIBLE();
     NPU_TRY(npu_stream_get_own(device, NPU_STREAM_COPY, &stream));
     NPU_TRY(copy_box(stream, __func__, &box));
-    NPU_TRY(npu_point_wait(npu_stream_end(stream), NPU_FOREVER));
+
+    struct npu_point end = npu_stream_end(stream);
+
+    NPU_TRY(npu_point_wait(end, NPU_FOREVER));
+    npu_point_observe(end);
     return npu_device_check_generation(device, generation);
 }
 

@@ -128,8 +128,10 @@ static void complete_properties(struct npu_kmd *kmd)
 
 static npu_status open_device(int ordinal)
 {
-    if (!settled)
+    if (!settled) {
         NPU_TRY(npu_inject_load(npu_settings.device_count));
+        NPU_TRY(checker_start());
+    }
 
     NPU_AUTO_FREE struct npu_device *device = calloc(1, sizeof(*device));
 

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "runtime/checked.h"
 #include "runtime/graph.h"
 #include "runtime/shared_event.h"
 #include "runtime/submit.h"
@@ -124,6 +125,8 @@ npu_status npu_event_record(npu_event *event, npu_stream *stream)
     if (event->flags & NPU_EVENT_IPC) {
         NPU_TRY(npu_capture_forbid(stream, "recording an NPU_EVENT_IPC event"));
         NPU_TRY(share(event, stream->device));
+        if (checker_on)
+            checker_signal_outside(npu_point_moment(npu_stream_end(stream)));
         return shared_ops()->record(event->shared, stream);
     }
     if (event->flags & NPU_EVENT_TIMING) {
@@ -174,13 +177,17 @@ static npu_status wait_on_host(npu_event *event, const char *name, uint64_t dead
     __attribute__((cleanup(drop))) struct npu_record record = {.fence = -1};
 
     NPU_TRY(resolve_for_host(event, name, &record));
-    if (record.is_remote)
-        return shared_ops()->wait(&record, deadline);
+    if (record.is_remote) {
+        NPU_TRY(shared_ops()->wait(&record, deadline));
+        if (checker_on)
+            checker_host_passed_outside();
+        return NPU_OK;
+    }
 
     npu_status status = npu_point_wait(record.point, deadline);
 
     if (status != NPU_ERROR_TIMEOUT)
-        return status == NPU_OK ? npu_point_outcome(record.point, NPU_TELL_OBSERVER) : status;
+        return status == NPU_OK ? npu_point_conclude(record.point, NPU_TELL_OBSERVER) : status;
     /* A failure can itself be a time-out. */
     NPU_TRY(npu_device_health(record.point.stream->device));
     return NPU_NOT_READY;
@@ -258,7 +265,13 @@ npu_status npu_stream_wait_event(npu_stream *stream, npu_event *event)
         recorded_at = event->recorded_at;
         NPU_TRY(resolve(event, stream, &record));
     }
-    return wait_on_stream(stream, &record, &mark, recorded_at);
+
+    uint64_t start = stream->tail;
+
+    NPU_TRY(wait_on_stream(stream, &record, &mark, recorded_at));
+    if (npu_unlikely(checker_on) && (record.point.stream || record.is_remote))
+        return npu_checked_stream_wait(stream, start, record.point, record.is_remote);
+    return NPU_OK;
 }
 
 static npu_status read_timestamp(npu_event *event, const char *argument,
@@ -300,8 +313,8 @@ npu_status npu_event_elapsed(npu_event *start, npu_event *end, int64_t *out_ns)
     NPU_REQUIRE(first.stream->device == second.stream->device,
                 "start was recorded on device %d, and end on device %d",
                 first.stream->device->ordinal, second.stream->device->ordinal);
-    NPU_TRY(npu_point_outcome(first, NPU_TELL_OBSERVER));
-    NPU_TRY(npu_point_outcome(second, NPU_TELL_OBSERVER));
+    NPU_TRY(npu_point_conclude(first, NPU_TELL_OBSERVER));
+    NPU_TRY(npu_point_conclude(second, NPU_TELL_OBSERVER));
     *out_ns = (int64_t)(to - from);
     return NPU_OK;
 }
@@ -374,6 +387,8 @@ npu_status npu_event_export_sync_file(npu_event *event, int *out_fd)
     NPU_TRY(npu_device_any(__func__, &device));
     NPU_TRY(require_sync_files(__func__));
     NPU_TRY(resolve_for_host(event, __func__, &record));
+    if (checker_on)
+        checker_signal_outside(npu_point_moment(record.point));
     if (record.fence < 0)
         return npu_point_get_fence(device, record.point, out_fd);
     *out_fd = record.fence;

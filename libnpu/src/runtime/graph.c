@@ -160,7 +160,7 @@ static npu_status run_step(const npu_graph *graph, const struct npu_graph_node *
                            npu_stream *stream)
 {
     if (step->function)
-        return npu_stream_add_callback(stream, step->function, step->user);
+        return npu_stream_queue_callback(stream, step->function, step->user, step->is_programs);
 
     bool is_inline = step->size <= INLINE_SIZE || !npu_settings.submit->nests_calls;
 
@@ -181,11 +181,11 @@ static npu_status run_node(const npu_graph *graph, const struct npu_graph_node *
                            npu_stream *stream)
 {
     if (node->function)
-        return npu_stream_add_callback(stream, node->function, node->user);
+        return npu_stream_queue_callback(stream, node->function, node->user, node->is_programs);
 
     const char *label = npu_trace_set_label(node->label);
-    npu_status status =
-        npu_launch(stream, node->name, graph->packets + node->offset, node->size, &node->cost);
+    npu_status status = npu_launch_noted(stream, node->name, graph->packets + node->offset,
+                                         node->size, &node->cost, node->note);
 
     npu_trace_set_label(label);
     return status;
@@ -236,8 +236,8 @@ npu_status npu_graph_launch(npu_graph *graph, npu_stream *stream)
     NPU_TRY(note_use(graph, stream));
 
     /* Whoever watches the launches is to see each of them. */
-    bool watched =
-        stream->capture || npu_trace_kinds & NPU_TRACE_DEVICE || npu_settings.launch_blocking;
+    bool watched = stream->capture || npu_trace_kinds & NPU_TRACE_DEVICE ||
+                   npu_settings.launch_blocking || checker_on;
 
     for (size_t i = 0; i < (watched ? graph->node_count : graph->step_count); i++) {
         NPU_TRY(watched ? run_node(graph, &graph->nodes[i], stream)
@@ -278,6 +278,7 @@ static npu_status run_moved(const npu_graph *graph, const struct npu_graph_node 
     void *space;
 
     NPU_TRY(npu_launch_reserve(stream, node->name, node->size, &space));
+    stream->launch.note = node->note;
     memcpy(space, graph->packets + node->offset, node->size);
     for (; *next < graph->relocation_count; ++*next) {
         const struct npu_relocation *entry = &graph->relocations[*next];

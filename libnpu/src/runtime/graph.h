@@ -18,6 +18,8 @@ struct npu_graph_node {
     struct npu_cost cost;
     npu_host_fn function;
     void *user;
+    bool is_programs;
+    struct checker_note note;
 };
 
 struct npu_graph {
@@ -68,6 +70,7 @@ struct npu_capture_mark {
     uint64_t capture_id; /* 0 if it was not */
     uint64_t covers;     /* the members whose work, as it then stood, lies before the mark */
     size_t node_count;
+    struct checker_moment moment;
 };
 
 /* graph.c */
@@ -102,7 +105,8 @@ npu_status npu_capture_add_dependency(npu_stream *stream, struct npu_dependency 
 /* For these, the caller holds the stream's lock. The first two hold the captures' in between. */
 npu_status npu_capture_reserve(npu_stream *stream, size_t size, uint8_t **out_space);
 void npu_capture_commit(npu_stream *stream, const struct npu_graph_node *node);
-npu_status npu_capture_add_callback(npu_stream *stream, npu_host_fn function, void *user);
+npu_status npu_capture_add_callback(npu_stream *stream, npu_host_fn function, void *user,
+                                    bool is_programs);
 void npu_capture_record(npu_stream *stream, struct npu_capture_mark *out_mark);
 /* The stream joins the mark's capture, if it is not in it yet. */
 npu_status npu_capture_wait(npu_stream *stream, const struct npu_capture_mark *mark);

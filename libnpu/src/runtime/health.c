@@ -132,6 +132,8 @@ static bool has_failed(struct npu_device *device)
 
 static npu_status report(struct npu_device *device)
 {
+    if (checker_on && device->failure)
+        checker_abandon(device->ordinal);
     NPU_GUARD(&device->failure_lock);
     if (device->failure)
         npu_set_error("%s", device->message);

@@ -21,6 +21,7 @@ struct npu_export {
     LIST_ENTRY(npu_export) link;
     struct npu_handle handle;
     int fd;
+    int log_fd;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -42,13 +43,18 @@ static void serve(int connection)
     if (!npu_socket_receive(connection, &handle, sizeof(handle), NULL, 0, deadline))
         return;
 
+    bool wants_log = handle.kind == NPU_EXPORT_CHECKER_LOG;
+
     NPU_GUARD(&lock);
     LIST_FOREACH (export, &exports, link) {
-        if (export->handle.kind == handle.kind &&
+        if ((wants_log ? export->log_fd >= 0 : export->handle.kind == handle.kind) &&
             memcmp(export->handle.secret, handle.secret, sizeof(handle.secret)) == 0)
             break;
     }
-    npu_socket_send(connection, "", 1, export ? &export->fd : NULL, export != NULL, deadline);
+    if (export)
+        npu_socket_send(connection, "", 1, wants_log ? &export->log_fd : &export->fd, 1, deadline);
+    else
+        npu_socket_send(connection, "", 1, NULL, 0, deadline);
 }
 
 static void *run(void *unused)
@@ -128,7 +134,7 @@ npu_status npu_export_create(enum npu_export_kind kind, int fd, struct npu_expor
     struct npu_export *export = malloc(sizeof(*export));
 
     NPU_TRY_ALLOC(export);
-    *export = (struct npu_export){.handle = handle, .fd = NPU_STEAL_FD(owned)};
+    *export = (struct npu_export){.handle = handle, .fd = NPU_STEAL_FD(owned), .log_fd = -1};
     LIST_INSERT_HEAD(&exports, export, link);
     *out_export = export;
     return NPU_OK;
@@ -140,6 +146,12 @@ void npu_export_destroy(struct npu_export *export)
     LIST_REMOVE(export, link);
     close(export->fd);
     free(export);
+}
+
+void npu_export_set_log(struct npu_export *export, int fd)
+{
+    NPU_GUARD(&lock);
+    export->log_fd = fd;
 }
 
 void npu_export_get_handle(const struct npu_export *export, size_t offset,

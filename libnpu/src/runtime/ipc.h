@@ -16,6 +16,7 @@ enum npu_export_kind {
     NPU_EXPORT_HOST_MEMORY = 2,
     NPU_EXPORT_FENCED_EVENT = 4,
     NPU_EXPORT_DIRECT_EVENT = 5,
+    NPU_EXPORT_CHECKER_LOG = 6, /* asked for with the secret of its memory */
 };
 
 /* The contents of an npu_ipc_handle. */
@@ -40,6 +41,8 @@ struct npu_export;
 /* Takes fd over, even if it fails. */
 npu_status npu_export_create(enum npu_export_kind kind, int fd, struct npu_export **out_export);
 void npu_export_destroy(struct npu_export *export);
+/* fd may be -1. It stays the caller's, and must stay open as long as the export. */
+void npu_export_set_log(struct npu_export *export, int fd);
 void npu_export_get_handle(const struct npu_export *export, size_t offset,
                            npu_ipc_handle *out_handle);
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Launches: the way into a stream for operators, with tags, capture and tracing on the way. */
+#include "runtime/checked.h"
 #include "runtime/graph.h"
 #include "runtime/submit.h"
 #include "runtime/tally.h"
@@ -66,6 +67,18 @@ npu_status npu_launch_reserve(npu_stream *stream, const char *name, size_t size,
     return status;
 }
 
+static struct checker_note check_launch(npu_stream *stream, const struct npu_graph_node *node)
+{
+    const struct npu_open_launch *launch = &stream->launch;
+    const struct checker_launch checked = {node->name, node->label, launch->space, node->size,
+                                           launch->note};
+
+    if (stream->capture)
+        return checker_launch(stream->captured_timeline, &checked, 0);
+    return checker_launch(stream->timeline, &checked,
+                          (size_t)(launch->space - npu_ring_space(stream)) + node->size);
+}
+
 static npu_status commit_watched(npu_stream *stream, struct npu_graph_node *node)
 {
     const struct npu_open_launch launch = stream->launch;
@@ -73,6 +86,8 @@ static npu_status commit_watched(npu_stream *stream, struct npu_graph_node *node
     npu_status status = NPU_OK;
     size_t size = node->size;
 
+    if (checker_on && size)
+        node->note = check_launch(stream, node);
     if (captured) {
         npu_capture_commit(stream, node);
     } else if (size) {
@@ -93,8 +108,10 @@ static npu_status commit_watched(npu_stream *stream, struct npu_graph_node *node
         npu_trace_launch(node, launch.start_ns, end, launch.timing);
     /* What waits on memory may be waiting for this very thread to go on. */
     if (npu_settings.launch_blocking && !captured && !(node->engines & NPU_NODE_FIRMWARE) &&
-        !npu_worker_stream())
-        return npu_point_wait(end, NPU_FOREVER);
+        !npu_worker_stream()) {
+        NPU_TRY(npu_point_wait(end, NPU_FOREVER));
+        npu_point_observe(end);
+    }
     return NPU_OK;
 }
 
@@ -106,7 +123,8 @@ npu_status npu_launch_commit(npu_stream *stream, size_t size, const struct npu_c
 
     if (npu_unlikely(npu_tally) && size && !stream->capture)
         npu_tally_launches(stream, 1);
-    if (npu_unlikely(stream->capture || launch->start_ns || npu_settings.launch_blocking || !size))
+    if (npu_unlikely(stream->capture || launch->start_ns || npu_settings.launch_blocking ||
+                     checker_on || !size))
         return commit_watched(
             stream, &(struct npu_graph_node){.name = launch->name,
                                              .label = label,
@@ -120,12 +138,19 @@ npu_status npu_launch_commit(npu_stream *stream, size_t size, const struct npu_c
     return status;
 }
 
-npu_status npu_launch(npu_stream *stream, const char *name, const void *packets, size_t size,
-                      const struct npu_cost *cost)
+npu_status npu_launch_noted(npu_stream *stream, const char *name, const void *packets, size_t size,
+                            const struct npu_cost *cost, struct checker_note note)
 {
     void *space;
 
     NPU_TRY(npu_launch_reserve(stream, name, size, &space));
+    stream->launch.note = note;
     memcpy(space, packets, size);
     return npu_launch_commit(stream, size, cost);
+}
+
+npu_status npu_launch(npu_stream *stream, const char *name, const void *packets, size_t size,
+                      const struct npu_cost *cost)
+{
+    return npu_launch_noted(stream, name, packets, size, cost, (struct checker_note){0});
 }

@@ -124,10 +124,6 @@ npu_status npu_memory_free(void *pointer)
     {
         NPU_GUARD(&lock);
         NPU_TRY(find_freeable(pointer, &region));
-        if (region->references > 1) {
-            region->references--;
-            return NPU_OK;
-        }
         devices = region->bound;
     }
     NPU_TRY(npu_memory_quiesce(devices));
@@ -290,6 +286,8 @@ npu_status npu_memory_export_fd(const void *pointer, int *out_fd, size_t *out_of
     NPU_REQUIRE_POINTER(out_offset);
     NPU_TRY(find_exportable(pointer, __func__, &region));
     NPU_TRY(npu_region_export(region, out_fd));
+    if (checker_on)
+        checker_export(pointer);
     *out_offset = (size_t)((const uint8_t *)pointer - region->base);
     return NPU_OK;
 }
@@ -309,6 +307,8 @@ npu_status npu_memory_export(const void *pointer, npu_ipc_handle *out_handle)
         NPU_TRY(npu_export_create(region->device < 0 ? NPU_EXPORT_HOST_MEMORY : NPU_EXPORT_MEMORY,
                                   fd, &region->export));
     }
+    if (checker_on)
+        npu_export_set_log(region->export, checker_export(pointer));
     npu_export_get_handle(region->export, (size_t)((const uint8_t *)pointer - region->base),
                           out_handle);
     return NPU_OK;
@@ -348,6 +348,16 @@ static struct npu_region *reuse_import(const struct npu_handle *handle, int devi
     return NULL;
 }
 
+/* An exporter that is not being checked has no log. */
+static void fetch_log(struct npu_handle handle, const struct npu_region *region)
+{
+    NPU_AUTO_CLOSE int fd = -1;
+
+    handle.kind = NPU_EXPORT_CHECKER_LOG;
+    if (npu_handle_fetch(&handle, "npu_memory_import", &fd) == NPU_OK)
+        checker_import(region->base, fd);
+}
+
 static npu_status fetch_import(const struct npu_handle *handle, struct npu_device *device,
                                struct npu_region **out_region)
 {
@@ -357,6 +367,8 @@ static npu_status fetch_import(const struct npu_handle *handle, struct npu_devic
     NPU_TRY(npu_region_import(
         device, handle->kind == NPU_EXPORT_MEMORY ? NPU_KMD_DEVICE : NPU_KMD_HOST_SHAREABLE,
         NPU_REGION_IMPORT, fd, out_region));
+    if (checker_on)
+        fetch_log(*handle, *out_region);
 
     NPU_GUARD(&lock);
     memcpy((*out_region)->secret, handle->secret, sizeof(handle->secret));

@@ -2,6 +2,7 @@
 /* Segments and blocks: finding, splitting and merging them, and keeping count. */
 #include <stdlib.h>
 
+#include "runtime/checked.h"
 #include "runtime/pool.h"
 
 #define ALIGNMENT_SHIFT 9
@@ -241,7 +242,22 @@ struct npu_block *npu_block_take(npu_pool *pool, const npu_stream *stream, size_
     count_allocated(block, 1);
     count_active(block, 1);
     report(NPU_POOL_ALLOCATED, block, requested);
+    if (npu_unlikely(checker_on))
+        checker_add_block(block->address, requested, stream->timeline, pool->graphs);
     return block;
+}
+
+static void check_free(const struct npu_block *block)
+{
+    for (size_t i = 0; i < block->others.count; i++) {
+        npu_stream *stream = block->others.points[i].stream;
+
+        checker_hold_range(block->address, block->size, checker_end_of(stream->timeline));
+        if (stream->capture)
+            checker_hold_range(block->address, block->size,
+                               checker_end_of(stream->captured_timeline));
+    }
+    checker_free_block(block->address);
 }
 
 void npu_block_give(struct npu_block *block)
@@ -252,6 +268,8 @@ void npu_block_give(struct npu_block *block)
     segment->last_use = npu_stream_end(segment->last_use.stream);
     count_allocated(block, -1);
     report(NPU_POOL_FREED, block, block->requested);
+    if (npu_unlikely(checker_on))
+        check_free(block);
     if (npu_unlikely(block->others.count)) {
         npu_usage_seal(&block->others);
         if (!npu_usage_is_over(&block->others)) {
@@ -295,6 +313,9 @@ static void assign(struct npu_segment *segment, npu_stream *stream)
 
 void npu_segment_move(struct npu_segment *segment, npu_stream *stream)
 {
+    if (checker_on)
+        checker_hold_range(segment->region->base, segment->region->size,
+                           npu_point_moment(segment->last_use));
     remove_from_bin(segment->first);
     assign(segment, stream);
 }
@@ -321,6 +342,9 @@ npu_status npu_segment_create(npu_pool *pool, npu_stream *stream, npu_size_class
         return npu_fail_no_memory();
     }
     region->segment = segment;
+    if (checker_on)
+        checker_add_area(region->base, size, heap->device->ordinal,
+                         pool == heap->default_pool ? CHECKER_SEGMENT : CHECKER_PRIVATE_SEGMENT);
     assign(segment, stream);
     TAILQ_INSERT_TAIL(&heap->segments, segment, link);
     pool->segments++;

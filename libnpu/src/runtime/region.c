@@ -133,6 +133,8 @@ npu_status npu_region_map(struct npu_region *region, uint8_t *base)
     NPU_TRY(npu_region_bind(region, npu_devices[region->device]));
     region->base = base;
     set_owner(region, region);
+    if (checker_on)
+        checker_add_area(base, region->size, region->device, CHECKER_BORROWED);
     return NPU_OK;
 }
 
@@ -140,6 +142,8 @@ void npu_region_unmap(struct npu_region *region)
 {
     NPU_GUARD(&region->lock);
     set_owner(region, NULL);
+    if (checker_on)
+        checker_remove_area(region->base);
     unbind(region);
     region->base = NULL;
 }
@@ -164,6 +168,8 @@ void npu_region_destroy(struct npu_region *region)
         set_owner(region, NULL);
     if (region->export)
         npu_export_destroy(region->export);
+    if (in_arena && checker_on)
+        checker_remove_area(region->base);
     unbind(region);
     if (region->memory)
         npu_settings.ops->memory_destroy(region->memory);
@@ -178,18 +184,25 @@ static npu_status build(struct npu_region *region, struct npu_device *device,
                         enum npu_kmd_memory_kind kind, int fd)
 {
     bool in_arena = region->use != NPU_REGION_REGISTERED && region->use != NPU_REGION_MAPPING;
+    bool is_checked = checker_on && !checker_is_internal;
+    bool is_guarded = is_checked && region->use == NPU_REGION_ALLOCATION && kind == NPU_KMD_HOST;
 
     if (in_arena)
         NPU_TRY(npu_arena_take(region->size, &region->base));
     region->memory = calloc(1, npu_settings.ops->memory_struct_size);
     NPU_TRY_ALLOC(region->memory);
-    *region->memory = (struct npu_kmd_memory){device->kmd, kind, region->base,
-                                              npu_align_up(region->size, NPU_PAGE_SIZE)};
+    *region->memory = (struct npu_kmd_memory){
+        device->kmd, kind, region->base, npu_align_up(region->size, NPU_PAGE_SIZE), is_guarded};
     NPU_TRY(npu_settings.ops->memory_create(region->memory, fd));
     if (region->base)
         NPU_TRY(npu_region_bind(region, device));
     if (in_arena)
         set_owner(region, region);
+    if (is_checked && region->use == NPU_REGION_ALLOCATION)
+        checker_add_area(region->base, region->size, region->device,
+                         is_guarded ? CHECKER_GUARDED : CHECKER_ALLOCATION);
+    else if (is_checked && region->use == NPU_REGION_IMPORT)
+        checker_add_area(region->base, region->size, region->device, CHECKER_BORROWED);
     return NPU_OK;
 }
 

@@ -159,6 +159,8 @@ npu_status npu_memory_register(void *pointer, size_t size, unsigned int flags)
     memmove(&table[index + 1], &table[index], (count - index) * sizeof(*table));
     table[index] = entry;
     count++;
+    if (checker_on)
+        checker_add_area(pointer, size, -1, CHECKER_BORROWED);
     return NPU_OK;
 }
 
@@ -188,6 +190,8 @@ npu_status npu_memory_unregister(void *pointer)
 
     NPU_GUARD(&lock);
     NPU_TRY(find_exactly(pointer, &entry));
+    if (checker_on)
+        checker_remove_area(pointer);
     drop_pieces(entry);
     count--;
     memmove(entry, entry + 1, (size_t)(table + count - entry) * sizeof(*table));

@@ -6,6 +6,7 @@
 #include <npu/npu.h>
 
 #include "base/support.h"
+#include "check/checker.h"
 #include "npu_packet.h"
 
 /* Fails for NULL, a destroyed stream, or a forked child. The calls below assume that it passed. */
@@ -58,6 +59,9 @@ npu_status npu_launch_commit(npu_stream *stream, size_t size, const struct npu_c
 /* The same for packets built elsewhere. */
 npu_status npu_launch(npu_stream *stream, const char *name, const void *packets, size_t size,
                       const struct npu_cost *cost);
+/* The same for a collective or a replay, of which the checker needs to know more. */
+npu_status npu_launch_noted(npu_stream *stream, const char *name, const void *packets, size_t size,
+                            const struct npu_cost *cost, struct checker_note note);
 
 /* Device memory for the launches that are queued before its free. Valid under capture too. */
 npu_status npu_scratch_alloc(npu_stream *stream, size_t size, void **out_pointer);

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "runtime/checked.h"
 #include "runtime/graph.h"
 #include "runtime/region.h"
 #include "runtime/worker.h"
@@ -102,7 +103,8 @@ static npu_status add_slot(struct npu_device *device, npu_stream **out_stream)
 }
 
 /* The caller holds the device's streams_lock. */
-static npu_status create(struct npu_device *device, int priority, bool own, npu_stream **out_stream)
+static npu_status create(struct npu_device *device, int priority, bool own, bool is_default,
+                         npu_stream **out_stream)
 {
     uint32_t limit = device->kmd->properties.max_streams;
     npu_stream *stream;
@@ -124,6 +126,10 @@ static npu_status create(struct npu_device *device, int priority, bool own, npu_
     stream->own = own;
     stream->id = ++last_id;
     stream->random = npu_settings.stress_seed * 0x9e3779b97f4a7c15ULL + (stream->id << 32);
+    if (checker_on)
+        checker_add_stream(&stream->timeline,
+                           (struct checker_stream){stream->id, device->ordinal, is_default},
+                           &stream->control->queue.head.value, &stream->tail);
     stream->object.class = &stream_class;
     *out_stream = stream;
     return NPU_OK;
@@ -137,7 +143,7 @@ npu_status npu_stream_create(int device, int priority, npu_stream **out_stream)
                 "priority is %d, not from %d to %d", priority, NPU_PRIORITY_HIGH, NPU_PRIORITY_LOW);
     NPU_DEVICE(self, device);
     NPU_GUARD(&self->streams_lock);
-    return create(self, priority, false, out_stream);
+    return create(self, priority, false, false, out_stream);
 }
 
 npu_status npu_stream_get_own(struct npu_device *device, enum npu_own_stream which,
@@ -148,7 +154,8 @@ npu_status npu_stream_get_own(struct npu_device *device, enum npu_own_stream whi
         npu_stream *stream = device->own_streams[which];
 
         if (!stream)
-            NPU_TRY(create(device, NPU_PRIORITY_NORMAL, true, &stream));
+            NPU_TRY(
+                create(device, NPU_PRIORITY_NORMAL, true, which == NPU_STREAM_DEFAULT, &stream));
         device->own_streams[which] = stream;
     }
     *out_stream = device->own_streams[which];
@@ -215,7 +222,7 @@ npu_status npu_stream_query(npu_stream *stream)
     bool reached = npu_point_reached(end);
 
     NPU_TRY(npu_device_health(stream->device));
-    return reached ? npu_point_outcome(end, NPU_TELL_PROGRAM) : NPU_NOT_READY;
+    return reached ? npu_point_conclude(end, NPU_TELL_PROGRAM) : NPU_NOT_READY;
 }
 
 npu_status npu_stream_synchronize(npu_stream *stream)
@@ -237,7 +244,7 @@ npu_status npu_stream_wait(npu_stream *stream, uint64_t timeout_ns)
 
     if (status == NPU_ERROR_TIMEOUT && !stream->device->failure)
         npu_set_error("%s: the stream is still busy after %" PRIu64 " ns", __func__, timeout_ns);
-    return status == NPU_OK ? npu_point_outcome(end, NPU_TELL_PROGRAM) : status;
+    return status == NPU_OK ? npu_point_conclude(end, NPU_TELL_PROGRAM) : status;
 }
 
 void npu_streams_stop(struct npu_device *device)
@@ -263,6 +270,8 @@ void npu_streams_restart(struct npu_device *device)
         npu_semaphore_signal(device->ordinal, &stream->control->queue.head, NPU_SIGNAL_SET,
                              stream->tail);
     }
+    if (checker_on)
+        checker_abandon(device->ordinal);
     npu_for_each_device (other)
         npu_for_each_stream (stream, other)
             stream->awaited[device->ordinal] = 0;

@@ -53,6 +53,7 @@ struct npu_stream {
         uint8_t *space;
         uint64_t start_ns;         /* 0 unless it is traced */
         struct npu_timing *timing; /* or NULL */
+        struct checker_note note;
     } launch;
 
     struct npu_capture *_Atomic capture;
@@ -70,6 +71,10 @@ struct npu_stream {
     pthread_mutex_t queue_lock; /* to create and destroy the queue, and take a fence from it */
     _Atomic uint64_t submitted; /* fenced mode: the kernel has all up to here */
     _Atomic uint64_t awaited[NPU_MAX_DEVICES]; /* the last position that each device waits for */
+
+    /* The checker's, or NULL. */
+    struct checker_timeline *timeline;
+    struct checker_timeline *captured_timeline;
 };
 
 #define npu_for_each_stream(stream, device)                                                        \
@@ -115,6 +120,12 @@ void npu_streams_stop(struct npu_device *device);
 void npu_streams_restart(struct npu_device *device);
 /* Whether waiter's work waits for unfinished work of device. */
 bool npu_streams_are_awaited(const struct npu_device *device, const struct npu_device *waiter);
+
+/* commands.c */
+
+/* npu_stream_add_callback(). To the checker, only one that runs the program's code orders work. */
+npu_status npu_stream_queue_callback(npu_stream *stream, npu_host_fn function, void *user,
+                                     bool is_programs);
 
 /* ring.c */
 

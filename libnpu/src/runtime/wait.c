@@ -2,6 +2,7 @@
 /* The host's side of semaphores, and so of every wait for a device. */
 #include <inttypes.h>
 
+#include "runtime/checked.h"
 #include "runtime/region.h"
 #include "runtime/stream.h"
 #include "runtime/worker.h"
@@ -89,13 +90,15 @@ npu_status npu_point_wait(struct npu_point point, uint64_t deadline)
         return NPU_OK;
     if (npu_unlikely(stream->tasks) && npu_worker_stream() == stream && !npu_point_reached(point))
         return npu_fail(NPU_ERROR_INVALID_STATE, "a callback may not wait for its own stream");
+    if (npu_unlikely(checker_on) && deadline == NPU_FOREVER && !npu_interrupts_held)
+        return npu_checked_point_wait(point);
     return npu_await(stream->device, &stream->control->queue.head, point.position, deadline);
 }
 
 npu_status npu_point_synchronize(struct npu_point point)
 {
     NPU_TRY(npu_point_wait(point, NPU_FOREVER));
-    return npu_point_outcome(point, NPU_TELL_PROGRAM);
+    return npu_point_conclude(point, NPU_TELL_PROGRAM);
 }
 
 npu_status npu_device_drain(struct npu_device *device, uint64_t deadline)
@@ -107,6 +110,7 @@ npu_status npu_device_drain(struct npu_device *device, uint64_t deadline)
 
         if (!npu_point_reached(end))
             NPU_TRY(npu_point_wait(end, deadline));
+        npu_point_observe(end);
     }
     NPU_TRY(npu_device_health(device));
     return npu_device_check_generation(device, generation);

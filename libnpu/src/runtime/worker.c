@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "runtime/checked.h"
 #include "runtime/submit.h"
 
 static _Thread_local npu_stream *calling_back;
@@ -19,6 +20,10 @@ static npu_status call_back(npu_stream *stream, const struct npu_worker_task *ta
     npu_status outcome =
         status == NPU_OK ? npu_point_outcome(task->point, NPU_TELL_OBSERVER) : status;
 
+    if (checker_on && task->is_programs && status == NPU_OK) {
+        npu_point_observe(task->point);
+        checker_allow_traps();
+    }
     calling_back = stream;
     task->function(outcome, task->user);
     calling_back = NULL;
@@ -114,7 +119,8 @@ npu_status npu_worker_add_callback(npu_stream *stream, const struct npu_worker_t
     NPU_TRY(npu_worker_add(stream, &(struct npu_worker_task){.run = call_back,
                                                              .point = npu_stream_end(stream),
                                                              .function = task->function,
-                                                             .user = task->user}));
+                                                             .user = task->user,
+                                                             .is_programs = task->is_programs}));
     stream->callbacks++;
 
     /* The function is going to be called, so this call must not fail any more. */

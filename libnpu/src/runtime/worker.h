@@ -12,6 +12,7 @@ struct npu_worker_task {
     struct npu_point point; /* what to wait for; or, to submit, where the packets end */
     npu_host_fn function;
     void *user;
+    bool is_programs; /* the function, or something that it calls */
     const void *packets;
     size_t size;
     int fence; /* the task's to close */

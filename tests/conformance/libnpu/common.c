@@ -208,8 +208,11 @@ void queue_sum(npu_stream *stream, int64_t elements)
 {
     const int64_t row = 1 << 16;
     const npu_tensor output = npu_tensor_dense(new_block(stream, 4), NPU_F32, 0, NULL);
-    npu_tensor input =
-        npu_tensor_dense(new_block(stream, 4 * row), NPU_F32, 2, (int64_t[]){elements / row, row});
+    int device;
+
+    OK(npu_stream_get_device(stream, &device));
+    npu_tensor input = npu_tensor_dense(new_device_memory(device, 4 * row), NPU_F32, 2,
+                                        (int64_t[]){elements / row, row});
 
     input.strides[0] = 0;
     OK(npu_reduce(stream, NPU_REDUCE_SUM, &output, &input, 3));

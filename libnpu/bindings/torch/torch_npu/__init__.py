@@ -24,6 +24,7 @@ else:
         _C,
         _backend,
         _built_for,
+        checker,
         contrib,
         distributed,
         npu,
@@ -100,6 +101,7 @@ else:
 __all__ = [
     "Format",
     "aclnn",
+    "checker",
     "contrib",
     "distributed",
     "empty_with_format",

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import command, options, process, tally
+from . import command, findings, options, process, tally
 
 EXIT_FAILED = 125
 EXIT_CANNOT_RUN = 126
@@ -31,10 +31,14 @@ def _run(arguments: list[str], environment: dict[str, str], folder: Path) -> int
     except OSError as error:
         _say(f"cannot run {arguments[0]!r}: {error.strerror}")
         return EXIT_NOT_FOUND if isinstance(error, FileNotFoundError) else EXIT_CANNOT_RUN
-    _say(tally.summarize(folder))
+    found = findings.count(folder)
+    parts = [tally.summarize(folder)]
+    if found or environment.get("NPU_CHECK", "").lower() in ("1", "true", "on", "stop"):
+        parts.append(findings.describe(found))
+    _say("; ".join(parts))
     if outer := os.environ.get("NPU_RUN_DIR"):
         tally.hand_over(folder, Path(outer))
-    return status
+    return findings.EXIT_STATUS if found and status >= 0 else status
 
 
 def main(prefix: Path = WHEEL_PREFIX) -> int:

@@ -34,8 +34,8 @@ def _in_guest(options: argparse.Namespace, environment: dict[str, str], prefix: 
     arguments = [program, f"--npus={devices}", f"--share={environment['NPU_RUN_DIR']}"]
     if memory := environment.get("NPU_SIM_MEMORY"):
         arguments.append(f"--npu-memory={memory}M")
-    if options.trace:
-        arguments.append(f"--share={options.trace.parent}")
+    files = filter(None, (options.trace, options.check_json, options.check_suppressions))
+    arguments += [f"--share={folder}" for folder in sorted({path.parent for path in files})]
     arguments += [f"--env={name}" for name in environment if name not in GUEST_VARIABLES]
     return [*arguments, *options.vm_arg, "--", *options.command]
 
@@ -45,9 +45,13 @@ def prepare(
 ) -> tuple[list[str], dict[str, str]]:
     environment = _given_environment()
     toolkit = prefix / "ascend"
+    checks = options.check or options.check_json or options.check_suppressions
     settings = {
         "ASCEND_HOME_PATH": environment.get("ASCEND_HOME_PATH") or toolkit,
         "ASCEND_TOOLKIT_HOME": environment.get("ASCEND_TOOLKIT_HOME") or toolkit,
+        "NPU_CHECK": "stop" if options.check_stop else "1" if checks else None,
+        "NPU_CHECK_JSON": options.check_json,
+        "NPU_CHECK_SUPPRESSIONS": options.check_suppressions,
         "NPU_INJECT": ";".join(options.inject) or None,
         "NPU_MIGRATE": "cuda" if options.cuda else None,
         "NPU_RUN_DIR": folder,
@@ -59,6 +63,9 @@ def prepare(
     if trace := environment.get("NPU_TRACE"):
         # So libnpu can tell it from a file that the command names for one of its processes.
         (folder / "trace").symlink_to(trace)
+    if options.check_json:
+        # Each process appends.
+        options.check_json.write_bytes(b"")
     if (prefix / "bin").is_dir():
         environment["PATH"] = f"{environment.get('PATH', os.defpath)}:{prefix / 'bin'}"
     if (toolkit / "lib64").is_dir():

@@ -27,7 +27,14 @@ def _mebibytes(text: str) -> int:
     return size
 
 
-def _trace_file(text: str) -> Path:
+def _input_file(text: str) -> Path:
+    path = Path(text).absolute()
+    if not path.is_file() or not os.access(path, os.R_OK):
+        raise argparse.ArgumentTypeError(f"cannot read {str(path)!r}")
+    return path
+
+
+def _output_file(text: str) -> Path:
     # The command may change its working directory.
     path = Path(text).absolute()
     if path.is_dir():
@@ -43,7 +50,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         usage="%(prog)s [OPTION...] -- COMMAND...",
         description="Runs COMMAND, and every process that it starts, with emulated NPUs. "
         "Then prints one line on what ran on them and what fell back to the CPU.",
-        epilog="The exit status is COMMAND's, or 125 if npu-run itself failed.",
+        epilog="The exit status is COMMAND's, 66 if the checker has findings, "
+        "or 125 if npu-run itself failed.",
         allow_abbrev=False,
     )
     add = parser.add_argument
@@ -60,7 +68,12 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         metavar="FAULT",
         help="arm a fault, such as memory-error,after=500; may be repeated",
     )
-    add("--trace", type=_trace_file, metavar="FILE", help="write a trace for Perfetto")
+    add("--trace", type=_output_file, metavar="FILE", help="write a trace for Perfetto")
+    add = parser.add_argument_group("the checker", "Each of these turns it on.").add_argument
+    add("--check", action="store_true", help="look for races, memory errors and deadlocks")
+    add("--check-stop", action="store_true", help="end a process at its first finding")
+    add("--check-json", type=_output_file, metavar="FILE", help="also write the findings as JSON")
+    add("--check-suppressions", type=_input_file, metavar="FILE", help="leave these findings out")
 
     options = parser.parse_args(arguments)
     if options.command[:1] == ["--"]:

@@ -6,6 +6,8 @@ import struct
 from collections import Counter
 from pathlib import Path
 
+from . import findings
+
 VERSION = 1
 SIZE = 65536
 HEADER = struct.Struct("=QQ112x16Q")
@@ -65,5 +67,5 @@ def summarize(folder: Path) -> str:
 def hand_over(folder: Path, outer: Path) -> None:
     """Lets an npu-run that started this one count the same processes."""
     if outer.is_dir():
-        for path in folder.glob("tally-*"):
+        for path in [*folder.glob("tally-*"), *folder.glob(findings.PATTERN)]:
             shutil.move(path, outer / f"{path.name}-{folder.name}")

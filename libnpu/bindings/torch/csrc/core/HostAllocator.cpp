@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: MIT
 // Pinned memory. PyTorch's cache holds a block back until the copies that use it are done.
 #include <ATen/core/CachingHostAllocator.h>
+#include <npu/checker.h>
 #include <npu/memory.h>
 #include <torch_npu/csrc/core/npu/NPUEvent.h>
 #include <torch_npu/csrc/core/npu/NPUGraph.h>
+
+#include "core/HostAccesses.h"
 
 namespace c10_npu
 {
@@ -23,6 +26,7 @@ struct PinnedCache final : at::CachingHostAllocatorImpl<NPUStream, NPUEvent> {
         const bool captured = size && !npu_is_forked() && get_current_stream().is_capturing();
         const auto [data, block] = CachingHostAllocatorImpl::allocate(size);
 
+        npu_checker_note_reuse(data, size);
         if (captured) {
             const auto share = std::make_shared<c10::DataPtr>(data, block, free_pinned, c10::kCPU);
 
@@ -52,6 +56,7 @@ struct PinnedCache final : at::CachingHostAllocatorImpl<NPUStream, NPUEvent> {
     void allocate_host_memory(size_t size, void **pointer) override
     {
         NPU_CHECK(npu_memory_alloc_host(size, 0, pointer));
+        watch_host_accesses();
     }
 
     void free_block(at::HostBlock<NPUStream> *block) override { npu_memory_free(block->ptr_); }

@@ -10,6 +10,7 @@
 
 #include <set>
 
+#include "core/HostAccesses.h"
 #include "python/Bindings.h"
 
 namespace
@@ -48,6 +49,7 @@ void define_runtime_calls(py::module_ module)
     module.def("npuHostRegister", [](uintptr_t address, size_t size, unsigned int flags) -> int {
         if (flags & ~(kRegisterMapped | kRegisterPinned))
             return NPU_ERROR_NOT_SUPPORTED;
+        c10_npu::watch_host_accesses();
         return npu_memory_register(reinterpret_cast<void *>(address), size, 0);
     });
     module.def(

@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 #include <torch_npu/csrc/core/npu/NPUStream.h>
 
+#include "core/HostAccesses.h"
 #include "core/Interposer.h"
 #include "core/Pools.h"
 #include "python/Bindings.h"
@@ -104,6 +105,7 @@ TORCH_NPU_BINDINGS(module)
     });
     module.def("register_host_memory", [](uintptr_t pointer, size_t size) {
         NPU_CHECK(npu_memory_register(reinterpret_cast<void *>(pointer), size, 0));
+        c10_npu::watch_host_accesses();
     });
     module.def(
         "unregister_host_memory",

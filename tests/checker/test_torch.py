@@ -1,0 +1,101 @@
+# SPDX-License-Identifier: MIT
+"""The checker under PyTorch. The process runs with NPU_CHECK=1."""
+
+import ctypes
+import json
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+import torch_gallery
+from support import ROOT, run
+
+import torch_npu
+
+GALLERY = Path(torch_gallery.__file__)
+# Ranks are forked, so they come while this process has opened no device.
+NAMES = sorted(torch_gallery.EXAMPLES, key=lambda name: -torch_gallery.EXAMPLES[name].ranks)
+
+
+@pytest.fixture(autouse=True)
+def _cleared():
+    assert torch_npu.checker.is_on()
+    yield
+    torch_npu.checker.clear()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_bug_is_found_and_its_twin_passes(name):
+    example = torch_gallery.EXAMPLES[name]
+    found = torch_gallery.run(name, mended=False)
+    assert {finding.kind for finding in found} == {example.kind}
+    assert example.says in found[0].text
+    assert f" {name}" in found[0].text
+    assert torch_gallery.run(name, mended=True) == []
+
+
+def test_a_report_names_the_lines_of_both_accesses_and_the_allocation():
+    source = "def fünf(side):\n x = torch.empty(8, device='npu')\n x.fill_(1)\n"
+    source += " with torch.npu.stream(side):\n  x.zero_()\n return x"
+    scope = {"torch": torch}
+    exec(compile(source, "模型\U0001f600.py", "exec"), scope)
+    torch.npu.synchronize()
+    thread = threading.Thread(target=scope["fünf"], args=(torch.npu.Stream(),))
+    thread.start()
+    thread.join()
+    torch.npu.synchronize()
+    (finding,) = torch_npu.checker.findings()
+    assert isinstance(finding, torch_npu.checker.Finding)
+    assert [(part["role"], *part["stack"][0].values()) for part in finding.details["parts"]] == [
+        (role, "fünf", "模型\U0001f600.py", line)
+        for role, line in (("write", 5), ("write", 3), ("allocation", 2))
+    ]
+
+
+def test_the_host_may_look_at_a_pending_tensor_without_reading_it():
+    result = torch.ones(4, 256, device="npu").to("cpu", non_blocking=True)
+    torch.zeros_like(result[0].view(16, 16).t().detach()).type_as(result)
+    assert result.is_pinned()
+    torch.empty(0).set_(result)
+    result.to("npu", non_blocking=True)
+    torch.npu.synchronize()
+    assert torch_npu.checker.findings() == []
+
+
+def test_npu_run_fails_for_a_child_whose_status_is_lost(tmp_path):
+    def npu_run(*options):
+        bug = f"{sys.executable} {GALLERY} a_side_stream_does_not_wait"
+        command = [ROOT / "build/bin/npu-run", *options, "--", "sh", "-c", f"{bug}; echo $?"]
+        return run(command, check=False, NPU_CHECK="0")
+
+    report = tmp_path / "findings.jsonl"
+    report.write_text("of an earlier run\n")
+    result = npu_run("--check-json", report)
+    assert (result.returncode, result.stdout) == (66, "66\n")
+    assert result.stderr.endswith("; the checker has 1 finding (race 1)\n")
+    assert json.loads(report.read_text())["kind"] == "race"
+
+
+@pytest.mark.full
+def test_its_memory_stays_flat_over_ten_thousand_training_steps():
+    class Mallinfo(ctypes.Structure):
+        _fields_ = [("before", ctypes.c_size_t * 7), ("used", ctypes.c_size_t * 3)]
+
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = Mallinfo
+    model = torch.nn.TransformerEncoderLayer(16, 2, 32, device="npu")
+    optimizer, loader, peaks = torch.optim.AdamW(model.parameters()), torch.npu.Stream(), [0, 0]
+    for step in range(10_000):
+        with torch.npu.stream(loader):
+            x = torch.randn(1 + step % 7, 2, 16).pin_memory().to("npu", non_blocking=True)
+        torch.npu.current_stream().wait_stream(loader)
+        x.record_stream(torch.npu.current_stream())
+        optimizer.zero_grad()
+        model(x).square().mean().backward()
+        optimizer.step()
+        if step % 50 == 0:
+            peaks[step // 5000] = max(peaks[step // 5000], mallinfo().used[0])
+    assert torch_npu.checker.findings() == []
+    assert peaks[1] - peaks[0] < 1 << 20, peaks
