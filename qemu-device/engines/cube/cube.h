@@ -169,6 +169,10 @@ void npu_cube_tabulate(struct cube_table *table, const struct cube_group *group,
                        enum npu_cube_slot slot, unsigned int windows, uint64_t first,
                        unsigned int count);
 
+/* The same for a group of one axis, with no windows, but it leaves the arrays unfilled. */
+void npu_cube_outline(struct cube_table *table, const struct cube_group *group,
+                      enum npu_cube_slot slot, uint64_t first, unsigned int count);
+
 typedef void cube_kernel(struct npu_job *job, const struct cube_task *task, void *scratch);
 NPU_SIMD_DECLARE(cube_kernel, npu_cube_f32);
 NPU_SIMD_DECLARE(cube_kernel, npu_cube_f64);

@@ -164,6 +164,22 @@ static void finish_rows(struct tile *tile)
 #include "cube/dense.h"
 #include "cube/thin.h"
 
+/* With few rows, filling a table takes about as long as using a few columns of b does. */
+static void fill_table(struct cube_table *table, const struct cube_plan *plan,
+                       enum npu_cube_role role, enum npu_cube_slot slot, uint64_t first,
+                       unsigned int count)
+{
+    const struct cube_group *group = &plan->groups[role];
+    bool unpacked = slot == NPU_CUBE_B && plan->quantized && plan->method != CUBE_BLOCKED;
+    bool stored_whole =
+        slot == NPU_CUBE_OUT && group->count == 1 && group->axes[0].stride[slot] == 1;
+
+    if (unpacked || stored_whole)
+        npu_cube_outline(table, group, slot, first, count);
+    else
+        npu_cube_tabulate(table, group, slot, plan->operands[slot].windows, first, count);
+}
+
 static void open_view(struct tile *tile, const struct npu_job *job, enum npu_cube_slot slot)
 {
     const struct cube_plan *plan = (const void *)job->state;
@@ -185,10 +201,8 @@ static void open_view(struct tile *tile, const struct npu_job *job, enum npu_cub
     if (!view->operand.elements || (slot <= NPU_CUBE_B ? task->lanes : !task->finish))
         return;
 
-    if (slot != NPU_CUBE_A) {
-        npu_cube_tabulate(view->own, &plan->groups[NPU_CUBE_COLUMN], slot, windows, task->column,
-                          task->columns);
-    }
+    if (slot != NPU_CUBE_A)
+        fill_table(view->own, plan, NPU_CUBE_COLUMN, slot, task->column, task->columns);
     if (slot != NPU_CUBE_B && task->rows) {
         npu_cube_tabulate(slot == NPU_CUBE_A ? view->own : view->other, &plan->groups[NPU_CUBE_ROW],
                           slot, windows, task->row, task->rows);
@@ -237,10 +251,8 @@ static void multiply(struct tile *tile, const struct cube_plan *plan)
         uint64_t left = task->depth_end - depth;
         unsigned int count = left < plan->block_depth ? left : plan->block_depth;
 
-        for (int slot = NPU_CUBE_A; slot <= NPU_CUBE_B; slot++) {
-            npu_cube_tabulate(tile->views[slot].other, &plan->groups[NPU_CUBE_DEPTH], slot,
-                              plan->operands[slot].windows, depth, count);
-        }
+        for (int slot = NPU_CUBE_A; slot <= NPU_CUBE_B; slot++)
+            fill_table(tile->views[slot].other, plan, NPU_CUBE_DEPTH, slot, depth, count);
         tile->adding = task->resume || depth > task->depth;
         tile->finishing = task->finish && count == left;
         tile->next_b = next_block_of_b(plan, task, depth);

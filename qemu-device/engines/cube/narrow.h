@@ -9,7 +9,7 @@
 #define NIBBLES      NPU_HW_TYPE_COUNT /* beside the types that eight_load() knows */
 #define NARROW_STEP  16                /* the partial sums of a dot product */
 #define TERM_COLUMNS 32                /* whose scales are converted together */
-#define MOST_GROUPS  (CUBE_LINE / NARROW_STEP + 1)
+#define TERM_ROOM    (TERM_COLUMNS * (CUBE_LINE / NARROW_STEP + 1))
 #define AHEAD_BYTES  4096
 
 _Static_assert(NARROW_STEP == PARTIALS, "both kinds of dot product add in the same order");
@@ -19,6 +19,9 @@ struct narrow {
     const uint8_t *lines[4];
     const float *scales, *offsets;
     size_t groups; /* from one column's scales or offsets to the next's */
+    size_t line_bytes;
+    int64_t origin,
+        pitch; /* in bytes: from the span to this block, and between its first columns */
     size_t step_count;
     struct {
         size_t group;
@@ -90,41 +93,47 @@ static bool is_narrow(const struct view *b)
             weight->group_size >= depth->first + depth->count);
 }
 
-/* A column's part of this block, or NULL if that is not in one piece. */
-static inline const uint8_t *narrow_line(const struct view *b, unsigned int type,
-                                         unsigned int column)
+/* Points at four columns' parts of this block. False if one of those is not in one piece. */
+static inline bool find_lines(struct narrow *narrow, const struct view *b, unsigned int column)
 {
-    if (!b->weight)
-        return line_memory(b, b->other, b->base + b->own->offset[column]);
+    for (unsigned int i = 0; i < 4; i++) {
+        int64_t offset =
+            b->weight ? (column + i) * narrow->pitch : b->own->offset[column + i] * b->size;
+        uint64_t contiguous;
 
-    const struct cube_part *values = &b->weight->values;
-    uint64_t offset = values->origin + narrow_bytes(type, b->other->first) +
-                      (b->own->first + column) * values->stride[NPU_CUBE_WEIGHT_COLUMN];
-    uint64_t contiguous;
-    const uint8_t *line = npu_span_at(values->span, offset, &contiguous);
-
-    return contiguous >= narrow_bytes(type, b->other->count) ? line : NULL;
+        narrow->lines[i] = npu_span_at(b->span, narrow->origin + offset, &contiguous);
+        if (contiguous < narrow->line_bytes)
+            return false;
+    }
+    return true;
 }
 
-/* The scales or offsets of a column, whose turn it is, and of the next three. */
-static const float *narrow_terms(float *room, const struct view *b, const struct cube_part *part,
-                                 unsigned int column, size_t groups)
+/* Converts the scales or offsets of some columns, and asks for those of the next. */
+static void convert_terms(float *room, const struct view *b, const struct cube_part *part,
+                          unsigned int column, size_t groups)
 {
     const uint64_t first[2] = {b->own->first + column, b->other->first / b->weight->group_size};
     const size_t count[2] = {NPU_MIN(b->own->count - column, TERM_COLUMNS), groups};
     struct npu_patch patch = part_patch(part, first, count, NPU_CUBE_WEIGHT_DEPTH);
+    int64_t bytes = TERM_COLUMNS * patch.line_stride;
 
-    if (column % TERM_COLUMNS == 0)
-        npu_patch_read_as(part->span, &patch, part->type, room, NPU_HW_F32,
-                          room + TERM_COLUMNS * MOST_GROUPS);
-    if (part->span->data && patch.line_stride > 0 && patch.line_stride <= 4 * MOST_GROUPS) {
-        uintptr_t next =
-            (uintptr_t)part->span->data + patch.offset + TERM_COLUMNS * patch.line_stride;
+    npu_patch_read_as(part->span, &patch, part->type, room, NPU_HW_F32, room + TERM_ROOM);
+    for (int64_t done = 0; part->span->data && bytes <= AHEAD_BYTES && done < bytes; done += 64)
+        __builtin_prefetch(
+            (const void *)((uintptr_t)part->span->data + patch.offset + bytes + done));
+}
 
-        for (int64_t done = 0; done < 4 * patch.line_stride; done += 64)
-            __builtin_prefetch((const void *)(next + done));
+static void place_block(struct narrow *narrow, const struct view *b, unsigned int type)
+{
+    narrow->line_bytes = narrow_bytes(type, b->other->count);
+    if (b->weight) {
+        narrow->pitch = b->weight->values.stride[NPU_CUBE_WEIGHT_COLUMN];
+        narrow->origin = b->base + (int64_t)b->own->first * narrow->pitch +
+                         (int64_t)narrow_bytes(type, b->other->first);
+    } else {
+        narrow->pitch = (b->own->offset[1] - b->own->offset[0]) * b->size;
+        narrow->origin = (b->base + b->other->low) * b->size;
     }
-    return room + column % TERM_COLUMNS * groups;
 }
 
 /* The steps take the four lines in turn to prefetch, since a loop of its own would stall. */
@@ -132,10 +141,8 @@ static void plan_steps(struct narrow *narrow, const struct view *b, unsigned int
 {
     size_t depth = b->other->count, size = b->weight ? b->weight->group_size : depth;
     size_t lines_ahead = 4 * npu_divide_up(AHEAD_BYTES / 4, narrow_bytes(type, depth));
-    uintptr_t pitch = (b->own->offset[1] - b->own->offset[0]) * b->size;
     size_t group = 0, used = b->weight ? b->other->first % size : 0;
 
-    narrow->scales = narrow->offsets = NULL;
     narrow->groups = npu_divide_up(used + depth, size);
     narrow->step_count = depth / NARROW_STEP;
     for (size_t step = 0; step < narrow->step_count; step++, used += NARROW_STEP) {
@@ -144,8 +151,8 @@ static void plan_steps(struct narrow *narrow, const struct view *b, unsigned int
             used = 0;
         }
         narrow->steps[step].group = group;
-        narrow->steps[step].ahead =
-            (lines_ahead + step % 4) * pitch + step / 4 * narrow_bytes(type, 4 * NARROW_STEP);
+        narrow->steps[step].ahead = (lines_ahead + step % 4) * narrow->pitch +
+                                    step / 4 * narrow_bytes(type, 4 * NARROW_STEP);
     }
 }
 
@@ -160,21 +167,22 @@ static unsigned int multiply_narrow(struct tile *tile)
         return 0;
 
     unsigned int type = weight && weight->packed_axis >= 0 ? NIBBLES : b->operand.type;
+    float *scales = tile->b, *offsets = scales + 2 * TERM_ROOM;
     struct narrow narrow;
 
+    place_block(&narrow, b, type);
     plan_steps(&narrow, b, type);
     for (unsigned int column = 0; column < columns; column += 4) {
-        bool whole = true;
+        bool whole = find_lines(&narrow, b, column);
 
-        if (weight)
-            narrow.scales = narrow_terms(tile->b, b, &weight->scale, column, narrow.groups);
-        if (weight && weight->offset.span)
-            narrow.offsets = narrow_terms(tile->b + 2 * TERM_COLUMNS * MOST_GROUPS, b,
-                                          &weight->offset, column, narrow.groups);
-        for (unsigned int i = 0; i < 4; i++) {
-            narrow.lines[i] = narrow_line(b, type, column + i);
-            whole &= narrow.lines[i] != NULL;
+        if (weight && column % TERM_COLUMNS == 0) {
+            convert_terms(scales, b, &weight->scale, column, narrow.groups);
+            if (weight->offset.span)
+                convert_terms(offsets, b, &weight->offset, column, narrow.groups);
         }
+        narrow.scales = scales + column % TERM_COLUMNS * narrow.groups;
+        narrow.offsets =
+            weight && weight->offset.span ? offsets + column % TERM_COLUMNS * narrow.groups : NULL;
         if (!whole)
             dot_columns(tile, column, 4);
         for (unsigned int row = 0; whole && row < tile->task->rows; row++) {

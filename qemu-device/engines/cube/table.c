@@ -71,6 +71,19 @@ static void finish_coordinates(struct cube_table *table, unsigned int window, un
     table->highest[window] = highest;
 }
 
+void npu_cube_outline(struct cube_table *table, const struct cube_group *group,
+                      enum npu_cube_slot slot, uint64_t first, unsigned int count)
+{
+    int64_t stride = group->axes[0].stride[slot];
+    int64_t start = (int64_t)first * stride, end = start + (count - 1) * stride;
+
+    table->first = first;
+    table->count = count;
+    table->dense = table->adjacent = stride == 1 || count == 1;
+    table->low = NPU_MIN(start, end);
+    table->high = NPU_MAX(start, end);
+}
+
 void npu_cube_tabulate(struct cube_table *table, const struct cube_group *group,
                        enum npu_cube_slot slot, unsigned int windows, uint64_t first,
                        unsigned int count)
@@ -121,7 +134,7 @@ void npu_cube_tabulate(struct cube_table *table, const struct cube_group *group,
     find_patterns(table, even ? count & -8 : 0, padded);
 
     table->adjacent = true;
-    for (unsigned int i = 0; i < count / 8; i++)
+    for (unsigned int i = 0; i < (even ? count >= 8 : count / 8); i++)
         table->adjacent &= table->pattern[i] == CUBE_ADJACENT;
     table->first = first;
     table->count = count;
