@@ -305,7 +305,7 @@ static bool overwrites_source(const struct statement *s, unsigned int result)
     bool found = false;
 
     for (unsigned int i = 0; i < sources; i++)
-        found |= s->operands[s->in.results + i] == s->operands[result];
+        found |= s->sources[i].is_register && s->operands[s->in.results + i] == s->operands[result];
     return found && s->results[result].shape.rank &&
            npu_bc_operation(s->in.opcode)->family != NPU_BC_MAP;
 }
@@ -333,8 +333,11 @@ static npu_status resolve_operands(struct assembler *as, struct statement *s)
     for (unsigned int i = 0; i < s->in.sources; i++)
         if (s->sources[i].is_register)
             NPU_TRY(resolve_register(as, &s->sources[i], false, &s->operands[s->in.results + i]));
-    for (unsigned int i = 0; i < s->in.results; i++)
+    for (unsigned int i = 0; i < s->in.results; i++) {
         NPU_TRY(resolve_register(as, &s->results[i], true, &s->operands[i]));
+        if (as->opener == NPU_UNDEFINED && overwrites_source(s, i))
+            NPU_TRY(add_stand_in(as, s, i));
+    }
 
     const char *problem = npu_bc_check_counts(&s->in);
 
@@ -343,9 +346,6 @@ static npu_status resolve_operands(struct assembler *as, struct statement *s)
     for (unsigned int i = 0; i < s->in.sources; i++)
         if (!s->sources[i].is_register)
             NPU_TRY(resolve_literal(as, s, i));
-    for (unsigned int i = 0; i < s->in.results && as->opener == NPU_UNDEFINED; i++)
-        if (overwrites_source(s, i))
-            NPU_TRY(add_stand_in(as, s, i));
     return NPU_OK;
 }
 

@@ -42,11 +42,18 @@ static inline bool npu_integer_fits(int64_t value, unsigned int type)
     return bits == 64 || (value >= -(1LL << (bits - 1)) && value < 1LL << bits);
 }
 
+/* image.c */
+
+/* Whether data starts as an image does, and so is not text. */
+bool npu_is_image(const void *data, size_t size);
+
 /*
  * Copies and verifies a caller's image. The caller frees *out_data, whose parts *out_image names.
  */
 npu_status npu_image_copy(const void *data, size_t size, void **out_data,
                           struct npu_bc_image *out_image);
+
+/* layout.c */
 
 /*
  * Works out when each register of a valid image is needed, and where it lies, and writes that into
