@@ -125,14 +125,15 @@ const struct npu_formula_definition npu_special_formula_table[] = {
              " by_parity(x, n, x < 0 ? cos_ratio(x, n, 0.5) : sin_ratio(x, n, 0.5))"},
 
     /*
-     * Integrals by the trapezoid rule, for quadrature.c. node counts along the row.
+     * Integrals by the trapezoid rule, for quadrature.c. node counts along the row, and an
+     * integrand is cut off where it has fallen by exp(-depth).
      *
      * Airy's integral of exp(i (z^3 / 3 + x z)) is taken on the line z = t + i root, where it falls
      * off as a Gaussian. Below -1, Ai(x) = 2 Re(w Ai(-w x)) with w = exp(i pi / 3).
      */
-    {HELPER, "airy_integral(x, node) = size = min(abs(x), 1e200); far = max(size, 1);"
+    {HELPER, "airy_integral(x, node, depth) = size = min(abs(x), 1e200); far = max(size, 1);"
              " root = sqrt(far); left = x < -1; decay = left ? root * 0.8660254037844386 : root;"
-             " h = sqrt(38 / decay) / row_length(); t = node * h;"
+             " h = sqrt(depth / decay) / row_length(); t = node * h;"
              " wave = cos(t * (t * t / 3 + (left ? 0 : min(x - 1, 0))));"
              " turn = cos(left ? pi / 3 - root * (size * (2 / 3) + t * t / 2) : 0);"
              " height = left ? 2 : exp(root * (far / 3 - clamp(x, -1, 1e200)));"
@@ -157,8 +158,8 @@ const struct npu_formula_definition npu_special_formula_table[] = {
      * x (1 + d). Below 1, it is that of t^(a - 1) expm1(-t) up to x, as the rest is known. The
      * distance u from x is exp(v - exp(-v)), so that both ends fall off doubly exponentially.
      */
-    {HELPER, "gamma_side(a, x, node, upper) = small = x < 1; down = small || x < a;"
-             " h = 7.4 / row_length(); v = muladd(node, h, -3.6); e = exp(-v);"
+    {HELPER, "gamma_side(a, x, node, depth, upper) = small = x < 1; down = small || x < a;"
+             " h = (2 * log(depth) + 0.2) / row_length(); v = node * h - log(depth); e = exp(-v);"
              " u = exp(v - e) / (small ? a + 1 : max(abs(x - a), sqrt(x)));"
              " l = down ? -u : log1p(u); d = down ? expm1(-u) : u;"
              " f = exp(small ? a * l : (a - x - !down) * l - x * exp_gap(l, d));"
@@ -167,12 +168,14 @@ const struct npu_formula_definition npu_special_formula_table[] = {
              " g = small ? a * log(x) - lgamma1p(a) : 0;"
              " small ? (upper ? -expm1(g) - exp(g) * a * area : exp(g) * (1 + a * area)) :"
              " down == upper ? 1 - side : side"},
-    {HELPER, "gamma_integral(a, x, node, upper) = usual = min(a, x) > 0 && max(a, x) < inf;"
+    {HELPER, "gamma_integral(a, x, node, depth, upper) ="
+             " usual = min(a, x) > 0 && max(a, x) < inf;"
              " p = a < 0 || x < 0 || a == x ? nan : x == 0 || a == inf ? 0 :"
              " x == inf || x > a ? 1 : nan;"
-             " usual ? gamma_side(usual ? a : 1, usual ? x : 1, node, upper) : upper ? 1 - p : p"},
-    {HELPER, "lower_gamma_integral(a, x, node) = gamma_integral(a, x, node, 0)"},
-    {HELPER, "upper_gamma_integral(a, x, node) = gamma_integral(a, x, node, 1)"},
+             " usual ? gamma_side(usual ? a : 1, usual ? x : 1, node, depth, upper) :"
+             " upper ? 1 - p : p"},
+    {HELPER, "lower_gamma_integral(a, x, node, depth) = gamma_integral(a, x, node, depth, 0)"},
+    {HELPER, "upper_gamma_integral(a, x, node, depth) = gamma_integral(a, x, node, depth, 1)"},
     {0},
 };
 /* clang-format on */

@@ -15,25 +15,28 @@ enum integral {
     UPPER_GAMMA,
 };
 
-/* With these many nodes, the quadrature's error is below that of rounding. */
+/* Nodes and depths leave an error below that of rounding: to f32 or less, and then to f64. */
+static const double depths[2] = {20, 38};
 static const struct {
     const char *formula;
-    int64_t nodes;
+    int64_t nodes[2];
 } integrals[] = {
-    [AIRY_AI] = {"airy_integral", 48},
-    [LOWER_GAMMA] = {"lower_gamma_integral", 64},
-    [UPPER_GAMMA] = {"upper_gamma_integral", 64},
+    [AIRY_AI] = {"airy_integral", {24, 48}},
+    [LOWER_GAMMA] = {"lower_gamma_integral", {30, 64}},
+    [UPPER_GAMMA] = {"upper_gamma_integral", {30, 64}},
 };
 
 static void build(npu_program *p, const struct npu_recipe *recipe)
 {
     const char *formula = integrals[recipe->variant].formula;
     npu_value node = CAST(npu_program_row_index(p), NPU_F64), x = npu_recipe_input(p, recipe, 0);
+    npu_value depth = npu_program_scalar(p, 0, NPU_F64);
 
-    npu_program_output(p, 0,
-                       npu_recipe_has(recipe, 1)
-                           ? FORMULA(formula, NPU_F64, npu_recipe_input(p, recipe, 1), x, node)
-                           : FORMULA(formula, NPU_F64, x, node));
+    npu_program_output(
+        p, 0,
+        npu_recipe_has(recipe, 1)
+            ? FORMULA(formula, NPU_F64, npu_recipe_input(p, recipe, 1), x, node, depth)
+            : FORMULA(formula, NPU_F64, x, node, depth));
 }
 
 /* The tensor in the output's shape, with each element repeated along a further dimension. */
@@ -51,7 +54,9 @@ static npu_status integrate(npu_stream *stream, enum integral integral, const np
                             const npu_tensor *a, const npu_tensor *x, const char *name)
 {
     static const struct npu_kernel kernel = {.build = build, {"x", "a"}, {"output"}};
-    int64_t nodes = integrals[integral].nodes;
+    bool is_f64 = output && output->dtype == NPU_F64;
+    int64_t nodes = integrals[integral].nodes[is_f64];
+    npu_scalar depth = npu_scalar_float(depths[is_f64]);
     npu_tensor result, views[2];
 
     NPU_TRY(npu_check_stream(stream, name));
@@ -72,6 +77,7 @@ static npu_status integrate(npu_stream *stream, enum integral integral, const np
                                  .row_dims = 1U << output->ndim,
                                  .inputs = {&views[0], a ? &views[1] : NULL},
                                  .outputs = {&result},
+                                 .scalars = &depth,
                              });
 }
 

@@ -77,6 +77,19 @@ def test_incomplete_gamma_is_relatively_exact_in_both_tails():
     assert_same(huge.igamma_(huge), doubles([0.5, 0.5]))
 
 
+def test_the_shorter_sums_for_float32_lose_nothing():
+    a, x = (torch.tensor(spread(1e-4, 1e3, 2000), device="npu") for _ in range(2))
+    x[::2] = (a + torch.randn_like(a) * a.sqrt()).abs()[::2]
+    for function in (torch.igamma, torch.igammac):
+        torch.testing.assert_close(
+            function(a, x), function(a.double(), x.double()).float(), rtol=3e-7, atol=1e-37
+        )
+    for x, atol in ((a, 1e-37), (-a, 2e-8)):
+        torch.testing.assert_close(
+            special.airy_ai(x), special.airy_ai(x.double()).float(), rtol=3e-7, atol=atol
+        )
+
+
 def third_kind(n, x):
     return mpmath.chebyu(n, x) - (mpmath.chebyu(n - 1, x) if n else 0)
 
