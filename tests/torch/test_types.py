@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from compiling import assert_counts, fresh_compiler, lower_directly  # noqa: F401
+from compiling import assert_counts, lower_directly
 from support import assert_same, no_synchronization
 from torch.nn import functional
 from torch.nn.functional import ScalingType, SwizzleType
@@ -86,6 +86,7 @@ def test_casts_are_fused_by_the_compiler(dtype):
         return narrow, narrow.float() / scale
 
     x, scale = torch.randn(4, 100), torch.tensor([37.0, 1e3, 0.1, 5])[:, None]
+    torch.npu.reset_compile_counts()
     actual = lower_directly(function, x.npu(), scale.npu())
     for ours, theirs in zip(actual, function(x, scale), strict=True):
         assert_bits(ours, theirs)
