@@ -121,14 +121,14 @@ static double log_gamma(double x)
 }
 
 /* clang-format off */
-UNARY(cbrt, u10) UNARY(exp2, u10) UNARY(expm1, u10)
+UNARY(cbrt, u10) UNARY(expm1, u10)
 UNARY(log, u10) UNARY(log2, u10) UNARY(log10, u10) UNARY(log1p, u10)
 UNARY(sin, u10) UNARY(cos, u10) UNARY(tan, u10)
 UNARY(asin, u10) UNARY(acos, u10) UNARY(atan, u10)
 UNARY(sinh, u10) UNARY(cosh, u10)
 UNARY(asinh, u10) UNARY(acosh, u10) UNARY(atanh, u10)
 UNARY(erfc, u15)
-UNARY_F64(exp, u10) UNARY_F64(tanh, u10) UNARY_F64(erf, u10)
+UNARY_F64(exp, u10) UNARY_F64(exp2, u10) UNARY_F64(tanh, u10) UNARY_F64(erf, u10)
 BINARY(pow, u10) BINARY(atan2, u10) BINARY(hypot, u05)
 WRAP(f32, unary, lgamma, u10, log_gammaf, in_a)
 WRAP(f64, unary, lgamma, u10, log_gamma, in_a)
@@ -172,7 +172,7 @@ BESSEL(y0)
 BESSEL(y1)
 
 /*
- * Softmax and the activations spend their time in the four f32 functions below. Written out for the
+ * Softmax and the activations spend their time in the five f32 functions below. Written out for the
  * vectoriser, they are several times faster than calls into SLEEF, and within 3 units in the last
  * place. The polynomials are weighted least-squares fits on the ranges given.
  */
@@ -243,6 +243,38 @@ static inline bool are_ordinary(const float *x, size_t count)
     return most <= (union word){ORDINARY_LIMIT}.bits;
 }
 
+/* Splits x as n + r, and returns 2 to the power r, which is exact for 0. n is as above. */
+static inline float split_exp2(float x, uint32_t *out_n)
+{
+    const float rounder = 0x1.8p23F;
+    union word shifted = {x + rounder};
+    float r = x - (shifted.real - rounder);
+    float p = mad(0.000153707048F, r, 0.00133998483F); /* |r| <= 0.5 */
+
+    p = mad(mad(mad(mad(p, r, 0.00961837325F), r, 0.0555032904F), r, 0.240226485F), r,
+            0.693147206F);
+    *out_n = shifted.bits;
+    return mad(p, r, 1);
+}
+
+static inline float exp2_of(float x)
+{
+    bool zero = x < -151;
+    uint32_t n;
+    float p = split_exp2(zero ? 0 : x > 129 ? 129 : x, &n);
+
+    return p * (zero ? 0 : power_of_two(n >> 1)) * power_of_two(n - (n >> 1));
+}
+
+static inline float ordinary_exp2_of(float x)
+{
+    uint32_t n;
+    union word result = {split_exp2(x, &n)};
+
+    result.bits += n << 23;
+    return result.real;
+}
+
 static inline float tanh_of(float x)
 {
     float twice = 2 * fabsf(x);
@@ -292,22 +324,35 @@ static inline float erf_of(float x)
 
 INLINED(any_exp_f32, exp_of, (x > 0x1.62e42ep6F) & (x < INFINITY))
 INLINED(ordinary_exp_f32, ordinary_exp_of, false)
+INLINED(any_exp2_f32, exp2_of, (x >= 128) & (x < INFINITY))
+INLINED(ordinary_exp2_f32, ordinary_exp2_of, false)
 INLINED(tanh_f32, tanh_of, false)
 INLINED(sigmoid_f32, sigmoid_of, false)
 INLINED(erf_f32, erf_of, false)
 
-NPU_MAP_KERNEL(exp_f32)
+static inline unsigned int exponentiate(npu_map_fn *ordinary, npu_map_fn *any, void *out,
+                                        const void *in_a, size_t count)
 {
     unsigned int flags = 0;
 
     for (size_t i = 0; i < count; i += ORDINARY_PIECE) {
         size_t piece = NPU_MIN(count - i, ORDINARY_PIECE);
         const float *x = (const float *)in_a + i;
-        npu_map_fn *kernel = are_ordinary(x, piece) ? ordinary_exp_f32 : any_exp_f32;
+        npu_map_fn *kernel = are_ordinary(x, piece) ? ordinary : any;
 
         flags |= kernel((float *)out + i, x, NULL, NULL, piece);
     }
     return flags;
+}
+
+NPU_MAP_KERNEL(exp_f32)
+{
+    return exponentiate(ordinary_exp_f32, any_exp_f32, out, in_a, count);
+}
+
+NPU_MAP_KERNEL(exp2_f32)
+{
+    return exponentiate(ordinary_exp2_f32, any_exp2_f32, out, in_a, count);
 }
 
 /* clang-format off */

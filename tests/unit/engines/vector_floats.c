@@ -30,7 +30,7 @@ static const struct function {
     /* clang-format off */
     UNARY(ABS, fabs, 0), UNARY(FLOOR, floor, 0), UNARY(CEIL, ceil, 0), UNARY(TRUNC, trunc, 0),
     UNARY(ROUND, nearbyint, 0), UNARY(SQRT, sqrt, 0.5), UNARY(CBRT, cbrt, 3), UNARY(EXP, exp, 2),
-    UNARY(EXP2, exp2, 1), UNARY(EXPM1, expm1, 1), UNARY(LOG, log, 1), UNARY(LOG2, log2, 1),
+    UNARY(EXP2, exp2, 2), UNARY(EXPM1, expm1, 1), UNARY(LOG, log, 1), UNARY(LOG2, log2, 1),
     UNARY(LOG10, log10, 1), UNARY(LOG1P, log1p, 1), UNARY(SIN, sin, 1), UNARY(COS, cos, 1),
     UNARY(TAN, tan, 1), UNARY(ASIN, asin, 1), UNARY(ACOS, acos, 1), UNARY(ATAN, atan, 1),
     UNARY(SINH, sinh, 2), UNARY(COSH, cosh, 2), UNARY(TANH, tanh, 3), UNARY(ASINH, asinh, 2),
