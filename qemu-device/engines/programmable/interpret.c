@@ -4,7 +4,9 @@
 
 #include "programmable/programmable.h"
 
-#define SHARE 20 /* slices that an instance may spend in a phase of a round */
+#define SHARE       20 /* slices that an instance may spend in a phase of a round */
+#define CACHE_LINE  64
+#define AHEAD_BYTES 512
 
 uint64_t npu_pe_now(void)
 {
@@ -76,6 +78,19 @@ static void end_slice(struct pe_machine *m)
     look_at_clock(m);
 }
 
+/* Memory would sit idle while steps work in the cache, so each asks for a little more. */
+static inline void fetch_ahead(struct pe_machine *m)
+{
+    struct pe_stream *stream = &m->streams[__builtin_ctz(m->expected)];
+
+#pragma GCC unroll 8
+    for (size_t done = 0; done < AHEAD_BYTES; done += CACHE_LINE)
+        __builtin_prefetch((const void *)(stream->next + done), 0, 2);
+    stream->next += AHEAD_BYTES;
+    if (stream->next >= stream->end)
+        m->expected &= m->expected - 1;
+}
+
 static void run_steps(struct pe_machine *m, struct pe_frame *frame)
 {
     const struct pe_step *steps = m->launch->steps;
@@ -91,6 +106,9 @@ static void run_steps(struct pe_machine *m, struct pe_frame *frame)
             frame->synchronised |= step->ordered;
             npu_pe_release(m);
         }
+
+        if (m->expected)
+            fetch_ahead(m);
 
         enum pe_outcome outcome = step->run(m, step);
 

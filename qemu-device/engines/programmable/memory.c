@@ -6,9 +6,12 @@
  */
 #include "programmable/access.h"
 
-#define MAX_RECTANGLE (1U << 18) /* elements, so that one whose lines all miss the cache is short  \
-                                  */
-#define MAX_STRIDE (1ULL << 40)  /* bytes, so that no extent overflows */
+#define MAX_RECTANGLE                                                                              \
+    (1U << 18)                  /* elements, so that one whose lines all miss the cache is short   \
+                                 */
+#define MAX_STRIDE (1ULL << 40) /* bytes, so that no extent overflows */
+#define MIN_AHEAD  512          /* bytes of a run that is worth fetching ahead */
+#define MAX_AHEAD  65536
 
 static const struct pe_value zero, everything = {.base = 1};
 
@@ -173,6 +176,65 @@ static enum pe_outcome move_singly(struct pe_machine *m, struct transfer *transf
     return pe_has_more(m, end, transfer->all.count) ? PE_AGAIN : PE_NEXT;
 }
 
+static inline void copy_element(void *to, const void *from, size_t size)
+{
+    if (size == sizeof(uint32_t))
+        memcpy(to, from, sizeof(uint32_t));
+    else
+        memcpy(to, from, size);
+}
+
+/* A step that has moved by the same distance twice will probably do so again. */
+static void expect_next(struct pe_machine *m, const struct pe_step *step, const uint8_t *memory,
+                        size_t bytes)
+{
+    struct pe_stream *stream = m->streams;
+
+    while (stream->step && stream->step != step)
+        if (++stream == m->streams + PE_STREAMS)
+            return;
+
+    uintptr_t distance = (uintptr_t)memory - stream->last;
+
+    stream->step = step;
+    stream->last = (uintptr_t)memory;
+    if (distance && distance == stream->distance) {
+        stream->next = stream->last + distance;
+        stream->end = stream->next + bytes;
+        m->expected |= 1U << (stream - m->streams);
+    }
+    stream->distance = distance;
+}
+
+/*
+ * The commonest case, without the cost of a rectangle: every element is wanted, and they are
+ * consecutive in one argument. NULL if that is not so, or if they are out of reach.
+ */
+static inline uint8_t *find_run(struct pe_machine *m, const struct pe_step *step,
+                                const struct pe_value *pointer, const struct pe_register *type,
+                                bool write)
+{
+    const struct pe_register *shape = &m->registers[step->result];
+    uint64_t bytes = type->size;
+
+    if (pointer->form != PE_STRIDED || pointer->varying != shape->full || !pointer->origins ||
+        pointer->base & (bytes - 1) || type->type == NPU_HW_BOOL || m->frame->progress)
+        return NULL;
+    for (int d = pointer->varying ? shape->rank : 0; d--; bytes *= shape->dims[d]) {
+        if (shape->reach[d] && (uint64_t)pointer->strides[d] != bytes)
+            return NULL;
+    }
+
+    const struct npu_span *span = &m->job->spans[__builtin_ctzll(pointer->origins)];
+    uint64_t offset = pointer->base - span->address;
+
+    if (!span->data || offset >= span->size || span->size - offset < bytes || write > span->write)
+        return NULL;
+    if (bytes >= MIN_AHEAD && bytes <= MAX_AHEAD)
+        expect_next(m, step, span->data + offset, bytes);
+    return span->data + offset;
+}
+
 static void open_transfer(struct transfer *transfer, const struct pe_register *shape, bool write)
 {
     uint32_t varying =
@@ -195,6 +257,16 @@ static enum pe_outcome load(struct pe_machine *m, const struct pe_step *step,
 
     if (!mask->varying && !mask->base)
         return npu_pe_assign(m, step->result, other);
+
+    const uint8_t *run =
+        mask->varying || step->ordered ? NULL : find_run(m, step, pointer, shape, false);
+
+    if (run && shape->full)
+        return npu_pe_borrow(m, step->result, run, shape->full);
+    if (run) {
+        copy_element(&m->cell, run, shape->size);
+        return pe_commit(m, step->result, 0, 0);
+    }
     transfer.pointer = pointer;
     transfer.mask = mask;
     transfer.value = mask->varying ? other : &zero;
@@ -210,8 +282,7 @@ static enum pe_outcome load(struct pe_machine *m, const struct pe_step *step,
         if (outcome != PE_NEXT)
             return outcome;
     } else if (varying && rectangle.is_contiguous && !step->ordered) {
-        return npu_pe_assign(m, step->result,
-                             &(struct pe_value){varying, PE_DENSE, true, .data = rectangle.memory});
+        return npu_pe_borrow(m, step->result, rectangle.memory, varying);
     } else {
         if (mask->varying)
             npu_pe_expand(other, shape->size, &transfer.all, out);
@@ -230,11 +301,23 @@ static enum pe_outcome store(struct pe_machine *m, const struct pe_step *step,
 
     if (!mask->varying && !mask->base)
         return PE_NEXT;
+
+    const struct pe_register *shape = &m->registers[step->result], *type = &m->registers[reg];
+    bool is_plain = !mask->varying && varying == shape->full && !m->launch->packet->shadow_count;
+    uint8_t *run = is_plain ? find_run(m, step, pointer, type, true) : NULL;
+
+    if (run) {
+        if (varying)
+            memmove(run, npu_pe_spread(m, reg, varying), (size_t)shape->count * type->size);
+        else
+            copy_element(run, &m->values[reg].base, type->size);
+        return PE_NEXT;
+    }
     transfer.pointer = pointer;
     transfer.mask = mask;
     transfer.value = &m->values[reg];
-    transfer.type = &m->registers[reg];
-    open_transfer(&transfer, &m->registers[step->result], true);
+    transfer.type = type;
+    open_transfer(&transfer, shape, true);
     if (m->frame->progress || m->launch->packet->shadow_count ||
         !find_rectangle(m, &transfer, varying, &rectangle) || !is_disjoint(&rectangle))
         return move_singly(m, &transfer, NULL);

@@ -179,7 +179,15 @@ struct pe_launch {
 
 _Static_assert(sizeof(struct pe_launch) <= NPU_JOB_STATE_SIZE, "too large for a job");
 
-#define PE_PAGES 4
+#define PE_PAGES   4
+#define PE_STREAMS 6
+
+/* The memory that a load or store has used, and what it will probably use next time. */
+struct pe_stream {
+    const struct pe_step *step;
+    uintptr_t last, distance;
+    uintptr_t next, end; /* what is still to be fetched */
+};
 
 /* A frame on a thread, for one of the job's tiles. */
 struct pe_machine {
@@ -199,6 +207,8 @@ struct pe_machine {
     uint16_t borrowers[PE_MAX_BORROW];
     unsigned int next_page;
     struct npu_span pages[PE_PAGES]; /* the last that pointers of unknown origin led to */
+    struct pe_stream streams[PE_STREAMS];
+    unsigned int expected; /* a bit for each stream that has memory to fetch */
 };
 
 static inline uint8_t *pe_slot(const struct pe_machine *m, unsigned int reg)
@@ -330,6 +340,9 @@ static inline const uint8_t *pe_whole(struct pe_machine *m, unsigned int reg)
 
 /* Gives a register a value, whose data it copies unless that is borrowed. */
 enum pe_outcome npu_pe_assign(struct pe_machine *m, unsigned int reg, const struct pe_value *value);
+/* Gives it a dense value that stays in the guest's memory for now. */
+enum pe_outcome npu_pe_borrow(struct pe_machine *m, unsigned int reg, const uint8_t *memory,
+                              uint32_t varying);
 /* Ends all borrowing: a register that is still needed gets a copy. */
 void npu_pe_release(struct pe_machine *m);
 

@@ -9,62 +9,92 @@ struct bounds {
     int64_t low, high;
 };
 
-/* False if they are beyond 64 bits. */
-static inline bool find_bounds(const struct pe_value *value, const struct pe_register *shape,
-                               struct bounds *out_bounds)
+/* Values are built in the host's registers: a copy of one just built in memory would stall. */
+#define INLINE       static inline __attribute__((always_inline))
+#define EACH_AXIS(d) _Pragma("GCC unroll 4") for (int d = 0; d < PE_RANK; d++)
+
+struct line {
+    int64_t base, strides[PE_RANK];
+};
+
+INLINE struct line line_of(const struct pe_value *value)
 {
-    bool overflows = false;
+    const int64_t *s = value->strides;
 
-    *out_bounds = (struct bounds){value->base, value->base};
-    for (uint32_t axes = value->varying; axes; axes &= axes - 1) {
-        int d = __builtin_ctz(axes);
-        int64_t *end = value->strides[d] < 0 ? &out_bounds->low : &out_bounds->high, reach;
-
-        overflows |= __builtin_mul_overflow(value->strides[d], shape->reach[d], &reach);
-        overflows |= __builtin_add_overflow(*end, reach, end);
-    }
-    return !overflows;
+    return (struct line){value->base, {s[0], s[1], s[2], s[3]}};
 }
 
-static inline struct bounds bounds_of(const struct pe_value *value, const struct pe_register *shape)
+/* False if they are beyond 64 bits. */
+INLINE bool find_bounds(struct line line, const struct pe_register *shape,
+                        struct bounds *out_bounds)
 {
-    struct bounds bounds;
+    int64_t low = line.base, high = line.base, reach;
 
-    find_bounds(value, shape, &bounds);
+    EACH_AXIS (d) {
+        if (line.strides[d] &&
+            (__builtin_mul_overflow(line.strides[d], (int64_t)shape->reach[d], &reach) ||
+             (reach < 0 ? __builtin_add_overflow(low, reach, &low)
+                        : __builtin_add_overflow(high, reach, &high))))
+            return false;
+    }
+    *out_bounds = (struct bounds){low, high};
+    return true;
+}
+
+INLINE uint32_t varying_of(struct line line)
+{
+    uint32_t varying = 0;
+
+    EACH_AXIS (d) {
+        varying |= (line.strides[d] != 0) << d;
+    }
+    return varying;
+}
+
+static struct bounds bounds_of(const struct pe_value *value, const struct pe_register *shape)
+{
+    struct bounds bounds = {0};
+
+    find_bounds(line_of(value), shape, &bounds);
     return bounds;
 }
 
-/* a + b * factor. False if a term is beyond 64 bits. */
-static inline bool add_scaled(const struct pe_value *a, const struct pe_value *b, int64_t factor,
-                              struct pe_value *out_sum)
+INLINE bool add_term(int64_t *sum, int64_t term, int64_t factor)
 {
-    bool overflows;
-    int64_t term;
+    return !__builtin_mul_overflow(term, factor, &term) && !__builtin_add_overflow(*sum, term, sum);
+}
 
-    *out_sum = *a;
-    overflows = __builtin_mul_overflow(b->base, factor, &term);
-    overflows |= __builtin_add_overflow(a->base, term, &out_sum->base);
-    for (uint32_t axes = b->varying; axes; axes &= axes - 1) {
-        int d = __builtin_ctz(axes);
-
-        overflows |= __builtin_mul_overflow(b->strides[d], factor, &term);
-        overflows |= __builtin_add_overflow(a->strides[d], term, &out_sum->strides[d]);
-        out_sum->varying = (out_sum->varying & ~(1U << d)) | (out_sum->strides[d] != 0) << d;
+/* Adds value * factor. False if a term is beyond 64 bits. */
+INLINE bool add_scaled(struct line *line, const struct pe_value *value, int64_t factor)
+{
+    if (value->varying) {
+        EACH_AXIS (d) {
+            if (!add_term(&line->strides[d], value->strides[d], factor))
+                return false;
+        }
     }
-    return !overflows;
+    return add_term(&line->base, value->base, factor);
 }
 
 /* Gives the step's result a strided value, unless that leaves its type's range. */
-static inline bool set_strided(struct pe_machine *m, const struct pe_step *step,
-                               const struct pe_value *value)
+INLINE bool set_strided(struct pe_machine *m, const struct pe_step *step, struct line line,
+                        uint64_t origins)
 {
     const struct pe_register *shape = &m->registers[step->result];
+    struct pe_value *result = &m->values[step->result];
     struct bounds bounds;
 
-    if (!find_bounds(value, shape, &bounds) ||
+    if (!find_bounds(line, shape, &bounds) ||
         (shape->size == 4 && (bounds.low < INT32_MIN || bounds.high > INT32_MAX)))
         return false;
-    m->values[step->result] = *value;
+    result->varying = varying_of(line);
+    result->form = PE_STRIDED;
+    result->borrowed = false;
+    result->base = line.base;
+    result->origins = origins;
+    EACH_AXIS (d) {
+        result->strides[d] = line.strides[d];
+    }
     return true;
 }
 
@@ -87,47 +117,41 @@ static inline bool compute_uniform(unsigned int opcode, int64_t a, int64_t b, ui
 }
 
 /* a / divisor or a % divisor, if the quotient is the same throughout. */
-static bool divide(const struct pe_value *a, int64_t divisor, bool wants_rest,
-                   const struct pe_register *shape, struct pe_value *out_result)
+INLINE bool divide(struct bounds bounds, int64_t divisor, bool wants_rest, struct line *a)
 {
-    struct bounds bounds = bounds_of(a, shape);
-
     if (divisor <= 0 || bounds.low < 0 || bounds.low / divisor != bounds.high / divisor)
         return false;
-
-    int64_t quotient = bounds.low / divisor;
-
-    *out_result = wants_rest ? *a : (struct pe_value){0};
-    out_result->base = wants_rest ? a->base - quotient * divisor : quotient;
+    if (wants_rest)
+        a->base -= bounds.low / divisor * divisor;
+    else
+        *a = (struct line){.base = bounds.low / divisor};
     return true;
 }
 
-static inline bool compute_strided(unsigned int opcode, const struct pe_value *a,
-                                   const struct pe_value *b, const struct pe_register *shape,
-                                   struct pe_value *out_result)
+INLINE bool compute_strided(unsigned int opcode, const struct pe_value *a, const struct pe_value *b,
+                            const struct pe_register *shape, struct line *out_line)
 {
-    static const struct pe_value zero;
-
+    *out_line = opcode == NPU_BC_MUL || opcode == NPU_BC_SHL ? (struct line){0} : line_of(a);
     switch (opcode) {
     case NPU_BC_ADD:
+        return add_scaled(out_line, b, 1);
     case NPU_BC_SUB:
-        return add_scaled(a, b, opcode == NPU_BC_ADD ? 1 : -1, out_result);
+        return add_scaled(out_line, b, -1);
     case NPU_BC_MUL:
-        return b->varying ? !a->varying && add_scaled(&zero, b, a->base, out_result)
-                          : add_scaled(&zero, a, b->base, out_result);
+        return !(a->varying && b->varying) &&
+               add_scaled(out_line, b->varying ? b : a, b->varying ? a->base : b->base);
     case NPU_BC_SHL:
-        return !b->varying && (uint64_t)b->base < 31 &&
-               add_scaled(&zero, a, (int64_t)1 << b->base, out_result);
+        return !b->varying && (uint64_t)b->base < 31 && add_scaled(out_line, a, 1LL << b->base);
     case NPU_BC_MIN:
     case NPU_BC_MAX: {
         struct bounds first = bounds_of(a, shape), second = bounds_of(b, shape);
 
-        *out_result = (first.high <= second.low) == (opcode == NPU_BC_MIN) ? *a : *b;
+        *out_line = line_of((first.high <= second.low) == (opcode == NPU_BC_MIN) ? a : b);
         return first.high <= second.low || second.high <= first.low;
     }
     default:
-        return !b->varying &&
-               divide(a, b->base, opcode == NPU_BC_REM || opcode == NPU_BC_REMU, shape, out_result);
+        return !b->varying && divide(bounds_of(a, shape), b->base,
+                                     opcode == NPU_BC_REM || opcode == NPU_BC_REMU, out_line);
     }
 }
 
@@ -135,13 +159,13 @@ static enum pe_outcome run_integer(struct pe_machine *m, const struct pe_step *s
 {
     const struct pe_value *a = &m->values[step->sources[0]], *b = &m->values[step->sources[1]];
     const struct pe_register *shape = &m->registers[step->result];
-    struct pe_value result;
+    struct line line;
     uint64_t bits;
 
     if (!(a->varying | b->varying) && compute_uniform(step->map.opcode, a->base, b->base, &bits))
         return pe_set_uniform(m, step->result, pe_sign_extend(bits, shape->size));
     if (a->form == PE_STRIDED && b->form == PE_STRIDED &&
-        compute_strided(step->map.opcode, a, b, shape, &result) && set_strided(m, step, &result))
+        compute_strided(step->map.opcode, a, b, shape, &line) && set_strided(m, step, line, 0))
         return PE_NEXT;
     return npu_pe_map(m, step);
 }
@@ -150,11 +174,11 @@ static enum pe_outcome run_addptr(struct pe_machine *m, const struct pe_step *st
 {
     const struct pe_value *index = &m->values[step->sources[0]];
     const struct pe_value *pointer = &m->values[step->sources[2]];
-    struct pe_value result;
+    struct line line = line_of(pointer);
 
     if (index->form == PE_STRIDED && pointer->form == PE_STRIDED &&
-        add_scaled(pointer, index, m->values[step->sources[1]].base, &result) &&
-        set_strided(m, step, &result))
+        add_scaled(&line, index, m->values[step->sources[1]].base) &&
+        set_strided(m, step, line, pointer->origins))
         return PE_NEXT;
     return npu_pe_map(m, step);
 }
@@ -165,21 +189,19 @@ static enum pe_outcome run_cast(struct pe_machine *m, const struct pe_step *step
 
     if (value->form == PE_STRIDED &&
         (!step->map.is_unsigned || bounds_of(value, &m->registers[step->result]).low >= 0) &&
-        set_strided(m, step, value))
+        set_strided(m, step, line_of(value), 0))
         return PE_NEXT;
     return npu_pe_map(m, step);
 }
 
-/* Where a difference that crosses 0 along its one varying axis is negative. */
-static struct pe_value negative_part(const struct pe_value *difference,
-                                     const struct pe_register *shape)
+/* Where base + index * stride, which crosses 0 along the axis, is negative. */
+static struct pe_value negative_part(int64_t base, int64_t stride, int axis, uint32_t size)
 {
-    int d = __builtin_ctz(difference->varying);
-    uint64_t stride = npu_magnitude(difference->strides[d]), base = npu_magnitude(difference->base);
-    struct pe_value box = {.varying = difference->varying, .form = PE_BOX};
+    uint64_t distance = npu_magnitude(base), step = npu_magnitude(stride);
+    struct pe_value box = {.varying = 1U << axis, .form = PE_BOX};
 
-    box.low[d] = difference->base < 0 ? 0 : base / stride + 1;
-    box.high[d] = difference->base < 0 ? (base - 1) / stride + 1 : shape->dims[d];
+    box.low[axis] = base < 0 ? 0 : distance / step + 1;
+    box.high[axis] = base < 0 ? (distance - 1) / step + 1 : size;
     return box;
 }
 
@@ -189,20 +211,26 @@ static enum pe_outcome run_less(struct pe_machine *m, const struct pe_step *step
     const struct pe_value *a = &m->values[step->sources[0]], *b = &m->values[step->sources[1]];
     const struct pe_register *shape = &m->registers[step->result];
     int or_equal = (step->map.opcode - NPU_BC_LT) % 2;
-    struct pe_value difference;
+    struct line gap = line_of(a);
     struct bounds bounds;
 
     if (a->form != PE_STRIDED || b->form != PE_STRIDED ||
         (step->map.is_unsigned && (bounds_of(a, shape).low < 0 || bounds_of(b, shape).low < 0)) ||
-        !add_scaled(a, b, -1, &difference) ||
-        __builtin_sub_overflow(difference.base, or_equal, &difference.base) ||
-        !find_bounds(&difference, shape, &bounds))
+        !add_scaled(&gap, b, -1) || !add_term(&gap.base, or_equal, -1) ||
+        !find_bounds(gap, shape, &bounds))
         return npu_pe_map(m, step);
     if (bounds.high < 0 || bounds.low >= 0)
         return pe_set_uniform(m, step->result, bounds.high < 0);
-    if (difference.varying & (difference.varying - 1))
+
+    uint32_t varying = varying_of(gap);
+    int axis = __builtin_ctz(varying);
+
+    if (varying != 1U << axis)
         return npu_pe_map(m, step);
-    m->values[step->result] = negative_part(&difference, shape);
+    /* The other strides are 0. */
+    m->values[step->result] =
+        negative_part(gap.base, gap.strides[0] | gap.strides[1] | gap.strides[2] | gap.strides[3],
+                      axis, shape->dims[axis]);
     return PE_NEXT;
 }
 

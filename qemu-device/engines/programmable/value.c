@@ -208,6 +208,15 @@ static bool add_borrower(struct pe_machine *m, unsigned int reg)
     return true;
 }
 
+enum pe_outcome npu_pe_borrow(struct pe_machine *m, unsigned int reg, const uint8_t *memory,
+                              uint32_t varying)
+{
+    m->values[reg] = (struct pe_value){varying, PE_DENSE, true, .data = memory};
+    if (!add_borrower(m, reg))
+        take_copy(m, reg);
+    return PE_NEXT;
+}
+
 enum pe_outcome npu_pe_assign(struct pe_machine *m, unsigned int reg, const struct pe_value *value)
 {
     struct pe_value *own = &m->values[reg];
