@@ -76,19 +76,19 @@ def test_the_fallback_is_counted_and_warns_once(allow_fallback):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for _ in range(3):
-            assert_same(torch.geqrf(x.npu(1)).a, torch.geqrf(x).a)
-    assert torch.npu.fallback_counts() == {"aten::geqrf": 3}
-    assert ["aten::geqrf" in str(warning.message) for warning in caught] == [True]
+            assert_same(torch.linalg.eig(x.npu(1))[0], torch.linalg.eig(x)[0])
+    assert torch.npu.fallback_counts() == {"aten::linalg_eig": 3}
+    assert ["aten::linalg_eig" in str(warning.message) for warning in caught] == [True]
 
 
 @pytest.mark.parametrize(
     ("mode", "error", "text"),
-    [("Error", NotImplementedError, "aten::geqrf"), ("never", ValueError, "warn or error")],
+    [("Error", NotImplementedError, "aten::linalg_eig"), ("never", ValueError, "warn or error")],
 )
 def test_the_fallback_can_be_forbidden(mode, error, text, monkeypatch):
     monkeypatch.setenv("NPU_FALLBACK", mode)
     with pytest.raises(error, match=text):
-        torch.geqrf(torch.eye(2, device="npu"))
+        torch.linalg.eig(torch.eye(2, device="npu"))
 
 
 @pytest.mark.filterwarnings("ignore:aten", "ignore:The reduce argument")

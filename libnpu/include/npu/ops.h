@@ -42,6 +42,7 @@
 #include <npu/ops/scaled.h>
 #include <npu/ops/sort.h>
 #include <npu/ops/special.h>
+#include <npu/ops/spectral.h>
 #include <npu/ops/tuning.h>
 #include <npu/program.h>
 #include <npu/tensor.h>

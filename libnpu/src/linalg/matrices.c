@@ -7,9 +7,8 @@
 #include "linalg/step.h"
 #include "ops/index_packet.h"
 
-npu_status linalg_begin(struct linalg *op, npu_stream *stream, const char *name, uint32_t flags,
-                        uint32_t allowed, const npu_tensor *tensor, const char *argument,
-                        struct matrices *out_matrices)
+npu_status linalg_open(struct linalg *op, npu_stream *stream, const char *name, uint32_t flags,
+                       uint32_t allowed, const npu_tensor *tensor, const char *argument)
 {
     bool is_complex = flags & NPU_LINALG_COMPLEX;
     uint32_t unknown = flags & ~(allowed | NPU_LINALG_COMPLEX);
@@ -32,6 +31,14 @@ npu_status linalg_begin(struct linalg *op, npu_stream *stream, const char *name,
         op->batch[d] = tensor->shape[d];
         op->empty |= !tensor->shape[d];
     }
+    return NPU_OK;
+}
+
+npu_status linalg_begin(struct linalg *op, npu_stream *stream, const char *name, uint32_t flags,
+                        uint32_t allowed, const npu_tensor *tensor, const char *argument,
+                        struct matrices *out_matrices)
+{
+    NPU_TRY(linalg_open(op, stream, name, flags, allowed, tensor, argument));
     return linalg_check(
         op, tensor,
         (struct linalg_operand){argument, LINALG_OUTPUT, LINALG_NUMBERS, 2, {ANY_SIZE, ANY_SIZE}},
@@ -40,7 +47,10 @@ npu_status linalg_begin(struct linalg *op, npu_stream *stream, const char *name,
 
 static npu_dtype type_of(const struct linalg *op, enum linalg_element element)
 {
-    return element == LINALG_INDICES ? NPU_I32 : op->type;
+    return element == LINALG_INDICES     ? NPU_I32
+           : element == LINALG_POSITIONS ? NPU_I64
+           : element == LINALG_DOUBLES   ? NPU_F64
+                                         : op->type;
 }
 
 npu_status linalg_check(const struct linalg *op, const npu_tensor *tensor,

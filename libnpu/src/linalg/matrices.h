@@ -160,7 +160,9 @@ static inline npu_tensor part_of(const struct matrices *a, int part)
 enum linalg_element {
     LINALG_NUMBERS, /* of the call's type, and complex if the call is */
     LINALG_REALS,
-    LINALG_INDICES, /* i32 */
+    LINALG_DOUBLES,
+    LINALG_INDICES,   /* i32 */
+    LINALG_POSITIONS, /* i64 */
 };
 
 #define ANY_SIZE (-1)
@@ -183,10 +185,11 @@ static inline bool given(struct matrices a)
     return a.real.ndim;
 }
 
-/*
- * Starts a call. It checks the stream and the flags, and takes the type and the batch from the
- * matrices in tensor. These are checked as an output, and described in out_matrices.
- */
+/* Starts a call. It checks the stream and the flags, and takes the type and batch from tensor. */
+npu_status linalg_open(struct linalg *op, npu_stream *stream, const char *name, uint32_t flags,
+                       uint32_t allowed, const npu_tensor *tensor, const char *argument);
+
+/* The same for a tensor that is an output, which it checks and describes. */
 npu_status linalg_begin(struct linalg *op, npu_stream *stream, const char *name, uint32_t flags,
                         uint32_t allowed, const npu_tensor *tensor, const char *argument,
                         struct matrices *out_matrices);

@@ -12,7 +12,7 @@ npu_status reflection_find(const struct linalg *op, struct matrices x, struct ma
 npu_status reflections_apply(const struct linalg *op, struct matrices v, struct matrices tau,
                              struct matrices c, bool inverse);
 
-/* npu_qr() in place. */
+/* npu_qr() in place, as far as there are rows in tau. */
 npu_status reflections_factorise(const struct linalg *op, struct matrices a, struct matrices tau);
 
 /* npu_qr_form() in place: q's first columns hold v. */

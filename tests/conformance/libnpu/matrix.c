@@ -167,3 +167,27 @@ void matrix_check(const struct matrix_case *c, struct matrix actual, struct matr
                          line, heap.seed, what, error, (long long)i, (long long)j, bound);
     }
 }
+
+void receive(struct sample *sample)
+{
+    sample_download(sample);
+    SAMPLE_CHECK(sample, 0);
+}
+
+void expect_all(struct sample *sample, double value)
+{
+    for (int64_t i = 0; i < sample->count; i++)
+        sample->values[i] = value;
+    SAMPLE_CHECK(sample, 0);
+}
+
+struct matrix hide(struct matrix a, uint32_t flags)
+{
+    struct matrix stored = matrix_turn(a, 0);
+
+    FOR_ELEMENTS (a, i, j) {
+        if (i == j ? flags & NPU_LINALG_UNIT : (i > j) == !!(flags & NPU_LINALG_UPPER))
+            AT(stored, i, j) = NAN;
+    }
+    return stored;
+}

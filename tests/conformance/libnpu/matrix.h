@@ -60,6 +60,14 @@ struct matrix matrix_resize(struct matrix a, int64_t rows, int64_t columns);
 /* a x, or with RIGHT x a, after matrix_turn(). */
 struct matrix matrix_apply(struct matrix a, struct matrix x, uint32_t flags);
 
+/* Puts NaN in the triangle that must not be read. Takes UPPER and UNIT. */
+struct matrix hide(struct matrix a, uint32_t flags);
+
+/* Downloads a result, and checks that nothing around it was written. */
+void receive(struct sample *sample);
+
+void expect_all(struct sample *sample, double value);
+
 #define ADJOINT (NPU_LINALG_TRANSPOSE | NPU_LINALG_CONJUGATE)
 
 /* The largest magnitude, or 1 if that is more. */

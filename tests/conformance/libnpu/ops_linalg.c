@@ -37,32 +37,6 @@ static void check_solution(const struct matrix_case *c, struct sides *sides, int
                  matrix_size(a) * matrix_size(x));
 }
 
-/* Downloads a result, and checks that nothing around it was written. */
-static void receive(struct sample *sample)
-{
-    sample_download(sample);
-    SAMPLE_CHECK(sample, 0);
-}
-
-static void expect_all(struct sample *sample, double value)
-{
-    for (int64_t i = 0; i < sample->count; i++)
-        sample->values[i] = value;
-    SAMPLE_CHECK(sample, 0);
-}
-
-/* Puts NaN in the triangle that must not be read. */
-static struct matrix hide(struct matrix a, uint32_t flags)
-{
-    struct matrix stored = matrix_turn(a, 0);
-
-    FOR_ELEMENTS (a, i, j) {
-        if (i == j ? flags & NPU_LINALG_UNIT : (i > j) == !!(flags & NPU_LINALG_UPPER))
-            AT(stored, i, j) = NAN;
-    }
-    return stored;
-}
-
 TEST(triangular_systems_are_solved_in_every_orientation)
 {
     for (int seed = 0; seed < 3 * CASES; seed++) {

@@ -69,9 +69,10 @@ def assert_all_same(actual, expected):
     ("shape", "dtype"),
     [
         ((2, 150, 150), torch.float64),
+        ((40, 40), torch.complex128),
         ((2, 1, 1, 2, 1, 2, 4, 4), torch.float64),
     ],
-    ids=["blocked", "deep batch"],
+    ids=["blocked", "complex", "deep batch"],
 )
 def test_results_are_lapacks_and_nothing_waits(name, shape, dtype):
     function, make = CASES[name]

@@ -1,0 +1,399 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A matrix's numbers are e[0..W], then d[0..W-1], all 0 past its order. d is the diagonal, and e[k]
+ * joins rows k - 1 and k. Each sweep finds the last block that has no negligible e, and chases a
+ * bulge from its top to its bottom with plane rotations.
+ *
+ * In the kernels' text, @W is the tiles' width W, @T the vectors' type and @S its size. A line that
+ * starts with ? is left out unless vectors are wanted.
+ */
+#include "linalg/rotations.h"
+
+#include <inttypes.h>
+#include <npu/module.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* clang-format off */
+#define EPSILON "0x1p-53"
+
+/* sets is the number of matrices of vectors. */
+#define BEGIN(name, sets)                                                                          \
+    "npu-module 1\n"                                                                               \
+    "kernel " name "(%numbers: ptr, %columns: ptr, %failures: ptr, %n: i64)\n"                     \
+    "%id: i32 = program_id 0\n"                                                                    \
+    "%matrix: i64 = cast %id\n"                                                                    \
+    "%failed: ptr = addptr %failures, %matrix, 4\n"                                                \
+    "store %failed, 0:i32\n"                                                                       \
+    "%at: i64 = mul %matrix, @W\n"                                                                 \
+    "%e0: ptr = addptr %numbers, %at, 16\n"                                                        \
+    "%e0 = addptr %e0, %matrix, 8\n"                                                               \
+    "%d0: ptr = addptr %e0, @W, 8\n"                                                               \
+    "%lane: i64[@W] = iota 0\n"                                                                    \
+    "%all_e: ptr[@W] = addptr %e0, %lane, 8\n"                                                     \
+    "%all_above: ptr[@W] = addptr %d0, %lane, 8\n"                                                 \
+    "%d0 = addptr %d0, 1, 8\n"                                                                     \
+    "%all_d: ptr[@W] = addptr %d0, %lane, 8\n"                                                     \
+    "?%area: i64 = mul %n, @W\n"                                                                   \
+    "?%at = mul %matrix, %area\n"                                                                  \
+    "?%at = mul %at, " sets "\n"                                                                   \
+    "?%u0: ptr = addptr %columns, %at, @S\n"                                                       \
+    "?%v0: ptr = addptr %u0, %area, @S\n"                                                          \
+    "%sweeps: i64 = mul %n, 30\n"
+
+/* Finds the rows %low to %high, or ends the kernel. %pd and %pe point at %high's d and e. */
+#define FIND_BLOCK                                                                                 \
+    "sweep:\n"                                                                                     \
+    "%ds: f64[@W] = load %all_d\n"                                                                 \
+    "%sizes: f64[@W] = abs %ds\n"                                                                  \
+    "%above: f64[@W] = load %all_above\n"                                                          \
+    "%bound: f64[@W] = abs %above\n"                                                               \
+    "%bound = add %bound, %sizes\n"                                                                \
+    "%bound = fma %bound, " EPSILON ", 0x1p-200\n"                                                 \
+    "%es: f64[@W] = load %all_e\n"                                                                 \
+    "%couplings: f64[@W] = abs %es\n"                                                              \
+    "%live: i1[@W] = gt %couplings, %bound\n"                                                      \
+    "%kept: f64[@W] = select %live, %es, 0\n"                                                      \
+    "store %all_e, %kept\n"                                                                        \
+    "%rows: i64[@W] = select %live, %lane, 0\n"                                                    \
+    "%high: i64 = reduce.max %rows, 0\n"                                                           \
+    "%test: i1 = eq %high, 0\n"                                                                    \
+    "jump_if %test, done\n"                                                                        \
+    "%inside: i1[@W] = le %lane, %high\n"                                                          \
+    "%rows = select %inside, %lane, 0\n"                                                           \
+    "%rows = select %live, 0, %rows\n"                                                             \
+    "%low: i64 = reduce.max %rows, 0\n"                                                            \
+    "%sweeps = sub %sweeps, 1\n"                                                                   \
+    "%test = lt %sweeps, 0\n"                                                                      \
+    "jump_if %test, give_up\n"                                                                     \
+    "%pd: ptr = addptr %d0, %high, 8\n"                                                            \
+    "%pe: ptr = addptr %e0, %high, 8\n"
+
+#define END                                                                                        \
+    "give_up:\n"                                                                                   \
+    "store %failed, 1:i32\n"                                                                       \
+    "done:\n"                                                                                      \
+    "return\n"
+
+/* The block's last corner: %a and %last on the diagonal, and %b beside them. */
+#define LOAD_CORNER                                                                                \
+    "%last: f64 = load %pd\n"                                                                      \
+    "%b: f64 = load %pe\n"                                                                         \
+    "%pd = addptr %pd, -1, 8\n"                                                                    \
+    "%a: f64 = load %pd\n"
+
+/* Wilkinson's shift: the eigenvalue of that corner that is nearer to %last. */
+#define SHIFT                                                                                      \
+    "%t: f64 = sub %a, %last\n"                                                                    \
+    "%t = mul %t, 0.5\n"                                                                           \
+    "%r: f64 = hypot %t, %b\n"                                                                     \
+    "%r = copysign %r, %t\n"                                                                       \
+    "%t = add %t, %r\n"                                                                            \
+    "%t = div %b, %t\n"                                                                            \
+    "%t = mul %t, %b\n"                                                                            \
+    "%shift: f64 = sub %last, %t\n"
+
+/* Goes to row %low. %a is its d, %b the e below, and %pd and %pe point at its own d and e. */
+#define START_ROWS                                                                                 \
+    "%left: i64 = sub %high, %low\n"                                                               \
+    "%pd = addptr %d0, %low, 8\n"                                                                  \
+    "%pe = addptr %e0, %low, 8\n"                                                                  \
+    "%top: ptr = mov %pe\n"                                                                        \
+    "%a: f64 = load %pd\n"                                                                         \
+    "%p: ptr = addptr %pe, 1, 8\n"                                                                 \
+    "%b: f64 = load %p\n"                                                                          \
+    "?%at = mul %low, @W\n"
+
+/* The column that is being rotated stays in a tile from one rotation to the next. */
+#define START_VECTORS(z)                                                                           \
+    "?%p = addptr %" z "0, %at, @S\n"                                                              \
+    "?%" z "_at: ptr[@W] = addptr %p, %lane, @S\n"                                                 \
+    "?%" z ": @T[@W] = load %" z "_at\n"
+
+/* Loads the next row's d as %next, and the e below that as %later. */
+#define LOOK_AHEAD                                                                                 \
+    "%next_pd: ptr = addptr %pd, 1, 8\n"                                                           \
+    "%next: f64 = load %next_pd\n"                                                                 \
+    "%p = addptr %pe, 2, 8\n"                                                                      \
+    "%later: f64 = load %p\n"
+
+/* Finds %c, %s and %r, which turn (%f, %g) into (%r, 0). %minus is -%s. */
+#define ROTATION                                                                                   \
+    "%r: f64 = hypot %f, %g\n"                                                                     \
+    "%test = lt %r, 0x1p-1000\n"                                                                   \
+    "%c: f64 = div %f, %r\n"                                                                       \
+    "%c = select %test, 1, %c\n"                                                                   \
+    "%s: f64 = div %g, %r\n"                                                                       \
+    "%s = select %test, 0, %s\n"                                                                   \
+    "%minus: f64 = neg %s\n"
+
+/* Applies it to this column and the next of some vectors, and moves on to that one. */
+#define ROTATE(z)                                                                                  \
+    "?%cosine: @T = cast %c\n"                                                                     \
+    "?%sine: @T = cast %s\n"                                                                       \
+    "?%ahead: ptr[@W] = addptr %" z "_at, @W, @S\n"                                                \
+    "?%other: @T[@W] = load %ahead\n"                                                              \
+    "?%finished: @T[@W] = mul %other, %sine\n"                                                     \
+    "?%finished = fma %" z ", %cosine, %finished\n"                                                \
+    "?%sine = neg %sine\n"                                                                         \
+    "?%" z " = mul %" z ", %sine\n"                                                                \
+    "?%" z " = fma %other, %cosine, %" z "\n"                                                      \
+    "?store %" z "_at, %finished\n"                                                                \
+    "?%" z "_at = mov %ahead\n"
+
+#define NEXT_ROW(label)                                                                            \
+    "%pd = mov %next_pd\n"                                                                         \
+    "%pe = addptr %pe, 1, 8\n"                                                                     \
+    "%left = sub %left, 1\n"                                                                       \
+    "%test = gt %left, 0\n"                                                                        \
+    "jump_if %test, " label "\n"
+
+/* The last row's d is in %a, and its e in %f. The first rotation has spoilt the zero at %top. */
+#define FINISH_ROWS                                                                                \
+    "store %pd, %a\n"                                                                              \
+    "store %pe, %f\n"                                                                              \
+    "store %top, 0:f64\n"                                                                          \
+    "?store %u_at, %u\n"
+
+static const char tridiagonal[] =
+    BEGIN("npu_eigh", "1")
+    FIND_BLOCK
+    LOAD_CORNER
+    SHIFT
+    START_ROWS
+    START_VECTORS("u")
+    "%f: f64 = sub %a, %shift\n"
+    "%g: f64 = mov %b\n"
+    "chase:\n"
+    LOOK_AHEAD
+    ROTATION
+    ROTATE("u")
+    "store %pe, %r\n"
+    /* With t = s (next - a) + 2 c b, the rows' d become a + s t and next - s t, and b c t - b. */
+    "%t = sub %next, %a\n"
+    "%t = mul %t, %s\n"
+    "%r = add %b, %b\n"
+    "%t = fma %c, %r, %t\n"
+    "%a = fma %s, %t, %a\n"
+    "store %pd, %a\n"
+    "%a = fma %minus, %t, %next\n"
+    "%b = neg %b\n"
+    "%f = fma %c, %t, %b\n"
+    "%g = mul %s, %later\n"
+    "%b = mul %c, %later\n"
+    NEXT_ROW("chase")
+    FINISH_ROWS
+    "jump sweep\n"
+    END;
+
+static const char bidiagonal[] =
+    BEGIN("npu_svd", "2")
+    FIND_BLOCK
+    /* A d that is negligible beside the rest of its block would stop the bulge. */
+    "%from_low: i1[@W] = ge %lane, %low\n"
+    "%inside = and %inside, %from_low\n"
+    "%bound = abs %kept\n"
+    "%bound = max %bound, %sizes\n"
+    "%bound = select %inside, %bound, 0\n"
+    "%tiny: f64 = reduce.max %bound, 0\n"
+    "%tiny = mul %tiny, " EPSILON "\n"
+    "%sizes = select %inside, %sizes, inf\n"
+    "%least: f64 = reduce.min %sizes, 0\n"
+    "%test = le %least, %tiny\n"
+    "jump_if %test, singular\n"
+
+    /* The shift is that of B B^T. */
+    LOAD_CORNER
+    "%a = mul %a, %a\n"
+    "%a = fma %b, %b, %a\n"
+    "%b = mul %b, %last\n"
+    "%last = mul %last, %last\n"
+    SHIFT
+    START_ROWS
+    START_VECTORS("u")
+    START_VECTORS("v")
+    "%f: f64 = mul %a, %a\n"
+    "%f = sub %f, %shift\n"
+    "%g: f64 = mul %a, %b\n"
+    "chase:\n"
+    LOOK_AHEAD
+    ROTATION
+    ROTATE("v")
+    "store %pe, %r\n"
+    "%f = mul %c, %a\n"
+    "%f = fma %s, %b, %f\n"
+    "%b = mul %c, %b\n"
+    "%b = fma %minus, %a, %b\n"
+    "%g = mul %s, %next\n"
+    "%next = mul %c, %next\n"
+    ROTATION
+    ROTATE("u")
+    "store %pd, %r\n"
+    "%f = mul %c, %b\n"
+    "%f = fma %s, %next, %f\n"
+    "%a = mul %c, %next\n"
+    "%a = fma %minus, %b, %a\n"
+    "%g = mul %s, %later\n"
+    "%b = mul %c, %later\n"
+    NEXT_ROW("chase")
+    "finish:\n"
+    FINISH_ROWS
+    "?store %v_at, %v\n"
+    "jump sweep\n"
+
+    /* Demmel and Kahan's sweep without a shift takes an exact zero to the bottom, and frees it. */
+    "singular:\n"
+    "%live = le %sizes, %tiny\n"
+    "%kept = select %live, 0, %ds\n"
+    "store %all_d, %kept\n"
+    START_ROWS
+    START_VECTORS("u")
+    START_VECTORS("v")
+    "%u_cosine: f64 = mov 1\n"
+    "%u_sine: f64 = mov 0\n"
+    "unshifted:\n"
+    LOOK_AHEAD
+    "%f = mov %a\n"
+    "%g = mov %b\n"
+    ROTATION
+    ROTATE("v")
+    "%t = mul %u_sine, %r\n"
+    "store %pe, %t\n"
+    "%f = mul %u_cosine, %r\n"
+    "%g = mul %s, %next\n"
+    "%a = mul %c, %next\n"
+    "%b = mov %later\n"
+    ROTATION
+    ROTATE("u")
+    "store %pd, %r\n"
+    "%u_cosine = mov %c\n"
+    "%u_sine = mov %s\n"
+    NEXT_ROW("unshifted")
+    "%f = mul %a, %u_sine\n"
+    "%a = mul %a, %u_cosine\n"
+    "jump finish\n"
+    END;
+/* clang-format on */
+
+static void write_text(FILE *file, const char *text, int64_t width, npu_dtype type, bool vectors)
+{
+    for (; *text; text++) {
+        if (*text == '?') {
+            if (!vectors)
+                fputc('#', file);
+        } else if (*text != '@') {
+            fputc(*text, file);
+        } else if (*++text == 'T') {
+            fputs(npu_dtype_name(type), file);
+        } else {
+            fprintf(file, "%" PRId64, *text == 'W' ? width : (int64_t)npu_dtype_size(type));
+        }
+    }
+}
+
+/* Widths have three significant bits, so that few modules serve all orders, and waste little. */
+static int64_t width_for(int64_t order)
+{
+    int64_t unit = 1;
+
+    while (order > 8 * unit)
+        unit *= 2;
+    return (order + unit - 1) / unit * unit;
+}
+
+/* They live as long as the process. */
+struct loaded {
+    struct loaded *next;
+    uint64_t key;
+    npu_module *module;
+};
+
+static _Atomic(struct loaded *) modules;
+
+static npu_status load(const struct band *band, npu_dtype type, npu_module **out_module)
+{
+    char *text = NULL;
+    size_t size;
+    FILE *file = open_memstream(&text, &size);
+
+    NPU_TRY_ALLOC(file);
+    write_text(file, band->kind == BAND_TRIDIAGONAL ? tridiagonal : bidiagonal, band->width, type,
+               given(band->columns));
+
+    npu_status status =
+        fclose(file) ? npu_fail_no_memory() : npu_module_load(text, size, out_module);
+
+    free(text);
+    return status;
+}
+
+/* Two threads may both load one module; the copy that ends up second is never found. */
+static npu_status find_module(const struct band *band, npu_dtype type, npu_module **out_module)
+{
+    uint64_t key = band->width << 16 | type << 8 | band->kind << 1 | given(band->columns);
+    struct loaded *entry = atomic_load(&modules);
+
+    while (entry && entry->key != key)
+        entry = entry->next;
+    if (!entry) {
+        NPU_TRY_ALLOC(entry = malloc(sizeof(*entry)));
+        *entry = (struct loaded){.next = atomic_load(&modules), .key = key};
+
+        npu_status status = load(band, type, &entry->module);
+
+        if (status != NPU_OK) {
+            free(entry);
+            return status;
+        }
+        while (!atomic_compare_exchange_weak(&modules, &entry->next, entry))
+            continue;
+    }
+    *out_module = entry->module;
+    return NPU_OK;
+}
+
+void band_free(const struct band *band)
+{
+    linalg_free_(&band->numbers);
+    linalg_free_(&band->columns);
+    linalg_free_(&band->failed);
+}
+
+npu_status band_create(const struct linalg *op, enum band_kind kind, int64_t order,
+                       bool with_vectors, struct band *out_band)
+{
+    int64_t width = width_for(order), sets = !with_vectors ? 0 : kind == BAND_TRIDIAGONAL ? 1 : 2;
+
+    out_band->kind = kind;
+    out_band->width = width;
+    NPU_TRY(linalg_scratch(op, LINALG_INDICES, 1, 1, &out_band->failed));
+    NPU_TRY(linalg_scratch(op, LINALG_DOUBLES, 2 * width + 1, 1, &out_band->numbers));
+    NPU_TRY(linalg_fill(op, out_band->numbers, 0));
+    out_band->beside = rows(out_band->numbers, 1, order);
+    out_band->diagonal = rows(out_band->numbers, width + 1, width + 1 + order);
+    if (sets)
+        NPU_TRY(linalg_scratch(op, LINALG_REALS, width, sets * order, &out_band->columns));
+    for (int64_t i = 0; i < sets; i++) {
+        struct matrices padded = columns(out_band->columns, i * order, (i + 1) * order);
+
+        NPU_TRY(linalg_identity(op, padded));
+        out_band->vectors[i] = rows(padded, 0, order);
+    }
+    return NPU_OK;
+}
+
+npu_status band_diagonalise(const struct linalg *op, const struct band *band)
+{
+    int64_t count = npu_count(&band->failed.real);
+    const npu_argument arguments[] = {{band->numbers.real.data},
+                                      {band->columns.real.data},
+                                      {band->failed.real.data},
+                                      {.integer = rows_of(band->diagonal)}};
+    npu_module *module;
+
+    if (count > INT32_MAX)
+        return npu_fail(NPU_ERROR_LIMIT, "%s: a batch holds at most 2^31 - 1 matrices", op->name);
+    NPU_TRY(find_module(band, op->type, &module));
+    return npu_module_launch(module, op->stream, (uint32_t[]){count, 1, 1}, arguments, 4, NULL);
+}
