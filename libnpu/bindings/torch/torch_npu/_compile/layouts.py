@@ -2,7 +2,7 @@
 """Keeps the promises that tracing has made about strides.
 
 An operator's kernel may lay its result out otherwise than its shape function does. That matters
-only to the views that depend on strides, and to the caller.
+only to the views that depend on strides, to Triton kernels, and to the caller.
 """
 
 import operator
@@ -10,7 +10,7 @@ import operator
 from torch.fx import Graph, Node
 
 from torch_npu import _C
-from torch_npu._compile import nodes
+from torch_npu._compile import kernels, nodes
 from torch_npu._compile.fusion import Launch
 from torch_npu._compile.nodes import aten, example
 
@@ -27,6 +27,7 @@ def _strides_matter(node: Node) -> bool:
     return any(
         user.op == "output"
         or user.target in _BY_STRIDES
+        or kernels.is_call(user)
         or (nodes.is_view(user) and _strides_matter(user))
         for user in node.users
     )

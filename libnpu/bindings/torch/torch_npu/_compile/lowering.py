@@ -10,7 +10,17 @@ from typing import Any
 from torch.fx import Graph, GraphModule
 
 from torch_npu import _C
-from torch_npu._compile import attention, flex, layouts, mutations, nodes, products, replay, streams
+from torch_npu._compile import (
+    attention,
+    flex,
+    kernels,
+    layouts,
+    mutations,
+    nodes,
+    products,
+    replay,
+    streams,
+)
 from torch_npu._compile.fusion import Fuser, Launch
 from torch_npu._compile.source import Source
 from torch_npu.npu import compiler
@@ -38,6 +48,8 @@ def lower(module: GraphModule, _: Any, *, folds: bool, replays: bool) -> Callabl
     graph = fuser.graph
     mutations.write_in_place(graph)
     layouts.enforce_layouts(graph)
+    if not has_streams:
+        kernels.drop_copies(graph)
 
     # Memory that is freed on one stream may still be in use on another.
     source = Source(graph, module, frees_early=not has_streams)

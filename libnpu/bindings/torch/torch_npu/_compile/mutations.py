@@ -25,7 +25,7 @@ _IN_PLACE: dict[Any, Any] = {
 }
 
 
-class _Aliases:
+class Aliases:
     def __init__(self, graph: Graph) -> None:
         self.positions = {node: position for position, node in enumerate(graph.nodes)}
         self._by_storage = collections.defaultdict(list)
@@ -51,7 +51,7 @@ def _layout(node: Node) -> Any:
     return value.device, value.dtype, shape_of(node), nodes.dense_order(value)
 
 
-def _redirect(value: Node, target: Node, copy: Node, aliases: _Aliases) -> bool:
+def _redirect(value: Node, target: Node, copy: Node, aliases: Aliases) -> bool:
     writer: Any = value.args[0] if value.target is operator.getitem else value
     if aliases.is_read_between(target, writer, copy):
         return False
@@ -78,7 +78,7 @@ def _redirect(value: Node, target: Node, copy: Node, aliases: _Aliases) -> bool:
 
 
 def write_in_place(graph: Graph) -> None:
-    aliases = _Aliases(graph)
+    aliases = Aliases(graph)
     for copy in [node for node in graph.nodes if node.target is aten.copy_.default]:
         target, value = copy.args[:2]
         if target.op != "placeholder" or value.op != "call_function":

@@ -18,6 +18,8 @@ from torch_npu import _C, npu
 from torch_npu._migration.names import never_compiled, replace, translate_device
 
 _PYTORCH = {"torch", "functorch", "torch_npu", "torch_gcu"}
+# Triton would take the device for NVIDIA's.
+_TRITON_DRIVERS = "triton.backends."
 # These only pass the answer on to the program.
 _MESSENGERS = {"torch._tensor_str", "torch.cuda.amp.common", "torch.distributed.run"}
 # Test suites are built on this, and would skip their CUDA tests if it found no device.
@@ -83,7 +85,7 @@ def _traced_function() -> Any:
 
 def is_program(module: str) -> bool:
     return (
-        module.partition(".")[0] not in _PYTORCH
+        (module.partition(".")[0] not in _PYTORCH and not module.startswith(_TRITON_DRIVERS))
         or module in _MESSENGERS
         or module.startswith(_TEST_KIT)
     )

@@ -8,6 +8,7 @@
     compiler   when the npu is initialised, which Dynamo does before it traces
     dlpack     when the npu is initialised
     groups     when the first hccl group is made
+    kernels    as attention, and only if Triton is installed
     nested     as attention
     sharing    when the npu is initialised
     rpc        when RPC starts, or is given options for the npu

@@ -1,0 +1,158 @@
+# SPDX-License-Identifier: MIT
+"""Constants, arithmetic, comparisons and conversions."""
+
+from triton_npu.bytecode import Value, is_float, literal
+from triton_npu.lowering import Lowering, rule
+from triton_npu.ttir import Operation
+
+_MATH = "ceil cos erf exp exp2 floor fma log log2 rsqrt sin sqrt"
+
+# The operations that are one instruction, with the same operands.
+INSTRUCTIONS = {
+    "arith.addf": "add",
+    "arith.addi": "add",
+    "arith.andi": "and",
+    "arith.divf": "div",
+    "arith.divsi": "div",
+    "arith.divui": "divu",
+    "arith.extf": "cast",
+    "arith.extsi": "cast",
+    "arith.extui": "castu",
+    "arith.fptosi": "cast",
+    "arith.fptoui": "castu",
+    "arith.maximumf": "max",
+    "arith.maxnumf": "maxnum",
+    "arith.maxsi": "max",
+    "arith.maxui": "maxu",
+    "arith.minimumf": "min",
+    "arith.minnumf": "minnum",
+    "arith.minsi": "min",
+    "arith.minui": "minu",
+    "arith.mulf": "mul",
+    "arith.muli": "mul",
+    "arith.negf": "neg",
+    "arith.ori": "or",
+    "arith.remf": "rem",
+    "arith.remsi": "rem",
+    "arith.remui": "remu",
+    "arith.select": "select",
+    "arith.shli": "shl",
+    "arith.shrsi": "shr",
+    "arith.shrui": "shru",
+    "arith.sitofp": "cast",
+    "arith.subf": "sub",
+    "arith.subi": "sub",
+    "arith.truncf": "cast",
+    "arith.trunci": "cast",
+    "arith.uitofp": "castu",
+    "arith.xori": "xor",
+    "math.absf": "abs",
+    "math.absi": "abs",
+    "tt.int_to_ptr": "bitcast",
+    "tt.mulhiui": "mulhiu",
+    "tt.precise_divf": "div",
+    "tt.precise_sqrt": "sqrt",
+    "tt.ptr_to_int": "bitcast",
+    **{f"math.{name}": name for name in _MATH.split()},
+}
+
+# By MLIR's numbers.
+_INTEGER_PREDICATES = ("eq", "ne", "lt", "le", "gt", "ge", "ltu", "leu", "gtu", "geu")
+_FLOAT_PREDICATES = {1: "eq", 2: "gt", 3: "ge", 4: "lt", 5: "le", 13: "ne"}
+_TOWARDS_ZERO = "0"
+
+_LARGEST_FLOAT8 = {"f8e4m3": 448, "f8e5m2": 57344}
+
+
+@rule(*INSTRUCTIONS)
+def _plain(to: Lowering, operation: Operation, *operands: Value) -> Value:
+    return to.code.map(INSTRUCTIONS[operation.name], *operands, element=operation.type.element)
+
+
+def _factors(to: Lowering, operation: Operation, index: int) -> list[Value] | None:
+    """Those of an operand that is a product, and that nothing else needs."""
+    name = operation.operands[index]
+    product = to.function.definitions.get(name)
+    if not product or product.name != "arith.mulf" or product.block is not operation.block:
+        return None
+    return to.operands(product) if to.function.uses[name] == 1 else None
+
+
+@rule("arith.addf", "arith.subf")
+def _sum(to: Lowering, operation: Operation, *terms: Value) -> Value:
+    """Takes in a product, as a GPU's compiler does, wherever that saves a pass over a tile."""
+    code, element, name = to.code, operation.type.element, INSTRUCTIONS[operation.name]
+    plain = code.map(name, *terms)
+    if not (to.options.enable_fp_fusion and to.options.npu_optimize) or element not in (
+        "f32",
+        "f64",
+    ):
+        return plain
+
+    for index, term in enumerate(terms):
+        factors = _factors(to, operation, index)
+        if not factors or term.shape != plain.shape:
+            continue
+        operands = [*factors, terms[1 - index]]
+        if name == "sub":
+            small = [i for i in ((0, 1) if index else (2,)) if operands[i].shape != plain.shape]
+            if not small:
+                continue
+            operands[small[0]] = code.map("neg", operands[small[0]])
+        return code.map("fma", *operands)
+    return plain
+
+
+@rule("arith.constant")
+def _constant(to: Lowering, operation: Operation) -> Value:
+    text, type = operation.string("value").removeprefix("dense<").removesuffix(">"), operation.type
+    if text.startswith("0x"):  # a float's bits
+        bits = literal(int(text, 16), f"i{type.bits}")
+        return to.code.map("bitcast", bits, element=type.element)
+    if text.startswith("["):
+        to.refuse("a constant whose elements differ")
+    if is_float(type.element):
+        return literal(float(text), type.element)
+    return literal(int({"true": "1", "false": "0"}.get(text, text)), type.element)
+
+
+@rule("ub.poison")
+def _undefined(to: Lowering, operation: Operation) -> Value:
+    return to.code.zero(operation.type.element)
+
+
+@rule("arith.cmpi")
+def _compare_integers(to: Lowering, operation: Operation, a: Value, b: Value) -> Value:
+    return to.code.compare(_INTEGER_PREDICATES[operation.number("predicate")], a, b)
+
+
+@rule("arith.cmpf")
+def _compare_floats(to: Lowering, operation: Operation, a: Value, b: Value) -> Value:
+    predicate = operation.number("predicate")
+    if predicate not in _FLOAT_PREDICATES:
+        to.refuse(f"arith.cmpf with the predicate {predicate}, which Triton's language lacks")
+    return to.code.compare(_FLOAT_PREDICATES[predicate], a, b)
+
+
+@rule("arith.bitcast", "tt.bitcast")
+def _bitcast(to: Lowering, operation: Operation, value: Value) -> Value:
+    element = operation.type.element
+    return value if value.element == element else to.code.map("bitcast", value, element=element)
+
+
+@rule("tt.fp_to_fp")
+def _convert(to: Lowering, operation: Operation, value: Value) -> Value:
+    code, element = to.code, operation.type.element
+    # A GPU saturates, also from infinity.
+    if largest := _LARGEST_FLOAT8.get(element):
+        if value.type.bits < 32:
+            value = code.map("cast", value, element="f32")
+        value = code.map("min", code.map("max", value, -largest), largest)
+    suffix = ".rz" if operation.text("rounding") == _TOWARDS_ZERO else ""
+    return code.map(f"cast{suffix}", value, element=element)
+
+
+@rule("tt.clampf")
+def _clamp(to: Lowering, operation: Operation, value: Value, low: Value, high: Value) -> Value:
+    suffix = "" if operation.number("propagateNan") else "num"
+    return to.code.map(f"min{suffix}", to.code.map(f"max{suffix}", value, low), high)
