@@ -36,6 +36,8 @@ def peer_cell(row: Row) -> str:
             words.append(f"{ABSENT}: {peer['name']}")
         elif peer["role"] == "limit":
             words.append(f"the limit is {figure(peer['value'], row['unit'])}, on {peer['name']}")
+        elif peer["role"] == "baseline":
+            words.append(f"we are {figure(peer['ratio'], 'times')} as fast as {peer['name']}")
     return "; ".join(words)
 
 

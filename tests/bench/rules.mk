@@ -6,6 +6,7 @@
 # A row also has NAME.peers, of which the best counts. A peer has NAME.label, and may have NAME.role:
 #   ourselves   it is this stack, used in another way
 #   limit       it does less than the row, so it is shown but does not count
+#   baseline    it is what a user would have without this stack; shown as a factor, and does not count
 
 bench_in_guest = $(B)/bin/npu-vm $(1) -- tests/bench/repeat.sh
 

@@ -30,7 +30,7 @@ class Row:
     peer_name: str | None = None
     ratio: float | None = None
     peer_is_ours: bool = False
-    # Every peer: its name and role, and its value and detail or else why it is unavailable.
+    # Every peer: its name and role, and its value, ratio and detail or else why it is unavailable.
     peers: list[dict[str, Any]] = field(default_factory=list)
 
     def __str__(self) -> str:
@@ -43,6 +43,8 @@ class Row:
                 text += f"\n    NOT MEASURED: {peer['name']}: {peer['unavailable']}"
             elif peer["role"] == "limit":
                 text += f"\n    the limit: {peer['value']:.4g}  {peer['name']}"
+            elif peer["role"] == "baseline":
+                text += f"\n    {peer['ratio']:,.0f} times as fast as {peer['name']}"
         return text
 
 
@@ -133,7 +135,8 @@ def compare(ours: Side, peers: dict[Side, str], roles: dict[str, str]) -> Row:
             continue
         value = row.peers[-1]["value"] = statistics.median(side.samples)
         ratio = value / row.ours if row.unit in COST_UNITS else row.ours / value
-        if role != "limit" and (row.ratio is None or ratio < row.ratio):
+        row.peers[-1]["ratio"] = ratio
+        if role not in ("limit", "baseline") and (row.ratio is None or ratio < row.ratio):
             row.peer, row.peer_name, row.ratio = value, name, ratio
             row.peer_is_ours = role == "ourselves"
     return row
