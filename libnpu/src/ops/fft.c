@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <npu/ops/fft.h>
+#include <string.h>
 
 #include "ops/fft_plan.h"
 #include "ops/formula_text.h"
@@ -14,7 +15,10 @@
 #include "ops/program_ops.h"
 
 /* Lines are transformed this many numbers at a time, so that the buffers stay in the cache. */
-#define PIECE_ELEMENTS (1 << 18)
+#define PIECE_ELEMENTS (1 << 17)
+
+/* The cube engine is fastest on this many adjacent columns or more. */
+#define WIDE 16
 
 /* The transform along one dimension. Its tensors are those of ops/complex.h, and may be real. */
 struct pass {
@@ -35,14 +39,40 @@ static void free_pass(struct pass *pass)
     npu_scratch_free(pass->plan.tables.data);
 }
 
+static int64_t line_count(const npu_tensor *tensor, int dim)
+{
+    return npu_count(tensor) / npu_part_count(tensor) / tensor->shape[dim];
+}
+
+/* Whether the buffers hold the lines side by side, though the tensor has them one after another. */
+static bool is_turned(const npu_tensor *lines, int dim)
+{
+    int64_t inner = 1;
+
+    for (int d = dim + 1; d < lines->ndim - 1; d++)
+        inner *= lines->shape[d];
+    return inner < WIDE && line_count(lines, dim) >= WIDE;
+}
+
 static struct fft_work work_for(const struct pass *pass, const npu_tensor *lines)
 {
+    const int dim = pass->plan.dim, last = lines->ndim - 1;
+    const bool turned = is_turned(lines, dim);
     struct fft_work work = {0};
-    npu_tensor like = *lines;
+    npu_tensor buffer = *lines;
 
-    like.shape[pass->plan.dim] = pass->plan.length;
-    for (int i = 0; i < 2; i++)
-        work.buffers[i] = npu_planar(pass->buffers[i].data, pass->plan.dtype, &like);
+    buffer.shape[dim] = turned ? 1 : pass->plan.length;
+    buffer = npu_planar(NULL, pass->plan.dtype, &buffer);
+    work.inner = buffer.strides[turned ? last : dim];
+    work.outer = line_count(lines, dim) / work.inner;
+    if (turned) {
+        buffer.shape[dim] = pass->plan.length;
+        buffer.strides[dim] = 2 * work.inner;
+    }
+    for (int i = 0; i < 2; i++) {
+        work.buffers[i] = buffer;
+        work.buffers[i].data = pass->buffers[i].data;
+    }
     return work;
 }
 
@@ -163,6 +193,33 @@ static npu_status weigh_half_spectrum(const struct pass *pass, const npu_tensor 
                              });
 }
 
+/* The next buffer, cut down to the length and the parts of like. */
+static npu_tensor take_like(struct fft_work *work, const npu_tensor *like)
+{
+    npu_tensor view = *fft_work_take(work);
+
+    memcpy(view.shape, like->shape, sizeof(view.shape));
+    return view;
+}
+
+/* The dma engine transposes faster than the cube engine can as it goes. */
+static npu_status run_turned(const struct fft_plan *plan, struct fft_work *work,
+                             const npu_tensor *output, npu_tensor lines, double scale)
+{
+    npu_tensor result;
+
+    if (lines.data != work->buffers[!work->free].data) {
+        result = take_like(work, &lines);
+        NPU_TRY(npu_queue_copy(plan->stream, &result, &lines, plan->name));
+        lines = result;
+    }
+    /* The stages take turns, so this is the buffer that the last one does not read. */
+    result = work->buffers[work->free ^ !(plan->stages % 2)];
+    memcpy(result.shape, output->shape, sizeof(result.shape));
+    NPU_TRY(fft_plan_run(plan, work, &lines, &result, scale));
+    return npu_queue_copy(plan->stream, output, &result, plan->name);
+}
+
 static npu_status transform_piece(const struct pass *pass, const npu_tensor *output,
                                   const npu_tensor *input)
 {
@@ -185,12 +242,9 @@ static npu_status transform_piece(const struct pass *pass, const npu_tensor *out
     }
     if (convolves)
         return convolve(pass, &work, output, &lines, scale);
+    if (is_turned(output, plan->dim))
+        return run_turned(plan, &work, output, lines, scale);
     return fft_plan_run(plan, &work, &lines, output, scale);
-}
-
-static int64_t line_count(const npu_tensor *tensor, int dim)
-{
-    return npu_count(tensor) / npu_part_count(tensor) / tensor->shape[dim];
 }
 
 /* At least one. */
@@ -260,6 +314,8 @@ static npu_status transform_along(const struct call *call, const npu_tensor *out
     int64_t size;
 
     pass.piece_lines = how_many_fit(PIECE_ELEMENTS, pass.plan.length);
+    if (pass.piece_lines > WIDE)
+        pass.piece_lines -= pass.piece_lines % WIDE;
     size = 2 * (int64_t)npu_min(pass.piece_lines, line_count(output, dim)) * pass.plan.length;
     for (int i = 0; i < 2; i++)
         NPU_TRY(npu_tensor_scratch(call->stream, output->dtype, 1, &size, &pass.buffers[i]));

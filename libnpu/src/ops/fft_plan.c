@@ -145,8 +145,8 @@ static void add_axis(struct contraction *product, enum npu_cube_role role, int64
                     (struct npu_cube_axis){size, {in_matrix, in_from, 0, in_to}, .role = role});
 }
 
-static npu_status multiply(const struct fft_plan *plan, const npu_tensor *to,
-                           const npu_tensor *from, struct block block)
+static npu_status multiply(const struct fft_plan *plan, const struct fft_work *work,
+                           const npu_tensor *to, const npu_tensor *from, struct block block)
 {
     const int64_t radix = plan->radices[block.stage], rest = block.rest;
     const int64_t in = from->strides[plan->dim], out = to->strides[plan->dim];
@@ -165,25 +165,31 @@ static npu_status multiply(const struct fft_plan *plan, const npu_tensor *to,
     add_axis(&product, NPU_CUBE_ROW, block.frequencies, 2 * radix, 0, block.done * rest * out);
     add_axis(&product, NPU_CUBE_DEPTH, from->shape[last], radix, from->strides[last], 0);
     add_axis(&product, NPU_CUBE_DEPTH, radix, 1, rest * in, 0);
+    /* The columns follow the buffers' memory. */
     for (int d = 0; d < last; d++) {
-        if (d != plan->dim) {
-            add_axis(&product, NPU_CUBE_COLUMN, to->shape[d], 0, from->strides[d], to->strides[d]);
-            continue;
+        if (d == (work->outer == 1 ? 0 : plan->dim)) {
+            add_axis(&product, NPU_CUBE_COLUMN, block.columns, 0, radix * rest * in, rest * out);
+            add_axis(&product, NPU_CUBE_COLUMN, rest, 0, in, out);
         }
-        add_axis(&product, NPU_CUBE_COLUMN, block.columns, 0, radix * rest * in, rest * out);
-        add_axis(&product, NPU_CUBE_COLUMN, rest, 0, in, out);
+        if (d != plan->dim)
+            add_axis(&product, NPU_CUBE_COLUMN, to->shape[d], 0, from->strides[d], to->strides[d]);
     }
     return contraction_launch(plan->stream, plan->name, &product);
 }
 
-/* buffer is one of the work's, so the dimensions before the lines are one, as are those after. */
-static npu_status twiddle(const struct fft_plan *plan, const npu_tensor *buffer, struct block block)
+static npu_status twiddle(const struct fft_plan *plan, const struct fft_work *work,
+                          const npu_tensor *buffer, struct block block)
 {
-    const int64_t inner = buffer->strides[plan->dim], radix = plan->radices[block.stage];
-    const int64_t outer = npu_count(buffer) / 2 / plan->length / inner;
-    const npu_tensor like = {.ndim = 6, .shape = {outer, radix, block.done, block.rest, inner}};
+    const int64_t radix = plan->radices[block.stage], step = buffer->strides[plan->dim];
+    const npu_tensor lines = {
+        .data = buffer->data,
+        .dtype = plan->dtype,
+        .ndim = 6,
+        .shape = {work->outer, radix, block.done, block.rest, work->inner, 2},
+        .strides = {plan->length * step, block.done * block.rest * step, block.rest * step, step, 1,
+                    buffer->strides[buffer->ndim - 1]},
+    };
     const npu_tensor each = {.ndim = 5, .shape = {radix, 1, block.rest, 1}};
-    const npu_tensor lines = npu_planar(buffer->data, plan->dtype, &like);
     const npu_tensor factors = npu_planar(plan->twiddles[block.stage], plan->dtype, &each);
 
     return npu_queue_complex_mul(plan->stream, &lines, &lines, &factors, plan->name);
@@ -205,8 +211,8 @@ npu_status fft_plan_run(const struct fft_plan *plan, struct fft_work *work, npu_
         block.columns = block.done;
         block.rest /= block.frequencies;
         to = fft_work_take(work);
-        NPU_TRY(multiply(plan, to, lines, block));
-        NPU_TRY(twiddle(plan, to, block));
+        NPU_TRY(multiply(plan, work, to, lines, block));
+        NPU_TRY(twiddle(plan, work, to, block));
         *lines = *to;
     }
 
@@ -216,11 +222,11 @@ npu_status fft_plan_run(const struct fft_plan *plan, struct fft_work *work, npu_
     block.rest = 1;
     block.frequencies = to->shape[plan->dim] / block.done;
     block.columns = block.done;
-    NPU_TRY(multiply(plan, to, lines, block));
+    NPU_TRY(multiply(plan, work, to, lines, block));
     block.first = block.frequencies;
     block.frequencies = 1;
     block.columns = to->shape[plan->dim] % block.done;
-    NPU_TRY(multiply(plan, to, lines, block));
+    NPU_TRY(multiply(plan, work, to, lines, block));
     *lines = *to;
     return NPU_OK;
 }

@@ -36,10 +36,11 @@ bool fft_is_smooth(int64_t length, int largest);
 /* Completes a plan whose fields up to length are set, and queues its tables. sign is 1 or -1. */
 npu_status fft_plan_prepare(struct fft_plan *plan, int sign);
 
-/* Two npu_planar() tensors of the lines' shape, which the stages write by turns. */
+/* Two complex tensors of the lines' shape, which the stages write by turns. */
 struct fft_work {
     npu_tensor buffers[2];
-    int free; /* the one to be written next */
+    int free;             /* the one to be written next */
+    int64_t outer, inner; /* each is outer groups, one after another, of inner adjacent lines */
 };
 
 static inline const npu_tensor *fft_work_take(struct fft_work *work)

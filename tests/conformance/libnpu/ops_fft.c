@@ -144,6 +144,16 @@ TEST(any_dimensions_of_any_layout)
     }
 }
 
+TEST(many_lines_side_by_side)
+{
+    static const int64_t lengths[] = {1, 7, 40, 67, 122};
+
+    for (size_t i = 0; i < COUNT_OF(lengths); i++) {
+        sample_case(i);
+        check_kinds(NPU_F32, 3, (int64_t[]){9, lengths[i], 2}, 2, 1);
+    }
+}
+
 TEST(the_ends_of_a_real_spectrum_are_exactly_real)
 {
     static const int64_t lengths[] = {2, 66, 70, 134};
