@@ -8,6 +8,8 @@
 #include <string.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsigned int seed);
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t max_size);
 
 struct input {
     const uint8_t *data;
@@ -28,5 +30,8 @@ static inline uint64_t take(struct input *input, size_t bytes)
 
 /* Runs the input as a packet of the given engine, or of any with -1. */
 void fuzz_job(const uint8_t *data, size_t size, int engine);
+
+/* Whether a module is an image, and not text. */
+bool fuzz_is_image(const uint8_t *data, size_t size);
 
 #endif

@@ -10,7 +10,10 @@ passed=0 failed=0
 
 for target in "$@"; do
     seeds=()
-    case $target in engines | vector) seeds=("$folder/seeds") ;; esac
+    case $target in
+    engines | vector) seeds=("$folder/seeds") ;;
+    verifier | interpreter) seeds=("$(dirname "$0")/modules") ;;
+    esac
     # A short run and a long one may be side by side.
     log=$folder/$target.$seconds.log
     mkdir -p "$folder/$target.corpus"
