@@ -108,9 +108,14 @@ enum pe_outcome npu_pe_dot(struct pe_machine *m, const struct pe_step *step)
 {
     const struct pe_register *result = &m->registers[step->result];
     const struct pe_value *c = &m->values[step->sources[2]];
-    bool is_from_zero = !c->varying && !c->base;
     uint8_t *out = pe_target(m, step->result, result->full);
     uint32_t part = m->frame->progress;
+
+    /* This is kept from the first part, which changes the form of a c that is also a or b. */
+    if (!part)
+        m->frame->carry[1] = !c->varying && !c->base;
+
+    bool is_from_zero = m->frame->carry[1];
 
     if (!part && !is_from_zero) {
         if (c->form == PE_DENSE && c->data == out &&

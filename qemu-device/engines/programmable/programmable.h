@@ -129,7 +129,7 @@ struct pe_frame {
     uint8_t state;
     bool is_set_up;               /* it has its parameters and literals */
     bool synchronised;            /* the instance has run an ordered step */
-    uint64_t carry[NPU_BC_LANES]; /* a reduction's values so far */
+    uint64_t carry[NPU_BC_LANES]; /* what a step has so far, between its parts */
 };
 
 enum pe_phase {

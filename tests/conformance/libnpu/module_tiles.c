@@ -411,6 +411,18 @@ TEST_TYPES(dot_matches_its_reference)
     }
 }
 
+TEST(a_dot_in_several_parts_can_add_to_its_own_factor)
+{
+    begin();
+    line("%%i: i32[260, 260] = iota 0\n%%j: i32[260, 260] = iota 1\n%%b: i32[260, 260] = xor %%i, "
+         "%%j");
+    line("%%c: i32[260, 260] = neg %%b\n%%zero: i32[260, 260] = mov 0\n%%c = dot %%zero, %%b, "
+         "%%zero");
+    line("%%rows: i32[260] = reduce.or %%c, 1\n%%r: i32 = reduce.or %%rows, 0");
+    finish(NPU_HW_I32, (struct tile){0});
+    expect_bits("dot", NPU_HW_I32, 0, 0);
+}
+
 TEST(a_register_keeps_its_value_round_a_loop_while_others_share_memory)
 {
     npu_module_info info = NPU_MODULE_INFO_INIT;
