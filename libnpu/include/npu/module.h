@@ -16,7 +16,7 @@ typedef struct npu_module npu_module;
 /*
  * Turns size bytes of text into an image, which the caller frees with free(). Opens no device, and
  * does not block. A mistake gives NPU_ERROR_INVALID_ARGUMENT, and a module that is too large
- * NPU_ERROR_LIMIT. Both messages name the line.
+ * NPU_ERROR_LIMIT, and a later version NPU_ERROR_NOT_SUPPORTED. The message names the line.
  */
 NPU_API npu_status npu_module_assemble(const char *text, size_t size, void **out_image,
                                        size_t *out_size);

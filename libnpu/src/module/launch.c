@@ -128,16 +128,23 @@ static npu_status add_shadow(const npu_module *module, npu_stream *stream, struc
     return NPU_OK;
 }
 
-static npu_status submit(npu_module *module, npu_stream *stream, const struct packets *packets)
+/* After some failures the launch is queued all the same, as *out_queued then says. */
+static npu_status submit(npu_module *module, npu_stream *stream, const struct packets *packets,
+                         bool *out_queued)
 {
     size_t skipped = packets->launch.shadow ? 0 : sizeof(packets->fill);
+    size_t size = sizeof(packets->fill) - skipped + packets->launch.header.size;
+    void *space;
 
     if (npu_stream_is_captured(stream)) {
         NPU_TRY(npu_capture_on_release(stream, npu_module_put, module));
         module->references++;
     }
-    return npu_launch(stream, module->name, (const uint8_t *)packets + skipped,
-                      sizeof(packets->fill) - skipped + packets->launch.header.size, NULL);
+    /* With room for a log's callback too, since a wait for that cannot be interrupted. */
+    NPU_TRY(npu_launch_reserve(stream, module->name, size + NPU_RING_MARGIN, &space));
+    memcpy(space, (const uint8_t *)packets + skipped, size);
+    *out_queued = true;
+    return npu_launch_commit(stream, size, NULL);
 }
 
 static npu_status submit_with_log(npu_module *module, npu_stream *stream,
@@ -145,15 +152,20 @@ static npu_status submit_with_log(npu_module *module, npu_stream *stream,
                                   struct packets *packets)
 {
     struct npu_delivery *delivery;
+    bool is_queued = false;
 
     NPU_TRY(npu_delivery_create(stream, options, module->prints, &packets->launch, &delivery));
 
     npu_status status = seeks_races ? add_shadow(module, stream, packets) : NPU_OK;
 
     if (status == NPU_OK)
-        status = submit(module, stream, packets);
+        status = submit(module, stream, packets, &is_queued);
     npu_scratch_free((void *)(uintptr_t)packets->launch.shadow);
-    return npu_delivery_finish(delivery, stream, status);
+    if (is_queued)
+        NPU_TRY(npu_delivery_queue(delivery, stream));
+    else
+        npu_delivery_release(delivery);
+    return status;
 }
 
 static npu_status check_grid(const uint32_t grid[3], uint64_t most, uint64_t *out_total)
@@ -215,5 +227,5 @@ npu_status npu_module_launch(npu_module *module, npu_stream *stream, const uint3
 
     if (module->prints || seeks_races)
         return submit_with_log(module, stream, &chosen, seeks_races, &packets);
-    return submit(module, stream, &packets);
+    return submit(module, stream, &packets, &(bool){false});
 }

@@ -9,7 +9,7 @@
 #include <stdio.h>
 
 #include "module/module.h"
-#include "runtime/stream.h"
+#include "runtime/worker.h"
 
 #define PRINT_SIZE (4U << 20)
 #define NOTE_SIZE  80 /* after the text, to say what was dropped */
@@ -68,7 +68,7 @@ static npu_status take_log(npu_stream *stream, size_t size, struct log **out_log
     return NPU_OK;
 }
 
-static void release(void *user)
+void npu_delivery_release(void *user)
 {
     NPU_AUTO_FREE struct npu_delivery *delivery = user;
     struct log *log = delivery->log;
@@ -114,7 +114,7 @@ static void deliver(npu_status status, void *user)
 static void deliver_once(npu_status status, void *user)
 {
     deliver(status, user);
-    release(user);
+    npu_delivery_release(user);
 }
 
 npu_status npu_delivery_create(npu_stream *stream, const npu_launch_options *options, bool prints,
@@ -132,26 +132,29 @@ npu_status npu_delivery_create(npu_stream *stream, const npu_launch_options *opt
     return NPU_OK;
 }
 
-npu_status npu_delivery_finish(struct npu_delivery *delivery, npu_stream *stream, npu_status status)
+npu_status npu_delivery_queue(struct npu_delivery *delivery, npu_stream *stream)
 {
     bool is_captured = npu_stream_is_captured(stream);
     bool is_programs = delivery->options.on_print || delivery->options.on_race;
 
     NPU_UNINTERRUPTIBLE();
-    if (status == NPU_OK)
-        status = is_captured
-                     ? npu_capture_on_release(stream, release, delivery)
-                     : npu_stream_queue_callback(stream, deliver_once, delivery, is_programs);
+
+    npu_status status =
+        is_captured ? npu_capture_on_release(stream, npu_delivery_release, delivery)
+                    : npu_stream_queue_callback(stream, deliver_once, delivery, is_programs);
+
     if (status == NPU_OK)
         return is_captured ? npu_stream_queue_callback(stream, deliver, delivery, is_programs)
                            : NPU_OK;
 
-    /* The launch may have been queued all the same. It may even have faulted already. */
+    /* The launch has most likely faulted already. Its lines come after those of earlier ones. */
     char message[NPU_MESSAGE_SIZE];
 
     snprintf(message, sizeof(message), "%s", npu_last_error());
-    if (!is_captured)
+    if (!is_captured && npu_worker_stream() != stream) {
         npu_point_wait(npu_stream_end(stream), NPU_FOREVER);
+        npu_worker_drain(stream);
+    }
     deliver_once(status, delivery);
     return npu_fail(status, "%s", message);
 }

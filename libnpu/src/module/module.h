@@ -66,12 +66,12 @@ npu_status npu_image_lay_out(void *data, struct npu_bc_image *image, uint32_t *o
 /* What one launch is to print or report, and to whom. */
 struct npu_delivery;
 
-/* Sets the packet's log. The call below must follow. */
+/* Sets the packet's log. One of the two calls below must follow. */
 npu_status npu_delivery_create(npu_stream *stream, const npu_launch_options *options, bool prints,
                                struct npu_packet_module *packet,
                                struct npu_delivery **out_delivery);
-/* Takes the status of the launch, and gives that of the whole. */
-npu_status npu_delivery_finish(struct npu_delivery *delivery, npu_stream *stream,
-                               npu_status status);
+/* The launch has been queued; or it has not. */
+npu_status npu_delivery_queue(struct npu_delivery *delivery, npu_stream *stream);
+void npu_delivery_release(void *delivery);
 
 #endif

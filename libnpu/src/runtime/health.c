@@ -96,7 +96,7 @@ static void describe_fault(const struct npu_kmd_failure *failure, char *text, si
 static void describe(struct npu_device *device, const struct npu_kmd_failure *failure)
 {
     const char *name = name_of(failure->tag & 0xffff), *label = name_of(failure->tag >> 16);
-    char fault[NPU_MODULE_REPORT_SIZE], culprit[NPU_MESSAGE_SIZE - sizeof(fault) - 32] = "";
+    char culprit[512] = "";
 
     if (failure->status != NPU_ERROR_DEVICE_FAULT) {
         snprintf(device->message, sizeof(device->message), "device %d %s: %s", device->ordinal,
@@ -104,13 +104,17 @@ static void describe(struct npu_device *device, const struct npu_kmd_failure *fa
                  failure->cause);
         return;
     }
-    describe_fault(failure, fault, sizeof(fault));
     if (name && label)
         snprintf(culprit, sizeof(culprit), " in %s (%s)", name, label);
     else if (name)
         snprintf(culprit, sizeof(culprit), " in %s", name);
     snprintf(device->message, sizeof(device->message), "device %d faulted%s: %s", device->ordinal,
-             culprit, failure->cause ? failure->cause : fault);
+             culprit, failure->cause ? failure->cause : "");
+
+    size_t length = strlen(device->message);
+
+    if (!failure->cause)
+        describe_fault(failure, device->message + length, sizeof(device->message) - length);
 }
 
 /* Whether the device has failed by itself, after asking the back end for news. */

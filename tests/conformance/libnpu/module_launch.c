@@ -335,6 +335,27 @@ TEST(too_many_lines_are_counted)
     ck_assert_uint_eq(printed_length, 135300 * 31 + strlen("[164700 more lines were dropped]\n"));
 }
 
+static bool interrupt_at_once(void)
+{
+    return true;
+}
+
+TEST(printing_launches_behind_an_endless_one_can_be_interrupted)
+{
+    npu_module *module = new_kernel("%n: i32", "print %n, \" \"\nagain:\njump again");
+    npu_stream *stream = new_stream(0);
+    npu_status status;
+
+    OK(launch_printing(module, stream, 1, 1));
+    ck_assert(stays_busy(stream));
+    npu_set_interrupt_handler(interrupt_at_once);
+    while ((status = launch_printing(module, stream, 1, 2)) == NPU_OK)
+        ;
+    ck_assert_int_eq(status, NPU_ERROR_INTERRUPTED);
+    OK(npu_device_reset(0));
+    ck_assert_str_eq(printed, "pid (0, 0, 0) idx () 1\n");
+}
+
 TEST(lines_go_to_stdout_by_default)
 {
     FILE *file = tmpfile();

@@ -192,3 +192,15 @@ TEST(a_damaged_image_is_refused)
     image[offsetof(struct npu_bc_header, version)]++;
     FAILS(NPU_ERROR_NOT_SUPPORTED, "has the version 2", npu_module_load(image, size, &module));
 }
+
+/* Stored images hold these numbers. A new operation goes at the end. */
+TEST(version_1_keeps_its_opcodes)
+{
+    uint64_t digest = 0;
+
+    for (unsigned int opcode = 0; opcode <= NPU_BC_PRINT; opcode++)
+        for (const char *at = npu_bc_operation(opcode)->name; *at; at++)
+            digest = ref_mix(digest + *at + opcode);
+    ck_assert_uint_eq(digest, 3540316488065133508);
+    ck_assert_str_eq(npu_bc_suffix(NPU_BC_COMBINERS, NPU_BC_MOV), ".xchg");
+}
