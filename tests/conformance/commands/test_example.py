@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The classifier that `make run` trains, and the custom kernel."""
+"""The classifier that `make run` trains, and the two kinds of custom kernel."""
 
 import gzip
 import re
@@ -81,3 +81,15 @@ class CustomKernel(TestCase):
         output = self.succeeds(run(ROOT / "build/examples/custom_kernel", env=SIM))
         self.assertEqual(output, "0.01 * 50 -127 3 100\n2 * 127 5 -50 0\n")
         self.assertIn(output, (ROOT / "Documentation/guide/kernels.md").read_text())
+
+
+class Module(TestCase):
+    def test_prints_what_the_manual_shows(self):
+        output = self.succeeds(run(ROOT / "build/examples/module", env=SIM))
+        self.assertEqual(output.splitlines()[0], "0 1 7 8 16 19 20 23 111 118")
+        self.assertIn(output, (ROOT / "Documentation/guide/modules.md").read_text())
+
+    def test_is_refused_under_a_firmware_that_lacks_its_engine(self):
+        firmware = {"NPU_FIRMWARE": str(ROOT / "tests/released/0.1.0/npu-fw.bin")}
+        result = run(ROOT / "build/examples/module", env=SIM | firmware)
+        self.fails(result, 1, "faulted in collatz: its packet has a bad field at offset 0")
