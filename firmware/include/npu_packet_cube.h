@@ -50,6 +50,11 @@ enum npu_cube_activation {
 
 #define NPU_CUBE_HAS_ADDEND (1U << 0)
 #define NPU_CUBE_HF32       (1U << 1) /* round a and b to a 10-bit mantissa; sums in f32 only */
+/*
+ * Where b is outside a window, the product is left out, which matters if a is not finite. Floats
+ * only. out must not be the addend, as it may be computed twice.
+ */
+#define NPU_CUBE_OMIT_OUTSIDE (1U << 2)
 
 struct npu_cube_axis {
     uint64_t size;                  /* only a depth axis may be empty */

@@ -185,6 +185,9 @@ static npu_status compute_image_phase(const struct conv *conv, const int64_t *ph
     struct slide slides[3];
 
     start(conv, &product, conv->image, conv->filters, conv->response);
+    /* Unlike an image's padding, what lies around the response is not there to be multiplied. */
+    if (npu_dtype_is_float(conv->image->dtype))
+        product.packet.flags |= NPU_CUBE_OMIT_OUTSIDE;
     add(&product, NPU_CUBE_BATCH, options->groups, outs * w[0], outs * y[1], ins * bias,
         ins * x[1]);
     add(&product, NPU_CUBE_ROW, ins, w[1], 0, bias, x[1]);

@@ -345,7 +345,7 @@ static bool has_plain_results(const struct tile *tile)
 
     return tile->finishing && out->operand.type == SUM_TYPE && out->span->data && out->own->dense &&
            out->own->count % WIDTH == 0 && !(tile->packet->flags & NPU_CUBE_HAS_ADDEND) &&
-           tile->packet->activation == NPU_CUBE_IDENTITY;
+           tile->packet->activation == NPU_CUBE_IDENTITY && !tile->watching;
 }
 
 /* Fewer than four rows cannot hide the latency of a multiply-add, so the end is shared out. */

@@ -22,7 +22,9 @@ static bool check_header(struct npu_job *job, const struct npu_packet_cube *pack
         return npu_job_reject(job, &packet->header.size);
     NPU_REJECT_IF(job, packet->axis_count > NPU_CUBE_MAX_AXES, &packet->axis_count);
     NPU_REJECT_IF(job, packet->window_count > NPU_CUBE_MAX_WINDOWS, &packet->window_count);
-    NPU_REJECT_IF(job, packet->flags & ~(NPU_CUBE_HAS_ADDEND | NPU_CUBE_HF32), &packet->flags);
+    NPU_REJECT_IF(job,
+                  packet->flags & ~(NPU_CUBE_HAS_ADDEND | NPU_CUBE_HF32 | NPU_CUBE_OMIT_OUTSIDE),
+                  &packet->flags);
     NPU_REJECT_IF(job, packet->tile_rows > NPU_CUBE_MAX_TILE, &packet->tile_rows);
     NPU_REJECT_IF(job, packet->tile_columns > NPU_CUBE_MAX_TILE, &packet->tile_columns);
     NPU_REJECT_IF(job, packet->reserved, &packet->reserved);
@@ -49,6 +51,7 @@ static bool choose_sum(struct npu_job *job, const struct npu_packet_cube *packet
         return npu_job_reject(job, &packet->activation);
     if ((packet->flags & NPU_CUBE_HF32) && plan->sum != CUBE_SUM_F32)
         return npu_job_reject(job, &packet->flags);
+    NPU_REJECT_IF(job, (packet->flags & NPU_CUBE_OMIT_OUTSIDE) && !real, &packet->flags);
     return true;
 }
 
@@ -210,6 +213,18 @@ static uint64_t phase_tiles(const struct cube_plan *plan)
     return round_size(plan) * (plan->depth_done == plan->lane_depth ? 1 : plan->lanes);
 }
 
+static void start_attempt(struct npu_job *job, enum cube_attempt attempt)
+{
+    struct cube_plan *plan = (void *)job->state;
+
+    plan->attempt = attempt;
+    atomic_init(&plan->alarm, false);
+    plan->first_unit = 0;
+    plan->depth_done = 0;
+    plan->packing = plan->packed_size;
+    job->tiles = phase_tiles(plan);
+}
+
 static bool contraction_prepare(struct npu_job *job)
 {
     const struct npu_packet_cube *packet = (const void *)job->packet;
@@ -232,10 +247,8 @@ static bool contraction_prepare(struct npu_job *job)
         collect_group(packet, role, &plan->groups[role]);
 
     npu_cube_plan(job, plan);
-    plan->first_unit = 0;
-    plan->depth_done = 0;
-    plan->packing = plan->packed_size;
-    job->tiles = phase_tiles(plan);
+    start_attempt(job, packet->flags & NPU_CUBE_OMIT_OUTSIDE && packet->window_count ? CUBE_WATCH
+                                                                                     : CUBE_ONLY);
     return true;
 }
 
@@ -310,6 +323,10 @@ static void contraction_run(struct npu_job *job, uint64_t tile, void *scratch)
     struct cube_task task = plan->packing ? packing_task(job, tile) : unit_task(job, tile);
 
     task.columns = npu_min(plan->groups[NPU_CUBE_COLUMN].size - task.column, plan->unit_columns);
+    /* The later attempts share no panels, and an inspection has no sums. */
+    if ((plan->attempt >= CUBE_INSPECT && plan->packing) ||
+        (plan->attempt == CUBE_INSPECT && task.lanes))
+        return;
     npu_fp_clear();
     kernel_for(plan->sum)(job, &task, scratch);
     npu_job_raise(job, npu_fp_flags());
@@ -328,6 +345,8 @@ static bool contraction_advance(struct npu_job *job)
         plan->depth_done = 0;
     }
     job->tiles = phase_tiles(plan);
+    if (!job->tiles && atomic_load(&plan->alarm))
+        start_attempt(job, plan->attempt + 1);
     return job->tiles > 0;
 }
 

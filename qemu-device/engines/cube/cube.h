@@ -38,6 +38,17 @@ enum cube_method {
     CUBE_AXPY,    /* few rows, and b runs along the columns */
 };
 
+/*
+ * A job goes through its tiles once, unless it has NPU_CUBE_OMIT_OUTSIDE and an attempt raises the
+ * plan's alarm. Whether one does depends on the operands alone.
+ */
+enum cube_attempt {
+    CUBE_ONLY,
+    CUBE_WATCH,   /* multiplies by the zeros outside the windows; a NaN among the sums alarms */
+    CUBE_INSPECT, /* stores nothing; an element of the packet's a that is not finite alarms */
+    CUBE_OMIT,    /* leaves those products out, and is several times slower */
+};
+
 /* The axes of one role, outermost first: at least one. A window's stride is folded into them. */
 struct cube_group {
     unsigned int count;
@@ -77,6 +88,8 @@ struct cube_plan {
     bool paired;    /* see pairs.h */
     bool quantized; /* b is the weight, and keeps its place */
     struct cube_weight weight;
+    enum cube_attempt attempt;
+    atomic_bool alarm;
 
     /* The summation order. */
     unsigned int block_depth;

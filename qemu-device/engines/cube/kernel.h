@@ -44,6 +44,7 @@ struct tile {
     sum *sums;
     size_t pitch;
     bool paired;
+    bool watching;  /* for a NaN among the sums */
     bool adding;    /* the current block is not the first */
     bool finishing; /* it is the last */
     sum *packed;    /* its panels of b, if the units share them */
@@ -128,6 +129,23 @@ static inline sum alpha_of(const struct npu_packet_cube *packet)
     return SUM_IS_REAL ? (sum)packet->alpha.real : (sum)packet->alpha.integer;
 }
 
+static void raise_alarm(struct tile *tile, bool found)
+{
+    struct cube_plan *plan = (void *)tile->job->state;
+
+    if (found)
+        atomic_store_explicit(&plan->alarm, true, memory_order_relaxed);
+}
+
+static void watch_sums(struct tile *tile, const sum *values)
+{
+    int found = 0;
+
+    for (unsigned int i = 0; i < tile->task->columns; i++)
+        found |= values[i] != values[i]; // NOLINT(misc-redundant-expression)
+    raise_alarm(tile, found);
+}
+
 /* Applies the epilogue to a row of sums, in place, and stores it. */
 static void finish_row(struct tile *tile, unsigned int row, sum *restrict values)
 {
@@ -137,6 +155,8 @@ static void finish_row(struct tile *tile, unsigned int row, sum *restrict values
     sum alpha = alpha_of(packet);
     sum beta = SUM_IS_REAL ? (sum)packet->beta.real : (sum)packet->beta.integer;
 
+    if (SUM_IS_REAL && tile->watching)
+        watch_sums(tile, values);
     if (alpha != 1) {
         for (unsigned int i = 0; i < count; i++)
             values[i] *= alpha;
@@ -162,6 +182,7 @@ static void finish_rows(struct tile *tile)
 
 #include "cube/blocked.h"
 #include "cube/dense.h"
+#include "cube/omit.h"
 #include "cube/thin.h"
 
 /* With few rows, filling a table takes about as long as using a few columns of b does. */
@@ -258,6 +279,10 @@ static void multiply(struct tile *tile, const struct cube_plan *plan)
         tile->next_b = next_block_of_b(plan, task, depth);
         if (!task->rows)
             pack_b(tile, tile->packed);
+        else if (SUM_IS_REAL && plan->attempt == CUBE_INSPECT)
+            inspect_block(tile);
+        else if (SUM_IS_REAL && plan->attempt == CUBE_OMIT)
+            multiply_omitting(tile);
         else if (plan->method == CUBE_BLOCKED)
             multiply_blocked(tile);
         else
@@ -278,6 +303,7 @@ void NPU_SIMD_NAME(KERNEL_NAME)(struct npu_job *job, const struct cube_task *tas
     tile->sums = task->sums ? task->sums : tile->own_sums;
     tile->pitch = plan->pitch;
     tile->paired = plan->paired;
+    tile->watching = plan->attempt == CUBE_WATCH;
     for (int slot = 0; slot < NPU_CUBE_SLOTS; slot++)
         open_view(tile, job, slot);
 

@@ -52,7 +52,7 @@ bool npu_cube_declare_weight(struct npu_job *job, struct cube_plan *plan)
 
     if (!check_axes(job, packet))
         return false;
-    NPU_REJECT_IF(job, packet->flags & NPU_CUBE_HF32, &packet->flags);
+    NPU_REJECT_IF(job, packet->flags & ~NPU_CUBE_HAS_ADDEND, &packet->flags);
     if (!given->group_size || given->group_size > NPU_EXTENT_LIMIT)
         return npu_job_reject(job, &given->group_size);
     NPU_REJECT_IF(job, given->format >= NPU_CUBE_FORMATS, &given->format);

@@ -116,6 +116,22 @@ TEST(convolutions_and_gradients_equal_the_reference)
     }
 }
 
+TEST(an_infinite_weight_spoils_only_the_results_that_it_reaches)
+{
+    sample_case(0);
+    struct sample *input = SAMPLE_OF(NPU_F32, 1, 2), *weight = SAMPLE_OF(NPU_F32, INFINITY, 1, 3);
+    struct sample *output = SAMPLE_OF(NPU_F32, 0, 0, 0, 0);
+    npu_tensor in = npu_tensor_dense(input->tensor.data, NPU_F32, 3, (int64_t[]){1, 1, 2});
+    npu_tensor taps = npu_tensor_dense(weight->tensor.data, NPU_F32, 3, (int64_t[]){1, 1, 3});
+    npu_tensor out = npu_tensor_dense(output->tensor.data, NPU_F32, 3, (int64_t[]){1, 1, 4});
+    npu_conv_options options = NPU_CONV_OPTIONS_INIT;
+
+    options.transposed = true;
+    OK(npu_conv(sample_stream(), &out, &in, &taps, NULL, &options));
+    memcpy(output->values, (double[]){INFINITY, INFINITY, 5, 6}, 4 * sizeof(double));
+    SAMPLE_CHECK(output, 0);
+}
+
 TEST(hf32_rounds_the_factors_but_not_the_bias)
 {
     sample_case(0);

@@ -325,6 +325,35 @@ TEST_ENGINE(convolutions_in_both_layouts)
     }
 }
 
+/* Thin and blocked products, with either factor packed, and in lanes. */
+TEST_ENGINE(an_infinity_does_not_meet_what_is_omitted)
+{
+    static const int64_t sizes[][3] = {{1, 9, 700},   {3, 40, 2},  {40, 3, 5},
+                                       {13, 70, 110}, {70, 13, 4}, {7, 6, 3000}};
+    struct problem problem;
+
+    for (size_t i = 0; i < 2 * sizeof(sizes) / sizeof(sizes[0]); i++) {
+        const int64_t *size = sizes[i / 2];
+        unsigned int type = i % 3 ? NPU_HW_F32 : i % 2 ? NPU_HW_F64 : NPU_HW_BF16;
+        struct npu_packet_cube *cube =
+            begin(&problem, type, type == NPU_HW_F64 ? type : NPU_HW_F32);
+        const struct fixture_array *a = &problem.arrays[A];
+
+        problem.windows_first = i % 2;
+        cube->flags = NPU_CUBE_OMIT_OUTSIDE | (i % 4 ? 0 : NPU_CUBE_HAS_ADDEND);
+        add_axis(cube, NPU_CUBE_ROW, size[0]);
+        add_axis(cube, NPU_CUBE_DEPTH, size[2]);
+        add_window(cube, size[1], 1, 3, 1, -1, (int)size[1]);
+        allocate(&problem, true, true);
+
+        unsigned int phases = check(&problem, 0).phases;
+
+        ref_store(a->buffer, a->type, a->layout.origin, i % 2 ? NAN : INFINITY);
+        ck_assert_uint_eq(check(&problem, 0).phases, 3 * phases);
+        fixture_free_all();
+    }
+}
+
 TEST_ENGINE(deep_sums_take_lanes)
 {
     struct problem problem;
@@ -555,7 +584,7 @@ TEST(bad_packets_name_their_field)
     EXPECT_REJECT(cube.header.size = 8, cube.header.size);
     EXPECT_REJECT(cube.axis_count++, cube.header.size);
     EXPECT_REJECT(cube.window_count = 4, cube.window_count);
-    EXPECT_REJECT(cube.flags = 4, cube.flags);
+    EXPECT_REJECT(cube.flags = 8, cube.flags);
     EXPECT_REJECT(cube.reserved = 1, cube.reserved);
     EXPECT_REJECT(cube.tile_rows = 513, cube.tile_rows);
     EXPECT_REJECT(cube.tile_columns = 513, cube.tile_columns);
