@@ -151,13 +151,16 @@ static Value norm(Value x, Value p)
     return formula("norm", {x, variant() < std::ssize(kOrders) ? kOrders[variant()] : p});
 }
 
-// The norm's derivative by one element.
+// The norm's derivative by one element. As on the CPU, it is NaN where the norm is, and for an
+// infinite maximum; otherwise a gradient could hide that a distance was not finite.
 static Value norm_slope(Value x, Value norm, Value p)
 {
     Value ratio = abs(x) / select(norm == 0, 1, norm);
-    Value extreme = sign(x) * (cast(abs(x), element_type()) == norm);
-    const Value forms[] = {x * 0,   sign(x), copysign(ratio, x),
-                           extreme, extreme, sign(x) * pow(select(x == 0, 1, ratio), p - 1)};
+    Value gap = cast(abs(x), element_type()) - norm;
+    Value extreme = select(isnan(gap), kNaN, sign(x) * (gap == 0));
+    const Value forms[] = {
+        x * 0,   sign(x), copysign(ratio, x),
+        extreme, extreme, sign(x) * pow(select(x == 0 && !isnan(norm), 1, ratio), p - 1)};
     return forms[variant()];
 }
 
