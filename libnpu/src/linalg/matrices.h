@@ -147,6 +147,11 @@ static inline struct matrices upside_down(struct matrices a)
     return a;
 }
 
+static inline struct matrices upside_down_if(bool wanted, struct matrices a)
+{
+    return wanted ? upside_down(a) : a;
+}
+
 /* The real parts for part 0, and the imaginary ones as they are stored for part 1. */
 static inline npu_tensor part_of(const struct matrices *a, int part)
 {

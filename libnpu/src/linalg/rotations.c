@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A matrix's numbers are e[0..W], then d[0..W-1], all 0 past its order. d is the diagonal, and e[k]
- * joins rows k - 1 and k. Each sweep finds the last block that has no negligible e, and chases a
- * bulge from its top to its bottom with plane rotations.
+ * A matrix's numbers are e[0..W], then d[0..W-1]; all are 0 past its order. d is the diagonal,
+ * and e[k] joins rows k - 1 and k. Each sweep finds the last block that has no negligible
+ * e, and chases a bulge from one of its ends to the other with plane rotations.
  *
- * In the kernels' text, @W is the tiles' width W, @T the vectors' type and @S its size. A line that
- * starts with ? is left out unless vectors are wanted.
+ * The signs of the vectors follow from the direction of the sweeps, the shifts, the tolerances, and
+ * the sign that each rotation gives its result. These are chosen as in LAPACK's steqr and bdsqr.
+ *
+ * In the kernels' text, @W is the tiles' width W, @T the vectors' type, @S its size and @E its
+ * rounding error. A line that starts with ? is left out unless vectors are wanted.
  */
 #include "linalg/rotations.h"
 
@@ -21,7 +24,7 @@
 /* sets is the number of matrices of vectors. */
 #define BEGIN(name, sets)                                                                          \
     "npu-module 1\n"                                                                               \
-    "kernel " name "(%numbers: ptr, %columns: ptr, %failures: ptr, %n: i64)\n"                     \
+    "kernel " name "(%numbers: ptr, %columns: ptr, %failures: ptr, %n: i64, %lower: i64)\n"        \
     "%id: i32 = program_id 0\n"                                                                    \
     "%matrix: i64 = cast %id\n"                                                                    \
     "%failed: ptr = addptr %failures, %matrix, 4\n"                                                \
@@ -38,19 +41,26 @@
     "?%area: i64 = mul %n, @W\n"                                                                   \
     "?%at = mul %matrix, %area\n"                                                                  \
     "?%at = mul %at, " sets "\n"                                                                   \
-    "?%u0: ptr = addptr %columns, %at, @S\n"                                                       \
-    "?%v0: ptr = addptr %u0, %area, @S\n"                                                          \
-    "%sweeps: i64 = mul %n, 30\n"
+    "?%first_set: ptr = addptr %columns, %at, @S\n"                                                \
+    "?%second_set: ptr = addptr %first_set, %area, @S\n"                                           \
+    "?%u0: ptr = mov %first_set\n"                                                                 \
+    "%sweeps: i64 = mul %n, 30\n"                                                                  \
+    "%swept_from: i64 = mov %n\n"                                                                  \
+    "%downwards: i1 = mov 1\n"
 
-/* Finds the rows %low to %high, or ends the kernel. %pd and %pe point at %high's d and e. */
-#define FIND_BLOCK                                                                                 \
+/* The magnitudes of each row's d, and of the one above it. */
+#define LOAD_SIZES                                                                                 \
     "sweep:\n"                                                                                     \
     "%ds: f64[@W] = load %all_d\n"                                                                 \
     "%sizes: f64[@W] = abs %ds\n"                                                                  \
     "%above: f64[@W] = load %all_above\n"                                                          \
-    "%bound: f64[@W] = abs %above\n"                                                               \
-    "%bound = add %bound, %sizes\n"                                                                \
-    "%bound = fma %bound, " EPSILON ", 0x1p-200\n"                                                 \
+    "%above = abs %above\n"
+
+/* Drops each e that is below %bound, and finds the rows %low to %high, or ends the kernel. */
+#define FIND_BLOCK                                                                                 \
+    "%above = add %above, %sizes\n"                                                                \
+    "%above = fma %above, " EPSILON ", 0x1p-200\n"                                                 \
+    "%bound = max %bound, %above\n"                                                                \
     "%es: f64[@W] = load %all_e\n"                                                                 \
     "%couplings: f64[@W] = abs %es\n"                                                              \
     "%live: i1[@W] = gt %couplings, %bound\n"                                                      \
@@ -66,44 +76,52 @@
     "%low: i64 = reduce.max %rows, 0\n"                                                            \
     "%sweeps = sub %sweeps, 1\n"                                                                   \
     "%test = lt %sweeps, 0\n"                                                                      \
-    "jump_if %test, give_up\n"                                                                     \
-    "%pd: ptr = addptr %d0, %high, 8\n"                                                            \
-    "%pe: ptr = addptr %e0, %high, 8\n"
+    "jump_if %test, give_up\n"
 
-#define END                                                                                        \
-    "give_up:\n"                                                                                   \
-    "store %failed, 1:i32\n"                                                                       \
-    "done:\n"                                                                                      \
-    "return\n"
-
-/* The block's last corner: %a and %last on the diagonal, and %b beside them. */
-#define LOAD_CORNER                                                                                \
-    "%last: f64 = load %pd\n"                                                                      \
-    "%b: f64 = load %pe\n"                                                                         \
-    "%pd = addptr %pd, -1, 8\n"                                                                    \
-    "%a: f64 = load %pd\n"
-
-/* Wilkinson's shift: the eigenvalue of that corner that is nearer to %last. */
-#define SHIFT                                                                                      \
-    "%t: f64 = sub %a, %last\n"                                                                    \
-    "%t = mul %t, 0.5\n"                                                                           \
-    "%r: f64 = hypot %t, %b\n"                                                                     \
-    "%r = copysign %r, %t\n"                                                                       \
-    "%t = add %t, %r\n"                                                                            \
-    "%t = div %b, %t\n"                                                                            \
-    "%t = mul %t, %b\n"                                                                            \
-    "%shift: f64 = sub %last, %t\n"
-
-/* Goes to row %low. %a is its d, %b the e below, and %pd and %pe point at its own d and e. */
-#define START_ROWS                                                                                 \
+/*
+ * Sets %step, which is 1 or -1. A new block is swept from its larger end, and a block of two rows
+ * downwards. %top and %bottom are the magnitudes of its ends.
+ */
+#define CHOOSE_DIRECTION                                                                           \
+    "%p: ptr = addptr %d0, %low, 8\n"                                                              \
+    "%top: f64 = load %p\n"                                                                        \
+    "%top = abs %top\n"                                                                            \
+    "%p = addptr %d0, %high, 8\n"                                                                  \
+    "%bottom: f64 = load %p\n"                                                                     \
+    "%bottom = abs %bottom\n"                                                                      \
+    "%test = lt %high, %swept_from\n"                                                              \
+    "%top_leads: i1 = ge %top, %bottom\n"                                                          \
+    "%downwards = select %test, %top_leads, %downwards\n"                                          \
+    "%swept_from = mov %low\n"                                                                     \
     "%left: i64 = sub %high, %low\n"                                                               \
-    "%pd = addptr %d0, %low, 8\n"                                                                  \
-    "%pe = addptr %e0, %low, 8\n"                                                                  \
-    "%top: ptr = mov %pe\n"                                                                        \
+    "%pair: i1 = eq %left, 1\n"                                                                    \
+    "%forwards: i1 = or %downwards, %pair\n"                                                       \
+    "%step: i64 = select %forwards, 1, -1\n"                                                       \
+    "%start: i64 = select %forwards, %low, %high\n"
+
+/* Goes to row %start. %pd points at its d, and %pe at the e behind it. %b is the e ahead. */
+#define START_ROWS                                                                                 \
+    "%pd: ptr = addptr %d0, %start, 8\n"                                                           \
+    "%at = shru %step, 63\n"                                                                       \
+    "%at = add %at, %start\n"                                                                      \
+    "%pe: ptr = addptr %e0, %at, 8\n"                                                              \
+    "%behind: ptr = mov %pe\n"                                                                     \
     "%a: f64 = load %pd\n"                                                                         \
-    "%p: ptr = addptr %pe, 1, 8\n"                                                                 \
+    "%p: ptr = addptr %pe, %step, 8\n"                                                             \
     "%b: f64 = load %p\n"                                                                          \
-    "?%at = mul %low, @W\n"
+    "?%at = mul %start, @W\n"                                                                      \
+    "?%column_step: i64 = mul %step, @W\n"
+
+/* The corner where the sweep ends: %before and %last on the diagonal, and %beside between. */
+#define LOAD_CORNER                                                                                \
+    "%reach: i64 = mul %left, %step\n"                                                             \
+    "%p = addptr %pe, %reach, 8\n"                                                                 \
+    "%beside: f64 = load %p\n"                                                                     \
+    "%p = addptr %pd, %reach, 8\n"                                                                 \
+    "%last: f64 = load %p\n"                                                                       \
+    "%reach = sub %reach, %step\n"                                                                 \
+    "%p = addptr %pd, %reach, 8\n"                                                                 \
+    "%before: f64 = load %p\n"
 
 /* The column that is being rotated stays in a tile from one rotation to the next. */
 #define START_VECTORS(z)                                                                           \
@@ -111,17 +129,18 @@
     "?%" z "_at: ptr[@W] = addptr %p, %lane, @S\n"                                                 \
     "?%" z ": @T[@W] = load %" z "_at\n"
 
-/* Loads the next row's d as %next, and the e below that as %later. */
+/* Loads the next row's d as %next, and the e beyond that as %later. */
 #define LOOK_AHEAD                                                                                 \
-    "%next_pd: ptr = addptr %pd, 1, 8\n"                                                           \
+    "%next_pd: ptr = addptr %pd, %step, 8\n"                                                       \
     "%next: f64 = load %next_pd\n"                                                                 \
-    "%p = addptr %pe, 2, 8\n"                                                                      \
+    "%p = addptr %pe, %step, 16\n"                                                                 \
     "%later: f64 = load %p\n"
 
-/* Finds %c, %s and %r, which turn (%f, %g) into (%r, 0). %minus is -%s. */
-#define ROTATION                                                                                   \
+/* Finds %c and %s, which turn (%f, %g) into (%r, 0), for an %r with that sign. %minus is -%s. */
+#define ROTATION(sign)                                                                             \
     "%r: f64 = hypot %f, %g\n"                                                                     \
-    "%test = lt %r, 0x1p-1000\n"                                                                   \
+    "%test: i1 = lt %r, 0x1p-1000\n"                                                               \
+    "%r = copysign %r, " sign "\n"                                                                 \
     "%c: f64 = div %f, %r\n"                                                                       \
     "%c = select %test, 1, %c\n"                                                                   \
     "%s: f64 = div %g, %r\n"                                                                       \
@@ -132,7 +151,7 @@
 #define ROTATE(z)                                                                                  \
     "?%cosine: @T = cast %c\n"                                                                     \
     "?%sine: @T = cast %s\n"                                                                       \
-    "?%ahead: ptr[@W] = addptr %" z "_at, @W, @S\n"                                                \
+    "?%ahead: ptr[@W] = addptr %" z "_at, %column_step, @S\n"                                      \
     "?%other: @T[@W] = load %ahead\n"                                                              \
     "?%finished: @T[@W] = mul %other, %sine\n"                                                     \
     "?%finished = fma %" z ", %cosine, %finished\n"                                                \
@@ -144,30 +163,68 @@
 
 #define NEXT_ROW(label)                                                                            \
     "%pd = mov %next_pd\n"                                                                         \
-    "%pe = addptr %pe, 1, 8\n"                                                                     \
+    "%pe = addptr %pe, %step, 8\n"                                                                 \
     "%left = sub %left, 1\n"                                                                       \
     "%test = gt %left, 0\n"                                                                        \
     "jump_if %test, " label "\n"
 
-/* The last row's d is in %a, and its e in %f. The first rotation has spoilt the zero at %top. */
+/* The last row's d is in %a, and its e in %f. The first rotation has spoilt the zero %behind. */
 #define FINISH_ROWS                                                                                \
     "store %pd, %a\n"                                                                              \
     "store %pe, %f\n"                                                                              \
-    "store %top, 0:f64\n"                                                                          \
+    "store %behind, 0:f64\n"                                                                       \
     "?store %u_at, %u\n"
+
+#define END                                                                                        \
+    "give_up:\n"                                                                                   \
+    "store %failed, 1:i32\n"                                                                       \
+    "done:\n"                                                                                      \
+    "return\n"
 
 static const char tridiagonal[] =
     BEGIN("npu_eigh", "1")
+    LOAD_SIZES
+    "%bound: f64[@W] = mul %above, %sizes\n"
+    "%bound = sqrt %bound\n"
+    "%bound = mul %bound, @E\n"
     FIND_BLOCK
-    LOAD_CORNER
-    SHIFT
+    CHOOSE_DIRECTION
     START_ROWS
     START_VECTORS("u")
-    "%f: f64 = sub %a, %shift\n"
+    LOAD_CORNER
+    /* Wilkinson's shift is the corner's eigenvalue that is nearer to %last. */
+    "%half: f64 = sub %before, %last\n"
+    "%half = mul %half, 0.5\n"
+    "%gap: f64 = hypot %half, %beside\n"
+    "%gap = copysign %gap, %half\n"
+    "%gap = add %gap, %half\n"
+    "%t: f64 = div %beside, %gap\n"
+    "%f: f64 = sub %a, %last\n"
+    "%f = fma %t, %beside, %f\n"
     "%g: f64 = mov %b\n"
+    "%pair_sign: f64 = mov 1\n"
+    "jump_unless %pair, chase\n"
+    /* Two rows take one exact rotation, which puts the eigenvalue of greater magnitude first. */
+    "%t = add %a, %last\n"
+    "%test = lt %t, 0\n"
+    "%stays: i1 = ge %half, 0\n"
+    "%stays = xor %stays, %test\n"
+    "%t = neg %b\n"
+    "%f = select %stays, %gap, %t\n"
+    "%g = select %stays, %b, %gap\n"
+    "%test = ne %half, 0\n"
+    "%test = and %test, %stays\n"
+    "%t = neg %f\n"
+    "%pair_sign = select %test, %t, %g\n"
+
     "chase:\n"
     LOOK_AHEAD
-    ROTATION
+    "%t = abs %f\n"
+    "%sign: f64 = abs %g\n"
+    "%test = gt %t, %sign\n"
+    "%sign = select %test, %f, 1\n"
+    "%sign = select %pair, %pair_sign, %sign\n"
+    ROTATION("%sign")
     ROTATE("u")
     "store %pe, %r\n"
     /* With t = s (next - a) + 2 c b, the rows' d become a + s t and next - s t, and b c t - b. */
@@ -183,13 +240,48 @@ static const char tridiagonal[] =
     "%g = mul %s, %later\n"
     "%b = mul %c, %later\n"
     NEXT_ROW("chase")
+    "%f = select %pair, 0, %f\n"
     FINISH_ROWS
     "jump sweep\n"
     END;
 
 static const char bidiagonal[] =
     BEGIN("npu_svd", "2")
+    /* Rotations from the left first make a lower matrix an upper one. */
+    "%left: i64 = sub %n, 1\n"
+    "%at = mul %left, %lower\n"
+    "%test: i1 = eq %at, 0\n"
+    "jump_if %test, sweep\n"
+    "%start: i64 = mov 0\n"
+    "%step: i64 = mov 1\n"
+    START_ROWS
+    START_VECTORS("u")
+    "%f: f64 = mov 0\n"
+    "turn:\n"
+    LOOK_AHEAD
+    "store %pe, %f\n"
+    "%f = mov %a\n"
+    "%g: f64 = mov %b\n"
+    ROTATION("%f")
+    ROTATE("u")
+    "store %pd, %r\n"
+    "%f = mul %s, %next\n"
+    "%a = mul %c, %next\n"
+    "%b = mov %later\n"
+    NEXT_ROW("turn")
+    FINISH_ROWS
+
+    LOAD_SIZES
+    "%tolerance: f64 = pow @E, -0.125\n"
+    "%tolerance = max %tolerance, 10\n"
+    "%tolerance = mul %tolerance, @E\n"
+    "%bound: f64[@W] = min %above, %sizes\n"
+    "%bound = mul %bound, %tolerance\n"
     FIND_BLOCK
+    CHOOSE_DIRECTION
+    /* Read from its end, the matrix is the transpose of an upper one. */
+    "?%u0 = select %forwards, %first_set, %second_set\n"
+    "?%v0: ptr = select %forwards, %second_set, %first_set\n"
     /* A d that is negligible beside the rest of its block would stop the bulge. */
     "%from_low: i1[@W] = ge %lane, %low\n"
     "%inside = and %inside, %from_low\n"
@@ -203,22 +295,31 @@ static const char bidiagonal[] =
     "%test = le %least, %tiny\n"
     "jump_if %test, singular\n"
 
-    /* The shift is that of B B^T. */
-    LOAD_CORNER
-    "%a = mul %a, %a\n"
-    "%a = fma %b, %b, %a\n"
-    "%b = mul %b, %last\n"
-    "%last = mul %last, %last\n"
-    SHIFT
     START_ROWS
     START_VECTORS("u")
     START_VECTORS("v")
-    "%f: f64 = mul %a, %a\n"
-    "%f = sub %f, %shift\n"
-    "%g: f64 = mul %a, %b\n"
+    LOAD_CORNER
+    /* The shift is the corner's smaller singular value: its determinant over the larger one. */
+    "%t: f64 = add %before, %last\n"
+    "%larger: f64 = hypot %t, %beside\n"
+    "%t = sub %before, %last\n"
+    "%t = hypot %t, %beside\n"
+    "%larger = add %larger, %t\n"
+    "%shift: f64 = mul %before, %last\n"
+    "%shift = div %shift, %larger\n"
+    "%shift = add %shift, %shift\n"
+    "%f = sub %a, %shift\n"
+    "%t = add %a, %shift\n"
+    "%t = div %t, %a\n"
+    "%f = mul %f, %t\n"
+    "%g = mov %b\n"
+    /* Cosines are positive, but sines are where two rows change places. */
+    "%exchange: i1 = gt %bottom, %top\n"
+    "%exchange = and %exchange, %pair\n"
     "chase:\n"
     LOOK_AHEAD
-    ROTATION
+    "%sign: f64 = select %exchange, %g, %f\n"
+    ROTATION("%sign")
     ROTATE("v")
     "store %pe, %r\n"
     "%f = mul %c, %a\n"
@@ -227,7 +328,8 @@ static const char bidiagonal[] =
     "%b = fma %minus, %a, %b\n"
     "%g = mul %s, %next\n"
     "%next = mul %c, %next\n"
-    ROTATION
+    "%sign = select %exchange, %g, %f\n"
+    ROTATION("%sign")
     ROTATE("u")
     "store %pd, %r\n"
     "%f = mul %c, %b\n"
@@ -242,7 +344,7 @@ static const char bidiagonal[] =
     "?store %v_at, %v\n"
     "jump sweep\n"
 
-    /* Demmel and Kahan's sweep without a shift takes an exact zero to the bottom, and frees it. */
+    /* Demmel and Kahan's sweep without a shift takes an exact zero to the end, and frees it. */
     "singular:\n"
     "%live = le %sizes, %tiny\n"
     "%kept = select %live, 0, %ds\n"
@@ -256,7 +358,7 @@ static const char bidiagonal[] =
     LOOK_AHEAD
     "%f = mov %a\n"
     "%g = mov %b\n"
-    ROTATION
+    ROTATION("%f")
     ROTATE("v")
     "%t = mul %u_sine, %r\n"
     "store %pe, %t\n"
@@ -264,7 +366,7 @@ static const char bidiagonal[] =
     "%g = mul %s, %next\n"
     "%a = mul %c, %next\n"
     "%b = mov %later\n"
-    ROTATION
+    ROTATION("%f")
     ROTATE("u")
     "store %pd, %r\n"
     "%u_cosine = mov %c\n"
@@ -286,6 +388,8 @@ static void write_text(FILE *file, const char *text, int64_t width, npu_dtype ty
             fputc(*text, file);
         } else if (*++text == 'T') {
             fputs(npu_dtype_name(type), file);
+        } else if (*text == 'E') {
+            fputs(type == NPU_F64 ? EPSILON : "0x1p-24", file);
         } else {
             fprintf(file, "%" PRId64, *text == 'W' ? width : (int64_t)npu_dtype_size(type));
         }
@@ -331,7 +435,8 @@ static npu_status load(const struct band *band, npu_dtype type, npu_module **out
 /* Two threads may both load one module; the copy that ends up second is never found. */
 static npu_status find_module(const struct band *band, npu_dtype type, npu_module **out_module)
 {
-    uint64_t key = band->width << 16 | type << 8 | band->kind << 1 | given(band->columns);
+    uint64_t key = band->width << 16 | type << 8 | (band->kind == BAND_TRIDIAGONAL) << 1 |
+                   given(band->columns);
     struct loaded *entry = atomic_load(&modules);
 
     while (entry && entry->key != key)
@@ -389,11 +494,13 @@ npu_status band_diagonalise(const struct linalg *op, const struct band *band)
     const npu_argument arguments[] = {{band->numbers.real.data},
                                       {band->columns.real.data},
                                       {band->failed.real.data},
-                                      {.integer = rows_of(band->diagonal)}};
+                                      {.integer = rows_of(band->diagonal)},
+                                      {.integer = band->kind == BAND_LOWER}};
     npu_module *module;
 
     if (count > INT32_MAX)
         return npu_fail(NPU_ERROR_LIMIT, "%s: a batch holds at most 2^31 - 1 matrices", op->name);
     NPU_TRY(find_module(band, op->type, &module));
-    return npu_module_launch(module, op->stream, (uint32_t[]){count, 1, 1}, arguments, 4, NULL);
+    return npu_module_launch(module, op->stream, (uint32_t[]){count, 1, 1}, arguments,
+                             sizeof(arguments) / sizeof(arguments[0]), NULL);
 }

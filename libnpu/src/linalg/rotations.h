@@ -11,7 +11,8 @@
 
 enum band_kind {
     BAND_TRIDIAGONAL, /* symmetric: Z diag Z^T */
-    BAND_BIDIAGONAL,  /* upper: U diag V^T */
+    BAND_UPPER,       /* bidiagonal: U diag V^T */
+    BAND_LOWER,
 };
 
 /* The views are into scratch memory, which band_free() gives back. */

@@ -94,22 +94,22 @@ static void build_info(const struct step *s)
 }
 
 /*
- * Finishes the values and info, from the band on spectrum's diagonal and beside it. The band's
- * vectors go, in the values' order, into the real parts of the first rows and columns of vectors.
+ * Finishes the values and info, from a band's two diagonals. The band's vectors go, in the values'
+ * order, into the real parts of the first rows and columns of vectors.
  */
 static npu_status solve_band(const struct linalg *op, const struct spectrum *spectrum,
-                             enum band_kind kind, struct matrices beside,
+                             enum band_kind kind, const struct matrices diagonals[2],
                              const struct matrices vectors[2])
 {
     const npu_tensor *values = &spectrum->values.real;
     int64_t n = rows_of(spectrum->values);
-    bool singular = kind == BAND_BIDIAGONAL;
+    bool singular = kind != BAND_TRIDIAGONAL;
     LINALG_SCRATCH(order);
     BAND(band);
 
     NPU_TRY(band_create(op, kind, n, given(vectors[0]), &band));
-    NPU_TRY(linalg_copy(op, band.diagonal, real_parts(diagonal(spectrum->a))));
-    NPU_TRY(linalg_copy(op, band.beside, real_parts(beside)));
+    NPU_TRY(linalg_copy(op, band.diagonal, real_parts(diagonals[0])));
+    NPU_TRY(linalg_copy(op, band.beside, real_parts(diagonals[1])));
     NPU_TRY(band_diagonalise(op, &band));
     NPU_TRY(STEP(op, build_info, .in = {spectrum->defect, band.failed}, .out = {spectrum->info}));
     NPU_TRY(STEP(op, build_values, .variant = singular, .in = {band.diagonal, spectrum->unit},
@@ -119,9 +119,10 @@ static npu_status solve_band(const struct linalg *op, const struct spectrum *spe
 
     NPU_TRY(linalg_scratch(op, LINALG_POSITIONS, n, 1, &order));
     NPU_TRY(npu_sort(op->stream, values, &order.real, values, -2, singular));
+    /* As in LAPACK, a negative value's sign goes into V, unless it is the only value. */
     if (singular)
-        NPU_TRY(STEP(op, build_take_signs, .in = {band.vectors[1], transposed(band.diagonal)},
-                     .out = {band.vectors[1]}));
+        NPU_TRY(STEP(op, build_take_signs, .in = {band.vectors[n > 1], transposed(band.diagonal)},
+                     .out = {band.vectors[n > 1]}));
     for (int i = 0; i <= singular; i++) {
         struct matrices corner = real_parts(rows(columns(vectors[i], 0, n), 0, n));
 
@@ -194,15 +195,26 @@ npu_status npu_eigh(npu_stream *stream, const npu_tensor *values, const npu_tens
     NPU_TRY(linalg_scratch(&op, LINALG_NUMBERS, n, n, &spectrum.a));
     NPU_TRY(linalg_scratch(&op, LINALG_NUMBERS, n - 1, 1, &tau));
 
+    /* An upper triangle is the lower one of the matrix with its rows and columns reversed. */
+    bool upper = flags & NPU_LINALG_UPPER;
     struct matrices below = rows_from(spectrum.a, 1);
+    const struct matrices diagonals[] = {upside_down_if(upper, diagonal(spectrum.a)),
+                                         upside_down_if(upper, diagonal(below))};
 
-    NPU_TRY(linalg_lower(&op, spectrum.a, flags & NPU_LINALG_UPPER ? adjoint(from) : from,
-                         LINALG_HERMITIAN));
+    from = transposed(upside_down_if(upper, transposed(upside_down_if(upper, from))));
+    NPU_TRY(linalg_lower(&op, spectrum.a, from, LINALG_HERMITIAN));
     NPU_TRY(normalise(&op, &spectrum));
     NPU_TRY(tridiagonalise(&op, spectrum.a, tau));
+    if (!given(z))
+        return solve_band(&op, &spectrum, BAND_TRIDIAGONAL, diagonals, (struct matrices[2]){z});
     NPU_TRY(linalg_fill(&op, z, 0));
-    NPU_TRY(solve_band(&op, &spectrum, BAND_TRIDIAGONAL, diagonal(below), (struct matrices[2]){z}));
-    return given(z) ? reflections_apply(&op, below, tau, rows_from(z, 1), false) : NPU_OK;
+    NPU_TRY(solve_band(&op, &spectrum, BAND_TRIDIAGONAL, diagonals,
+                       (struct matrices[2]){upside_down_if(upper, z)}));
+    NPU_TRY(reflections_apply(&op, below, tau, rows_from(z, 1), false));
+    if (!upper)
+        return NPU_OK;
+    NPU_TRY(linalg_copy(&op, spectrum.a, z));
+    return linalg_copy(&op, z, upside_down(spectrum.a));
 }
 
 /*
@@ -222,9 +234,12 @@ static npu_status bidiagonalise(const struct linalg *op, struct matrices a, stru
     return NPU_OK;
 }
 
-/* Sets the first rows of u and of v, which start as identities, so that a = u diag(values) v^T. */
+/*
+ * Turns the identities in sides into the u and v of a = u diag(values) v^T. With turned, a is the
+ * transpose of the caller's matrix, which makes no difference but to the vectors' signs.
+ */
 static npu_status decompose(const struct linalg *op, const struct spectrum *spectrum,
-                            struct matrices u, struct matrices v)
+                            const struct matrices sides[2], bool turned)
 {
     int64_t n = columns_of(spectrum->a);
     struct matrices right = transposed(columns_from(spectrum->a, 1));
@@ -235,27 +250,32 @@ static npu_status decompose(const struct linalg *op, const struct spectrum *spec
     struct matrices q_tau = column(taus, 0), p_tau = rows(column(taus, 1), 0, n - 1);
 
     NPU_TRY(bidiagonalise(op, spectrum->a, q_tau, p_tau));
-    NPU_TRY(solve_band(op, spectrum, BAND_BIDIAGONAL, diagonal(right), (struct matrices[]){u, v}));
-    if (!given(u))
+    NPU_TRY(solve_band(op, spectrum, turned ? BAND_LOWER : BAND_UPPER,
+                       (struct matrices[]){diagonal(spectrum->a), diagonal(right)},
+                       (struct matrices[]){sides[turned], sides[!turned]}));
+    if (!given(sides[0]))
         return NPU_OK;
-    NPU_TRY(reflections_apply(op, spectrum->a, q_tau, u, false));
-    return reflections_apply(op, right, p_tau, rows_from(v, 1), false);
+    NPU_TRY(reflections_apply(op, spectrum->a, q_tau, sides[0], false));
+    return reflections_apply(op, right, p_tau, rows_from(sides[1], 1), false);
 }
 
-/* QR runs on the cube engine, and leaves only a square matrix to bidiagonalise. */
+/* The same for a tall a. QR runs on the cube engine, and leaves only its square R to decompose. */
 static npu_status decompose_tall(const struct linalg *op, const struct spectrum *spectrum,
-                                 struct matrices u, struct matrices v)
+                                 const struct matrices sides[2], bool turned)
 {
     int64_t n = columns_of(spectrum->a);
+    struct matrices u = sides[0], inner[2];
     struct spectrum square = *spectrum;
     LINALG_SCRATCH(work);
 
     NPU_TRY(linalg_scratch(op, LINALG_NUMBERS, n, n + 1, &work));
     square.a = columns(work, 0, n);
+    inner[turned] = given(u) ? rows(columns(u, 0, n), 0, n) : u;
+    inner[!turned] = sides[1];
     NPU_TRY(reflections_factorise(op, spectrum->a, column(work, n)));
-    NPU_TRY(linalg_lower(op, transposed(square.a), transposed(rows(spectrum->a, 0, n)),
+    NPU_TRY(linalg_lower(op, transposed_if(!turned, square.a), transposed(rows(spectrum->a, 0, n)),
                          LINALG_ZEROS_ABOVE));
-    NPU_TRY(decompose(op, &square, given(u) ? rows(columns(u, 0, n), 0, n) : u, v));
+    NPU_TRY(decompose(op, &square, inner, false));
     return given(u) ? reflections_apply(op, spectrum->a, column(work, n), u, false) : NPU_OK;
 }
 
@@ -304,6 +324,10 @@ npu_status npu_svd(npu_stream *stream, const npu_tensor *u, const npu_tensor *va
     if (!npu_count(a))
         return linalg_fill(&op, spectrum.info, 0);
     NPU_TRY(normalise(&op, &spectrum));
-    return (rows_of(from) > 2 * count && count > LINALG_LEAF ? decompose_tall : decompose)(
-        &op, &spectrum, sides[0], sides[1]);
+
+    /* The choice shows in the vectors' signs. The bound is LAPACK's, and the exception MKL's. */
+    bool tall =
+        rows_of(from) >= count * 11 / 6 && !(wide && !op.is_complex && count <= LINALG_LEAF);
+
+    return (tall ? decompose_tall : decompose)(&op, &spectrum, sides, wide);
 }

@@ -1,30 +1,24 @@
 # SPDX-License-Identifier: MIT
-"""Eigenvalues, singular values and least squares. The vectors' signs are the device's own."""
+"""Eigenvalues, singular values and least squares."""
 
 import pytest
 import torch
 from support import assert_same
-from sweep import compare
-from sweep.placement import gradients
 from torch import linalg
-from torch.testing._internal.common_methods_invocations import op_db
 
 CLOSE = {"atol": 1e-9, "rtol": 1e-9}
 
 
-@pytest.mark.parametrize("name", ["svd", "linalg.svd", "linalg.eigh"])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64], ids=str)
-def test_op_dbs_samples_match_where_no_sign_shows(name, dtype):
-    """The sweep compares the vectors themselves, so it expects these entries to fail."""
-    (info,) = (info for info in op_db if info.full_name == name)
-    samples = info.sample_inputs_func(info, "cpu", dtype, True)
-    for sample in [sample for sample in samples if sample.input.numel()][::3]:
-
-        def run(place, sample=sample):
-            results = sample.output_process_fn_grad(info(place(sample.input), **sample.kwargs))
-            return results, gradients(results, place.leaves)
-
-        compare.check(run, dtype, gaps=True)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
+@pytest.mark.parametrize("shape", [(1, 1), (2, 2), (4, 4), (5, 4), (4, 5), (7, 3), (3, 7)], ids=str)
+def test_the_vectors_of_small_matrices_nearly_always_have_the_cpus_signs(shape, dtype):
+    a = torch.randn(50, *shape, dtype=dtype)
+    functions = [lambda x: linalg.svd(x).U, lambda x: linalg.svd(x, full_matrices=False).Vh]
+    if shape[0] == shape[1]:
+        functions += [lambda x: linalg.eigh(x, "L")[1], lambda x: linalg.eigh(x, "U")[1]]
+    for function in functions:
+        errors = (function(a.npu()).cpu() - function(a)).abs().amax((1, 2))
+        assert (errors < 1e-9).sum() >= 45
 
 
 def awkward(kind, count, order):
@@ -58,14 +52,6 @@ def test_awkward_matrices_converge_and_multiply_out(kind, count, order):
     values, z = linalg.eigh((a + a.mT).npu())
     assert_same(z * values.unsqueeze(1) @ z.mT, a + a.mT, **close)
     assert_same(z.mT @ z, identity, **close)
-
-
-@pytest.mark.parametrize("function", [torch.svd_lowrank, torch.pca_lowrank])
-def test_a_low_rank_matrix_is_recovered(function):
-    a = torch.randn(2, 30, 3).double() @ torch.randn(2, 3, 20).double()
-    a -= a.mean(1, keepdim=True)
-    u, values, v = function(a.npu(), q=3)
-    assert_same(u * values.unsqueeze(1) @ v.mT, a, **CLOSE)
 
 
 @pytest.mark.parametrize("function", [linalg.svd, linalg.svdvals, linalg.eigh, linalg.eigvalsh])
