@@ -356,3 +356,34 @@ def test_random_bits_are_philox():
     kernel[(1,)](out, 0x1234_5678_9ABC_DEF0)
     expected = [list(philox((i, 0, 0, 0), (0x9ABC_DEF0, 0x1234_5678))) for i in range(64)]
     assert (out.cpu().T % 2**32).tolist() == expected
+
+
+@triton.jit(do_not_specialize=["width", "shift"])
+def overwrite_rows(memory, sums, width, shift):
+    index = tl.arange(0, 64)
+    inside, first, second = index < width, memory + 64 + index, memory + 256 + index
+    x, weight = tl.load(first, inside, 0), tl.load(second, inside, 0)
+    tl.store(first + shift, x * tl.sum(x * weight) * weight + x, inside)
+    tl.store(second + shift, x * tl.sum(x) * weight + tl.load(first, inside, 0), inside)
+    tl.store(first - shift, x - weight, inside)
+    tl.store(sums, tl.sum(x * x) + tl.sum(weight))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("shift", [0, 1, -1, 63, 64])
+@pytest.mark.parametrize("width", [64, 50])
+def test_steps_that_the_engine_joins_read_what_was_loaded(width, shift, dtype):
+    """The engine loads a row without a copy, and computes straight into memory."""
+    expected = torch.randint(-3, 4, (400,)).to(dtype)
+    memory, sums = expected.npu(), empty(1, dtype=dtype)
+    overwrite_rows[(1,)](memory, sums, width, shift)
+
+    def row(start):
+        return expected[start : start + width]
+
+    x, weight = row(64).clone(), row(256).clone()
+    row(64 + shift).copy_(x * (x * weight).sum() * weight + x)
+    row(256 + shift).copy_(x * x.sum() * weight + row(64))
+    row(64 - shift).copy_(x - weight)
+    assert_same(memory, expected, **EXACT)
+    assert sums.item() == (x * x).sum() + weight.sum()

@@ -127,7 +127,7 @@ static uint64_t decode_special(struct pe_launch *launch, struct pe_step *step)
         break;
     case NPU_BC_STORE:
     case NPU_BC_STORE_BLOCK:
-        step->releases = true;
+        step->releases = false; /* it knows better what it overwrites */
         break;
     case NPU_BC_ATOMIC:
     case NPU_BC_CAS:
@@ -183,5 +183,7 @@ bool npu_pe_decode(struct pe_launch *launch, uint8_t *memory)
         decode_step(launch, &image->instructions[i], &launch->steps[i]);
     launch->steps[packet->instruction_count] =
         (struct pe_step){.run = npu_pe_return, .cost = STEP_NS};
+    for (uint32_t i = packet->instruction_count; i--;)
+        npu_pe_choose_floats(launch, i);
     return true;
 }

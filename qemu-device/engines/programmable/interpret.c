@@ -6,7 +6,7 @@
 
 #define SHARE       20 /* slices that an instance may spend in a phase of a round */
 #define CACHE_LINE  64
-#define AHEAD_BYTES 512
+#define AHEAD_BYTES 384
 
 uint64_t npu_pe_now(void)
 {
@@ -19,8 +19,10 @@ uint64_t npu_pe_now(void)
 void npu_pe_locate(const struct npu_packet_module *packet, uint64_t instance, uint32_t out_place[3])
 {
     for (int axis = 0; axis < 3; axis++) {
-        out_place[axis] = instance % packet->grid[axis];
-        instance /= packet->grid[axis];
+        bool is_last = instance < packet->grid[axis]; /* which saves a slow division */
+
+        out_place[axis] = is_last ? instance : instance % packet->grid[axis];
+        instance = is_last ? 0 : instance / packet->grid[axis];
     }
 }
 
@@ -85,7 +87,7 @@ static inline void fetch_ahead(struct pe_machine *m)
 
 #pragma GCC unroll 8
     for (size_t done = 0; done < AHEAD_BYTES; done += CACHE_LINE)
-        __builtin_prefetch((const void *)(stream->next + done), 0, 2);
+        __builtin_prefetch((const void *)(stream->next + done));
     stream->next += AHEAD_BYTES;
     if (stream->next >= stream->end)
         m->expected &= m->expected - 1;

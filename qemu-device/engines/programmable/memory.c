@@ -6,12 +6,10 @@
  */
 #include "programmable/access.h"
 
-#define MAX_RECTANGLE                                                                              \
-    (1U << 18)                  /* elements, so that one whose lines all miss the cache is short   \
-                                 */
-#define MAX_STRIDE (1ULL << 40) /* bytes, so that no extent overflows */
-#define MIN_AHEAD  512          /* bytes of a run that is worth fetching ahead */
-#define MAX_AHEAD  65536
+#define MAX_RECTANGLE (1U << 18)   /* elements: even if all miss the cache, it is short */
+#define MAX_STRIDE    (1ULL << 40) /* bytes, so that no extent overflows */
+#define MIN_AHEAD     512          /* bytes of a run that is worth fetching ahead */
+#define MAX_AHEAD     65536
 
 static const struct pe_value zero, everything = {.base = 1};
 
@@ -196,9 +194,11 @@ static void expect_next(struct pe_machine *m, const struct pe_step *step, const 
 
     uintptr_t distance = (uintptr_t)memory - stream->last;
 
+    if (!distance)
+        return;
     stream->step = step;
     stream->last = (uintptr_t)memory;
-    if (distance && distance == stream->distance) {
+    if (distance == stream->distance) {
         stream->next = stream->last + distance;
         stream->end = stream->next + bytes;
         m->expected |= 1U << (stream - m->streams);
@@ -291,6 +291,19 @@ static enum pe_outcome load(struct pe_machine *m, const struct pe_step *step,
     return pe_commit(m, step->result, varying, 0);
 }
 
+/* The run that a store overwrites, from which nothing is borrowed any more; or NULL. */
+static inline uint8_t *open_run(struct pe_machine *m, const struct pe_step *step,
+                                const struct pe_value *mask, const struct pe_value *pointer)
+{
+    const struct pe_register *type = &m->registers[step->sources[1]];
+    bool is_plain = !mask->varying && mask->base && !m->launch->packet->shadow_count;
+    uint8_t *run = is_plain ? find_run(m, step, pointer, type, true) : NULL;
+
+    if (run)
+        npu_pe_release_range(m, run, (size_t)m->registers[step->result].count * type->size);
+    return run;
+}
+
 static enum pe_outcome store(struct pe_machine *m, const struct pe_step *step,
                              const struct pe_value *mask, const struct pe_value *pointer)
 {
@@ -303,8 +316,7 @@ static enum pe_outcome store(struct pe_machine *m, const struct pe_step *step,
         return PE_NEXT;
 
     const struct pe_register *shape = &m->registers[step->result], *type = &m->registers[reg];
-    bool is_plain = !mask->varying && varying == shape->full && !m->launch->packet->shadow_count;
-    uint8_t *run = is_plain ? find_run(m, step, pointer, type, true) : NULL;
+    uint8_t *run = varying == shape->full ? open_run(m, step, mask, pointer) : NULL;
 
     if (run) {
         if (varying)
@@ -313,6 +325,7 @@ static enum pe_outcome store(struct pe_machine *m, const struct pe_step *step,
             copy_element(run, &m->values[reg].base, type->size);
         return PE_NEXT;
     }
+    npu_pe_release(m);
     transfer.pointer = pointer;
     transfer.mask = mask;
     transfer.value = &m->values[reg];
@@ -344,8 +357,15 @@ enum pe_outcome npu_pe_load(struct pe_machine *m, const struct pe_step *step)
     return outcome;
 }
 
+uint8_t *npu_pe_store_early(struct pe_machine *m, const struct pe_step *store)
+{
+    return open_run(m, store, optional(m, store, 2, &everything), &m->values[store->sources[0]]);
+}
+
 enum pe_outcome npu_pe_store(struct pe_machine *m, const struct pe_step *step)
 {
+    if (pe_is_done(m))
+        return PE_NEXT;
     return store(m, step, optional(m, step, 2, &everything), &m->values[step->sources[0]]);
 }
 

@@ -108,6 +108,7 @@ struct pe_step {
     uint16_t sources[3];      /* the first ones; a map's are in the kernel's order */
     bool releases;            /* nothing may be borrowed while it runs */
     bool ordered;             /* it must take its turn among the instances */
+    bool is_stored;           /* the next step stores its result, which nothing else reads */
 };
 
 enum pe_state {
@@ -129,6 +130,7 @@ struct pe_frame {
     uint8_t state;
     bool is_set_up;               /* it has its parameters and literals */
     bool synchronised;            /* the instance has run an ordered step */
+    uint8_t done_ahead;           /* the next steps, up to a store, whose work has been done */
     uint64_t carry[NPU_BC_LANES]; /* what a step has so far, between its parts */
 };
 
@@ -274,6 +276,15 @@ static inline bool pe_has_more(struct pe_machine *m, uint64_t done, uint64_t tot
     return done < total;
 }
 
+/*
+ * Whether an earlier step has done this one's work. That depends on how memory is fragmented, so
+ * the step still takes its turn: its cost counts towards the order of atomics.
+ */
+static inline bool pe_is_done(struct pe_machine *m)
+{
+    return m->frame->done_ahead && m->frame->done_ahead--;
+}
+
 /* The origins of a mixture of two pointers. NULL leads nowhere, and so adds none. */
 static inline uint64_t pe_join_origins(const struct pe_value *a, const struct pe_value *b)
 {
@@ -345,6 +356,8 @@ enum pe_outcome npu_pe_borrow(struct pe_machine *m, unsigned int reg, const uint
                               uint32_t varying);
 /* Ends all borrowing: a register that is still needed gets a copy. */
 void npu_pe_release(struct pe_machine *m);
+/* The same, for the registers that have borrowed any of these bytes. */
+void npu_pe_release_range(struct pe_machine *m, const uint8_t *memory, size_t bytes);
 
 /* convert.c */
 
@@ -369,6 +382,10 @@ pe_handler npu_pe_map;
 /* rules.c: a handler that tries to avoid npu_pe_map(), or else that one. */
 pe_handler *npu_pe_choose_rule(const struct pe_register *registers, const struct pe_step *step);
 
+/* floats.c: gives a decoded step a quicker handler, if it has one. Call it from the last step back.
+ */
+void npu_pe_choose_floats(const struct pe_launch *launch, uint32_t index);
+
 /* lanes.simd.c: the loops that the vector engine has no use for. */
 struct pe_kernels {
     npu_map_fn *map[NPU_BC_SIGMOID + 1][NPU_LANE_COUNT];
@@ -391,6 +408,11 @@ uint32_t npu_pe_dot_parts(const struct pe_register *result, const struct pe_regi
 
 /* memory.c and atomic.c */
 pe_handler npu_pe_load, npu_pe_store, npu_pe_load_block, npu_pe_store_block, npu_pe_atomic;
+/*
+ * Where the step before a store may write its whole result, and then set done_ahead; or NULL. It
+ * ends borrowing, so values may change.
+ */
+uint8_t *npu_pe_store_early(struct pe_machine *m, const struct pe_step *store);
 
 /* report.c */
 

@@ -176,6 +176,13 @@ static enum pe_outcome run_addptr(struct pe_machine *m, const struct pe_step *st
     const struct pe_value *pointer = &m->values[step->sources[2]];
     struct line line = line_of(pointer);
 
+    if (!(index->varying | pointer->varying)) {
+        uint64_t origins = pointer->origins, scale = m->values[step->sources[1]].base;
+
+        pe_set_uniform(m, step->result, (int64_t)(pointer->base + index->base * scale));
+        m->values[step->result].origins = origins;
+        return PE_NEXT;
+    }
     if (index->form == PE_STRIDED && pointer->form == PE_STRIDED &&
         add_scaled(&line, index, m->values[step->sources[1]].base) &&
         set_strided(m, step, line, pointer->origins))

@@ -176,15 +176,29 @@ static bool is_needed(const struct pe_machine *m, unsigned int reg)
     return declared->first <= now && now <= declared->last;
 }
 
+static void give_back(struct pe_machine *m, unsigned int reg)
+{
+    if (m->values[reg].borrowed && is_needed(m, reg))
+        take_copy(m, reg);
+    else if (m->values[reg].borrowed)
+        pe_set_uniform(m, reg, 0);
+}
+
 void npu_pe_release(struct pe_machine *m)
 {
-    while (m->borrow_count) {
-        unsigned int reg = m->borrowers[--m->borrow_count];
+    while (m->borrow_count)
+        give_back(m, m->borrowers[--m->borrow_count]);
+}
 
-        if (m->values[reg].borrowed && is_needed(m, reg))
-            take_copy(m, reg);
-        else if (m->values[reg].borrowed)
-            pe_set_uniform(m, reg, 0);
+void npu_pe_release_range(struct pe_machine *m, const uint8_t *memory, size_t bytes)
+{
+    for (unsigned int i = 0; i < m->borrow_count; i++) {
+        const struct pe_register *shape = &m->registers[m->borrowers[i]];
+        uintptr_t start = (uintptr_t)m->values[m->borrowers[i]].data;
+
+        if (start < (uintptr_t)memory + bytes &&
+            (uintptr_t)memory < start + (size_t)shape->count * shape->size)
+            give_back(m, m->borrowers[i]);
     }
 }
 

@@ -61,6 +61,32 @@ def compute_in_place(
                 _rename(code, addend, variable.name)
 
 
+def _bring_up(instructions: list[Instruction], reader: int, operand: int) -> bool:
+    """Moves the elementwise instruction that makes an operand to just before its reader."""
+    name = str(instructions[reader].operands[operand])
+    for index in reversed(range(reader)):
+        each = instructions[index]
+        if each.writes(name):
+            between = instructions[index + 1 : reader]
+            changed = (result.name for other in between for result in other.results)
+            if not each.is_elementwise or any(map(each.reads, changed)):
+                return False
+            instructions[index:reader] = [*between, each]
+            return True
+        if each.reads(name) or (each.has_effect and each.operation != "load"):
+            return False
+    return False
+
+
+def compute_at_stores(code: Code) -> None:
+    """The engine does a row's last arithmetic and its store in one pass, if they are adjacent."""
+    instructions = code.instructions
+    for index, store in enumerate(instructions):
+        is_adjacent = store.operation == "store" and _bring_up(instructions, index, 1)
+        if is_adjacent and instructions[index - 1].operation == "fma":
+            _bring_up(instructions, index - 1, 0)
+
+
 def remove_unused(code: Code) -> None:
     """Drops the instructions that lead to no effect, and copies of a register to itself."""
     sources: dict[str, list[Instruction]] = {}

@@ -20,4 +20,6 @@ def translate(module: Any, metadata: dict[str, Any], options: Any) -> str:
     code = Code()
     Lowering(code, options, functions, kernel).region(kernel.body, parameters)
     passes.remove_unused(code)
+    if options.npu_optimize:
+        passes.compute_at_stores(code)
     return code.text(kernel.name, parameters)

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: MIT
 """Constants, arithmetic, comparisons and conversions."""
 
+import math
+
 from triton_npu.bytecode import Value, is_float, literal
 from triton_npu.lowering import Lowering, rule
 from triton_npu.ttir import Operation
@@ -61,6 +63,7 @@ _INTEGER_PREDICATES = ("eq", "ne", "lt", "le", "gt", "ge", "ltu", "leu", "gtu", 
 _FLOAT_PREDICATES = {1: "eq", 2: "gt", 3: "ge", 4: "lt", 5: "le", 13: "ne"}
 _TOWARDS_ZERO = "0"
 
+_INFINITIES = {"0x7F800000": math.inf, "0xFF800000": -math.inf}
 _LARGEST_FLOAT8 = {"f8e4m3": 448, "f8e5m2": 57344}
 
 
@@ -107,6 +110,8 @@ def _sum(to: Lowering, operation: Operation, *terms: Value) -> Value:
 def _constant(to: Lowering, operation: Operation) -> Value:
     text, type = operation.string("value").removeprefix("dense<").removesuffix(">"), operation.type
     if text.startswith("0x"):  # a float's bits
+        if type.element == "f32" and text in _INFINITIES:
+            return literal(_INFINITIES[text], "f32")
         bits = literal(int(text, 16), f"i{type.bits}")
         return to.code.map("bitcast", bits, element=type.element)
     if text.startswith("["):

@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Short ways for the floats of a kernel that works on one row, where a step's set-up costs as much
+ * as its loop. Each gives the bits that the general handler would, and calls that for other forms.
+ */
+#include "programmable/programmable.h"
+
+#define MIN_LINE 8 /* elements; reduce.c sums fewer in another order */
+
+static inline bool is_whole(const struct pe_value *value, const struct pe_register *shape)
+{
+    return value->form == PE_DENSE && value->varying == shape->full;
+}
+
+static inline enum pe_outcome set_f32(struct pe_machine *m, unsigned int reg, float value)
+{
+    int32_t bits;
+
+    memcpy(&bits, &value, sizeof(bits));
+    return pe_set_uniform(m, reg, bits);
+}
+
+static inline __attribute__((always_inline)) enum pe_outcome
+map_floats(struct pe_machine *m, const struct pe_step *step, unsigned int arity)
+{
+    const struct pe_register *shape = &m->registers[step->result];
+    const struct pe_value *a = &m->values[step->sources[0]];
+    const struct pe_value *b = arity > 1 ? &m->values[step->sources[1]] : a;
+    const struct pe_value *c = arity > 2 ? &m->values[step->sources[2]] : a;
+
+    if (!(a->varying | b->varying | c->varying)) {
+        step->map.kernel(&m->cell, &a->base, &b->base, &c->base, 1);
+        return pe_commit(m, step->result, 0, 0);
+    }
+
+    uint8_t *memory = step->is_stored ? npu_pe_store_early(m, step + 1) : NULL;
+    uint8_t *out = memory ? memory : pe_slot(m, step->result);
+
+    if (!is_whole(a, shape) || !is_whole(c, shape) ||
+        !(b->varying ? is_whole(b, shape) : step->by_row != NULL))
+        return npu_pe_map(m, step);
+    if (b->varying)
+        step->map.kernel(out, a->data, b->data, c->data, shape->count);
+    else
+        step->by_row(out, a->data, &b->base, c->data, 1, shape->count);
+    m->frame->done_ahead = memory != NULL;
+    return memory ? pe_set_uniform(m, step->result, 0) : pe_commit(m, step->result, shape->full, 0);
+}
+
+static enum pe_outcome map_one(struct pe_machine *m, const struct pe_step *step)
+{
+    return map_floats(m, step, 1);
+}
+
+static enum pe_outcome map_two(struct pe_machine *m, const struct pe_step *step)
+{
+    return map_floats(m, step, 2);
+}
+
+static enum pe_outcome map_three(struct pe_machine *m, const struct pe_step *step)
+{
+    return pe_is_done(m) ? pe_set_uniform(m, step->result, 0) : map_floats(m, step, 3);
+}
+
+/* x * scale, and the next two steps: that times the weights plus the biases, and its store. */
+static enum pe_outcome run_norm(struct pe_machine *m, const struct pe_step *step)
+{
+    static const uint64_t no_mean;
+    const struct pe_register *shape = &m->registers[step->result];
+    const struct pe_value *x = &m->values[step->sources[0]], *scale = &m->values[step->sources[1]];
+    const struct pe_value *weights = &m->values[step[1].sources[1]];
+    const struct pe_value *biases = &m->values[step[1].sources[2]];
+    uint8_t *out = scale->varying ? NULL : npu_pe_store_early(m, step + 2);
+
+    if (!out || !is_whole(x, shape) || !is_whole(weights, shape) || !is_whole(biases, shape))
+        return map_two(m, step);
+    NPU_SIMD_PICK(npu_row_kernels)
+        ->norm[npu_lane_of(shape->type)](out, x->data, &no_mean, &scale->base,
+                                         (struct npu_lines){weights->data, 0},
+                                         (struct npu_lines){biases->data, 0}, 1, shape->count);
+    m->frame->done_ahead = 2;
+    return pe_set_uniform(m, step->result, 0);
+}
+
+static inline float sum_line(unsigned int opcode, const void *a, const void *b, size_t length)
+{
+    double sum = -0.0;
+
+    NPU_SIMD_PICK(npu_row_kernels)->along[opcode][NPU_LANE_F32](&sum, a, b, 1, length);
+    return (float)sum;
+}
+
+static enum pe_outcome run_sum(struct pe_machine *m, const struct pe_step *step)
+{
+    const struct pe_register *shape = &m->registers[step->sources[0]];
+    const struct pe_value *a = &m->values[step->sources[0]];
+
+    if (!is_whole(a, shape))
+        return npu_pe_reduce(m, step);
+    return set_f32(m, step->result, sum_line(NPU_VOP_REDUCE_SUM, a->data, a->data, shape->count));
+}
+
+/* A product and the next step, its sum. */
+static enum pe_outcome run_sum_of_products(struct pe_machine *m, const struct pe_step *step)
+{
+    const struct pe_register *shape = &m->registers[step->result];
+    const struct pe_value *a = &m->values[step->sources[0]], *b = &m->values[step->sources[1]];
+
+    if (!is_whole(a, shape) || !is_whole(b, shape))
+        return map_two(m, step);
+    m->frame->pc++;
+    return set_f32(m, step[1].result, sum_line(NPU_REDUCE_DOT, a->data, b->data, shape->count));
+}
+
+static bool is_sum_of_line(const struct pe_register *registers, const struct pe_step *step)
+{
+    const struct pe_register *line = &registers[step->sources[0]];
+
+    return step->run == npu_pe_reduce && step->map.opcode == NPU_BC_ADD &&
+           line->type == NPU_HW_F32 && line->count >= MIN_LINE &&
+           registers[step->result].count == 1;
+}
+
+void npu_pe_choose_floats(const struct pe_launch *launch, uint32_t index)
+{
+    static pe_handler *const maps[] = {map_one, map_two, map_three};
+    const struct pe_register *registers = launch->registers;
+    struct pe_step *step = &launch->steps[index];
+    const struct pe_step *next = step + 1;
+    const struct pe_register *shape = &registers[step->result];
+
+    if (is_sum_of_line(registers, step))
+        step->run = run_sum;
+    if (step->run != npu_pe_map || !step->map.direct || step->releases ||
+        !npu_type_is_float(shape->type) || shape->is_lane)
+        return;
+
+    /* Whether only the next step reads the result. */
+    bool is_passed_on = launch->image.registers[step->result].last == 2 * (index + 1);
+
+    step->run = maps[step->map.arity - 1];
+    step->is_stored = is_passed_on && next->run == npu_pe_store &&
+                      next->sources[1] == step->result &&
+                      registers[next->result].count == shape->count;
+    if (!is_passed_on || step->map.opcode != NPU_BC_MUL || next->sources[0] != step->result)
+        return;
+    if (next->run == run_sum)
+        step->run = run_sum_of_products;
+    else if (next->run == map_three && next->is_stored && next->sources[1] != step->result &&
+             next->sources[2] != step->result && registers[next->result].count == shape->count)
+        step->run = run_norm;
+}
