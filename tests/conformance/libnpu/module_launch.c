@@ -136,9 +136,9 @@ TEST(an_endless_kernel_yields_and_can_be_dropped)
     const char *const loops[] = {"again:\njump again", "again:\natomic.add %x, 0:i64\njump again"};
     npu_module *increment = new_kernel("%x: ptr", INCREMENT);
     int64_t *x = new_pinned_memory(8);
-    npu_stream *low = new_stream(0), *high;
+    npu_stream *high = new_stream(0), *low;
 
-    OK(npu_stream_create(0, NPU_PRIORITY_HIGH, &high));
+    OK(npu_stream_create(0, NPU_PRIORITY_LOW, &low));
     for (int i = 0; i < 2; i++) {
         npu_module *endless = new_kernel("%x: ptr", loops[i]);
 
