@@ -112,6 +112,8 @@ aclError matmul(struct call *call, operand out, operand self, operand mat2, int 
                 int8_t cubeMathType);
 aclError mv(struct call *call, operand out, operand self, operand vec, int8_t cubeMathType);
 aclError outer(struct call *call, operand out, operand self, operand vec2);
+aclError quantized_matmul(struct call *call, operand y, operand x, operand weight, operand scale,
+                          operand offset, operand bias, int64_t antiquantGroupSize);
 aclError solve_triangular(struct call *call, operand x, operand copy_of_a, operand b, operand a,
                           uint32_t flags);
 aclError prepare_weight(struct call *call, operand weight);

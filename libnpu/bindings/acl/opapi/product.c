@@ -77,6 +77,65 @@ aclError outer(struct call *call, operand out, operand self, operand vec2)
     return FORMULA("mul", out, &column, vec2);
 }
 
+/* Describes an ACL_INT4 matrix by its bytes. One of its strides must be 1, and the other even. */
+static aclError pack_pairs(const struct call *call, operand weight, npu_tensor *out_values,
+                           npu_weight_format *out_format)
+{
+    npu_tensor view = weight->view;
+    int along = view.shape[0] > 1 && view.strides[0] == 1 ? 0 : 1, across = 1 - along;
+
+    view.shape[along] = (view.shape[along] + 1) / 2;
+    view.strides[across] /= 2;
+    *out_values = view;
+    *out_format = along ? NPU_WEIGHT_I4_ALONG_N : NPU_WEIGHT_I4_ALONG_K;
+    REQUIRE(view.strides[along] == 1 &&
+                (view.shape[across] <= 1 || weight->view.strides[across] % 2 == 0),
+            "%s is ACL_INT4, so it needs one stride of 1 and one that is even", weight->name);
+    return ACL_SUCCESS;
+}
+
+static aclError expect_narrow_float(const struct call *call, operand tensor)
+{
+    REQUIRE(!tensor || tensor->type != ACL_DOUBLE, "%s is ACL_DOUBLE, which is too wide",
+            tensor->name);
+    return expect_float(call, tensor);
+}
+
+aclError quantized_matmul(struct call *call, operand y, operand x, operand weight, operand scale,
+                          operand offset, operand bias, int64_t antiquantGroupSize)
+{
+    const operand floats[] = {x, scale, offset, bias, y};
+    npu_tensor values = weight->view, result = x->view;
+    npu_quantized_weight packed = {sizeof(packed),     &values,      &scale->view, view_of(offset),
+                                   antiquantGroupSize, NPU_WEIGHT_I8};
+    npu_matmul_options options = NPU_MATMUL_OPTIONS_INIT;
+
+    for (size_t i = 0; i < COUNT_OF(floats); i++)
+        ACL_TRY(expect_narrow_float(call, floats[i]));
+    EXPECT_RANGE(antiquantGroupSize, 0, NPU_MAX_ELEMENTS);
+    ACL_TRY(expect_rank(call, x, 2, NPU_MAX_DIMS));
+    ACL_TRY(expect_rank(call, weight, 2, 2));
+    if (weight->type == ACL_INT4)
+        ACL_TRY(pack_pairs(call, weight, &values, &packed.format));
+    else
+        ACL_TRY(expect_type(call, weight, ACL_INT8));
+
+    int64_t depth = weight->view.shape[0], columns = weight->view.shape[1];
+    int64_t group = antiquantGroupSize;
+    const npu_tensor groups = {.ndim = 2, {group ? (depth + group - 1) / group : 1, columns}};
+
+    REQUIRE(size_at(&x->view, 1) == depth,
+            "x has %" PRId64 " columns, but weight has %" PRId64 " rows", size_at(&x->view, 1),
+            depth);
+    ACL_TRY(expect_broadcast(call, scale, &groups));
+    ACL_TRY(expect_broadcast(call, offset, &groups));
+    result.shape[result.ndim - 1] = columns;
+    ACL_TRY(expect_shape_of(call, y, &result));
+    ACL_TRY(expect_broadcast(call, bias, &result));
+    options.addend = view_of(bias);
+    return LAUNCH(npu_quantized_matmul, &y->view, &x->view, &packed, &options);
+}
+
 aclError solve_triangular(struct call *call, operand x, operand copy_of_a, operand b, operand a,
                           uint32_t flags)
 {

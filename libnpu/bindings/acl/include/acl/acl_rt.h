@@ -219,4 +219,63 @@ ACL_API aclError aclrtMemcpy2dAsync(void *dst, size_t dpitch, const void *src, s
 ACL_API aclError aclrtMemsetAsync(void *devPtr, size_t maxCount, int32_t value, size_t count,
                                   aclrtStream stream);
 
+/* Addresses and memory, taken separately. Every flags is 0, unless its comment says otherwise. */
+
+typedef void *aclrtDrvMemHandle;
+
+typedef enum aclrtMemHandleType {
+    ACL_MEM_HANDLE_TYPE_NONE,
+} aclrtMemHandleType;
+
+typedef enum aclrtMemAllocationType {
+    ACL_MEM_ALLOCATION_TYPE_PINNED,
+} aclrtMemAllocationType;
+
+typedef enum aclrtMemLocationType {
+    ACL_MEM_LOCATION_TYPE_DEVICE = 1,
+} aclrtMemLocationType;
+
+typedef struct aclrtMemLocation {
+    uint32_t id;
+    aclrtMemLocationType type;
+} aclrtMemLocation;
+
+typedef struct aclrtPhysicalMemProp {
+    aclrtMemHandleType handleType;
+    aclrtMemAllocationType allocationType;
+    aclrtMemAttr memAttr;
+    aclrtMemLocation location;
+    uint64_t reserve; /* 0 */
+} aclrtPhysicalMemProp;
+
+typedef enum aclrtMemGranularityOptions {
+    ACL_RT_MEM_ALLOC_GRANULARITY_MINIMUM,
+    ACL_RT_MEM_ALLOC_GRANULARITY_RECOMMENDED,
+} aclrtMemGranularityOptions;
+
+/* The sizes below are rounded up to a multiple of it, and mapped addresses must be one. */
+ACL_API aclError aclrtMemGetAllocationGranularity(const aclrtPhysicalMemProp *prop,
+                                                  aclrtMemGranularityOptions option,
+                                                  size_t *granularity);
+
+/*
+ * The caller releases the addresses, once nothing is mapped in them. alignment is 0 or divides the
+ * granularity, and expectPtr is NULL. flags is 0, or 1 for huge pages, which it gets either way.
+ */
+ACL_API aclError aclrtReserveMemAddress(void **virPtr, size_t size, size_t alignment,
+                                        void *expectPtr, uint64_t flags);
+ACL_API aclError aclrtReleaseMemAddress(void *virPtr);
+
+/* Zeroed memory, which the caller frees. What is mapped by then stays until it is unmapped. */
+ACL_API aclError aclrtMallocPhysical(aclrtDrvMemHandle *handle, size_t size,
+                                     const aclrtPhysicalMemProp *prop, uint64_t flags);
+ACL_API aclError aclrtFreePhysical(aclrtDrvMemHandle handle);
+
+/* Maps the whole of the memory, at one address at a time. offset is 0. */
+ACL_API aclError aclrtMapMem(void *virPtr, size_t size, size_t offset, aclrtDrvMemHandle handle,
+                             uint64_t flags);
+
+/* Takes the start of a mapping. Waits for the devices that have used it. */
+ACL_API aclError aclrtUnmapMem(void *virPtr);
+
 #endif
