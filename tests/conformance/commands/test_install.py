@@ -53,6 +53,16 @@ class Installed(TestCase):
         result = run("sh", "-c", script, cwd=self.base, env=variables)
         self.assertEqual(self.succeeds(result), "round trip\n")
 
+    def test_a_program_builds_with_the_toolkit(self):
+        program = "#include <acl/acl.h>\nint main(void) { return aclrtSetDevice(1); }"
+        script = (
+            'cc -xc - -I"$ASCEND_TOOLKIT_HOME/include" -L"$ASCEND_TOOLKIT_HOME/lib64" -lascendcl '
+            "-lnnopbase -lopapi -lacl_op_compiler -lhccl && ./a.out && ldd a.out"
+        )
+        command = (self.prefix / "bin/npu-run", "--devices=2", "sh", "-c", script)
+        libraries = self.succeeds(run(*command, input=program, cwd=self.base))
+        self.assertIn(f"libnpu.so.0 => {self.prefix}/", libraries)
+
     def test_npu_run_finds_its_parts(self):
         script = 'ls "$ASCEND_HOME_PATH" >/dev/null && echo "$ASCEND_HOME_PATH" && which npu-smi'
         result = run(self.prefix / "bin/npu-run", "sh", "-c", script, env={"PATH": os.defpath})
