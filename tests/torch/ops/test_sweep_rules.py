@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from sweep import compare, runner
+from sweep import compare, exceptions, runner
 from sweep.entries import Run
 from sweep.expected import ExpectedFailure
 
@@ -42,6 +42,20 @@ def test_the_sign_of_a_zero_is_noticed_where_it_counts():
     compare.check(run, torch.float32, gaps=False)
     with pytest.raises(compare.WrongSign):
         compare.check(run, torch.float32, gaps=False, signs=True)
+
+
+@pytest.mark.parametrize("fault", [torch.conj_physical, lambda z: z + 1e-3j, lambda z: z / 0])
+def test_a_fault_in_a_complex_result_is_noticed(fault):
+    compare.check(faulty(lambda x: x * (1 + 1j), torch.clone), torch.complex64, gaps=True)
+    with pytest.raises(compare.Mismatch):
+        compare.check(faulty(lambda x: x * (1 + 1j), fault), torch.complex64, gaps=True)
+
+
+def test_a_transform_that_is_not_finite_hides_only_its_own_line():
+    x = torch.tensor([[1.0, torch.inf, 3], [4, 5, 6]])
+    spectra = torch.fft.fft(x)
+    compared = exceptions.whole_lines_spoilt("fft.fft", spectra, [x], {})
+    assert compared[0].isnan().all() and torch.equal(compared[1], spectra[1])
 
 
 def refuse(place):

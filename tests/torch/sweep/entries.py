@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: MIT
 """Turns the entries of op_db and module_db into runs: functions from a Placement to results."""
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
@@ -70,7 +72,10 @@ class Operator:
         if self.name in exceptions.CHOSEN_BY_DEVICE and place.device == "cpu":
             kwargs["options"] = exceptions.device_choice(kwargs["options"], args[0].dtype)
         reference = exceptions.STABLE_REFERENCES.get(self.name, self.info)
-        output = (reference if place.device == "cpu" else self.info)(*args, **kwargs)
+        with contextlib.ExitStack() as stack:
+            if self.name in exceptions.SAME_DRAWS:
+                stack.enter_context(mock.patch.object(torch, "randn", exceptions.fixed_randn))
+            output = (reference if place.device == "cpu" else self.info)(*args, **kwargs)
         given = _tensors(args) or "device" in kwargs
         if given and any(t.device.type != place.device for t in _tensors(output)):
             raise Mismatch("a result is on the wrong device")

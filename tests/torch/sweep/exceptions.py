@@ -4,6 +4,8 @@
 import dataclasses
 import math
 
+import torch
+
 from .placement import gradients
 
 # These get no edge values, as their inputs' values decide how much memory the result takes.
@@ -56,7 +58,10 @@ UNSIGNED_ZEROS = [
 ]
 
 # The same in complex types, where a product or a quotient is itself such a sum.
-UNSIGNED_COMPLEX_ZEROS = ["sgn", "*silu*", "*pow*", "*prod", "linalg.vander"]
+UNSIGNED_COMPLEX_ZEROS = [
+    *("sgn", "*silu*", "*pow*", "*prod", "linalg.vander", "linalg.det", "linalg.eigh"),
+    *("*cholesky*", "*ldl_*", "*lu_factor*", "lu", "linalg.lu"),
+]
 
 # These promise a shape, strides and a type, and no values.
 UNDEFINED_VALUES = {
@@ -125,6 +130,15 @@ def whole_lines_spoilt(name, output, args, kwargs):
         lengths = kwargs.get("s") or args[0].shape
         dims = tuple(range(-{"t": 1, "2": 2, "n": len(lengths)}[name[-1]], 0))
     return output.detach().masked_fill(~output.isfinite().all(dims, keepdim=True), math.nan)
+
+
+# These project on random vectors. Both devices get the same ones, so their results can be equal.
+SAME_DRAWS = {"pca_lowrank", "svd_lowrank"}
+
+
+def fixed_randn(*shape, dtype, device):
+    wide = torch.empty(shape, dtype=torch.promote_types(dtype, torch.float64))
+    return wide.normal_(generator=torch.Generator().manual_seed(0)).to(dtype).to(device)
 
 
 # These may return the index of any of several equal elements. The value is where dim comes among
