@@ -10,10 +10,17 @@ typedef enum npu_inject_kind {
     NPU_INJECT_ENGINE_HANG,     /* "engine-hang" */
     NPU_INJECT_MEMORY_ERROR,    /* "memory-error" */
     NPU_INJECT_SLOW,            /* "slow": argument microseconds a command; 1,000 if 0 */
-    NPU_INJECT_FIRMWARE_CRASH,  /* "firmware-crash"; it and those below hit the whole device */
+    NPU_INJECT_FIRMWARE_CRASH,  /* "firmware-crash"; it and the next three hit the whole device */
     NPU_INJECT_FIRMWARE_LOCKUP, /* "firmware-lockup" */
     NPU_INJECT_LOST_INTERRUPT,  /* "lost-interrupt": argument interrupts, at least 1 */
     NPU_INJECT_DEVICE_GONE,     /* "device-gone" */
+    /*
+     * libnpu makes these itself, in the calling process alone. For them, after counts the device's
+     * launches, allocations and collectives in turn, and not its packets.
+     */
+    NPU_INJECT_BIT_FLIP,      /* "bit-flip": bit argument of a result, from its highest */
+    NPU_INJECT_OUT_OF_MEMORY, /* "out-of-memory": one allocation fails */
+    NPU_INJECT_KILL,          /* "kill": the process gets SIGKILL as it calls a collective */
 } npu_inject_kind;
 
 #define NPU_INJECT_SELF     0
@@ -38,7 +45,8 @@ NPU_API npu_status npu_inject_parse(const char *text, npu_injection *out_injecti
 /*
  * Arms a fault, without waiting for it to strike. On drm, whatever reaches beyond the caller's own
  * work needs root, or gives NPU_ERROR_PERMISSION. On sim, the user's other processes can be
- * reached, and the call blocks until they answer.
+ * reached, and the call blocks until they answer. The last three kinds need no privilege, and give
+ * NPU_ERROR_INVALID_ARGUMENT if they aim at anyone but the caller.
  */
 NPU_API npu_status npu_inject(int device, const npu_injection *injection);
 

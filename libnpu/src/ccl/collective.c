@@ -306,7 +306,8 @@ npu_status ccl_collective_launch(const struct ccl_call *call)
     bool captured = npu_stream_is_captured(call->stream);
     struct ccl_builder builder;
 
-    NPU_TRY(npu_inject_collective(comm->device, comm->rank, comm->collectives++));
+    NPU_TRY(npu_inject_collective(comm->device, comm->rank, comm->collectives++,
+                                  ccl_kinds[call->kind].name));
     builder.comm = comm;
     builder.signature = ccl_signature(call->kind, call->dtype, call->op, call->root, call->count);
     builder.dtype = call->dtype;

@@ -154,7 +154,7 @@ static npu_status open_device(int ordinal)
             properties->backend, properties->firmware);
 
     settled = true;
-    npu_tally_start();
+    npu_tally_add_device(ordinal);
 
     npu_status status = npu_inject_at_open(device);
 

@@ -11,9 +11,9 @@
 
 #include <stdlib.h>
 
+#include "runtime/countdown.h"
 #include "runtime/pool.h"
 #include "runtime/submit.h"
-#include "runtime/tally.h"
 
 #define INLINE_SIZE 1024
 
@@ -237,7 +237,7 @@ npu_status npu_graph_launch(npu_graph *graph, npu_stream *stream)
 
     /* Whoever watches the launches is to see each of them. */
     bool watched = stream->capture || npu_trace_kinds & NPU_TRACE_DEVICE ||
-                   npu_settings.launch_blocking || checker_on;
+                   npu_settings.launch_blocking || checker_on || npu_countdowns;
 
     for (size_t i = 0; i < (watched ? graph->node_count : graph->step_count); i++) {
         NPU_TRY(watched ? run_node(graph, &graph->nodes[i], stream)
@@ -245,7 +245,7 @@ npu_status npu_graph_launch(npu_graph *graph, npu_stream *stream)
         NPU_TRY(pass_on_dependencies(graph, stream));
     }
     if (npu_unlikely(npu_tally) && !watched)
-        npu_tally_launches(stream, count_launches(graph));
+        npu_tally_steps(stream->device, NPU_STEP_LAUNCH, count_launches(graph));
     return NPU_OK;
 }
 

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Launches: the way into a stream for operators, with tags, capture and tracing on the way. */
 #include "runtime/checked.h"
+#include "runtime/countdown.h"
 #include "runtime/graph.h"
 #include "runtime/submit.h"
-#include "runtime/tally.h"
 #include "runtime/trace.h"
 #include "runtime/worker.h"
 
@@ -52,6 +52,8 @@ npu_status npu_launch_reserve(npu_stream *stream, const char *name, size_t size,
     if (npu_unlikely(size > NPU_LAUNCH_MAX_SIZE))
         return npu_fail(NPU_ERROR_LIMIT, "%s: a launch of %zu bytes is over the limit of %d", name,
                         size, NPU_LAUNCH_MAX_SIZE);
+    if (npu_unlikely(npu_countdowns) && !stream->capture)
+        NPU_TRY(npu_countdown_launch(stream->device, name));
 
     NPU_TRY(npu_ring_lock(stream, size));
     stream->launch = (struct npu_open_launch){.name = name, .space = npu_ring_space(stream)};
@@ -85,6 +87,8 @@ static npu_status commit_watched(npu_stream *stream, struct npu_graph_node *node
     bool captured = stream->capture;
     npu_status status = NPU_OK;
     size_t size = node->size;
+    struct npu_flip flip;
+    bool flips = npu_countdowns && !captured && npu_countdown_result(stream, size, &flip);
 
     if (checker_on && size)
         node->note = check_launch(stream, node);
@@ -106,6 +110,10 @@ static npu_status commit_watched(npu_stream *stream, struct npu_graph_node *node
     }
     if (launch.start_ns)
         npu_trace_launch(node, launch.start_ns, end, launch.timing);
+    if (flips) {
+        NPU_TRY(npu_flip_queue(stream, flip));
+        end = npu_stream_end(stream);
+    }
     /* What waits on memory may be waiting for this very thread to go on. */
     if (npu_settings.launch_blocking && !captured && !(node->engines & NPU_NODE_FIRMWARE) &&
         !npu_worker_stream()) {
@@ -122,9 +130,9 @@ npu_status npu_launch_commit(npu_stream *stream, size_t size, const struct npu_c
     unsigned int engines = tag_packets(launch->space, size, npu_tag(launch->name, label));
 
     if (npu_unlikely(npu_tally) && size && !stream->capture)
-        npu_tally_launches(stream, 1);
+        npu_tally_steps(stream->device, NPU_STEP_LAUNCH, 1);
     if (npu_unlikely(stream->capture || launch->start_ns || npu_settings.launch_blocking ||
-                     checker_on || !size))
+                     checker_on || npu_countdowns || !size))
         return commit_watched(
             stream, &(struct npu_graph_node){.name = launch->name,
                                              .label = label,

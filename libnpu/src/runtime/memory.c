@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "runtime/countdown.h"
 #include "runtime/pool.h"
 #include "runtime/region.h"
 
@@ -13,10 +14,12 @@ static LIST_HEAD(, npu_region) imports;
 npu_status npu_memory_create(struct npu_device *device, enum npu_region_use use, size_t size,
                              const char *name, struct npu_region **out_region)
 {
-    npu_status status = npu_region_create(device, NPU_KMD_DEVICE, use, size, out_region);
+    bool injected = npu_allocation_is_to_fail(device, size);
+    npu_status status = injected ? NPU_ERROR_OUT_OF_MEMORY
+                                 : npu_region_create(device, NPU_KMD_DEVICE, use, size, out_region);
     struct npu_kmd_usage usage;
 
-    if (status == NPU_ERROR_OUT_OF_MEMORY && npu_pool_release_idle(device))
+    if (status == NPU_ERROR_OUT_OF_MEMORY && !injected && npu_pool_release_idle(device))
         status = npu_region_create(device, NPU_KMD_DEVICE, use, size, out_region);
     if (status == NPU_ERROR_OUT_OF_MEMORY &&
         !npu_settings.ops->get_usage(device->kmd, false, &usage))
@@ -24,7 +27,8 @@ npu_status npu_memory_create(struct npu_device *device, enum npu_region_use use,
                         "%s: out of memory: size is %zu, and device %d has %" PRIu64 " of %" PRIu64
                         " bytes free%s",
                         name, size, device->ordinal, usage.memory_free,
-                        device->kmd->properties.memory_size, npu_address_space_advice());
+                        device->kmd->properties.memory_size,
+                        injected ? NPU_INJECTED_ADVICE : npu_address_space_advice());
     return status;
 }
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "npu_packet_dma.h"
+#include "runtime/countdown.h"
 #include "runtime/trace.h"
 
 #define SMALL_SEGMENT_SIZE  (2U << 20)
@@ -325,7 +326,8 @@ static const char *format_size(uint64_t bytes, char text[SIZE_TEXT])
     return text;
 }
 
-static npu_status fail_out_of_memory(struct npu_heap *heap, const npu_stream *stream, size_t size)
+static npu_status fail_out_of_memory(struct npu_heap *heap, const npu_stream *stream, size_t size,
+                                     const char *advice)
 {
     struct npu_kmd_usage usage;
     char texts[6][SIZE_TEXT];
@@ -349,8 +351,7 @@ static npu_status fail_out_of_memory(struct npu_heap *heap, const npu_stream *st
                     format_size(reserved_bytes(heap), texts[3]),
                     format_size(heap->stats.allocated_bytes[NPU_SIZE_ALL].current, texts[4]),
                     limited ? ", and their limit is " : "",
-                    limited ? format_size(heap->stats.limit, texts[5]) : "",
-                    npu_address_space_advice());
+                    limited ? format_size(heap->stats.limit, texts[5]) : "", advice);
 }
 
 /* First gives back what needs no wait, and only then waits for the device. */
@@ -373,7 +374,9 @@ static npu_status retry_alloc(npu_pool *pool, npu_stream *stream, size_t size, v
         if (trimmed == NPU_OK)
             status = try_alloc(pool, stream, size, out_pointer);
     }
-    return status == NPU_ERROR_OUT_OF_MEMORY ? fail_out_of_memory(heap, stream, size) : status;
+    return status == NPU_ERROR_OUT_OF_MEMORY
+               ? fail_out_of_memory(heap, stream, size, npu_address_space_advice())
+               : status;
 }
 
 static npu_status allocate(npu_pool *pool, npu_stream *stream, size_t size, void **out_pointer)
@@ -390,7 +393,9 @@ static npu_status allocate(npu_pool *pool, npu_stream *stream, size_t size, void
         return NPU_OK;
     }
     if (npu_unlikely(size > stream->device->kmd->properties.memory_size))
-        return fail_out_of_memory(heap, stream, size);
+        return fail_out_of_memory(heap, stream, size, npu_address_space_advice());
+    if (npu_allocation_is_to_fail(stream->device, size))
+        return fail_out_of_memory(heap, stream, size, NPU_INJECTED_ADVICE);
 
     npu_status status = try_alloc(pool, stream, size, out_pointer);
 

@@ -136,7 +136,7 @@ void npu_device_fail(int device, npu_status status, const char *message);
 /* Rises from 0 with each npu_device_reset(). */
 unsigned int npu_device_generation(int device);
 
-/* Arms the entries of NPU_INJECT that say rank=R,collective=N. Call before each one, from 0. */
-npu_status npu_inject_collective(int device, int rank, uint64_t collective);
+/* Call it before each collective, which a communicator counts from 0: faults may aim at it. */
+npu_status npu_inject_collective(int device, int rank, uint64_t collective, const char *name);
 
 #endif

@@ -2,6 +2,7 @@
 #include "runtime/tally.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -60,6 +61,56 @@ void npu_tally_start(void)
         npu_log(NPU_LOG_WARN, "npu-run will not count this process: cannot write %s: %m", path);
     else
         npu_tally = mapping;
+}
+
+void npu_tally_add_device(int ordinal)
+{
+    npu_tally_start();
+    if (npu_tally)
+        npu_tally->devices[npu_settings.indices[ordinal]].ordinal = (uint64_t)ordinal;
+}
+
+void npu_tally_collective(const struct npu_device *device, int rank)
+{
+    struct npu_tally_device *entry = &npu_tally->devices[npu_settings.indices[device->ordinal]];
+
+    if (entry->steps[NPU_STEP_COLLECTIVE]++)
+        return;
+    entry->rank = (uint64_t)rank;
+    entry->steps_without_rank[NPU_STEP_LAUNCH] = entry->steps[NPU_STEP_LAUNCH];
+    entry->steps_without_rank[NPU_STEP_ALLOCATION] = entry->steps[NPU_STEP_ALLOCATION];
+}
+
+static bool make_fault_path(uint64_t key, char path[PATH_MAX])
+{
+    char name[32];
+
+    snprintf(name, sizeof(name), "fault-%016" PRIx64, key);
+    return key && make_path(name, path);
+}
+
+bool npu_tally_claim_fault(uint64_t key, const char *text)
+{
+    char path[PATH_MAX];
+
+    if (!make_fault_path(key, path))
+        return true;
+
+    NPU_AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+
+    if (fd < 0 && errno == EEXIST)
+        return false;
+    if (fd < 0 || dprintf(fd, "%s", text) < 0)
+        npu_log(NPU_LOG_WARN, "a fault may strike the job again: cannot write %s: %m", path);
+    return true;
+}
+
+void npu_tally_withdraw_fault(uint64_t key)
+{
+    char path[PATH_MAX];
+
+    if (make_fault_path(key, path))
+        unlink(path);
 }
 
 bool npu_tally_trace_is_taken(const char *file)

@@ -155,6 +155,98 @@ TEST(another_process_can_be_the_target)
     join_peer(peer);
 }
 
+/* Fills words with 1, and returns the index of the only one that then differs, or -1. */
+static int find_flip(npu_stream *stream, npu_graph *graph, uint64_t *words, int count)
+{
+    int found = -1;
+
+    OK(graph ? npu_graph_launch(graph, stream) : fill_words(stream, words, count));
+    OK(npu_stream_synchronize(stream));
+    for (int i = 0; i < count; i++) {
+        ck_assert(words[i] == 1 || found < 0);
+        found = words[i] == 1 ? found : i;
+    }
+    return found;
+}
+
+TEST(a_bit_flip_changes_one_bit_of_one_result_in_silence)
+{
+    npu_stream *stream = new_stream(0);
+    uint64_t *words = new_pinned_memory(64);
+
+    /* A fill's elements are bytes, so this is the second bit from the top of byte 2. */
+    OK(inject(0, "bit-flip,after=5,arg=17", 0));
+    ck_assert_int_eq(find_flip(new_stream(1), NULL, words, 8), -1);
+    ck_assert_int_eq(find_flip(stream, NULL, words, 8), 5);
+    ck_assert_uint_eq(words[5], 0x400001);
+    ck_assert_int_eq(find_flip(stream, NULL, words, 8), -1);
+
+    /* A launch with no result passes the fault on. */
+    OK(inject(0, "bit-flip", 0));
+    OK(npu_stream_delay(stream, 1));
+    ck_assert_int_eq(find_flip(stream, NULL, words, 8), 0);
+    ck_assert_uint_eq(words[0], 0x81);
+
+    OK(inject(0, "bit-flip", 0));
+    OK(inject(0, "clear", 0));
+    ck_assert_int_eq(find_flip(stream, NULL, words, 8), -1);
+    INVALID("other processes", inject(0, "bit-flip", NPU_INJECT_EVERYONE));
+}
+
+TEST(a_bit_flip_strikes_one_replay_and_not_the_capture)
+{
+    npu_stream *stream = new_stream(0);
+    uint64_t *words = new_pinned_memory(64);
+    npu_graph *graph;
+
+    OK(inject(0, "bit-flip,after=11", 0));
+    OK(npu_graph_begin_capture(stream, NULL));
+    for (int i = 0; i < 8; i++)
+        OK(npu_fill_async(stream, &words[i], 1, 8, 1));
+    OK(npu_graph_end_capture(stream, &graph));
+    ck_assert_int_eq(find_flip(stream, graph, words, 8), -1);
+    ck_assert_int_eq(find_flip(stream, graph, words, 8), 3);
+    ck_assert_int_eq(find_flip(stream, graph, words, 8), -1);
+    OK(npu_graph_destroy(graph));
+}
+
+TEST(one_allocation_runs_out_of_memory)
+{
+    npu_stream *stream = new_stream(0);
+    void *memory;
+
+    OK(inject(0, "out-of-memory,after=2", 0));
+    OK(inject(0, "out-of-memory,after=4", 0));
+    new_device_memory(0, 64);
+    new_device_memory(1, 64);
+    new_block(stream, 64);
+    FAILS(NPU_ERROR_OUT_OF_MEMORY, "injected", npu_pool_alloc(NULL, stream, 64, &memory));
+    new_block(stream, 64);
+    FAILS(NPU_ERROR_OUT_OF_MEMORY, "injected", npu_memory_alloc(0, 64, &memory));
+    new_device_memory(0, 64);
+    check_device_works(0);
+}
+
+TEST(a_fault_at_a_launch_spares_those_before_it_in_every_mode)
+{
+    setenv("NPU_INJECT", "memory-error,launch=30", 1);
+
+    uint64_t *words = new_pinned_memory(800);
+
+    FAILS(NPU_ERROR_DEVICE_FAULT, "uncorrectable", fill_words(new_stream(0), words, 100));
+    ck_assert(words[29] == 1 && words[30] == 0);
+}
+
+TEST(a_launch_is_refused_where_it_makes_no_sense)
+{
+    void *memory;
+
+    setenv("NPU_INJECT", "kill,launch=1,after=1", 1);
+    INVALID("give one of them", npu_memory_alloc(0, 64, &memory));
+    setenv("NPU_INJECT", "out-of-memory,launch=1", 1);
+    INVALID("counts allocations", npu_memory_alloc(0, 64, &memory));
+}
+
 /* The last in this file: as root in a guest, it takes device 1 away for good. */
 TEST(a_device_that_is_gone_stays_gone)
 {

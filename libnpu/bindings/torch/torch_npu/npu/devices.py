@@ -202,7 +202,11 @@ def list_gpu_processes(device: Device = None) -> str:
 def inject_fault(
     kind: str, device: Device = None, *, after: int | None = None, argument: int | None = None
 ) -> None:
-    """Arms a fault, such as "memory-error", for when `after` more commands have passed."""
+    """Arms a fault, such as "memory-error", for when `after` more commands have passed.
+
+    `after` counts launches for "bit-flip", allocations for "out-of-memory", and collectives for
+    "kill".
+    """
     options = {"after": after, "arg": argument}
     fields = [f"{name}={value}" for name, value in options.items() if value is not None]
     _C.inject_fault(_resolve(device), ",".join([kind, *fields]))
