@@ -118,7 +118,8 @@ $(TORCH_PACKAGE)/_C.so: $(call torch_objects,$(TORCH_MODULE_SOURCES)) libnpu/lib
 
 # The rest of the package is links, so that a change to a Python file needs no build.
 TRITON_PACKAGE := libnpu/bindings/triton/triton_npu
-TORCH_LINKED := $(shell find $(addprefix $(TORCH_DIR)/,torch_* include cmake) $(TRITON_PACKAGE) -type d \
+TORCH_SOURCE_TREES := $(wildcard $(TORCH_DIR)/torch_*) $(TORCH_DIR)/pytest_npu $(TRITON_PACKAGE)
+TORCH_LINKED := $(shell find $(TORCH_SOURCE_TREES) $(addprefix $(TORCH_DIR)/,include cmake) -type d \
 	-not -name __pycache__ 2>/dev/null) libnpu/include/npu libnpu/include/npu/ops $(NPU_RUN_PACKAGE)
 torch_link_tree = cp -rsf $(abspath $(1)) $(2)
 
@@ -126,7 +127,7 @@ $(TORCH_B)/links.stamp: $(TORCH_LINKED) $(TORCH_B)/_built_for.py | $(LIBNPU) $(N
 	$(call say,LINK)
 	$(Q)mkdir -p $(addprefix $(TORCH_PACKAGE)/,ascend include lib/firmware/npu share/cmake/TorchNPU)
 	$(Q)find $(TORCH_SITE) -type l -delete
-	$(Q)$(call torch_link_tree,$(wildcard $(TORCH_DIR)/torch_*) $(TRITON_PACKAGE),$(TORCH_SITE))
+	$(Q)$(call torch_link_tree,$(TORCH_SOURCE_TREES),$(TORCH_SITE))
 	$(Q)$(call torch_link_tree,$(NPU_RUN_PACKAGE) $(TORCH_B)/torch_npu.egg-info,$(TORCH_SITE))
 	$(Q)$(call torch_link_tree,$(ASCEND_HOME),$(TORCH_PACKAGE)/ascend)
 	$(Q)$(call torch_link_tree,$(TORCH_B)/_built_for.py $(TORCH_DIR)/include,$(TORCH_PACKAGE))

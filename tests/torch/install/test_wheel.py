@@ -109,6 +109,15 @@ assert importlib.metadata.version("torch_npu") == torch.__version__.split("+")[0
     assert "in-process" in bare("npu-smi").stdout
 
 
+def test_pytest_would_find_its_plugin(bare):
+    program = """
+import importlib.metadata, importlib.util
+(plugin,) = importlib.metadata.entry_points(group="pytest11", name="pytest_npu")
+print(importlib.util.find_spec(plugin.module).origin)
+"""
+    assert bare("python", "-c", program).stdout.endswith("/pytest_npu/__init__.py\n")
+
+
 def test_libudev_is_needed_only_where_the_driver_is_loaded(bare, system):
     library = (system / "root/usr/lib/x86_64-linux-gnu/libudev.so.1").resolve()
     no_udev = ["--ro-bind", "/dev/null", Path("/", library.relative_to(system / "root"))]
