@@ -20,8 +20,9 @@ def run(*command, env=None, **options):
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
     options.setdefault("text", True)
+    options.setdefault("timeout", LIMIT)
     return subprocess.run(
-        command, env=environment(env), capture_output=True, timeout=LIMIT, check=False, **options
+        command, env=environment(env), capture_output=True, check=False, **options
     )
 
 

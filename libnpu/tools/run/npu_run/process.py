@@ -1,11 +1,14 @@
 # SPDX-License-Identifier: MIT
 """Runs the command so that, to signals and to whoever waits, it seems to be this process."""
 
+import contextlib
 import ctypes
+import os
 import resource
 import signal
 import subprocess
 
+EXIT_FAILED = 125
 FORWARDED = {
     signal.SIGALRM,
     signal.SIGHUP,
@@ -19,6 +22,12 @@ FORWARDED = {
 KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
 SI_KERNEL = 0x80
 PR_SET_PDEATHSIG = 1
+
+
+def say(message: str) -> None:
+    """A closed standard error must not change the exit status."""
+    with contextlib.suppress(OSError):
+        os.write(2, f"npu-run: {message}\n".encode(errors="backslashreplace"))
 
 
 def run(arguments: list[str], environment: dict[str, str]) -> int:
