@@ -54,8 +54,9 @@ def test_a_fault_in_a_complex_result_is_noticed(fault):
 def test_a_transform_that_is_not_finite_hides_only_its_own_line():
     x = torch.tensor([[1.0, torch.inf, 3], [4, 5, 6]])
     spectra = torch.fft.fft(x)
-    compared = exceptions.whole_lines_spoilt("fft.fft", spectra, [x], {})
-    assert compared[0].isnan().all() and torch.equal(compared[1], spectra[1])
+    peak, compared = exceptions.by_lines("fft.fft", spectra, [x], {})
+    assert compared[0].isnan().all() and peak[1] == 15
+    torch.testing.assert_close(compared[1], spectra[1] / 1.15)
 
 
 def refuse(place):

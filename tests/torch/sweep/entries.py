@@ -87,7 +87,7 @@ class Operator:
             return exceptions.choice_free(self.name, output, args, kwargs, place.leaves)
         slopes = gradients(sample.output_process_fn_grad(output), place.leaves)
         if exceptions.is_fourier_transform(self.name):
-            output = exceptions.whole_lines_spoilt(self.name, output, args, kwargs)
+            output = exceptions.by_lines(self.name, output, args, kwargs)
         return output, slopes
 
     @torch.no_grad()

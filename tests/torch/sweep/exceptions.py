@@ -116,11 +116,12 @@ def is_fourier_transform(name):
     return name.endswith("stft") or (name.startswith("fft.") and "shift" not in name)
 
 
-def whole_lines_spoilt(name, output, args, kwargs):
-    """Makes NaN of each transform that has an element that is not finite.
+def by_lines(name, output, args, kwargs):
+    """Each transform's largest magnitude, and its elements in units that grow with a large one.
 
-    Such an input reaches every frequency. Which of them are infinite, which NaN, and which spared
-    by a factor of exactly 0, depends on how the library splits the length.
+    Every input reaches every frequency, so rounding errors follow the largest. For the same reason
+    a transform becomes NaN if it is not finite: which elements are infinite, which NaN, and which
+    spared by a factor of exactly 0, depends on how the library splits the length.
     """
     if name == "stft":
         dims = -2 if output.is_complex() else (-3, -1)
@@ -129,7 +130,9 @@ def whole_lines_spoilt(name, output, args, kwargs):
     elif (dims := kwargs.get("dim")) is None:
         lengths = kwargs.get("s") or args[0].shape
         dims = tuple(range(-{"t": 1, "2": 2, "n": len(lengths)}[name[-1]], 0))
-    return output.detach().masked_fill(~output.isfinite().all(dims, keepdim=True), math.nan)
+    output = output.detach().cpu()
+    peak = output.abs().amax(dims, keepdim=True).nan_to_num(math.nan, math.nan)
+    return peak, output / (1 + peak / 100)
 
 
 # These project on random vectors. Both devices get the same ones, so their results can be equal.
