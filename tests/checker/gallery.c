@@ -58,11 +58,16 @@ static const struct {
     const char *name;
     const char *mode;
 } through_the_driver[] = {
-    {"a_block_is_not_recorded", "direct"},        {"the_host_reads_a_result_early", "direct"},
-    {"two_processes_share_a_buffer", "direct"},   {"streams_wait_in_a_circle", "direct"},
-    {"ranks_both_receive_first", "direct"},       {"a_consumer_does_not_wait", "fenced"},
-    {"the_host_refills_a_source", "fenced"},      {"a_callback_hides_no_race", "fenced"},
-    {"an_event_is_recorded_too_early", "fenced"}, {"two_processes_share_a_buffer", "fenced"},
+    {"a_block_is_not_recorded", "direct"},
+    {"the_host_reads_a_result_early", "direct"},
+    {"two_processes_share_a_buffer", "direct"},
+    {"streams_wait_in_a_circle", "direct"},
+    {"ranks_both_receive_first", "direct"},
+    {"a_consumer_does_not_wait", "fenced"},
+    {"the_host_polls_a_fence_that_comes_too_early", "fenced"},
+    {"a_callback_hides_no_race", "fenced"},
+    {"an_event_is_recorded_too_early", "fenced"},
+    {"two_processes_share_a_buffer", "fenced"},
 };
 
 TEST_LOOP(drm_gives_the_same_verdicts, COUNT_OF(through_the_driver))

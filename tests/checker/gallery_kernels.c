@@ -29,6 +29,26 @@ EXAMPLE(instances_store_to_one_address, "kernel-race", "kernel number")
     OK(npu_stream_synchronize(stream));
 }
 
+/* Only the mended twin runs the kernel, which finds its output in a table. */
+EXAMPLE(an_output_is_not_computed, "uninitialized", "never written")
+{
+    static const char text[] = "npu-module 1\n"
+                               "kernel indirect(%table: ptr)\n"
+                               "%address: i64 = load %table\n"
+                               "%to: ptr = bitcast %address\n"
+                               "store %to, %address\n";
+    npu_stream *stream = new_stream(0);
+    npu_tensor x = npu_tensor_dense(new_block(stream, 8), NPU_I64, 0, NULL);
+    const npu_argument table = {.pointer = new_block(stream, 8)};
+    npu_module *module;
+
+    OK(npu_copy_async(stream, (void *)table.pointer, &x.data, 8));
+    OK(npu_module_load(text, sizeof(text) - 1, &module));
+    OK(npu_module_launch(module, stream, (uint32_t[]){mended, 1, 1}, &table, 1, NULL));
+    NEGATE(stream, x, x);
+    OK(npu_stream_synchronize(stream));
+}
+
 EXAMPLE(a_kernels_result_is_read_on_another_stream, "race", "by number")
 {
     npu_stream *producer = new_stream(0), *consumer = new_stream(0);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Blocks' lives and contents, and the host's use of pinned memory. */
+#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -130,6 +131,27 @@ EXAMPLE(the_host_polls_a_flag_that_comes_too_early, "host-race", "by npu_copy_as
     if (mended)
         OK(npu_stream_write_value(stream, flag, 8, 1));
     while (!__atomic_load_n(flag, __ATOMIC_ACQUIRE))
+        usleep(1000);
+    sink = *result;
+}
+
+/* Only fenced mode has sync_files. Elsewhere the event itself is polled. */
+EXAMPLE(the_host_polls_a_fence_that_comes_too_early, "host-race", "by npu_copy_async")
+{
+    npu_stream *stream = new_stream(0);
+    float *result = new_pinned_memory(BYTES);
+    npu_event *event = new_event(0);
+    struct pollfd fence = {.events = POLLIN};
+
+    OK(npu_event_record(event, stream));
+    OK(npu_copy_async(stream, result, zeros(stream).data, BYTES));
+    if (mended)
+        OK(npu_event_record(event, stream));
+    if (is_fenced()) {
+        OK(npu_event_export_sync_file(event, &fence.fd));
+        ck_assert_int_eq(poll(&fence, 1, -1), 1);
+    }
+    while (!is_fenced() && npu_event_query(event) == NPU_NOT_READY)
         usleep(1000);
     sink = *result;
 }

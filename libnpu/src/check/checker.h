@@ -58,8 +58,8 @@ struct checker_moment checker_end_of(struct checker_timeline *timeline);
 bool checker_wait(struct checker_timeline *timeline, uint64_t start, struct checker_moment moment);
 bool checker_wait_outside(struct checker_timeline *timeline, uint64_t start);
 void checker_add_callback(struct checker_timeline *timeline);
-/* Other processes can wait for the moment. */
-void checker_signal_outside(struct checker_moment moment);
+/* Other processes can wait for the moment. If it has a descriptor, anyone can poll that unseen. */
+void checker_signal_outside(struct checker_moment moment, bool has_descriptor);
 
 /* The program has been told that a moment, or another process's record, has been reached. */
 void checker_host_passed(struct checker_moment moment);
@@ -86,6 +86,8 @@ void checker_remove_area(const void *base);
 /* A graph's blocks change hands at each replay, so nothing is known of their contents. */
 void checker_add_block(const void *base, size_t size, struct checker_timeline *home, bool of_graph);
 void checker_free_block(const void *base);
+/* A kernel may write through pointers that it loads, so every block counts as written. */
+void checker_forget_contents(void);
 /* The pool hands the range out again only after the moment. */
 void checker_hold_range(const void *base, size_t size, struct checker_moment moment);
 

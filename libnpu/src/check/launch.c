@@ -207,13 +207,10 @@ static void run_packet(struct action *action, enum action_mood mood)
 
         if (!area)
             continue;
-        if (access->flags & ACCESS_WORD && area->device < 0) {
-            /* Whoever polls the word may pass pages to the kernel, where no trap can be lifted. */
-            checker_lift_traps(0, UINT64_MAX);
-            checker_note_flag(action);
-        } else if (area->kind == CHECKER_GUARDED) {
+        if (access->flags & ACCESS_WORD && area->device < 0)
+            checker_note_flag(action->moment, action->start);
+        else if (area->kind == CHECKER_GUARDED)
             checker_set_trap(area, access);
-        }
         /* A deferred access may be older than what other processes have logged by now. */
         if (area->share && mood == ACTION_AT_ONCE)
             checker_share_access(area, access);

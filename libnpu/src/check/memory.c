@@ -187,6 +187,14 @@ void checker_free_block(const void *base)
     checker_make_opaque(allocation);
 }
 
+void checker_forget_contents(void)
+{
+    CHECKER_ENTER();
+    for (struct plot_walk at = {.high = UINT64_MAX}; checker_next_plot(&at);)
+        if (at.plot->tenant)
+            checker_make_opaque(at.plot->tenant);
+}
+
 static void excuse(struct action *action, enum action_mood mood)
 {
     (void)mood;

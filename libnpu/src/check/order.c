@@ -155,18 +155,21 @@ static bool run_deferred(void)
     return ran || last_resort;
 }
 
-void checker_note_flag(const struct action *action)
+void checker_note_flag(struct checker_moment moment, uint64_t start)
 {
-    struct checker_timeline *timeline = action->moment.timeline;
+    struct checker_timeline *timeline = moment.timeline;
 
-    if (timeline->last_flag_end <= timeline->known)
-        timeline->first_flag_start = action->start;
-    timeline->last_flag_start = action->start;
-    timeline->last_flag_end = action->moment.position;
+    if (timeline->last_flag_end <= timeline->known || start < timeline->first_flag_start)
+        timeline->first_flag_start = start;
+    if (moment.position > timeline->last_flag_end) {
+        timeline->last_flag_start = start;
+        timeline->last_flag_end = moment.position;
+    }
     watch(timeline);
+    /* Whoever polls may then pass pages to the kernel, where no trap can be lifted. */
+    checker_lift_traps(0, UINT64_MAX);
 }
 
-/* A word can be seen before the head has passed its packet, but not before it has reached it. */
 static void pass_flags(struct checker_timeline *timeline)
 {
     uint64_t head = checker_head(timeline);
@@ -262,14 +265,16 @@ void checker_add_callback(struct checker_timeline *timeline)
     checker_submit(checker_action(&type, checker_advance(timeline, 1), 0));
 }
 
-void checker_signal_outside(struct checker_moment moment)
+void checker_signal_outside(struct checker_moment moment, bool has_descriptor)
 {
     CHECKER_ENTER();
     if (checker_is_known(moment))
         return;
     if (moment.position > moment.timeline->last_signal)
         moment.timeline->last_signal = moment.position;
-    checker_share_signal(moment, false);
+    checker_share_signal(moment, has_descriptor);
+    if (has_descriptor)
+        checker_note_flag(moment, moment.position);
 }
 
 void checker_host_passed(struct checker_moment moment)

@@ -12,8 +12,8 @@
 
 #include "check/state.h"
 
-#define FIRST_PROBE_NS (100 * NPU_MS)
-#define NEXT_PROBE_NS  (1000 * NPU_MS)
+/* Each later pause is twice as long, so that probes never fill a stopped rank's socket. */
+#define FIRST_PAUSE_NS (100 * NPU_MS)
 /* A finished call is kept for ranks in this process that have not queued theirs yet. */
 #define KEPT_CALLS  1024
 #define MAX_LETTERS 1024
@@ -26,7 +26,8 @@ struct call {
     uint64_t start;
     struct checker_moment end;
     struct origin origin;
-    uint64_t probe_at;   /* 0 until it has been seen to run */
+    uint64_t probe_at; /* 0 until it has been seen to run */
+    uint64_t pause;
     uint64_t last_probe; /* that it has passed on */
 };
 
@@ -251,7 +252,8 @@ static void start_probes(struct checker_member *member)
             pass_on(member, call,
                     (struct checker_letter){.probe.call = call->id,
                                             .probe.serial = checker_process + ++last_id});
-        call->probe_at = now + (call->probe_at ? NEXT_PROBE_NS : FIRST_PROBE_NS);
+        call->pause = call->pause ? 2 * call->pause : FIRST_PAUSE_NS;
+        call->probe_at = now + call->pause;
     }
 }
 

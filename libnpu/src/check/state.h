@@ -341,8 +341,8 @@ void checker_submit(struct action *action);
 /* Whether all the actions up to the moment have run. */
 bool checker_has_run(struct checker_moment moment);
 void checker_settle(void);
-/* The host may poll the word that the action writes. */
-void checker_note_flag(const struct action *action);
+/* The host can poll for the moment, and may see it as soon as the head has reached start. */
+void checker_note_flag(struct checker_moment moment, uint64_t start);
 
 static inline bool checker_is_passed(const struct action *action)
 {

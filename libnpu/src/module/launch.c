@@ -220,6 +220,8 @@ npu_status npu_module_launch(npu_module *module, npu_stream *stream, const uint3
     if (!total)
         return NPU_OK;
     NPU_TRY(make_resident(module, stream));
+    if (checker_on && module->writes_elsewhere)
+        checker_forget_contents();
     packets.launch.report = (uintptr_t)module->region->base;
     packets.launch.image = packets.launch.report + NPU_MODULE_REPORT_SIZE;
 

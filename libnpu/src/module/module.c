@@ -34,6 +34,7 @@ static void note_effects(npu_module *module, const struct npu_bc_instruction *in
 
     module->reads |= is_store ? 0 : origins;
     module->writes |= is_load ? 0 : origins;
+    module->writes_elsewhere |= !is_load && (!origins || origins == UINT64_MAX);
     if (is_store)
         module->store_shift =
             npu_min(module->store_shift,

@@ -23,6 +23,7 @@ struct npu_module {
     /* What the kernel may do. The sets have a bit for each pointer parameter. */
     uint64_t reads, writes;
     unsigned int store_shift; /* of the narrowest element that it stores */
+    bool writes_elsewhere;    /* through a pointer that it has loaded */
     bool prints;
 
     pthread_mutex_t lock;              /* to create the region */

@@ -126,7 +126,7 @@ npu_status npu_event_record(npu_event *event, npu_stream *stream)
         NPU_TRY(npu_capture_forbid(stream, "recording an NPU_EVENT_IPC event"));
         NPU_TRY(share(event, stream->device));
         if (checker_on)
-            checker_signal_outside(npu_point_moment(npu_stream_end(stream)));
+            checker_signal_outside(npu_point_moment(npu_stream_end(stream)), false);
         return shared_ops()->record(event->shared, stream);
     }
     if (event->flags & NPU_EVENT_TIMING) {
@@ -388,7 +388,7 @@ npu_status npu_event_export_sync_file(npu_event *event, int *out_fd)
     NPU_TRY(require_sync_files(__func__));
     NPU_TRY(resolve_for_host(event, __func__, &record));
     if (checker_on)
-        checker_signal_outside(npu_point_moment(record.point));
+        checker_signal_outside(npu_point_moment(record.point), true);
     if (record.fence < 0)
         return npu_point_get_fence(device, record.point, out_fd);
     *out_fd = record.fence;
