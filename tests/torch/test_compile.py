@@ -320,6 +320,7 @@ def test_a_stream_context_holds_inside_a_graph():
         with torch.npu.stream(side):
             return x * 2 + 1
 
+    side.wait_stream(torch.npu.current_stream())
     on_side(x)
     torch.npu.synchronize()
     with torch.npu.stream(side):

@@ -2,10 +2,13 @@
 """Streams and events."""
 
 import ctypes
+import os
 
 import pytest
 import torch
 from support import STALL_NS, no_synchronization
+
+import torch_npu
 
 pytestmark = pytest.mark.guest
 
@@ -35,6 +38,7 @@ def test_launches_do_not_wait():
     x = torch.ones(8, 8, device="npu")
     pinned = torch.ones(8, 8).pin_memory()
     gate = torch.npu.Stream()
+    gate.wait_stream(torch.npu.current_stream())
     with torch.npu.stream(gate), no_synchronization():
         torch.npu._sleep(5 * STALL_NS)
         y = (x @ pinned.npu(non_blocking=True)).softmax(1).sum().to("cpu", non_blocking=True)
@@ -134,3 +138,8 @@ def test_a_stream_from_libnpu_can_be_used():
     with pytest.raises(RuntimeError, match="belongs to npu:0"):
         torch.npu.ExternalStream(handle.value, 1)
     assert libnpu.npu_stream_destroy(handle) == 0
+
+
+def test_the_checker_is_on_only_if_asked():
+    """tests/checker has the rest."""
+    assert torch_npu.checker.is_on() == (os.environ.get("NPU_CHECK") == "1")

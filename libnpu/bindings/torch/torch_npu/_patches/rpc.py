@@ -9,8 +9,9 @@ import torch
 from torch.distributed import rpc
 from torch.distributed.rpc import backend_registry
 
-from torch_npu import _C
+from torch_npu import _C, npu
 from torch_npu._patches import once, replace, require
+from torch_npu._patches.imports import when_imported
 
 
 def _accept_npu(to_cuda_device: Callable[[Any], torch.device]) -> Callable[[Any], torch.device]:
@@ -62,9 +63,26 @@ def _patch_remote_module() -> None:
     replace(base, "_prepare_init", _move_inputs_to_npu, used_by=base.__init__)
 
 
+def _finish_on_npu(step: Callable[[Any, int], None]) -> Callable[[Any, int], None]:
+    def finished_step(self: Any, autograd_ctx_id: int) -> None:
+        step(self, autograd_ctx_id)
+        for device in {weight.device for weight in self._local_params if weight.is_npu}:
+            npu.current_stream(device).synchronize()
+
+    return finished_step
+
+
+def _patch_optimizers() -> None:
+    """A step's reply holds no tensor, so the next request's streams would not wait for the step."""
+    module = sys.modules["torch.distributed.optim.optimizer"]
+    for optimizer in (module._LocalOptimizer, module._FunctionalLocalOptimizer):
+        replace(optimizer, "step", _finish_on_npu)
+
+
 @once
 def apply() -> None:
     apply_to_options()
     start = backend_registry._tensorpipe_init_backend_handler
     replace(rpc, "TensorPipeAgent", lambda _: _C.TensorPipeAgent, used_by=start)
     _patch_remote_module()
+    when_imported("torch.distributed.optim.optimizer", _patch_optimizers)

@@ -158,6 +158,9 @@ class _GraphedCallable:
     def warm_up(self, iterations: int) -> None:
         for _ in range(iterations):
             self._run_forward()
+            for grad in self.output_grads:
+                if grad is not None:
+                    grad.zero_()
             self._run_backward()
         # Autograd ties a parameter to the stream of its oldest live use.
         self.outputs = []
