@@ -15,4 +15,8 @@ $(call torch_row,sim.fused_adamw,\
 	$(call npu_peer,fused_adamw,torch_optim.py stock npu,AdamW(fused=True) on the npu),\
 	torch_optim.py ours npu)
 $(call torch_row,sim.torch_profiled_step,\
-	$(call npu_peer,profiler,torch_profiler.py off,the step unprofiled),torch_profiler.py on)
+	$(call npu_peer,profiler,torch_watched_step.py plain,the step unprofiled),\
+	torch_watched_step.py profiled)
+$(call torch_row,sim.checked_step,\
+	$(call npu_peer,checker,torch_watched_step.py plain,the step unchecked),\
+	torch_watched_step.py checked)

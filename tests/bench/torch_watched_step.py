@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: MIT
-"""Times a training step of a transformer layer on the NPU: torch_profiler.py on|off."""
+"""Times a training step of a transformer layer on the NPU.
+
+usage: torch_watched_step.py plain|profiled|checked
+"""
 
 import contextlib
+import os
 import sys
 
 import torch
@@ -11,7 +15,8 @@ import torch_npu
 
 
 def main() -> None:
-    profiled = sys.argv[1] == "on"
+    profiled, checked = sys.argv[1] == "profiled", sys.argv[1] == "checked"
+    os.environ["NPU_CHECK"] = str(int(checked))
     torch.manual_seed(0)
     model = torch.nn.TransformerEncoderLayer(256, 4, 1024, 0, batch_first=True).npu()
     optimizer = torch.optim.AdamW(model.parameters())
@@ -30,10 +35,12 @@ def main() -> None:
             seconds = median_seconds(step, "npu")
         assert losses[-1] < losses[0]
         assert not profiled or profile.key_averages().total_average().self_device_time_total > 0
+        assert torch_npu.checker.is_on() == checked
+        assert not torch_npu.checker.findings()
         return 1e3 * seconds
 
     step()
-    serve("torch_profiled_step", "ms", measure)
+    serve("checked_step" if checked else "torch_profiled_step", "ms", measure)
 
 
 if __name__ == "__main__":
