@@ -33,3 +33,23 @@ checker-torch.deps = $(PYTHON_ENV) $(NPU_RUN)
 checker-torch.cmd = $(call checker_pytest,not full)
 checker-torch-full.deps = $(PYTHON_ENV)
 checker-torch-full.cmd = $(call checker_pytest,full)
+
+FULL_SUITES += checker-asan
+checker-asan.deps = $(B)/asan/tests/checker
+# The sanitizer has its own handler for faults, and its own heap.
+checker-asan.cmd = NPU_BACKEND=sim ASAN_OPTIONS=detect_leaks=0:handle_segv=0 CK_TIMEOUT_MULTIPLIER=5 \
+	$(checker-asan.deps) $(call libnpu_tests,-*.drm_* -*.its_memory_*)
+
+# No false alarms: checked-NAME is the suite NAME under the checker.
+CHECKED_SUITES := libnpu-sim libnpu-direct libnpu-fenced ccl-sim ccl-guest acl-sim hccl-sim torch \
+	torch-ops torch-distributed torch-migration torch-rpc triton \
+	$(filter-out %-guest %_races,\
+		$(patsubst tests/ecosystem/test_%.py,ecosystem-%,$(wildcard tests/ecosystem/test_*.py)))
+
+define checked_suite
+FULL_SUITES += checked-$(1)
+checked-$(1).deps = $$($(1).deps)
+checked-$(1).cmd = tests/checker/under.sh tests/checker/suppressions.txt env $$($(1).cmd)
+$(foreach property,timeout cores seconds,$(eval checked-$(1).$(property) = $$($(1).$(property))))
+endef
+$(foreach name,$(CHECKED_SUITES),$(eval $(call checked_suite,$(name))))

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch_gallery
-from support import ROOT, run
+from support import ROOT, run, run_python
 
 import torch_npu
 
@@ -99,3 +99,19 @@ def test_its_memory_stays_flat_over_ten_thousand_training_steps():
             peaks[step // 5000] = max(peaks[step // 5000], mallinfo().used[0])
     assert torch_npu.checker.findings() == []
     assert peaks[1] - peaks[0] < 1 << 20, peaks
+
+
+@pytest.mark.full
+def test_the_pipeline_that_the_suppressions_name_really_computes_with_garbage():
+    program = """
+        import torch, torch.distributed as dist
+        from torch.distributed.pipelining import PipelineStage, ScheduleLoopedBFS
+
+        dist.init_process_group("hccl", store=dist.HashStore(), rank=0, world_size=1)
+        layers = [torch.nn.Linear(4, 4).npu() for _ in range(2)]
+        layers[1].register_forward_hook(lambda _, x, y: print(y.isnan().all().item()))
+        stages = [PipelineStage(layers[i], i, 2, torch.device("npu", 0)) for i in range(2)]
+        ScheduleLoopedBFS(stages, 1).step(torch.ones(1, 4, device="npu"))
+        dist.destroy_process_group()
+    """
+    assert run_python(program, NPU_CHECK="0", NPU_STRESS="1").stdout.split() == ["True", "False"]

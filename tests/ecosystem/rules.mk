@@ -9,6 +9,7 @@ transformers.pins := huggingface
 accelerate.pins := huggingface
 diffusers.pins := huggingface
 guest.pins := huggingface
+deepspeed_races.pins := deepspeed
 
 ECOSYSTEM := $(patsubst tests/ecosystem/test_%.py,%,$(wildcard tests/ecosystem/test_*.py))
 ECOSYSTEM_SUITES := $(ECOSYSTEM:%=ecosystem-%)
@@ -28,6 +29,7 @@ ecosystem-$(1).seconds = 60
 endef
 $(foreach name,$(ECOSYSTEM),$(eval $(call ecosystem_suite,$(name))))
 
+ecosystem-deepspeed_races.deps += $(B)/ecosystem/deepspeed-racy/stamp
 ecosystem-guest.deps += $(VM)
 ecosystem-guest.cores = 2
 ecosystem-guest.seconds = 600
