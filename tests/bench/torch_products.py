@@ -34,9 +34,21 @@ def attention():
     )
 
 
+def solve():
+    return torch.linalg.solve, [
+        torch.randn(1024, 1024) + 64 * torch.eye(1024),
+        torch.randn(1024, 1024),
+    ]
+
+
+def svd():
+    """The vectors are computed too. Only the values are checked, as the signs are free."""
+    return lambda a: torch.linalg.svd(a).S, [torch.randn(512, 512)]
+
+
 def main():
     name, device = sys.argv[1:]
-    workloads = (matmul_bf16, widened_matmul, conv2d, attention)
+    workloads = (matmul_bf16, widened_matmul, conv2d, attention, solve, svd)
     operator, inputs = {f.__name__: f for f in workloads}[name]()
     placed = [tensor.to(device) for tensor in inputs]
 

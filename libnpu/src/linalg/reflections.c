@@ -6,7 +6,8 @@
 #include "linalg/step.h"
 #include "linalg/triangular.h"
 
-#define BLOCK 64 /* reflections that are applied as one */
+#define BLOCK 64   /* reflections that are applied as one */
+#define LARGE 8192 /* elements, from which even a single reflection is faster as a block */
 
 static void build_find(const struct step *s)
 {
@@ -91,7 +92,7 @@ npu_status reflections_apply(const struct linalg *op, struct matrices v, struct 
         struct matrices scales = conjugated_if(inverse, rows(tau, first, end));
         struct matrices target = rows_from(c, first);
 
-        if (end - first > 1)
+        if (end - first > 1 || rows_of(target) * columns_of(target) >= LARGE)
             NPU_TRY(apply_block(op, these, scales, target, inverse));
         else
             NPU_TRY(STEP(op, build_reflect, .along = STEP_DOWN, .in = {these, scales, target},

@@ -247,6 +247,9 @@ static const char tridiagonal[] =
 
 static const char bidiagonal[] =
     BEGIN("npu_svd", "2")
+    "%tolerance: f64 = pow @E, -0.125\n"
+    "%tolerance = max %tolerance, 10\n"
+    "%tolerance = mul %tolerance, @E\n"
     /* Rotations from the left first make a lower matrix an upper one. */
     "%left: i64 = sub %n, 1\n"
     "%at = mul %left, %lower\n"
@@ -272,9 +275,6 @@ static const char bidiagonal[] =
     FINISH_ROWS
 
     LOAD_SIZES
-    "%tolerance: f64 = pow @E, -0.125\n"
-    "%tolerance = max %tolerance, 10\n"
-    "%tolerance = mul %tolerance, @E\n"
     "%bound: f64[@W] = min %above, %sizes\n"
     "%bound = mul %bound, %tolerance\n"
     FIND_BLOCK

@@ -147,6 +147,29 @@ TEST_LOOP(any_scale_works_and_a_matrix_that_is_not_finite_is_reported, 2)
     SAMPLE_CHECK(info, 0);
 }
 
+TEST(a_graph_replays_the_iteration_on_other_matrices)
+{
+    sample_case(0);
+    struct sample *a = SAMPLE_OF(NPU_F64, 0, 0, 0, 0), *values = SAMPLE_OF(NPU_F64, 0, 0);
+    npu_tensor matrix = npu_tensor_dense(a->tensor.data, NPU_F64, 2, (int64_t[]){2, 2});
+    npu_graph *graph;
+
+    OK(npu_graph_begin_capture(sample_stream(), NULL));
+    OK(npu_eigh(sample_stream(), &values->tensor, &matrix, NULL, &matrix, 0));
+    OK(npu_graph_end_capture(sample_stream(), &graph));
+    for (int beside = 1; beside <= 2; beside++) {
+        memcpy(a->values, (double[]){5, beside, beside, 5}, 4 * sizeof(double));
+        sample_upload(a);
+        OK(npu_graph_launch(graph, sample_stream()));
+        memcpy(values->values, (double[]){5 - beside, 5 + beside}, 2 * sizeof(double));
+        memcpy(a->values, (double[]){-M_SQRT1_2, M_SQRT1_2, M_SQRT1_2, M_SQRT1_2},
+               4 * sizeof(double));
+        SAMPLE_CHECK(values, 1e-14);
+        SAMPLE_CHECK(a, 1e-14);
+    }
+    OK(npu_graph_destroy(graph));
+}
+
 TEST(bad_arguments_are_named)
 {
     sample_case(0);

@@ -2,7 +2,6 @@
 """DistributedDataParallel's hooks and sparse gradients give what Gloo does on the CPU."""
 
 import copy
-import os
 
 import pytest
 import torch
@@ -42,6 +41,7 @@ HOOKS = [
     (default_hooks.fp16_compress_wrapper(default_hooks.allreduce_hook), stateless, 1e-3),
     (default_hooks.bf16_compress_wrapper(default_hooks.allreduce_hook), stateless, 1e-2),
     (powerSGD_hook.powerSGD_hook, power_sgd(2), 1e-3),
+    (powerSGD_hook.powerSGD_hook, power_sgd(3), 1e-3),  # above rank 2, it uses QR
     (post_localSGD_hook.post_localSGD_hook, local_state, 1e-4),
     (quantization_hooks.quantization_pertensor_hook, stateless, 2e-2),
     (quantization_hooks.quantization_perchannel_hook, stateless, 2e-2),
@@ -76,10 +76,6 @@ def check_hook(hook, make_state, tolerance):
 def test_stock_hooks(rank, size):
     for row in HOOKS:
         check_hook(*row)
-    # Above rank 2, PowerSGD uses a QR factorisation.
-    os.environ["NPU_FALLBACK"] = "warn"
-    check_hook(powerSGD_hook.powerSGD_hook, power_sgd(3), 1e-3)
-    assert set(torch.npu.fallback_counts()) == {"aten::linalg_qr"}
 
     def misdeclared(state, bucket: int):
         pass

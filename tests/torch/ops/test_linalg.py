@@ -115,6 +115,7 @@ def test_lu_without_pivoting_keeps_the_rows_in_place():
     assert (lu.tolist(), pivots.tolist()) == ([[1, 2], [3, -2]], [1, 2])
 
 
+@pytest.mark.guest
 def test_a_graph_replays_a_solve_on_other_matrices():
     a, b = torch.eye(40, device="npu").double(), torch.randn(40, 3).double()
     right, graph = b.npu(), torch.npu.NPUGraph()
