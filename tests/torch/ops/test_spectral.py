@@ -74,6 +74,14 @@ def test_least_squares_of_any_rank_have_the_least_norm(driver, shape, rank):
             assert_same(ours, theirs, **CLOSE)
 
 
+@pytest.mark.filterwarnings("ignore:.*runs on the CPU")
+@pytest.mark.parametrize("shape", [(6, 4), (4, 6)])
+def test_gels_broadcasts_over_a_batch_of_many_dimensions(shape, allow_fallback):
+    a = torch.randn(2, 1, 1, 1, 1, 1, 1, *shape).double()
+    b = torch.randn(2, 1, 1, 1, 1, 1, 3, shape[0], 2).double()
+    assert_same(linalg.lstsq(a.npu(), b.npu(), driver="gels").solution, linalg.pinv(a) @ b, **CLOSE)
+
+
 def test_least_squares_refuse_an_unknown_driver_and_gels_a_deficient_rank():
     a = torch.tensor([[1.0, 0], [2, 0], [3, 0]], device="npu")
     with pytest.raises(RuntimeError, match="should be one of"):

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Eigenvalues of Hermitian matrices, and singular values. The rules and flags are linalg.h's, but
- * the batch is a's, values are always real, and any output may be a. A vector's sign, or its phase,
- * is the same in every run. For a small matrix it is nearly always LAPACK's.
+ * the batch is a's, values are always real, and the vectors may be a. A vector's sign, or its
+ * phase, is the same in every run. For a small matrix it is nearly always LAPACK's.
  *
  * A matrix's info is 0, or one of these. With either of the first two, its values are NaN.
  */

@@ -53,12 +53,8 @@ static void solve_triangular(const Tensor &a, const Tensor &b, bool left, bool u
 {
     Batch batch("triangular_solve", b);
     const Operand x = batch.matrices(b);
-    Operand stored = batch.matrices(a);
-    int64_t *strides = stored.strides + stored.ndim - 2 - a.is_complex();
-
     // The other arguments describe a's memory as BLAS reads it, by columns, whatever its strides.
-    if (strides[0] > strides[1])
-        std::swap(strides[0], strides[1]);
+    const Operand stored = batch.matrices(a.stride(-2) > a.stride(-1) ? a.mT() : a);
 
     check(npu_solve_triangular(stream(), x, stored, x,
                                batch.flags(upper) | orientation(left, type) |
