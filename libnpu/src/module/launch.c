@@ -7,7 +7,8 @@
 #include "npu_packet_dma.h"
 #include "runtime/stream.h"
 
-#define NAME "npu_module_launch"
+#define NAME         "npu_module_launch"
+#define REPORTS_SIZE ((size_t)NPU_MAX_DEVICES * NPU_MODULE_REPORT_SIZE)
 
 /* The fill clears the shadow, and is left out if there is none. */
 struct packets {
@@ -31,8 +32,8 @@ static npu_status make_resident(npu_module *module, const npu_stream *stream)
         NPU_GUARD(&module->lock);
         if (!module->region) {
             NPU_TRY(npu_region_create(device, NPU_KMD_HOST, NPU_REGION_INTERNAL,
-                                      NPU_MODULE_REPORT_SIZE + module->size, &region));
-            memcpy(region->base + NPU_MODULE_REPORT_SIZE, module->data, module->size);
+                                      REPORTS_SIZE + module->size, &region));
+            memcpy(region->base + REPORTS_SIZE, module->data, module->size);
             module->region = region;
         }
     }
@@ -222,8 +223,9 @@ npu_status npu_module_launch(npu_module *module, npu_stream *stream, const uint3
     NPU_TRY(make_resident(module, stream));
     if (checker_on && module->writes_elsewhere)
         checker_forget_contents();
-    packets.launch.report = (uintptr_t)module->region->base;
-    packets.launch.image = packets.launch.report + NPU_MODULE_REPORT_SIZE;
+    packets.launch.report = (uintptr_t)module->region->base +
+                            (size_t)npu_stream_device(stream) * NPU_MODULE_REPORT_SIZE;
+    packets.launch.image = (uintptr_t)module->region->base + REPORTS_SIZE;
 
     bool seeks_races = chosen.on_race || (checker_on && total > 1 && total <= UINT32_MAX);
 

@@ -23,11 +23,12 @@ struct npu_module {
     /* What the kernel may do. The sets have a bit for each pointer parameter. */
     uint64_t reads, writes;
     unsigned int store_shift; /* of the narrowest element that it stores */
-    bool writes_elsewhere;    /* through a pointer that it has loaded */
+    bool writes_elsewhere;    /* through a pointer that may come from no argument */
     bool prints;
 
-    pthread_mutex_t lock;              /* to create the region */
-    struct npu_region *_Atomic region; /* from the first launch on: the report, then the image */
+    /* From the first launch on: a report for each device, and then the image. */
+    struct npu_region *_Atomic region;
+    pthread_mutex_t lock; /* to create it */
 };
 
 extern struct npu_class npu_module_class;

@@ -39,15 +39,15 @@ uint32_t npu_tag(const char *name, const char *label)
     return number_name(name) | (label ? number_name(label) << 16 : 0);
 }
 
-/* The text that a module's kernel has left at the start of the module's region, or NULL. */
+/* The text that a module's kernel has left in the module's region, or NULL. */
 static const char *find_report(const struct npu_kmd_failure *failure)
 {
     const struct npu_region *region = npu_region_find((const void *)(uintptr_t)failure->address);
 
     if (failure->reason != NPU_FAULT_PROGRAM || !region || region->device >= 0 ||
-        (uintptr_t)region->base != failure->address)
+        failure->address - (uintptr_t)region->base + NPU_MODULE_REPORT_SIZE > region->size)
         return NULL;
-    return (const char *)region->base;
+    return (const char *)(uintptr_t)failure->address;
 }
 
 static void describe_fault(const struct npu_kmd_failure *failure, char *text, size_t size)

@@ -10,18 +10,31 @@
 #define LINE_SIZE  2048
 #define PRINT_PART 256
 
-/* Text that is cut off when it is full. */
+/* Text that is cut off when it is full, and then ends with "...". */
 struct text {
     char *data;
     size_t size, length;
 };
+
+/* Whether a byte continues a UTF-8 character, so that no cut may come before it. */
+static bool continues(char byte)
+{
+    return (byte & 0xc0) == 0x80;
+}
 
 static __attribute__((format(printf, 2, 0))) void append_list(struct text *text, const char *format,
                                                               va_list arguments)
 {
     int length = vsnprintf(text->data + text->length, text->size - text->length, format, arguments);
 
-    text->length = npu_min(text->length + NPU_MAX(length, 0), text->size - 1);
+    text->length += NPU_MAX(length, 0);
+    if (text->length < text->size)
+        return;
+    text->length = text->size - sizeof("...");
+    while (text->length && continues(text->data[text->length]))
+        text->length--;
+    memcpy(text->data + text->length, "...", sizeof("..."));
+    text->length += strlen("...");
 }
 
 static __attribute__((format(printf, 2, 3))) void append(struct text *text, const char *format, ...)
@@ -40,6 +53,8 @@ static void append_source(struct text *text, const struct pe_machine *m)
     const char *file = image->strings + in->file;
     size_t hidden = strlen(file) - npu_min(strlen(file), FILE_SHOWN);
 
+    while (hidden && continues(file[hidden]))
+        hidden++;
     append(text, "kernel %.100s, ", image->strings + image->header.name);
     if (*file)
         append(text, "%s%s:%u", hidden ? "..." : "", file + hidden, in->line);

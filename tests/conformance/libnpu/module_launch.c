@@ -231,6 +231,35 @@ TEST(a_module_runs_on_any_device_and_shows_in_traces)
     ck_assert_str_eq(engine, "programmable");
 }
 
+TEST(each_device_reports_its_own_fault)
+{
+    npu_module *module =
+        new_kernel("%x: ptr, %at: i32", "%p: ptr = addptr %x, %at, 8\nstore %p, %at");
+    npu_stream *streams[] = {new_stream(0), new_stream(1)};
+    int64_t *x = new_pinned_memory(8);
+
+    /* Both have faulted before either is asked. */
+    for (int i = 0; i < 2; i++) {
+        OK(npu_stream_delay(streams[i], 50 * MS));
+        OK(npu_module_launch(module, streams[i], GRID(1), ARGUMENTS(P(x), N(i + 1)), NULL));
+    }
+    usleep(150000);
+    FAILS(NPU_ERROR_DEVICE_FAULT, "at offset 16 of", npu_stream_synchronize(streams[1]));
+    FAILS(NPU_ERROR_DEVICE_FAULT, "at offset 8 of", npu_stream_synchronize(streams[0]));
+}
+
+TEST_LOOP(a_long_report_is_cut_between_characters, 2)
+{
+    char text[1001] = "";
+
+    for (int i = 0; i < 500; i++)
+        strcpy(text + 2 * i, "\u00e9");
+    begin_kernel("%n: i32");
+    line("loc \"%s%s\", 1\nassert 0, \"%s\"", text, _i ? "x" : "", text);
+    FAILS(NPU_ERROR_DEVICE_FAULT, "kernel test, ...\u00e9", RUN(end_kernel(), 1, N(0)));
+    ck_assert_str_eq(strchr(npu_last_error(), 0) - strlen("\u00e9..."), "\u00e9...");
+}
+
 TEST(the_driver_accounts_for_the_engine)
 {
     uint64_t busy_ns = 0;
