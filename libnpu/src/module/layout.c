@@ -159,7 +159,7 @@ static bool find_lifetime(struct layout *layout, uint32_t index)
 {
     struct npu_bc_register *reg = &layout->registers[index];
     const struct mention *mentions = layout->mentions;
-    const struct place *assigned = NULL;
+    const struct place *latest = NULL, *earlier = NULL; /* of its assignments so far */
 
     reg->first = NONE;
     reg->last = 0;
@@ -175,11 +175,19 @@ static bool find_lifetime(struct layout *layout, uint32_t index)
             extend(reg, 2 * place->opener);
             extend(reg, 2 * place->yield + 1);
         }
-        if (mentions[at].time % 2)
-            assigned = place;
-        else if (reg->kind == NPU_BC_LANE ? !assigned || assigned->opener != place->opener
-                                          : (!assigned || assigned->block != place->block) &&
-                                                !trace_back(layout, index, place->block))
+        if (mentions[at].time % 2) {
+            earlier = latest == place ? earlier : latest;
+            latest = place;
+            continue;
+        }
+
+        bool is_same_body = latest && place->opener != NONE && latest->opener == place->opener;
+        /* A fold assigns its results only after its body. */
+        const struct place *assigned = is_same_body ? earlier : latest;
+
+        if (reg->kind == NPU_BC_LANE ? !is_same_body
+                                     : (!assigned || assigned->block != place->block) &&
+                                           !trace_back(layout, index, place->block))
             return false;
     }
     return true;

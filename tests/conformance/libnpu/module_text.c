@@ -110,6 +110,8 @@ TEST(a_mistake_is_named_with_its_line)
         {HEAD "%x: i32[2] = mov 1\n%y: i32 = fold %x, 0\n%a: i32, %b: i32 = body\nin:\nyield "
               "%a\njump in",
          "line 8 of the module: jump: it jumps into a body"},
+        {HEAD "%x: i32[2] = mov 1\n%y: i32 = fold %x, 0\n%a: i32, %b: i32 = body\nyield %y",
+         "line 6 of the module: yield: %y may be read before it is assigned"},
     };
     npu_module *module;
 
