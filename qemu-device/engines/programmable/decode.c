@@ -111,9 +111,9 @@ static uint64_t decode_special(struct pe_launch *launch, struct pe_step *step)
     case NPU_BC_FOLD:
     case NPU_BC_SCAN:
         while (in[step->part].opcode != NPU_BC_YIELD)
-            step->part++;
+            step->body_cost += step[++step->part].cost - STEP_NS + 1;
         step->releases = true;
-        return count * step->part;
+        return count * step->body_cost;
     case NPU_BC_DOT: {
         const struct pe_register *result = &registers[step->result];
         const struct pe_register *a = &registers[step->sources[0]];
@@ -179,7 +179,8 @@ bool npu_pe_decode(struct pe_launch *launch, uint8_t *memory)
     launch->steps = (struct pe_step *)(memory + registers_size(packet));
     for (uint32_t i = 0; i < packet->register_count; i++)
         launch->registers[i] = decode_register(image, &image->registers[i]);
-    for (uint32_t i = 0; i < packet->instruction_count; i++)
+    /* Backwards, since a fold needs the costs of its body. */
+    for (uint32_t i = packet->instruction_count; i--;)
         decode_step(launch, &image->instructions[i], &launch->steps[i]);
     launch->steps[packet->instruction_count] =
         (struct pe_step){.run = npu_pe_return, .cost = STEP_NS};

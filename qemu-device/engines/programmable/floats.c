@@ -95,6 +95,8 @@ static enum pe_outcome run_sum(struct pe_machine *m, const struct pe_step *step)
     const struct pe_register *shape = &m->registers[step->sources[0]];
     const struct pe_value *a = &m->values[step->sources[0]];
 
+    if (pe_is_done(m))
+        return PE_NEXT;
     if (!is_whole(a, shape))
         return npu_pe_reduce(m, step);
     return set_f32(m, step->result, sum_line(NPU_VOP_REDUCE_SUM, a->data, a->data, shape->count));
@@ -108,7 +110,7 @@ static enum pe_outcome run_sum_of_products(struct pe_machine *m, const struct pe
 
     if (!is_whole(a, shape) || !is_whole(b, shape))
         return map_two(m, step);
-    m->frame->pc++;
+    m->frame->done_ahead = 1;
     return set_f32(m, step[1].result, sum_line(NPU_REDUCE_DOT, a->data, b->data, shape->count));
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * Reductions and scans with a body, which runs on NPU_BC_LANES values at once.
+ * Reductions and scans with a body, which runs on up to NPU_BC_LANES values at once.
  *
  * The lines along the axis are taken in groups. Each lane goes through one line, a move at a time.
  * If there are too few lines to fill the lanes, a fold cuts each into segments, and ends by
@@ -10,12 +10,14 @@
 
 #define LANES      NPU_BC_LANES
 #define PART_STEPS 256 /* of the body */
+#define PART_NS    200000
 
 struct fold {
     struct pe_machine *m;
     const struct pe_step *step;
     unsigned int tiles;
     struct pe_split split;
+    uint32_t width;    /* the lanes in use: fewer for a slow body, since a move cannot be paused */
     uint32_t segments; /* of a line; a power of two */
     uint32_t moves;    /* in a segment */
     uint32_t lanes;    /* of the current group */
@@ -100,9 +102,12 @@ static void open_fold(struct fold *fold, struct pe_machine *m, const struct pe_s
     fold->step = step;
     fold->tiles = step->in->sources;
     fold->split = pe_split_at(&m->registers[step->sources[0]], step->in->immediate);
+    fold->width = LANES;
+    while (fold->width > 1 && fold->width * step->body_cost > PART_NS)
+        fold->width /= 2;
     fold->segments = 1;
     while (step->in->opcode != NPU_BC_SCAN && fold->split.length % (2 * fold->segments) == 0 &&
-           2 * fold->segments * fold->split.outer * fold->split.inner <= LANES)
+           2 * fold->segments * fold->split.outer * fold->split.inner <= fold->width)
         fold->segments *= 2;
     fold->moves = fold->split.length / fold->segments;
     for (unsigned int t = 0; t < fold->tiles; t++) {
@@ -118,7 +123,7 @@ static void open_group(struct fold *fold, uint32_t first_line)
 {
     struct pe_split split = fold->split;
 
-    fold->lanes = NPU_MIN(split.outer * split.inner - first_line, LANES) * fold->segments;
+    fold->lanes = NPU_MIN(split.outer * split.inner - first_line, fold->width) * fold->segments;
     for (uint32_t lane = 0, line = first_line; lane < fold->lanes; line++) {
         uint32_t start = line / split.inner * split.length * split.inner + line % split.inner;
 
@@ -176,13 +181,14 @@ enum pe_outcome npu_pe_fold(struct pe_machine *m, const struct pe_step *step)
 
     open_fold(&fold, m, step);
 
-    uint32_t total = npu_divide_up(fold.split.outer * fold.split.inner, LANES) * fold.moves;
+    uint32_t total = npu_divide_up(fold.split.outer * fold.split.inner, fold.width) * fold.moves;
     uint32_t first = m->frame->progress;
-    uint32_t end =
-        step->releases ? NPU_MIN(total, first + PART_STEPS / (step->part + 1) + 1) : total;
+    uint32_t most =
+        NPU_MIN(PART_STEPS / (step->part + 1), PART_NS / (fold.width * step->body_cost + 1)) + 1;
+    uint32_t end = step->releases ? NPU_MIN(total, first + most) : total;
 
     for (uint32_t at = first; at < end; at++) {
-        uint32_t first_line = at / fold.moves * LANES, move = at % fold.moves;
+        uint32_t first_line = at / fold.moves * fold.width, move = at % fold.moves;
 
         if (at == first || !move)
             open_group(&fold, first_line);

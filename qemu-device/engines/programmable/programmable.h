@@ -104,6 +104,7 @@ struct pe_step {
     struct pe_map map;        /* or the combiner of a reduction or an atomic operation */
     uint32_t cost;            /* rough ns, whatever the forms: it decides the order of atomics */
     uint32_t part;            /* a map's elements in one part; a fold's or scan's yield */
+    uint32_t body_cost;       /* a fold's or scan's, for one element */
     uint16_t result;          /* or, without one, the register that gives the shape */
     uint16_t sources[3];      /* the first ones; a map's are in the kernel's order */
     bool releases;            /* nothing may be borrowed while it runs */
@@ -130,7 +131,7 @@ struct pe_frame {
     uint8_t state;
     bool is_set_up;               /* it has its parameters and literals */
     bool synchronised;            /* the instance has run an ordered step */
-    uint8_t done_ahead;           /* the next steps, up to a store, whose work has been done */
+    uint8_t done_ahead;           /* the next steps whose work has been done */
     uint64_t carry[NPU_BC_LANES]; /* what a step has so far, between its parts */
 };
 

@@ -330,6 +330,47 @@ TEST_TYPES(a_body_sees_the_elements_in_order)
     }
 }
 
+/* A slow body gets fewer lanes, so that it can be preempted as soon as any other. */
+TEST_LOOP(a_slow_body_gives_the_same_results, 2)
+{
+    const int rows = _i ? 2 : 21, columns = 24;
+
+    begin();
+    line("%%a: i32[%d, %d] = iota 1\n%%row: i32[%d, 1] = iota 0", rows, columns, rows);
+    line("%%a = add %%a, %%row");
+    for (int is_scan = 0; is_scan < 2; is_scan++) {
+        struct tile shape = {1 + is_scan, {rows, columns}};
+
+        line("%%r%d: %s = %s %%a, 1", is_scan, tile_text(NPU_HW_I32, shape),
+             is_scan ? "scan" : "fold");
+        line("%%x: i32, %%y: i32 = body");
+        for (int i = 0; i < 40; i++)
+            line("%%slow: f32 = jn 0, 0");
+        line("%%x = add %%x, %%y\nyield %%x");
+        store_tile(is_scan ? "r1" : "r0", NPU_HW_I32, shape, "out", is_scan ? SLOT : 0);
+    }
+    OK(RUN(end_kernel(), 1, P(in), P(out)));
+    for (int row = 0; row < rows; row++) {
+        int sum = 0;
+
+        for (int i = 0; i < columns; i++) {
+            sum += row + i;
+            CHECK(get_bits(out + SLOT, NPU_HW_I32, row * columns + i) == sum, "at %d, %d", row, i);
+        }
+        ck_assert_int_eq(get_bits(out, NPU_HW_I32, row), sum);
+    }
+}
+
+TEST(a_body_reads_the_old_value_of_its_own_result)
+{
+    const char *code = "%x: i32[2] = iota 0\n%y: i32 = mov 5\njump on\non:\n%y = fold %x, 0\n"
+                       "%a: i32, %b: i32 = body\n%b = add %b, %y\nyield %b\nstore %out, %y";
+    int32_t *result = new_pinned_memory(4);
+
+    OK(RUN(new_kernel("%out: ptr", code), 1, P(result)));
+    ck_assert_int_eq(*result, 6);
+}
+
 TEST_TYPES(cumsum_adds_in_order)
 {
     for (int number = 0; npu_bc_is_in(type, NPU_BC_WORDS | NPU_BC_REALS) && number < cases(8);
