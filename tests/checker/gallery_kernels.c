@@ -29,13 +29,14 @@ EXAMPLE(instances_store_to_one_address, "kernel-race", "kernel number")
     OK(npu_stream_synchronize(stream));
 }
 
-/* Only the mended twin runs the kernel, which finds its output in a table. */
+/* Only the mended twin runs the kernel, which follows a link to its output. */
 EXAMPLE(an_output_is_not_computed, "uninitialized", "never written")
 {
     static const char text[] = "npu-module 1\n"
                                "kernel indirect(%table: ptr)\n"
-                               "%address: i64 = load %table\n"
-                               "%to: ptr = bitcast %address\n"
+                               "%to: ptr = mov %table\n"
+                               "%address: i64 = load %to\n"
+                               "%to = bitcast %address\n"
                                "store %to, %address\n";
     npu_stream *stream = new_stream(0);
     npu_tensor x = npu_tensor_dense(new_block(stream, 8), NPU_I64, 0, NULL);

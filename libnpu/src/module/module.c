@@ -4,15 +4,21 @@
 
 #define MAX_PASSES 32 /* over the code, to follow pointers round its loops */
 
+/* What a pointer may come from: a bit for each pointer parameter, and one for anything else. */
+typedef unsigned __int128 origin_set;
+#define ELSEWHERE ((origin_set)1 << NPU_MODULE_MAX_BUFFERS)
+
 struct npu_class npu_module_class = NPU_CLASS(npu_module);
 
 /* Adds the origins of an instruction's sources to its results'. Returns whether any was new. */
 static bool pass_origins_on(const struct npu_bc_image *image, const struct npu_bc_instruction *in,
-                            uint64_t *origins)
+                            origin_set *origins)
 {
     const struct npu_bc_operation *operation = npu_bc_operation(in->opcode);
     const uint16_t *operands = &image->operands[in->operands];
-    uint64_t set = 0, news = 0;
+    bool makes_pointer = (operation->family == NPU_BC_MEMORY || in->opcode == NPU_BC_BITCAST) &&
+                         in->results && npu_bc_result(image, in, 0)->type == NPU_BC_PTR;
+    origin_set set = makes_pointer ? ELSEWHERE : 0, news = 0;
 
     for (unsigned int i = 0; i < in->sources; i++) {
         char letter = npu_bc_letter(operation->signature, i);
@@ -24,17 +30,18 @@ static bool pass_origins_on(const struct npu_bc_image *image, const struct npu_b
         news |= set & ~origins[operands[i]];
         origins[operands[i]] |= set;
     }
-    return news;
+    return news != 0;
 }
 
-static void note_effects(npu_module *module, const struct npu_bc_instruction *in, uint64_t origins)
+static void note_effects(npu_module *module, const struct npu_bc_instruction *in,
+                         origin_set origins)
 {
     bool is_load = in->opcode == NPU_BC_LOAD || in->opcode == NPU_BC_LOAD_BLOCK;
     bool is_store = in->opcode == NPU_BC_STORE || in->opcode == NPU_BC_STORE_BLOCK;
 
-    module->reads |= is_store ? 0 : origins;
-    module->writes |= is_load ? 0 : origins;
-    module->writes_elsewhere |= !is_load && (!origins || origins == UINT64_MAX);
+    module->reads |= is_store ? 0 : (uint64_t)origins;
+    module->writes |= is_load ? 0 : (uint64_t)origins;
+    module->writes_elsewhere |= !is_load && (!origins || origins & ELSEWHERE);
     if (is_store)
         module->store_shift =
             npu_min(module->store_shift,
@@ -47,7 +54,7 @@ static npu_status find_effects(npu_module *module)
     const struct npu_bc_image *image = &module->image;
     const struct npu_bc_instruction *code = image->instructions, *in;
     const struct npu_bc_instruction *end = code + image->header.instruction_count;
-    NPU_AUTO_FREE uint64_t *origins = calloc(image->header.register_count + 1, sizeof(*origins));
+    NPU_AUTO_FREE origin_set *origins = calloc(image->header.register_count + 1, sizeof(*origins));
     bool unsettled = true;
 
     NPU_TRY_ALLOC(origins);
@@ -63,7 +70,7 @@ static npu_status find_effects(npu_module *module)
         module->prints |= in->opcode == NPU_BC_PRINT;
         if (npu_bc_operation(in->opcode)->family == NPU_BC_MEMORY)
             note_effects(module, in,
-                         unsettled ? UINT64_MAX
+                         unsettled ? ELSEWHERE | UINT64_MAX
                                    : origins[image->operands[in->operands + in->results]]);
     }
     return NPU_OK;
