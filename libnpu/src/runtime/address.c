@@ -154,6 +154,23 @@ npu_status npu_address_map(void *address, size_t size, npu_physical *physical)
     return NPU_OK;
 }
 
+static const struct npu_region *outermost(const struct npu_region *region, bool forwards)
+{
+    for (const struct npu_region *next; (next = npu_region_neighbour(region, forwards));)
+        region = next;
+    return region;
+}
+
+void npu_mapping_extent(const struct npu_region *region, void **out_base, size_t *out_size)
+{
+    /* Another thread may be unmapping a neighbour. */
+    NPU_GUARD(&lock);
+    const struct npu_region *first = outermost(region, false), *last = outermost(region, true);
+
+    *out_base = first->base;
+    *out_size = (uintptr_t)last->base + last->size - (uintptr_t)first->base;
+}
+
 /* Checks that whole mappings fill a range, and tells who has them bound. Under the lock. */
 static npu_status find_mappings(uint8_t *base, size_t size, size_t *out_size, uint32_t *out_devices)
 {

@@ -134,14 +134,6 @@ npu_status npu_memory_free(void *pointer)
     return npu_memory_free_idle(pointer);
 }
 
-/* The first or the last of the mappings that are one allocation with a region; or else itself. */
-static const struct npu_region *outermost(const struct npu_region *region, bool forwards)
-{
-    for (const struct npu_region *next; (next = npu_region_neighbour(region, forwards));)
-        region = next;
-    return region;
-}
-
 void npu_memory_describe(const void *pointer, npu_pointer_info *out_info)
 {
     const struct npu_region *region = npu_region_find(pointer);
@@ -150,12 +142,12 @@ void npu_memory_describe(const void *pointer, npu_pointer_info *out_info)
 
     *out_info = info;
     if (region) {
-        const struct npu_region *last = outermost(region, true);
-
         info.kind = region->device < 0 ? NPU_MEMORY_HOST : NPU_MEMORY_DEVICE;
         info.device = region->device;
-        info.base = outermost(region, false)->base;
-        info.size = (uintptr_t)last->base + last->size - (uintptr_t)info.base;
+        info.base = region->base;
+        info.size = region->size;
+        if (region->use == NPU_REGION_MAPPING)
+            npu_mapping_extent(region, &info.base, &info.size);
         info.pooled = region->use == NPU_REGION_SEGMENT;
         info.imported = region->use == NPU_REGION_IMPORT;
         if (info.pooled && !npu_pool_find(region, pointer, &info.base, &info.size))

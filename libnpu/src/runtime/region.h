@@ -92,6 +92,11 @@ npu_status npu_memory_resolve(struct npu_device *device, const void *pointer, si
 
 void npu_memory_describe(const void *pointer, npu_pointer_info *out_info);
 
+/* address.c */
+
+/* The range of all the mappings that are one allocation with this one. */
+void npu_mapping_extent(const struct npu_region *region, void **out_base, size_t *out_size);
+
 /* registry.c */
 
 struct npu_registered {

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include <npu/ops.h>
+#include <pthread.h>
+#include <stdatomic.h>
 
 #include "common.h"
 
@@ -106,6 +108,35 @@ TEST(a_peer_reaches_every_mapping_of_a_range)
     ck_assert_uint_eq(read_word(base + UNIT), 5);
     OK(npu_address_unmap(base, 3 * UNIT));
     check_device_works(1);
+}
+
+static atomic_bool has_churned;
+
+static void *churn(void *address)
+{
+    for (int i = 0; i < (on_sim() ? 100 : 5); i++) {
+        map_new(0, address, UNIT);
+        OK(npu_address_unmap(address, UNIT));
+    }
+    has_churned = true;
+    return NULL;
+}
+
+TEST(a_mapping_can_be_used_while_its_neighbour_comes_and_goes)
+{
+    uint8_t *base = reserve(2 * UNIT);
+    npu_pointer_info info = NPU_POINTER_INFO_INIT;
+    pthread_t thread;
+    bool is_right = true;
+
+    map_new(0, base + UNIT, UNIT);
+    ck_assert_int_eq(pthread_create(&thread, NULL, churn, base), 0);
+    while (!has_churned)
+        is_right &= npu_memory_query(base + UNIT, &info) == NPU_OK &&
+                    (info.base == base || info.base == base + UNIT) &&
+                    (uint8_t *)info.base + info.size == base + 2 * UNIT;
+    pthread_join(thread, NULL);
+    ck_assert(is_right);
 }
 
 TEST(unmapping_waits_for_queued_work)
