@@ -20,8 +20,11 @@ $(foreach variant,asan tsan,$(eval $(call libnpu_test_in,$(variant),$(B)/$(varia
 
 SUITES += libnpu-sim libnpu-direct libnpu-fenced libnpu-stress
 
-# What a module's kernel computes cannot depend on how it is submitted.
-LIBNPU_SUBMISSION := -module_maps.* -module_text.* -module_tiles.*
+# What a kernel computes within its tiles does not depend on the back end, so of the guests only
+# those with the debug kernel repeat it. Nor do its loads and stores depend on how it is submitted.
+LIBNPU_BACK_END := -module_maps.* -module_text.* -module_tiles.*
+LIBNPU_SUBMISSION := $(LIBNPU_BACK_END) -module_memory.a_load_* -module_memory.a_store_* \
+	-module_memory.each_atomic_*
 
 libnpu-sim.deps = $(LIBNPU_TEST)
 libnpu-sim.cmd = NPU_BACKEND=sim $(LIBNPU_TEST) $(call libnpu_tests)
@@ -31,7 +34,8 @@ libnpu-stress.cmd = NPU_BACKEND=sim NPU_STRESS=1 $(LIBNPU_TEST) \
 	$(call libnpu_tests,$(LIBNPU_SUBMISSION))
 
 libnpu-direct.deps = $(LIBNPU_TEST) $(VM)
-libnpu-direct.cmd = NPU_SUBMIT=direct $(B)/bin/npu-vm --npus 2 -- $(LIBNPU_TEST) $(call libnpu_tests)
+libnpu-direct.cmd = NPU_SUBMIT=direct $(B)/bin/npu-vm --npus 2 -- $(LIBNPU_TEST) \
+	$(call libnpu_tests,$(LIBNPU_BACK_END))
 
 libnpu-fenced.deps = $(LIBNPU_TEST) $(VM)
 libnpu-fenced.cmd = NPU_SUBMIT=fenced $(B)/bin/npu-vm --npus 2 -- $(LIBNPU_TEST) \
@@ -63,7 +67,8 @@ libnpu-tsan.deps = $(B)/tsan/tests/conformance-libnpu
 libnpu-tsan.cmd = NPU_BACKEND=sim TSAN_OPTIONS=halt_on_error=1:die_after_fork=0:atexit_sleep_ms=0 \
 	CK_TIMEOUT_MULTIPLIER=5 setarch -R $(libnpu-tsan.deps) \
 	$(call libnpu_tests,event.* fault.* graph.* pool.* stream.* trace.* module_memory.pointers_* \
-		module_launch.a_spin_lock_* module_launch.every_point_* module_launch.printed_*)
+		module_launch.a_spin_lock_* module_launch.every_point_* module_launch.printed_* \
+		address.a_mapping_*)
 libnpu-asan.deps = $(B)/asan/tests/conformance-libnpu
 libnpu-asan.cmd = NPU_BACKEND=sim ASAN_OPTIONS=detect_leaks=0 CK_TIMEOUT_MULTIPLIER=5 \
 	$(libnpu-asan.deps) $(call libnpu_tests)
