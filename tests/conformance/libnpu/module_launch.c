@@ -236,12 +236,16 @@ TEST(each_device_reports_its_own_fault)
     npu_module *module =
         new_kernel("%x: ptr, %at: i32", "%p: ptr = addptr %x, %at, 8\nstore %p, %at");
     npu_stream *streams[] = {new_stream(0), new_stream(1)};
-    int64_t *x = new_pinned_memory(8);
 
-    /* Both have faulted before either is asked. */
+    /* Both fault before either is asked, unless this thread is so slow that a launch notices. */
     for (int i = 0; i < 2; i++) {
+        npu_argument arguments[] = {P(new_pinned_memory(8)), N(i + 1)};
+
         OK(npu_stream_delay(streams[i], 50 * MS));
-        OK(npu_module_launch(module, streams[i], GRID(1), ARGUMENTS(P(x), N(i + 1)), NULL));
+
+        npu_status status = npu_module_launch(module, streams[i], GRID(1), arguments, 2, NULL);
+
+        ck_assert(status == NPU_OK || status == NPU_ERROR_DEVICE_FAULT);
     }
     usleep(150000);
     FAILS(NPU_ERROR_DEVICE_FAULT, "at offset 16 of", npu_stream_synchronize(streams[1]));
