@@ -3,6 +3,7 @@
 
 import ctypes
 import json
+import re
 import sys
 import threading
 from pathlib import Path
@@ -76,6 +77,18 @@ def test_npu_run_fails_for_a_child_whose_status_is_lost(tmp_path):
     assert (result.returncode, result.stdout) == (66, "66\n")
     assert result.stderr.endswith("; the checker has 1 finding (race 1)\n")
     assert json.loads(report.read_text())["kind"] == "race"
+
+
+@pytest.mark.full
+def test_the_readmes_report_is_what_its_script_gives(tmp_path):
+    def plain(report):
+        return re.sub(r"pid \d+|0x\w+|\S*(?=/prefetch.py)", "", report.split("=" * 18)[1])
+
+    readme = (ROOT / "README.md").read_text()
+    script = tmp_path / "prefetch.py"
+    script.write_text(re.search("```python\n(.*?)```", readme, re.DOTALL)[1])
+    command = [ROOT / "build/bin/npu-run", "--cuda", "--check", "--", sys.executable, script]
+    assert plain(run(command, check=False, NPU_CHECK="0").stderr) == plain(readme)
 
 
 @pytest.mark.full

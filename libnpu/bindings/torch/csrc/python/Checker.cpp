@@ -53,8 +53,12 @@ void describe_stack(npu_frame_fn add, void *user) noexcept
     PythonFrame frames[kDepth];
 
     for (const auto &[code, offset] : torch_npu::read_python_frames(frames)) {
-        add(torch_npu::to_utf8(code->co_qualname).c_str(),
-            torch_npu::to_utf8(code->co_filename).c_str(), PyCode_Addr2Line(code, offset), user);
+        const std::string file = torch_npu::to_utf8(code->co_filename);
+
+        // The migration's wrappers only pass a CUDA program's calls on.
+        if (file.find("/torch_npu/_migration/") == std::string::npos)
+            add(torch_npu::to_utf8(code->co_qualname).c_str(), file.c_str(),
+                PyCode_Addr2Line(code, offset), user);
     }
     if (const std::type_info *node = autograd_node())
         add(c10::demangle(node->name()).c_str(), nullptr, 0, user);
