@@ -102,3 +102,27 @@ def test_descriptors_of_the_host():
         return c
 
     check(function, npu(48, 48), npu(48, 48))
+
+
+def test_a_kernel_runs_on_the_device_of_its_tensors():
+    x = torch.randn(100)
+    result = torch.compile(pointwise.add, fullgraph=True)(x.to("npu:1"), x.to("npu:1"))
+    assert (result.device.index, torch.npu.current_device()) == (1, 0)
+    assert_same(result, x + x)
+
+
+def test_a_kernel_writes_to_a_temporary_without_a_copy():
+    def copies_in(function):
+        x, compiled = npu(100), torch.compile(function, fullgraph=True)
+        assert_same(compiled(x), function(x).cpu())
+        with torch.profiler.profile() as profile:
+            compiled(x)
+        return sum(event.name == "aten::clone" for event in profile.events())
+
+    def passes_it_twice(x):
+        y = x.cumsum(0)
+        pointwise.add_kernel[(1,)](x, y, y, 100, 128)
+        return y
+
+    assert copies_in(lambda x: pointwise.add(x, x)) == 0
+    assert copies_in(passes_it_twice) == 1

@@ -4,11 +4,15 @@
 Tracing makes each a function: it copies the tensors that the kernel writes, and gives the copies.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch._higher_order_ops import triton_kernel_wrap as calls
 from torch.fx import Graph, Node
 
+from torch_npu import npu
 from torch_npu._compile import nodes
 from torch_npu._compile.mutations import Aliases
 
@@ -57,3 +61,16 @@ def drop_copies(graph: Graph) -> None:
         for result in [user for user in call.users if user.args[1] == name]:
             result.replace_all_uses_with(arguments[name])
             graph.erase_node(result)
+
+
+def _call_on(device: torch.device, call: Callable[..., Any], **arguments: Any) -> Any:
+    with npu.device(device):
+        return call(**arguments)
+
+
+def follow_tensors(graph: Graph) -> None:
+    """Triton launches on the current device, which tracing does not keep track of."""
+    for call in filter(is_call, graph.nodes):
+        tensors = filter(nodes.is_on_npu, map(nodes.example, call.all_input_nodes))
+        if (first := next(tensors, None)) is not None:
+            call.target = functools.partial(_call_on, first.device, call.target)

@@ -50,6 +50,7 @@ def lower(module: GraphModule, _: Any, *, folds: bool, replays: bool) -> Callabl
     layouts.enforce_layouts(graph)
     if not has_streams:
         kernels.drop_copies(graph)
+    kernels.follow_tensors(graph)
 
     # Memory that is freed on one stream may still be in use on another.
     source = Source(graph, module, frees_early=not has_streams)

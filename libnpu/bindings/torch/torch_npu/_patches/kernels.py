@@ -2,6 +2,7 @@
 """Lets torch.compile trace the user's Triton kernels, as it does on PyTorch's own devices."""
 
 import importlib.util
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -27,7 +28,8 @@ def _declare_device() -> None:
 
         @staticmethod
         def is_triton_capable(device: Any = None) -> bool:
-            return True
+            """The caller has imported Triton, which may be too old to find the back end."""
+            return "npu" in getattr(sys.modules.get("triton.backends"), "backends", ())
 
     device_interface.register_interface_for_device("npu", Interface)
 
@@ -57,6 +59,6 @@ def _offer_device() -> None:
 
 @once
 def apply() -> None:
-    if importlib.util.find_spec("triton"):
+    if sys.modules.get("triton") or importlib.util.find_spec("triton"):
         when_imported("torch._higher_order_ops.triton_kernel_wrap", _pass_through_autograd)
         when_imported("torch._dynamo", _offer_device)
