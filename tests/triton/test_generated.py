@@ -14,6 +14,7 @@ import pytest
 import torch
 
 SIZE, MEMORY = 8, 256
+PROGRAMS = 40  # all do the same, but a thread's later ones reuse what does not change
 SHAPES = {"s": "()", "r": f"(1, {SIZE})", "c": f"({SIZE}, 1)", "m": f"({SIZE}, {SIZE})"}
 NAMES = [f"{kind}{number}" for kind in SHAPES for number in range(3)]
 PARTS = {"s": "s", "r": "sr", "c": "sc", "m": "srcm"}
@@ -25,6 +26,7 @@ import triton.language as tl
 @triton.jit
 def kernel(memory, out, n):
     row, column = tl.arange(0, {SIZE})[None, :], tl.arange(0, {SIZE})[:, None]
+    out = out + tl.program_id(0) * {len(NAMES) * SIZE * SIZE}
     s0, s1, s2 = n, n + 2, tl.load(memory)
     r0, r1, r2 = row, row * n + 1, tl.load(memory + row)
     c0, c1, c2 = column, n - column, tl.load(memory + 9 + column)
@@ -133,6 +135,7 @@ def run_in_numpy(source, memory, n):
     }
     language = types.SimpleNamespace(
         **{name: tiled(function) for name, function in functions.items()},
+        program_id=lambda axis: 0,
         store=cells.__setitem__,
         int8=np.int8,
         int32=np.int32,
@@ -154,10 +157,12 @@ def check(seed, folder):
 
     memory = np.random.default_rng(seed).integers(-20, 60, MEMORY, np.int32)
     for n in (3, 6, 7):
-        expected = run_in_numpy(source, memory, n)
+        expected = np.tile(run_in_numpy(source, memory, n), (PROGRAMS, 1))
         for optimize in (True, False):
-            out = torch.zeros(len(expected), dtype=torch.int32, device="npu")
-            module.kernel[(1,)](torch.from_numpy(memory).npu(), out, n, npu_optimize=optimize)
+            out = torch.zeros(expected.shape, dtype=torch.int32, device="npu")
+            module.kernel[(PROGRAMS,)](
+                torch.from_numpy(memory).npu(), out, n, npu_optimize=optimize
+            )
             np.testing.assert_array_equal(out.cpu().numpy(), expected, f"{n=}, {optimize=}, {path}")
 
 

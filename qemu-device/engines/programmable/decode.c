@@ -186,5 +186,6 @@ bool npu_pe_decode(struct pe_launch *launch, uint8_t *memory)
         (struct pe_step){.run = npu_pe_return, .cost = STEP_NS};
     for (uint32_t i = packet->instruction_count; i--;)
         npu_pe_choose_floats(launch, i);
+    npu_pe_find_invariants(launch);
     return true;
 }

@@ -57,7 +57,7 @@ struct pe_value {
             uint32_t low[PE_RANK], high[PE_RANK];
         };
     };
-    uint64_t padding;
+    bool is_final; /* see invariants.c; it means nothing in other registers */
 };
 
 struct pe_register {
@@ -70,6 +70,8 @@ struct pe_register {
     uint8_t size; /* of an element, as it is held */
     uint8_t rank;
     bool is_lane;
+    bool is_invariant;
+    uint8_t assignments; /* the instructions that assign it: 0, 1, or 2 for more */
 };
 
 /* An elementwise operation on given types. */
@@ -98,6 +100,7 @@ typedef enum pe_outcome pe_handler(struct pe_machine *m, const struct pe_step *s
 
 struct pe_step {
     pe_handler *run;
+    pe_handler *run_first; /* of an invariant step, whose run only remembers the result */
     const struct npu_bc_instruction *in;
     const uint16_t *operands; /* the results, and then the sources */
     npu_by_row_fn *by_row;    /* the same as map, for operands that are constant along a row */
@@ -386,6 +389,9 @@ pe_handler *npu_pe_choose_rule(const struct pe_register *registers, const struct
 /* floats.c: gives a decoded step a quicker handler, if it has one. Call it from the last step back.
  */
 void npu_pe_choose_floats(const struct pe_launch *launch, uint32_t index);
+
+/* invariants.c: changes the handlers, so it comes last. */
+void npu_pe_find_invariants(const struct pe_launch *launch);
 
 /* lanes.simd.c: the loops that the vector engine has no use for. */
 struct pe_kernels {
