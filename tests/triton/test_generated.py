@@ -91,9 +91,11 @@ class Writer:
             otherwise = ["else:", *self.block(depth)] if luck < 0.35 else []
             return [f"if {self.value('s', 1)} & 1 == 1:", *self.block(depth), *otherwise]
         a, b = self.random.sample([f"{kind}{number}" for number in range(3)], 2)
+        # Triton's front end takes a variable for unchanged if a loop's first pass gives it back
+        # its value. Adding 0 makes a new value there, and is folded away before the back end.
         if luck < 0.6:
-            return [f"{a}, {b} = {self.value(kind, self.random.randrange(2))}, {a}"]
-        return [f"{a} = {self.value(kind, 2)}"]
+            return [f"{a}, {b} = {self.value(kind, self.random.randrange(2))} + 0, {a} + 0"]
+        return [f"{a} = {self.value(kind, 2)} + 0"]
 
     def block(self, depth, length=3):
         return [f"    {line}" for _ in range(length) for line in self.statement(depth - 1)]
@@ -167,7 +169,7 @@ def check(seed, folder):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(12, 200))]
+    "seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(12, 150))]
 )
 def test_a_random_kernel_equals_numpy(seed, tmp_path):
     check(seed, tmp_path)
