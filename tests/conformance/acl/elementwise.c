@@ -181,6 +181,10 @@ TEST(types_are_promoted)
     RUN(Sub, large, small, NUMBER(1), longs);
     ck_assert(values_of(longs)[0] == 16777317);
     GIVES(truths, RUN(LtScalar, bytes, NUMBER(256), out), 1, 1);
+    GIVES(random_tensor(ACL_UINT8, SHAPE(2)), RUN(Clamp, bytes, NUMBER(-1), NUMBER(300), out), 200,
+          3);
+    GIVES(random_tensor(ACL_UINT8, SHAPE(2)), RUN(Subs, bytes, NUMBER(4), NUMBER(1), out), 196,
+          255);
     GIVES(truths, RUN(GtScalar, small, NUMBER(1.5), out), 0, 1);
     GIVES(ANY(2), RUN(Div, bytes, small, out), -2, 1.5);
     GIVES(ANY(2), RUN(Mul, small, TENSOR(ACL_FLOAT16, SHAPE(1), 1025), out), -102500, 2050);

@@ -41,11 +41,20 @@ static npu_dtype promoted(npu_dtype a, npu_dtype b)
     return npu_dtype_size(a) > npu_dtype_size(b) ? a : b;
 }
 
+static bool holds(npu_dtype integers, double value)
+{
+    double count = integers == NPU_BOOL ? 2 : ldexp(1, 8 * (int)npu_dtype_size(integers));
+
+    if (integers == NPU_BOOL || integers == NPU_U8 || is_wide_unsigned(integers))
+        return value >= 0 && value < count;
+    return value >= -count / 2 && value < count / 2;
+}
+
 /*
  * The type in which a number keeps its value beside tensors of type. Programs pass 1.0f as the
  * alpha of integers, so a float that is whole counts as an integer.
  */
-static npu_dtype beside_number(npu_dtype type, npu_scalar number, bool is_predicate)
+static npu_dtype beside_number(npu_dtype type, npu_scalar number)
 {
     double value = number.dtype == NPU_F64 ? number.value.f64 : (double)number.value.i64;
 
@@ -53,9 +62,7 @@ static npu_dtype beside_number(npu_dtype type, npu_scalar number, bool is_predic
         return type;
     if (number.dtype == NPU_F64 && !(fabs(value) < 0x1p63 && value == trunc(value)))
         return NPU_F32;
-    if (type == NPU_BOOL ? value != 0 && value != 1 : is_predicate && (value < 0 || value > 127))
-        return type == NPU_U64 ? type : NPU_I64;
-    return type;
+    return type == NPU_U64 || holds(type, value) ? type : NPU_I64;
 }
 
 static npu_dtype type_for(const npu_formula *formula, bool is_predicate, operand out,
@@ -69,7 +76,7 @@ static npu_dtype type_for(const npu_formula *formula, bool is_predicate, operand
     if (!is_predicate && is_float(out->view.dtype))
         type = promoted(type, out->view.dtype);
     for (const operand *each = arguments; *each; each++)
-        type = (*each)->is_number ? beside_number(type, (*each)->number, is_predicate) : type;
+        type = (*each)->is_number ? beside_number(type, (*each)->number) : type;
     /* Nor is a number in front, which libnpu takes as a tensor of the type. */
     if (arguments[0]->is_number && is_float(type))
         type = promoted(type, NPU_F32);

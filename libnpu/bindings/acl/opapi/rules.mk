@@ -5,9 +5,9 @@ OPAPI_DIR := $(ACL_DIR)/opapi
 OPAPI_GENERATED := $(B)/generated/opapi.c
 OPAPI_SOURCES := $(wildcard $(OPAPI_DIR)/*.c) $(OPAPI_GENERATED)
 
-$(OPAPI_GENERATED): $(OPAPI_DIR)/generate.py $(OPAPI_DIR)/operators.txt | $(TOOLKIT_HEADERS)
+$(OPAPI_GENERATED): $(OPAPI_DIR)/generate.py $(OPAPI_DIR)/operators.txt $(TOOLKIT_HEADERS)
 	$(call say,GEN)
-	$(Q)$^ $(TOOLKIT_DIR)/include/aclnnop $@
+	$(Q)$< $(OPAPI_DIR)/operators.txt $(TOOLKIT_DIR)/include/aclnnop $@
 
 $(call objects,$(VARIANTS),$(OPAPI_SOURCES)): PART_CFLAGS += -I$(ACL_DIR)/nnopbase -I$(OPAPI_DIR)
 $(call objects,$(VARIANTS),$(OPAPI_GENERATED)): PART_CFLAGS += -idirafter $(TOOLKIT_DIR)/include
