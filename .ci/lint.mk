@@ -53,4 +53,5 @@ lint-sparse: $(B)/driver-sparse/npu.ko
 lint-scripts-mypy: $(PYTHON_BASE)
 	$(Q)$(ENV_PYTHON) -m mypy --strict --no-error-summary --cache-dir $(B)/mypy \
 		qemu-device/vm/npu_vm $(NPU_RUN_PACKAGE) \
-		tests/run-suites.py tests/bench/run.py tests/bench/publish.py
+		tests/run-suites.py tests/bench/run.py tests/bench/publish.py tests/bench/llama.py \
+		$(OPAPI_DIR)/generate.py
