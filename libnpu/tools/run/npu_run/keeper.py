@@ -79,12 +79,17 @@ def _wait(pid: int | None, seconds: float | None) -> int | None:
 
 
 def _end_all() -> None:
-    number, patience = signal.SIGTERM, GRACE_SECONDS
+    deadline = time.monotonic() + GRACE_SECONDS
+    asked: set[int] = set()
     while _reap({}):
+        # Each child that ends leaves its own children to us.
         for child in _children():
-            os.kill(child, number)
-        _wait(None, patience)
-        number, patience = signal.SIGKILL, 0.05
+            if time.monotonic() >= deadline:
+                os.kill(child, signal.SIGKILL)
+            elif child not in asked:
+                os.kill(child, signal.SIGTERM)
+                asked.add(child)
+        _wait(None, 0.05)
 
 
 def _keep(job: Job, mask: set[int], parent: int) -> Ending:
