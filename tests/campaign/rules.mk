@@ -11,7 +11,7 @@ $(CAMPAIGN_JOB): $(call objects,release,tests/campaign/job.c) $$(LIBNPU)
 campaign_tests = PYTHONPATH=tests/campaign /usr/bin/python3 -B tests/conformance/commands/run.py $(1) $(2)
 
 SUITES += campaign pytest-plugin
-FULL_SUITES += campaign-guest campaign-torch
+FULL_SUITES += campaign-guest campaign-torch pytest-plugin-xdist
 campaign.deps = $(NPU_RUN) $(CAMPAIGN_JOB) $(B)/tests/run-sample
 campaign.cmd = $(call campaign_tests,campaign)
 campaign.seconds = 25
@@ -23,3 +23,5 @@ campaign-torch.timeout = 3600
 campaign-torch.seconds = 400
 pytest-plugin.deps = $(PYTHON_ENV) $(B)/tests/run-sample
 pytest-plugin.cmd = $(call campaign_tests,plugin)
+pytest-plugin-xdist.deps = $(B)/ecosystem/xdist/stamp $(B)/tests/run-sample
+pytest-plugin-xdist.cmd = $(call campaign_tests,plugin_xdist)

@@ -38,6 +38,18 @@ def test_it():
         self.assertEqual(result.returncode, 1, result.stdout)
         self.assertRegex(result.stdout, r"outside any test =+\nNPU checker: leak: (?s:.*)1 passed")
 
+    def test_no_way_of_leaving_a_test_hides_its_finding(self):
+        source = """
+import os, pytest, subprocess, unittest
+def skip():
+    raise unittest.SkipTest
+@pytest.mark.parametrize("leave", [pytest.skip, pytest.xfail, skip])
+def test_it(leave):
+    subprocess.run([os.environ["SAMPLE"], "fill=1"])
+    leave()
+"""
+        self.assertIn("3 failed", self.pytest(source, "--npu-check").stdout)
+
     def test_each_finding_fails_its_own_test_and_the_fixtures_work(self):
         source = (ROOT / "tests/campaign/plugin_sample.py").read_text()
         result = self.pytest(source, "--npu-check", "--junitxml=j.xml", NPU_CHECK_JSON="all.json")

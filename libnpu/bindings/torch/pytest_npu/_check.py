@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import tempfile
+import unittest
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -76,7 +77,7 @@ class Checking:
     def _judge(self, item: pytest.Item, phase: str) -> Generator[None, object, object]:
         try:
             result = yield
-        except pytest.skip.Exception:
+        except (pytest.skip.Exception, pytest.xfail.Exception, unittest.SkipTest):
             self._fail_for_findings()
             raise
         except BaseException:
@@ -120,11 +121,23 @@ class Checking:
                 "--npu-check came too late, since a device was already open: set NPU_CHECK=1 too"
             )
 
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        """A worker of pytest-xdist judges its own findings, so it must not add them to our file."""
+        node.workerinput[NAME] = self.users_file
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self.users_file = getattr(session.config, "workerinput", {}).get(NAME, self.users_file)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        """pytest-xdist ignores a worker's exit status. One that has crashed has no output."""
+        self.strays += getattr(node, "workeroutput", {}).pop(NAME, [])
+
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        reports = self._take()
-        # pytest-xdist's workers have judged their findings, and passed copies on to our file.
-        if not session.config.pluginmanager.has_plugin("dsession"):
-            self.strays += reports
+        self.strays += self._take()
+        if hasattr(session.config, "workeroutput"):
+            session.config.workeroutput[NAME] = self.strays
         if self.strays and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
