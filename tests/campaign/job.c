@@ -4,7 +4,8 @@
  *
  *     campaign-job sturdy     does the sum twice, and starts again if it fails or the two differ
  *     campaign-job plain      gives up at the first failure, and trusts its sum
- *     campaign-job fragile    the same, but a rank that runs out of memory waits for more for ever
+ *     campaign-job parting    the same, and ends with a barrier
+ *     campaign-job fragile    as plain, but a rank that runs out of memory waits for more for ever
  */
 #include <npu/ccl.h>
 #include <npu/npu.h>
@@ -19,7 +20,7 @@
 #define STEPS 4
 #define COUNT 16
 
-static bool sturdy, fragile;
+static bool sturdy, parting, fragile;
 
 static void must(npu_status status)
 {
@@ -61,6 +62,10 @@ static void be_rank(const npu_ccl_root_info *info, int rank)
 
     if (sturdy && add_up(stream, comm) != total)
         _exit(1);
+    if (parting) {
+        must(npu_ccl_barrier(stream, comm));
+        must(npu_ccl_synchronize(stream, comm));
+    }
     printf("rank %d has %llu\n", rank, (unsigned long long)total);
     fflush(stdout);
     must(npu_ccl_comm_destroy(comm));
@@ -103,6 +108,7 @@ int main(int count, char **arguments)
     if (count != 2)
         return 2;
     sturdy = strcmp(arguments[1], "sturdy") == 0;
+    parting = strcmp(arguments[1], "parting") == 0;
     fragile = strcmp(arguments[1], "fragile") == 0;
     return attempt() || (sturdy && attempt()) ? 0 : 1;
 }

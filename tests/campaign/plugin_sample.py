@@ -113,8 +113,8 @@ def test_passes_with_ranks(npu_ranks):
         npu_ranks(misbehave)
     with pytest.raises(pytest.fail.Exception, match="did not end within"):
         npu_ranks(misbehave, 1, timeout=0.1)
-    with pytest.raises(pytest.fail.Exception, match="had struck"):
-        npu_ranks(add_up, 1, inject="kill,after=9")
+    with pytest.raises(pytest.fail.Exception, match=r"had struck; these did: \[\]"):
+        npu_ranks(add_up, 1, inject="kill,after=9;memory-error,after=9999")
 
 
 def test_fails_for_a_race_in_a_rank(npu_ranks):

@@ -86,6 +86,20 @@ class Outcomes(CampaignCase):
         self.assertEqual([row.outcome for row in rows], ["not reached", "error"])
         self.assertIn('"meteor" is not one of', self.said)
 
+    def test_nor_is_one_that_is_armed_and_finds_no_command_to_hit(self):
+        faults = [
+            "--inject=memory-error,rank=0,collective=4,launch=0",
+            "--inject=engine-hang,rank=1,collective=4,launch=0",
+            "--inject=firmware-crash,after=100000",
+            "--inject=memory-error,rank=0,collective=3,launch=0",
+            "--inject=slow,arg=1",
+        ]
+        rows = self.campaign(*faults, JOB, "parting", status=0)
+        self.assertEqual(
+            [row.outcome for row in rows], ["not reached"] * 3 + ["failed cleanly", "recovered"]
+        )
+        self.assertIn("barrier on device 0; no device failed", self.said)
+
 
 class Refusals(CampaignCase):
     def test_jobs_that_allow_no_campaign(self):
@@ -176,6 +190,14 @@ class Processes(CampaignCase):
         self.assertEqual(process.wait(LIMIT), 1)
         self.assertEqual(rows_of(process.stdout.read())[0].outcome, "hung")
         self.assertFalse(is_running(orphan))
+
+    def test_a_process_is_asked_to_end_even_if_its_parent_was_there_at_first(self):
+        folder = self.folder()
+        child = """sh -c 'trap "touch asked; exit" TERM; touch ready; sleep 999 & wait'"""
+        job = script(f"work || {{ ({child}; true) & until test -e ready; do sleep 0.1; done; }}")
+        (row,) = self.campaign(FAULT, *job, status=1, cwd=folder)
+        self.assertEqual(row.outcome, "hung")
+        self.assertTrue((folder / "asked").exists())
 
     def test_ctrl_c_ends_every_process_and_leaves_a_report(self):
         process, folder, orphan = self.start('test -z "$NPU_INJECT" || sleep 999')

@@ -6,6 +6,7 @@
 #include "npu_packet_module.h"
 #include "runtime/region.h"
 #include "runtime/stream.h"
+#include "runtime/tally.h"
 #include "runtime/worker.h"
 
 #define NAME_BITS  13
@@ -117,6 +118,15 @@ static void describe(struct npu_device *device, const struct npu_kmd_failure *fa
         describe_fault(failure, device->message + length, sizeof(device->message) - length);
 }
 
+/* npu-run learns from this that a fault which was armed has also struck. */
+static void tally_failure(const struct npu_kmd_failure *failure)
+{
+    if (npu_tally &&
+        (failure->status != NPU_ERROR_DEVICE_FAULT || failure->cause ||
+         failure->reason == NPU_FAULT_MEMORY_ERROR || failure->reason == NPU_FAULT_ENGINE_HANG))
+        npu_tally->device_failures++;
+}
+
 /* Whether the device has failed by itself, after asking the back end for news. */
 static bool has_failed(struct npu_device *device)
 {
@@ -127,6 +137,7 @@ static bool has_failed(struct npu_device *device)
         npu_settings.ops->get_failure(device->kmd, &failure);
         if (!device->failure && failure.status) {
             describe(device, &failure);
+            tally_failure(&failure);
             device->failure = failure.status;
             npu_log(NPU_LOG_INFO, "%s", device->message);
         }

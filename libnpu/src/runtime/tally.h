@@ -21,8 +21,9 @@ enum npu_step {
 
 struct npu_tally {
     uint64_t version;
-    uint64_t unnamed_fallbacks; /* those for which the table had no room */
-    uint64_t reserved[14];
+    uint64_t unnamed_fallbacks;       /* those for which the table had no room */
+    _Atomic uint64_t device_failures; /* of the kinds that can be injected */
+    uint64_t reserved[13];
     struct npu_tally_device {
         _Atomic uint64_t steps[NPU_STEP_KINDS];
         uint64_t steps_without_rank[NPU_STEP_KINDS]; /* those before its first collective */

@@ -114,9 +114,10 @@ def run(
             for process in ranks:
                 process.kill()
                 process.join()
+            misses = tally.misses(folder)
             if outer := os.environ.get("NPU_RUN_DIR"):
                 tally.hand_over(folder, Path(outer))
-        struck = tally.faults(folder)
+        struck = [fault for fault in tally.faults(folder) if fault not in misses]
         if len(struck) < sum(bool(entry.strip()) for entry in (inject or "").split(";")):
             pytest.fail(f"the ranks ended before all of {inject!r} had struck; these did: {struck}")
         results = (folder / f"result-{rank}" for rank in range(size))

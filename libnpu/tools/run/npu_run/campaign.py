@@ -46,6 +46,7 @@ class Trial:
     result: Result
     uses: list[tally.Use]
     struck: list[str]
+    missed: bool  # whether a fault was armed in a device, and no device failed
     output: str
     errors: str
 
@@ -109,7 +110,8 @@ class Campaign:
             ending = self._execute(Job(arguments, environment, output, errors, self.limit))
             result = watch.result(output) if ending.status == 0 else Result.none()
             uses, struck = tally.uses(folder), tally.faults(folder)
-            return Trial(ending, result, uses, struck, _tail(output), _tail(errors))
+            missed = bool(tally.misses(folder))
+            return Trial(ending, result, uses, struck, missed, _tail(output), _tail(errors))
 
     def _try_clean(self, number: int) -> Trial:
         say(f"clean run {number} of 2")
@@ -188,10 +190,13 @@ class Campaign:
             return Outcome.NOT_REACHED, "the job ended first"
         if ending.status:
             return Outcome.FAILED_CLEANLY, _describe(ending)
+        # A job that never waits for the device sees no failure, but may have lost its result.
+        if self.expected and (difference := trial.result.lacks(self.expected)):
+            return Outcome.DIFFERENT, difference
+        if trial.missed:
+            return Outcome.NOT_REACHED, "no device failed"
         if self.expected is None:
             return Outcome.UNCOMPARED, _describe(ending)
-        if difference := trial.result.lacks(self.expected):
-            return Outcome.DIFFERENT, difference
         return Outcome.RECOVERED, "the same result"
 
     def conduct(self) -> None:

@@ -13,11 +13,19 @@ from . import findings
 
 VERSION = 2
 SIZE = 65536
-HEADER = struct.Struct("=QQ112x")
+HEADER = struct.Struct("=QQQ104x")
 DEVICE = struct.Struct("=8Q")
 DEVICES_END = HEADER.size + 16 * DEVICE.size
 FALLBACK = struct.Struct("=Q120s")
 NAMES_SHOWN = 5
+# These are left to the device, which may never get a command for them to hit.
+DEVICE_FAILURES = (
+    "memory-error",
+    "engine-hang",
+    "firmware-crash",
+    "firmware-lockup",
+    "device-gone",
+)
 
 
 class Step(enum.IntEnum):
@@ -50,14 +58,24 @@ def _uses_in(data: bytes) -> Iterator[Use]:
             yield Use(index, ordinal, steps, None, steps)
 
 
+def _readable_files(folder: Path) -> Iterator[bytes]:
+    return filter(_is_readable, (path.read_bytes() for path in folder.glob("tally-*")))
+
+
 def uses(folder: Path) -> list[Use]:
-    files = (path.read_bytes() for path in folder.glob("tally-*"))
-    return [use for data in files if _is_readable(data) for use in _uses_in(data)]
+    return [use for data in _readable_files(folder) for use in _uses_in(data)]
 
 
 def faults(folder: Path) -> list[str]:
-    """A sentence for each entry of NPU_INJECT that has struck."""
+    """A sentence for each entry of NPU_INJECT that has come to its place."""
     return sorted(path.read_text("utf-8", "replace") for path in folder.glob("fault-*"))
+
+
+def misses(folder: Path) -> list[str]:
+    """Those of faults() that were to fail a device, if no process has seen one fail."""
+    if any(HEADER.unpack_from(data)[2] for data in _readable_files(folder)):
+        return []
+    return [fault for fault in faults(folder) if fault.startswith(DEVICE_FAILURES)]
 
 
 def plural(number: int, one: str, many: str) -> str:
