@@ -42,7 +42,7 @@ checker-asan.cmd = NPU_BACKEND=sim ASAN_OPTIONS=detect_leaks=0:handle_segv=0 CK_
 
 # No false alarms: checked-NAME is the suite NAME under the checker.
 CHECKED_SUITES := libnpu-sim libnpu-direct libnpu-fenced ccl-sim ccl-guest acl-sim hccl-sim torch \
-	torch-ops torch-distributed torch-migration torch-rpc triton \
+	torch-ops torch-distributed torch-migration torch-rpc torch-sweep triton \
 	$(filter-out %-guest %_races,\
 		$(patsubst tests/ecosystem/test_%.py,ecosystem-%,$(wildcard tests/ecosystem/test_*.py)))
 

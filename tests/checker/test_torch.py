@@ -65,6 +65,19 @@ def test_the_host_may_look_at_a_pending_tensor_without_reading_it():
     assert torch_npu.checker.findings() == []
 
 
+@pytest.mark.parametrize("scaled", [False, True])
+def test_arithmetic_whose_result_is_not_selected_is_no_finding(scaled):
+    """The first step of the fused SGD has a momentum from torch.empty_like()."""
+    weight = torch.ones(8, device="npu", requires_grad=True)
+    optimizer = torch.optim.SGD([weight], 0.1, momentum=0.9, fused=True)
+    scaler = torch.amp.GradScaler("npu", enabled=scaled)
+    scaler.scale(weight.sum()).backward()
+    scaler.step(optimizer)
+    assert torch_npu.checker.findings() == []
+    torch.empty(8, device="npu").relu()
+    assert [finding.kind for finding in torch_npu.checker.findings()] == ["uninitialized"]
+
+
 def test_npu_run_fails_for_a_child_whose_status_is_lost(tmp_path):
     def npu_run(*options):
         bug = f"{sys.executable} {GALLERY} a_side_stream_does_not_wait"
@@ -124,7 +137,8 @@ def test_the_pipeline_that_the_suppressions_name_really_computes_with_garbage():
         layers = [torch.nn.Linear(4, 4).npu() for _ in range(2)]
         layers[1].register_forward_hook(lambda _, x, y: print(y.isnan().all().item()))
         stages = [PipelineStage(layers[i], i, 2, torch.device("npu", 0)) for i in range(2)]
-        ScheduleLoopedBFS(stages, 1).step(torch.ones(1, 4, device="npu"))
+        x = torch.ones(1, 4, device="npu")
+        ScheduleLoopedBFS(stages, 1, loss_fn=torch.nn.functional.mse_loss).step(x, target=x)
         dist.destroy_process_group()
     """
     assert run_python(program, NPU_CHECK="0", NPU_STRESS="1").stdout.split() == ["True", "False"]

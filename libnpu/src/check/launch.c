@@ -13,8 +13,29 @@ struct launch {
     unsigned int flags; /* of all its accesses */
 };
 
-/* Whether the program computes with an operand's elements, and does not just store or select them.
- */
+/* What a register has of one operand's elements. */
+enum trace {
+    TRACE_NONE,
+    TRACE_COPY,
+    TRACE_RESULT,
+    TRACE_TRUTH, /* the result of a comparison */
+};
+
+/* Where something else may decide that the elements do not matter, they are taken not to. */
+static enum trace trace_of(unsigned int opcode, enum trace a, enum trace b, enum trace c)
+{
+    if (opcode == NPU_VOP_CAST || opcode == NPU_VOP_BITCAST)
+        return a;
+    if (opcode == NPU_VOP_SELECT && !c)
+        return !a || !b ? TRACE_NONE : a == b ? a : TRACE_RESULT;
+    if ((opcode == NPU_VOP_AND || opcode == NPU_VOP_OR) && (a == TRACE_TRUTH || b == TRACE_TRUTH))
+        return a && b ? TRACE_TRUTH : TRACE_NONE;
+    if (!a && !b && !c)
+        return TRACE_NONE;
+    return npu_vop_is_comparison(opcode) ? TRACE_TRUTH : TRACE_RESULT;
+}
+
+/* Whether the program stores something that it computes from an operand, or indexes with it. */
 static bool vector_computes_with(const struct npu_packet_vector *packet, const uint64_t *address)
 {
     size_t operand_size = sizeof(struct npu_vector_operand) + packet->ndim * sizeof(int64_t);
@@ -23,35 +44,21 @@ static bool vector_computes_with(const struct npu_packet_vector *packet, const u
         (const void *)(operands + packet->operand_count * operand_size +
                        packet->immediate_count * sizeof(uint64_t));
     size_t operand = (size_t)((const uint8_t *)address - operands) / operand_size;
-    bool holds[UINT8_MAX + 1] = {0};
+    uint8_t traces[UINT8_MAX + 1] = {0};
 
     for (unsigned int i = 0; i < packet->instruction_count; i++) {
         const struct npu_vector_instruction *step = &code[i];
         unsigned int sources = npu_vop_sources(step->opcode);
+        enum trace a = sources > 0 ? traces[step->a] : TRACE_NONE;
+        bool indexes = step->opcode == NPU_VOP_LOOKUP || step->opcode == NPU_VOP_CHECK;
 
-        switch (step->opcode) {
-        case NPU_VOP_LOAD:
-            holds[i] = step->a == operand;
-            break;
-        case NPU_VOP_LOOKUP:
-            if (holds[step->a])
-                return true;
-            holds[i] = step->b == operand;
-            break;
-        case NPU_VOP_STORE:
-        case NPU_VOP_CAST:
-        case NPU_VOP_BITCAST:
-            holds[i] = holds[step->a];
-            break;
-        case NPU_VOP_SELECT: /* which may leave out the elements that were never written */
-            if (holds[step->c])
-                return true;
-            break;
-        default:
-            if ((sources > 0 && holds[step->a]) || (sources > 1 && holds[step->b]) ||
-                (sources > 2 && holds[step->c]))
-                return true;
-        }
+        if ((indexes && a) || (step->opcode == NPU_VOP_STORE && a > TRACE_COPY))
+            return true;
+        if (step->opcode == NPU_VOP_LOAD || step->opcode == NPU_VOP_LOOKUP)
+            traces[i] = (sources ? step->b : step->a) == operand ? TRACE_COPY : TRACE_NONE;
+        else
+            traces[i] = trace_of(step->opcode, a, sources > 1 ? traces[step->b] : TRACE_NONE,
+                                 sources > 2 ? traces[step->c] : TRACE_NONE);
     }
     return false;
 }
@@ -91,11 +98,11 @@ static void report_stray(const struct access *access, const struct allocation *a
                     access->origin.captured_at ? "the graph's last replay" : "its last use");
     } else if (allocation) {
         bool before = access->box.low < allocation->start;
+        uint64_t excess = before ? allocation->start - access->box.low
+                                 : access->box.high - allocation->start - allocation->size;
 
-        FINDING_SAY(finding.summary, "a %s reaches %" PRIu64 " bytes %s of its block", verb,
-                    before ? allocation->start - access->box.low
-                           : access->box.high - allocation->start - allocation->size,
-                    before ? "before the start" : "past the end");
+        FINDING_SAY(finding.summary, "a %s reaches %" PRIu64 " byte%s %s of its block", verb,
+                    excess, excess == 1 ? "" : "s", before ? "before the start" : "past the end");
         FINDING_SAY(finding.mend, "correct the shape and strides, or allocate a larger block");
     } else {
         FINDING_SAY(finding.summary, "a %s of a pool's memory that was never allocated", verb);
@@ -138,12 +145,15 @@ static struct access *make_access(const struct launch *launch,
     if (fit == BOX_EMPTY)
         return NULL;
 
-    /* A kernel's operand is a whole allocation, whose end its pointer may name. */
-    uint64_t anchor = header->type == NPU_PACKET_MODULE ? access->box.low : *operand->address;
+    /* A kernel's operand is a whole allocation, and one byte more if its pointer names the end. */
+    bool is_kernel = header->type == NPU_PACKET_MODULE;
+    uint64_t anchor = is_kernel ? access->box.low : *operand->address;
     const struct plot_walk at = checker_find_plot(anchor);
 
     if (!at.plot)
         return NULL;
+    if (is_kernel && access->box.high == at.plot->end + 1 && *operand->address == at.plot->end)
+        access->box = box_of_range(anchor, at.plot->end);
     access->references = 1;
     access->flags = launch->flags | (operand->access & NPU_OPERAND_READ ? ACCESS_READS : 0) |
                     (operand->access & NPU_OPERAND_WRITTEN ? ACCESS_WRITES : 0) |
