@@ -33,6 +33,12 @@ static npu_generator generator = {.seed = 1};
 
 /* Tensors */
 
+static void free_memory(int exit_status, void *memory)
+{
+    (void)exit_status;
+    npu_memory_free(memory);
+}
+
 /* Zeros, with no columns for a vector. They last until the program ends. */
 static npu_tensor zeros(npu_dtype dtype, int64_t rows, int64_t columns)
 {
@@ -40,6 +46,7 @@ static npu_tensor zeros(npu_dtype dtype, int64_t rows, int64_t columns)
 
     CHECK(
         npu_memory_alloc(0, rows * (columns ? columns : 1) * npu_dtype_size(dtype), &tensor.data));
+    on_exit(free_memory, tensor.data);
     return tensor;
 }
 

@@ -43,7 +43,7 @@ class Training(TestCase):
         for name, data in (files | changes).items():
             if data is not None:
                 (folder / name).write_bytes(data)
-        return run(EXAMPLE, "--data", folder, env=SIM)
+        return run(EXAMPLE, "--data", folder, env=SIM | {"NPU_CHECK": "1"})
 
     def test_other_data_with_a_short_last_batch(self):
         self.assertEqual(accuracy(self.succeeds(self.train_on({}))), 100)
