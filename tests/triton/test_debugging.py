@@ -1,13 +1,17 @@
 # SPDX-License-Identifier: MIT
 """What a mistake in a kernel tells its author."""
 
+import importlib.util
 import inspect
+import sys
 
 import pytest
 import torch
 import triton
 import triton.language as tl
 from triton.errors import TritonError
+
+from triton_npu.sources import locations
 
 
 @pytest.fixture
@@ -82,6 +86,77 @@ def test_assertions_hold_under_debug(value, text, line, recover):
     message = fault_of(lambda: checked_sum[(2,)](values(), debug=True))
     for fact in ("checked_sum", text, place_of(checked_sum, line), "(1, 0, 0)"):
         assert fact in message
+
+
+PROJECT = {
+    "inner": "def check(x):\n    tl.device_assert(tl.load(x) == 0, 'not zero')",
+    "outer": "def relay(x):\n    inner.check(x)",
+    "passed": "def peek(x):\n    return tl.load(x + 1000)",
+    "main": """def kernel(x, mistake, PEEK: tl.constexpr):
+    if mistake == 5: tl.store(x + 1000, 1.0)
+    if mistake == 2: outer.relay(x)
+    if mistake == 3: tl.store(x, PEEK(x))""",
+}
+
+
+@pytest.mark.parametrize("moved", [list(PROJECT), ["main"], ["inner"], ["passed"]], ids="+".join)
+def test_faults_name_the_present_files_despite_the_disk_cache(
+    moved, tmp_path, monkeypatch, recover
+):
+    def load(moved):
+        paths, modules = {}, {}
+        for name, text in PROJECT.items():
+            path = paths[name] = tmp_path / ("new" if name in moved else "old") / f"{name}.py"
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(f"import triton, triton.language as tl\n@triton.jit\n{text}\n")
+            spec = importlib.util.spec_from_file_location(name, path)
+            module = importlib.util.module_from_spec(spec)
+            vars(module).update(modules)
+            monkeypatch.setitem(sys.modules, name, module)
+            spec.loader.exec_module(module)
+            modules[name] = module
+
+        def launch(mistake):
+            x = torch.ones(4, device="npu")
+            modules["main"].kernel[(1,)](x, mistake, modules["passed"].peek, debug=True)
+
+        launch(4)
+        return paths, launch
+
+    hits = []
+    monkeypatch.setattr(
+        triton.knobs.compilation, "listener", lambda cache_hit, **_: hits.append(cache_hit)
+    )
+    load([])
+    load([])
+    assert hits == [False, True]
+    paths, launch = load(moved)
+    for mistake, name in ((5, "main"), (2, "inner"), (3, "passed")):
+        assert f"{paths[name]}:4" in fault_of(lambda mistake=mistake: launch(mistake))
+        torch.npu.reset_device()
+
+
+def test_the_caches_key_has_the_places_of_methods():
+    @tl.core._aggregate
+    class Reader:
+        source: tl.tensor
+
+        @triton.jit
+        def first(self):
+            return read(self.source, 0)
+
+    class Sizes:
+        @triton.constexpr_function
+        def block(self):
+            return 4
+
+    @triton.jit
+    def kernel(x, BLOCK: tl.constexpr):
+        tl.store(x + BLOCK(), Reader(x).first())
+
+    source = triton.compiler.ASTSource(kernel, {"x": "*fp32"}, {"BLOCK": Sizes().block})
+    found = {f"{file}:{line}" for file, line in locations(source)}
+    assert found >= {place_of(each, "def ") for each in (kernel, Reader.first, read, Sizes.block)}
 
 
 @pytest.mark.guest

@@ -4,6 +4,7 @@
 import dataclasses
 import functools
 import hashlib
+import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -104,7 +105,17 @@ class NPUBackend(BaseBackend):
         return bool(target.backend == TARGET.backend)
 
     def hash(self) -> str:
-        return _hash_compiler()
+        """Part of the disk cache's key. An image names its source files, so they belong in it."""
+        from triton.compiler import ASTSource
+
+        from triton_npu.sources import locations
+
+        # Triton's own part has no paths, and it shows a back end no kernel before it has looked in
+        # the cache. The kernel is an argument of the caller, get_cache_key(src, ...).
+        source = sys._getframe(1).f_locals.get("src")
+        if not isinstance(source, ASTSource):
+            return _hash_compiler()
+        return f"{_hash_compiler()}-{locations(source)}"
 
     def parse_options(self, options: dict[str, Any]) -> NPUOptions:
         """`options` also holds the kernel's own keyword arguments."""
