@@ -387,3 +387,33 @@ def test_steps_that_the_engine_joins_read_what_was_loaded(width, shift, dtype):
     row(64 - shift).copy_(x - weight)
     assert_same(memory, expected, **EXACT)
     assert sums.item() == (x * x).sum() + weight.sum()
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_casts_to_integers_saturate_as_on_a_gpu(dtype):
+    @triton.jit
+    def kernel(x, outs):
+        index = tl.arange(0, 64)
+        for i in tl.static_range(len(outs)):
+            tl.store(outs[i] + index, tl.load(x + index).to(outs[i].dtype.element_ty))
+
+    def cvt(value, target):
+        if target == torch.bool:
+            return value != 0
+        limits = torch.iinfo(target)
+        wide = torch.iinfo({torch.int8: torch.int16, torch.uint8: torch.uint16}.get(target, target))
+        if math.isnan(value):
+            whole = 1 << wide.bits - 1 if dtype == torch.float64 or wide.bits == 64 else 0
+        else:
+            whole = int(min(max(value, wide.min), wide.max))
+        return (whole - limits.min) % 2**limits.bits + limits.min
+
+    powers = torch.tensor([2.0**n for n in (7, 8, 15, 16, 31, 32, 63, 64)], dtype=dtype)
+    others = torch.tensor([0, 0.9, 1.5, 300, 40000, 3e9, math.inf, math.nan], dtype=dtype)
+    step = torch.finfo(dtype).eps
+    x = torch.cat([powers, powers * (1 - step / 2), powers * (1 + step), others])
+    x = torch.cat([x, -x])
+    outs = tuple(empty(64, dtype=target) for target in (*INTEGERS, torch.uint64, torch.bool))
+    kernel[(1,)](x.npu(), outs)
+    for out in outs:
+        assert out.cpu().tolist() == [cvt(value, out.dtype) for value in x.tolist()], out.dtype

@@ -5,6 +5,7 @@ import math
 
 from triton_npu.bytecode import Value, is_float, literal
 from triton_npu.lowering import Lowering, rule
+from triton_npu.terms import Term
 from triton_npu.ttir import Operation
 
 _MATH = "ceil cos erf exp exp2 floor fma log log2 rsqrt sin sqrt"
@@ -20,8 +21,6 @@ INSTRUCTIONS = {
     "arith.extf": "cast",
     "arith.extsi": "cast",
     "arith.extui": "castu",
-    "arith.fptosi": "cast",
-    "arith.fptoui": "castu",
     "arith.maximumf": "max",
     "arith.maxnumf": "maxnum",
     "arith.maxsi": "max",
@@ -155,6 +154,30 @@ def _convert(to: Lowering, operation: Operation, value: Value) -> Value:
         value = code.map("min", code.map("max", value, -largest), largest)
     suffix = ".rz" if operation.text("rounding") == _TOWARDS_ZERO else ""
     return code.map(f"cast{suffix}", value, element=element)
+
+
+def to_integer(x: Term, bits: int, is_signed: bool) -> Term:
+    """Truncates and saturates, as PTX's cvt does. `bits` is 16, 32 or 64."""
+    x = x if x.element == "f64" else x.cast("f32")
+    low, end = (-(2 ** (bits - 1)), 2 ** (bits - 1)) if is_signed else (0, 2**bits)
+    cast, element = "cast" if is_signed else "castu", f"i{bits}"
+
+    bounded = x("maxnum", low)
+    if bits < x.value.type.bits:  # the float holds the largest integer exactly
+        result = bounded("min", end - 1)(cast, to=element)
+    else:
+        result = bounded(cast, to=element).unless(x >= end, end - 1)
+
+    # NaN has become `low`. It should be 0, or the top bit alone if either type has 64 bits.
+    for_nan = (low or end // 2) if 64 in (bits, x.value.type.bits) else 0
+    return result if for_nan == low else result.unless(x.differs(x), for_nan)
+
+
+@rule("arith.fptosi", "arith.fptoui")
+def _float_to_integer(to: Lowering, operation: Operation, value: Value) -> Value:
+    """A GPU's code converts to 16 bits at least, and a narrower type takes the low ones."""
+    type, is_signed = operation.type, operation.name == "arith.fptosi"
+    return to_integer(Term(to.code, value), max(type.bits, 16), is_signed).cast(type.element).value
 
 
 @rule("tt.clampf")

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from triton_npu import special
 from triton_npu.bytecode import Code, Value, is_float
 from triton_npu.lowering import Lowering, Values, rule
+from triton_npu.rules.elementwise import to_integer
 from triton_npu.terms import Term
 from triton_npu.ttir import Operation
 
@@ -68,13 +69,6 @@ def _first_set(x: Term) -> Term:
     return (x ^ x - 1)("popcount").unless(x.equals(0), 0)
 
 
-def _to_integer(x: Term, bits: int, is_signed: bool) -> Term:
-    """x is whole. A GPU saturates, and gives 0 for NaN."""
-    low, end = (-(2 ** (bits - 1)), 2 ** (bits - 1)) if is_signed else (0, 2**bits)
-    result = x("max", low)("cast" if is_signed else "castu", to=f"i{bits}")
-    return result.unless(x >= end, end - 1).unless(x.differs(x), 0)
-
-
 def _scale(x: Term, exponent: Term) -> Term:
     """In three factors, each in range. Only the last can take a number below the normal ones."""
     rest = exponent("max", -2200)("min", 2200).cast("i64")
@@ -125,14 +119,14 @@ _FORMULAS: dict[str, Function] = {
     "finite": _is_finite,
     "hadd": lambda x, y: (x & y) + (x ^ y)("shr", 1),
     "hiloint2double": lambda high, low: _join(high, low)("bitcast", to="f64"),
-    "ilogb": _in_f64(lambda x: _to_integer(_exponent(x), 32, True).unless(x.differs(x), -(2**31))),
+    "ilogb": _in_f64(lambda x: to_integer(_exponent(x), 32, True)),
     "isfinite": _is_finite,
     "isinf": lambda x: abs(x).equals(math.inf),
     "isnan": lambda x: x.differs(x),
     "jn": lambda n, x: n.cast("f64")("jn", x.cast("f64")).unless(n < 0, math.nan),
     "ldexp": lambda x, n: _scale(x.cast("f64"), n),
-    "llrint": lambda x: _to_integer(x("rint"), 64, True),
-    "llround": lambda x: _to_integer(x("round"), 64, True),
+    "llrint": lambda x: to_integer(x("rint"), 64, True),
+    "llround": lambda x: to_integer(x("round"), 64, True),
     "logb": _in_f64(_exponent),
     "mul24": lambda x, y: (x << 8)("shr", 8) * (y << 8)("shr", 8),
     "norm3d": _in_f64(_norm),
@@ -175,7 +169,7 @@ def _rounded(name: str, element: str) -> Function | None:
         return None
     if is_float(element):
         return lambda x: x(f"{'castu' if source[0] == 'u' else 'cast'}{suffix}", to=element)
-    return lambda x: _to_integer(x(_WHOLE[direction]), int(element[1:]), target[0] != "u")
+    return lambda x: to_integer(x(_WHOLE[direction]), int(element[1:]), target[0] != "u")
 
 
 def _find(name: str, element: str) -> Function | None:
