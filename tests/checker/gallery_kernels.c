@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Programmable kernels. */
+#include <npu/graph.h>
 #include <npu/module.h>
 #include <unistd.h>
 
@@ -29,8 +30,8 @@ EXAMPLE(instances_store_to_one_address, "kernel-race", "kernel number")
     OK(npu_stream_synchronize(stream));
 }
 
-/* Only the mended twin runs the kernel, which follows a link to its output. */
-EXAMPLE(an_output_is_not_computed, "uninitialized", "never written")
+/* Each instance follows the link in the table to its output. */
+static void store_indirectly(npu_stream *stream, const void *table, uint32_t instances)
 {
     static const char text[] = "npu-module 1\n"
                                "kernel indirect(%table: ptr)\n"
@@ -38,14 +39,40 @@ EXAMPLE(an_output_is_not_computed, "uninitialized", "never written")
                                "%address: i64 = load %to\n"
                                "%to = bitcast %address\n"
                                "store %to, %address\n";
-    npu_stream *stream = new_stream(0);
-    npu_tensor x = npu_tensor_dense(new_block(stream, 8), NPU_I64, 0, NULL);
-    const npu_argument table = {.pointer = new_block(stream, 8)};
+    const npu_argument argument = {.pointer = table};
     npu_module *module;
 
-    OK(npu_copy_async(stream, (void *)table.pointer, &x.data, 8));
     OK(npu_module_load(text, sizeof(text) - 1, &module));
-    OK(npu_module_launch(module, stream, (uint32_t[]){mended, 1, 1}, &table, 1, NULL));
+    OK(npu_module_launch(module, stream, (uint32_t[]){instances, 1, 1}, &argument, 1, NULL));
+}
+
+EXAMPLE(an_output_is_not_computed, "uninitialized", "never written")
+{
+    npu_stream *stream = new_stream(0);
+    npu_tensor x = npu_tensor_dense(new_block(stream, 8), NPU_I64, 0, NULL);
+    void *table = new_block(stream, 8);
+
+    OK(npu_copy_async(stream, table, &x.data, 8));
+    store_indirectly(stream, table, mended);
+    NEGATE(stream, x, x);
+    OK(npu_stream_synchronize(stream));
+}
+
+EXAMPLE(the_graph_that_computes_an_output_is_not_replayed, "uninitialized", "never written")
+{
+    npu_stream *stream = new_stream(0);
+    void *table = new_block(stream, 8);
+    npu_graph *graph;
+
+    OK(npu_graph_begin_capture(stream, NULL));
+    store_indirectly(stream, table, 1);
+    OK(npu_graph_end_capture(stream, &graph));
+
+    npu_tensor x = npu_tensor_dense(new_block(stream, 8), NPU_I64, 0, NULL);
+
+    OK(npu_copy_async(stream, table, &x.data, 8));
+    if (mended)
+        OK(npu_graph_launch(graph, stream));
     NEGATE(stream, x, x);
     OK(npu_stream_synchronize(stream));
 }

@@ -96,6 +96,31 @@ EXAMPLE(a_barrier_comes_before_the_write, "race", "on stream 2 of device 1")
     OK(npu_stream_synchronize(reader));
 }
 
+/* The probe finds the second message only once the first has been received. */
+EXAMPLE(a_probe_is_taken_for_a_wait, "race", "by receive")
+{
+    struct rank rank = fork_ranks();
+    npu_ccl_comm *comm = connect_ranks(rank);
+    npu_stream *reader = new_stream(rank.number);
+    npu_tensor x = zeros(rank.stream), y = zeros(reader), z = zeros(rank.stream);
+    int peer;
+
+    if (rank.number) {
+        for (int i = 0; i < 2; i++)
+            OK(npu_ccl_send(rank.stream, comm, x.data, ELEMENTS, NPU_F32, 0));
+    } else {
+        OK(npu_ccl_receive(rank.stream, comm, x.data, ELEMENTS, NPU_F32, 1));
+        while (npu_ccl_probe(comm, &peer) == NPU_NOT_READY)
+            usleep(1000);
+        if (mended)
+            follow(reader, rank.stream);
+        NEGATE(reader, y, x);
+        OK(npu_ccl_receive(rank.stream, comm, z.data, ELEMENTS, NPU_F32, 1));
+    }
+    OK(npu_ccl_comm_destroy(comm));
+    join_ranks(rank);
+}
+
 EXAMPLE(ranks_both_receive_first, "deadlock", "rank 1 waits for rank 0 in receive")
 {
     struct rank rank = fork_ranks();

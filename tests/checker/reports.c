@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -128,6 +129,36 @@ TEST_LOOP(suppressions_match_kinds_functions_files_and_operators, COUNT_OF(suppr
     ck_assert_int_eq(outcome.status, suppressions[_i].findings ? 66 : 0);
 }
 
+static npu_tensor their_block(npu_stream *stream)
+{
+    return empty(stream);
+}
+
+/* One line reads all three. */
+static void misread_theirs_and_mine(bool mine_first)
+{
+    npu_stream *stream = new_stream(0);
+    npu_tensor blocks[3];
+
+    npu_checker_ignore_leaks();
+    blocks[mine_first] = their_block(stream);
+    blocks[!mine_first] = empty(stream);
+    blocks[2] = empty(stream);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        NEGATE(stream, blocks[i], blocks[i]);
+}
+
+TEST_LOOP(a_suppressed_finding_hides_no_other, 2)
+{
+    static const char file[] = "uninitialized:their_block";
+
+    set_file("NPU_CHECK_SUPPRESSIONS", file, strlen(file));
+    const struct outcome outcome = run_checked(misread_theirs_and_mine, _i);
+
+    ck_assert_uint_eq(count_occurrences(outcome.errors, "To mend it"), 1);
+    ck_assert_ptr_null(strstr(outcome.errors, "their_block"));
+}
+
 TEST(bad_settings_are_refused_with_their_cause)
 {
     npu_stream *stream;
@@ -191,6 +222,41 @@ TEST(a_real_crash_goes_where_it_would_have)
 {
     ck_assert_int_eq(run_checked(crash_beside_a_trap, false).status, 128 + SIGSEGV);
     ck_assert_int_eq(run_checked(crash_beside_a_trap, true).status, SIGSEGV);
+}
+
+/* Its depth is beyond any stack. */
+static size_t recurse(size_t depth) /* NOLINT(misc-no-recursion) */
+{
+    volatile char frame[1024] = {1};
+
+    return depth ? recurse(depth - 1) + frame[0] : 0;
+}
+
+static void overflow_after_a_trap(bool springs)
+{
+    /* A report would run over its end, into a page that has no rights. */
+    const size_t page = getpagesize(), size = sysconf(_SC_MINSIGSTKSZ) + 2 * page;
+    char *memory = mmap(NULL, page + size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const struct sigaction handler = {.sa_handler = on_crash, .sa_flags = SA_ONSTACK};
+    npu_stream *stream = new_stream(0);
+    volatile char *buffer = new_pinned_memory(BYTES);
+
+    ck_assert_int_eq(mprotect(memory + page, size, PROT_READ | PROT_WRITE), 0);
+    ck_assert_int_eq(sigaltstack(&(stack_t){.ss_sp = memory + page, .ss_size = size}, NULL), 0);
+    ck_assert_int_eq(sigaction(SIGSEGV, &handler, NULL), 0);
+    ck_assert_int_eq(setrlimit(RLIMIT_STACK, &(struct rlimit){MIB, MIB}), 0);
+    OK(npu_fill_async(stream, (void *)buffer, 0, 1, BYTES));
+    if (springs)
+        buffer[0] = 1;
+    recurse(SIZE_MAX);
+}
+
+TEST_LOOP(a_stack_overflow_reaches_the_programs_handler, 2)
+{
+    const struct outcome outcome = run_checked(overflow_after_a_trap, _i);
+
+    ck_assert_int_eq(outcome.status, SIGSEGV);
+    ck_assert_uint_eq(count_occurrences(outcome.errors, "NPU checker: host-race: "), _i);
 }
 
 TEST(a_system_call_may_fill_what_the_copy_leaves_alone)

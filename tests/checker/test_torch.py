@@ -6,12 +6,14 @@ import json
 import re
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
 import torch
 import torch_gallery
 from support import ROOT, run, run_python
+from torch.distributed import rpc
 
 import torch_npu
 
@@ -27,6 +29,36 @@ def _cleared():
     torch_npu.checker.clear()
 
 
+requests = []
+
+
+def send_the_request():
+    requests.pop()()
+
+
+def test_an_idle_rpc_thread_may_end_a_wait(tmp_path, monkeypatch):
+    def prepare(request):
+        requests.append(request)
+        if torch.distributed.get_rank():
+            time.sleep(1.5)
+            rpc.rpc_sync("rank0", send_the_request)
+
+    def program(mended):
+        rank = torch.distributed.get_rank()
+        options = rpc.TensorPipeRpcBackendOptions(
+            init_method=f"file://{tmp_path}/store", _transports=["uv"], _channels=["basic"]
+        )
+        rpc.init_rpc(f"rank{rank}", rank=rank, world_size=2, rpc_backend_options=options)
+        result = torch_gallery.answer_after_a_request(mended, prepare)
+        rpc.shutdown()
+        return result
+
+    for variable in ("TP_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"):
+        monkeypatch.setenv(variable, "lo")
+    monkeypatch.setitem(torch_gallery.EXAMPLES, "rpc", torch_gallery.Example(program, "", "", 2))
+    assert torch_gallery.run("rpc", mended=True) == []
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_the_bug_is_found_and_its_twin_passes(name):
     example = torch_gallery.EXAMPLES[name]
@@ -35,6 +67,27 @@ def test_the_bug_is_found_and_its_twin_passes(name):
     assert example.says in found[0].text
     assert f" {name}" in found[0].text
     assert torch_gallery.run(name, mended=True) == []
+
+
+def test_a_pinned_block_is_clean_when_the_cache_hands_it_out_again(tmp_path):
+    (tmp_path / "data").write_bytes(bytes(1 << 16))
+    first = torch.ones(1 << 14, device="npu").to("cpu", non_blocking=True)
+    address = first.data_ptr()
+    del first
+    others = []
+    for _ in range(1000):
+        second = torch.empty(1 << 14, pin_memory=True)
+        if second.data_ptr() == address:
+            break
+        others.append(second)
+        time.sleep(0.01)
+    assert second.data_ptr() == address
+    with (tmp_path / "data").open("rb", buffering=0) as file:
+        assert file.readinto(second.numpy()) == 1 << 16
+    with torch.npu.stream(torch.npu.Stream()):
+        second.add_(1).to("npu", non_blocking=True)
+    torch.npu.synchronize()
+    assert torch_npu.checker.findings() == []
 
 
 def test_a_report_names_the_lines_of_both_accesses_and_the_allocation():

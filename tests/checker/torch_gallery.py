@@ -4,6 +4,8 @@
 usage: torch_gallery.py NAME [mended]
 """
 
+import _thread
+import contextlib
 import multiprocessing
 import sys
 import time
@@ -52,6 +54,18 @@ def a_prefetched_batch_is_used_at_once(mended):
     if mended:
         torch.npu.current_stream().wait_stream(loader)
     return x.sum()
+
+
+@example("race", "Earlier write of 4096 bytes")
+def the_next_batch_is_pinned_meanwhile(mended):
+    loader = torch.npu.Stream()
+    with torch.npu.stream(loader):
+        x = torch.ones(1024).pin_memory().to("npu", non_blocking=True)
+        time.sleep(0.1)
+        y = torch.ones(1024).pin_memory().to("npu", non_blocking=True)
+    if mended:
+        torch.npu.current_stream().wait_stream(loader)
+    return x.sum(), x, y
 
 
 @example("race", "by aten::fill_")
@@ -130,6 +144,17 @@ def a_download_is_summed_at_once(mended):
     return result.sum()
 
 
+@example("host-race", "by aten::sum on the host")
+def a_download_is_summed_after_an_upload(mended):
+    result = torch.ones(1024, device="npu").to("cpu", non_blocking=True)
+    x = torch.ones(4096).pin_memory().to("npu", non_blocking=True)
+    time.sleep(0.1)
+    torch.ones(4096).pin_memory()
+    if mended:
+        torch.npu.current_stream().synchronize()
+    return result.sum(), x
+
+
 @example("host-race", "the host reads pinned memory")
 def a_download_goes_to_numpy(mended):
     # Making the array reads nothing.
@@ -190,12 +215,53 @@ def both_ranks_receive_first(mended):
     return mine + 1
 
 
+def answer_after_a_request(mended, prepare):
+    """Rank 0 waits for the answer to a request that only `prepare(request)` may get sent."""
+    x, y, peer = torch.ones(4, device="npu"), torch.ones(4, device="npu"), 1 - dist.get_rank()
+    side = torch.npu.Stream()
+
+    def request():
+        with torch.npu.stream(side):
+            dist.send(y, peer)
+
+    # Autograd's threads start, and the ranks connect.
+    torch.ones(1, device="npu", requires_grad=True).sum().backward()
+    for call in (dist.recv, dist.send) if peer else (dist.send, dist.recv):
+        call(x, peer)
+    torch.npu.synchronize()
+    if not peer:
+        dist.recv(y, peer)
+        dist.send(y, peer)
+    prepare(request)
+    if peer:
+        dist.recv(x, peer)
+    try:
+        torch.npu.synchronize()
+    except RuntimeError as error:
+        assert not mended, error
+        assert "deadlock" in str(error)
+    return x, y
+
+
+@example("deadlock", "in a circle", ranks=2)
+def no_thread_is_left_to_send(mended):
+    def prepare(request):
+        if mended and dist.get_rank() == 0:
+            # The module threading does not know of this thread.
+            _thread.start_new_thread(lambda: (time.sleep(1.5), request()), ())
+
+    return answer_after_a_request(mended, prepare)
+
+
 def run_here(name, mended):
     """Returns the findings. The result lives until the device is done with it."""
     torch.npu.synchronize()
     torch_npu.checker.clear()
     result = EXAMPLES[name].run(mended)
-    torch.npu.synchronize()
+    # A device repeats its failure until it is given new work.
+    is_broken = EXAMPLES[name].kind == "deadlock" and not mended
+    with contextlib.suppress(dist.DistBackendError) if is_broken else contextlib.nullcontext():
+        torch.npu.synchronize()
     del result
     return torch_npu.checker.findings()
 

@@ -55,7 +55,7 @@ typedef struct npu_checker_language {
      */
     uint64_t (*identify_stack)(void);
     void (*describe_stack)(npu_frame_fn add, void *user);
-    /* How many of the process's threads can queue work of their own accord. */
+    /* How many of the process's threads can queue work of their own accord, or SIZE_MAX. */
     size_t (*count_threads)(void);
 
     /* The calls that a report recommends. */
@@ -102,8 +102,15 @@ typedef struct npu_host_access {
 NPU_API npu_status npu_checker_note_host_access(const npu_host_access *access);
 
 /*
+ * While this is set, the calling thread's waits and queries order nothing. It is for those that a
+ * binding makes for itself, and whose answer the program never learns. Returns the earlier setting.
+ */
+NPU_API bool npu_checker_ignore_waits(bool ignore);
+
+/*
  * For a cache of pinned memory: the allocation that starts at pointer has a new owner, who uses
- * only its first size bytes. Any other pointer is ignored.
+ * only its first size bytes. The accesses to it that the devices have finished are forgotten. Any
+ * other pointer is ignored.
  */
 NPU_API void npu_checker_note_reuse(const void *pointer, size_t size);
 

@@ -181,6 +181,16 @@ npu_status ccl_messages_join(const struct ccl_call *calls, size_t count)
     return NPU_OK;
 }
 
+/* The program does not learn the answer, so it orders nothing for the checker. */
+static bool is_busy(const struct ccl_pipe *pipe)
+{
+    bool ignored = npu_checker_ignore_waits(true);
+    npu_status status = npu_event_query(pipe->order.last);
+
+    npu_checker_ignore_waits(ignored);
+    return status == NPU_NOT_READY;
+}
+
 npu_status npu_ccl_probe_tagged(npu_ccl_comm *comm, int tag, int *out_peer)
 {
     int other_peer = -1, other_tag = 0;
@@ -195,7 +205,7 @@ npu_status npu_ccl_probe_tagged(npu_ccl_comm *comm, int tag, int *out_peer)
         if (peer == comm->rank)
             continue;
         NPU_TRY(ccl_pipe_get(comm, peer, CCL_TRAFFIC_USER, CCL_IN, &pipe));
-        if (npu_event_query(pipe->order.last) == NPU_NOT_READY)
+        if (is_busy(pipe))
             continue;
         uint64_t signature = __atomic_load_n(&pipe->mine[0].semaphore.value, __ATOMIC_SEQ_CST);
 

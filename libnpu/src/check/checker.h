@@ -86,8 +86,6 @@ void checker_remove_area(const void *base);
 /* A graph's blocks change hands at each replay, so nothing is known of their contents. */
 void checker_add_block(const void *base, size_t size, struct checker_timeline *home, bool of_graph);
 void checker_free_block(const void *base);
-/* A kernel may write through pointers that it loads, so every block counts as written. */
-void checker_forget_contents(void);
 /* The pool hands the range out again only after the moment. */
 void checker_hold_range(const void *base, size_t size, struct checker_moment moment);
 
@@ -118,6 +116,7 @@ struct checker_call {
 struct checker_note {
     const struct checker_call *call;
     const struct checker_stack *captured_at;
+    bool writes_elsewhere; /* it is a kernel that may write through pointers that it loads */
 };
 
 struct checker_launch {

@@ -206,3 +206,15 @@ void checker_excuse(uint64_t low, uint64_t high, struct checker_moment moment)
     for (struct plot_walk at = {.low = low, .high = high}; clock && checker_next_plot(&at);)
         sift(at.plot, is_behind, clock);
 }
+
+static bool is_finished(const struct plot *plot, const struct access *access, const void *key)
+{
+    (void)plot;
+    (void)key;
+    return checker_head(access->moment.timeline) >= access->moment.position;
+}
+
+void checker_forget_finished(struct plot *plot)
+{
+    sift(plot, is_finished, NULL);
+}

@@ -14,6 +14,9 @@
 #include "check/state.h"
 
 #define MAX_TRAPS 256
+/* Another thread may undo a retry. Past this many, the faulting code itself is on a signal stack.
+ */
+#define MAX_RETRIES 100
 
 static struct trap {
     uint64_t low;
@@ -86,46 +89,75 @@ static bool is_write(const ucontext_t *context, uint64_t address)
 #endif
 }
 
-/* False if the address has never had a trap. Another thread may have lifted this one. */
-static bool spring(const ucontext_t *context, uint64_t address)
+/*
+ * Whether the address may have had a trap, which another thread may have lifted since. It needs
+ * little stack, since the fault may be an overflow, even one under the lock.
+ */
+static bool is_guarded(uint64_t address)
 {
-    uint64_t page = address & -(uint64_t)getpagesize();
+    if (pthread_mutex_lock(&checker_lock))
+        return false;
+
+    const struct area *area = checker_find_plot(address & -(uint64_t)getpagesize()).area;
+    bool guarded = area && area->kind == CHECKER_GUARDED;
+
+    pthread_mutex_unlock(&checker_lock);
+    return guarded;
+}
+
+static __attribute__((noinline)) void spring(const ucontext_t *context, uint64_t address)
+{
     struct access access = {.box = box_of_range(address, address + 1)};
 
     CHECKER_ENTER();
-    const struct area *area = checker_find_plot(page).area;
-
-    if (!area || area->kind != CHECKER_GUARDED)
-        return false;
     access.flags = is_write(context, address) ? ACCESS_WRITES : ACCESS_READS;
     access.origin.stack = checker_stack_interrupted();
     checker_check_host(&access);
     checker_lift_traps(address, address + 1);
-    return true;
 }
 
+static void on_fault(int number, siginfo_t *info, void *context);
+
+/* The program may have set a handler of its own since the last time. */
+static void catch_faults(int flags)
+{
+    const struct sigaction ours = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | flags};
+    struct sigaction before;
+
+    if (!sigaction(SIGSEGV, &ours, &before) && before.sa_sigaction != on_fault)
+        displaced = before;
+}
+
+static bool is_on_alternate_stack(void)
+{
+    stack_t stack;
+
+    return !sigaltstack(NULL, &stack) && stack.ss_flags & SS_ONSTACK;
+}
+
+/*
+ * It starts on the thread's alternate stack, if there is one, so that an overflow reaches the
+ * program's handler. That stack is too small for a report, so a trap is made to recur off it.
+ */
 static void on_fault(int number, siginfo_t *info, void *context)
 {
+    static _Thread_local unsigned int retries;
     int saved = errno;
 
-    if (!checker_on || info->si_code != SEGV_ACCERR || !spring(context, (uintptr_t)info->si_addr)) {
+    if (!checker_on || info->si_code != SEGV_ACCERR || !is_guarded((uintptr_t)info->si_addr)) {
         /* The fault recurs, and goes where it would have. That handler may pass it back here. */
         sigaction(number, &displaced, NULL);
         displaced = (struct sigaction){.sa_handler = SIG_DFL};
         if (info->si_code <= 0)
             raise(number);
+    } else if (is_on_alternate_stack() && retries++ < MAX_RETRIES) {
+        catch_faults(0);
+    } else {
+        retries = 0;
+        spring(context, (uintptr_t)info->si_addr);
+        catch_faults(SA_ONSTACK);
     }
     errno = saved;
-}
-
-/* The program may have set a handler of its own since the last time. */
-static void catch_faults(void)
-{
-    const struct sigaction ours = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO};
-    struct sigaction before;
-
-    if (!sigaction(SIGSEGV, &ours, &before) && before.sa_sigaction != on_fault)
-        displaced = before;
 }
 
 void checker_allow_traps(void)
@@ -161,7 +193,7 @@ void checker_set_trap(const struct area *area, const struct access *access)
     if (trap_count == MAX_TRAPS)
         lift(0);
     traps[trap_count++] = new;
-    catch_faults();
+    catch_faults(SA_ONSTACK);
     apply_traps(new.low, new.high);
 }
 

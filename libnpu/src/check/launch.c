@@ -293,7 +293,7 @@ static void add_packet(const struct launch *launch, const struct npu_packet_head
 struct checker_note checker_launch(struct checker_timeline *timeline,
                                    const struct checker_launch *given, size_t length)
 {
-    const struct checker_note note = given->note;
+    struct checker_note note = given->note;
     const struct checker_stack *stack = checker_stack_here();
     const uint8_t *packets = note.call ? note.call->packets : given->packets;
     size_t size = note.call ? note.call->size : given->size;
@@ -307,13 +307,17 @@ struct checker_note checker_launch(struct checker_timeline *timeline,
 
     if (note.call && !timeline->capture_id)
         checker_add_call(note.call, launch.moment, &launch.origin);
+    if (note.writes_elsewhere && !timeline->capture_id)
+        checker_forget_contents();
     for (size_t offset = 0; offset < size;) {
         const struct npu_packet_header *header = (const void *)(packets + offset);
 
         add_packet(&launch, header);
         offset += header->size;
     }
-    return (struct checker_note){note.call, note.captured_at ? note.captured_at : stack};
+    if (!note.captured_at)
+        note.captured_at = stack;
+    return note;
 }
 
 void checker_kernel_race(const char *text, const struct checker_stack *stack)

@@ -189,7 +189,6 @@ void checker_free_block(const void *base)
 
 void checker_forget_contents(void)
 {
-    CHECKER_ENTER();
     for (struct plot_walk at = {.high = UINT64_MAX}; checker_next_plot(&at);)
         if (at.plot->tenant)
             checker_make_opaque(at.plot->tenant);
@@ -228,8 +227,12 @@ void npu_checker_note_reuse(const void *pointer, size_t size)
     CHECKER_ENTER();
     const struct plot_walk at = checker_find_plot((uintptr_t)pointer);
 
-    if (at.plot && at.area->device < 0 && at.area->start == (uintptr_t)pointer)
-        settle_in(at.plot, npu_min(size, at.area->end - at.area->start), origin, true);
+    if (!at.plot || at.area->device >= 0 || at.area->start != (uintptr_t)pointer)
+        return;
+    /* No finished access is still deferred: entering has run those. */
+    checker_forget_finished(at.plot);
+    checker_lift_traps(at.area->start, at.area->end);
+    settle_in(at.plot, npu_min(size, at.area->end - at.area->start), origin, true);
 }
 
 void npu_checker_ignore_leaks(void)

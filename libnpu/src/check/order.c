@@ -7,6 +7,7 @@
 
 static size_t timeline_capacity;
 static struct checker_timeline *watched;
+static _Thread_local bool ignores_waits;
 
 static struct checker_timeline *add_timeline(void)
 {
@@ -46,7 +47,8 @@ void checker_begin_capture(struct checker_timeline **captured, const struct chec
 
 void checker_end_capture(struct checker_timeline *captured)
 {
-    checker_host_passed(checker_end_of(captured));
+    CHECKER_ENTER();
+    clock_inform_host(checker_end_of(captured));
 }
 
 struct checker_moment checker_end_of(struct checker_timeline *timeline)
@@ -277,14 +279,26 @@ void checker_signal_outside(struct checker_moment moment, bool has_descriptor)
         checker_note_flag(moment, moment.position);
 }
 
+bool npu_checker_ignore_waits(bool ignore)
+{
+    bool before = ignores_waits;
+
+    ignores_waits = ignore;
+    return before;
+}
+
 void checker_host_passed(struct checker_moment moment)
 {
+    if (ignores_waits)
+        return;
     CHECKER_ENTER();
     clock_inform_host(moment);
 }
 
 void checker_host_passed_outside(void)
 {
+    if (ignores_waits)
+        return;
     CHECKER_ENTER();
     checker_for_each_timeline (timeline)
         clock_inform_host((struct checker_moment){

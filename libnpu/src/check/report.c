@@ -8,6 +8,7 @@
 
 static struct seen {
     uint64_t key;
+    uint64_t variant;
     bool is_suppressed;
 } * seen;
 static size_t seen_count, seen_capacity;
@@ -72,6 +73,27 @@ static uint64_t key_of(const struct finding *finding)
     return key;
 }
 
+static uint64_t mix_text(uint64_t hash, const char *text)
+{
+    for (; text && *text; text++)
+        hash = checker_mix(hash, (uint8_t)*text);
+    return checker_mix(hash, 0);
+}
+
+/* Tells apart the findings of one key by all that a suppression can match. */
+static uint64_t variant_of(const struct finding *finding)
+{
+    uint64_t hash = 1;
+
+    for (size_t i = 0; i < finding->count; i++) {
+        const struct origin *origin = &finding->parts[i].origin;
+
+        hash = mix_text(mix_text(hash, origin->name), origin->label);
+        hash = checker_mix(hash, origin->stack ? origin->stack->hash : 0);
+    }
+    return hash;
+}
+
 /* In one call if it can, so that the reports of several processes do not mix. */
 static bool write_all(int fd, const char *text)
 {
@@ -113,18 +135,23 @@ static void end_process(void)
 
 bool checker_report(const struct finding *finding)
 {
-    uint64_t key = key_of(finding);
+    uint64_t key = key_of(finding), variant = variant_of(finding);
+    bool is_repeat = false;
 
-    for (size_t i = 0; i < seen_count; i++)
-        if (seen[i].key == key)
+    for (size_t i = 0; i < seen_count; i++) {
+        if (seen[i].key != key)
+            continue;
+        if (seen[i].variant == variant)
             return !seen[i].is_suppressed;
+        is_repeat |= !seen[i].is_suppressed;
+    }
 
     bool is_suppressed = checker_is_suppressed(finding);
 
     CHECKER_GROW(seen, seen_capacity, seen_count);
-    seen[seen_count++] = (struct seen){key, is_suppressed};
-    if (is_suppressed)
-        return false;
+    seen[seen_count++] = (struct seen){key, variant, is_suppressed};
+    if (is_suppressed || is_repeat)
+        return !is_suppressed;
     publish(finding);
     if (stops_at_first)
         end_process();

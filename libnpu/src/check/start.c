@@ -9,7 +9,8 @@
 #define CHOICE_STOP 6
 
 bool checker_on;
-pthread_mutex_t checker_lock = PTHREAD_MUTEX_INITIALIZER;
+/* A handler of SIGSEGV must be able to tell that its own thread holds it. */
+pthread_mutex_t checker_lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 uint64_t checker_process;
 
 npu_checker_language checker_language = {

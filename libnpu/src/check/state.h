@@ -229,6 +229,8 @@ bool checker_next_plot(struct plot_walk *walk);
 struct plot_walk checker_find_plot(uint64_t address);
 struct allocation *checker_allocation_get(struct allocation *allocation);
 void checker_allocation_put(struct allocation *allocation);
+/* Every block counts as written from now on. */
+void checker_forget_contents(void);
 void checker_report_leaks(void);
 
 /* history.c */
@@ -267,6 +269,8 @@ bool checker_check_host(const struct access *access);
 void checker_inherit(struct plot *to, const struct plot *from);
 /* Drops the range's accesses that come before the moment. */
 void checker_excuse(uint64_t low, uint64_t high, struct checker_moment moment);
+/* Drops the accesses that the devices have finished, whether or not the host has waited. */
+void checker_forget_finished(struct plot *plot);
 
 /* written.c */
 

@@ -143,6 +143,7 @@ static npu_status submit(npu_module *module, npu_stream *stream, const struct pa
     }
     /* With room for a log's callback too, since a wait for that cannot be interrupted. */
     NPU_TRY(npu_launch_reserve(stream, module->name, size + NPU_RING_MARGIN, &space));
+    stream->launch.note.writes_elsewhere = module->writes_elsewhere;
     memcpy(space, (const uint8_t *)packets + skipped, size);
     *out_queued = true;
     return npu_launch_commit(stream, size, NULL);
@@ -221,8 +222,6 @@ npu_status npu_module_launch(npu_module *module, npu_stream *stream, const uint3
     if (!total)
         return NPU_OK;
     NPU_TRY(make_resident(module, stream));
-    if (checker_on && module->writes_elsewhere)
-        checker_forget_contents();
     packets.launch.report = (uintptr_t)module->region->base +
                             (size_t)npu_stream_device(stream) * NPU_MODULE_REPORT_SIZE;
     packets.launch.image = (uintptr_t)module->region->base + REPORTS_SIZE;

@@ -75,9 +75,14 @@ struct PinnedCache final : at::CachingHostAllocatorImpl<NPUStream, NPUEvent> {
         events->push_back(std::move(event));
     }
 
+    // Any allocation may ask, so the answer orders nothing for the checker.
     bool query_event(NPUEvent &event) override
     {
-        return !event.isCreated() || npu_event_query(event) != NPU_NOT_READY;
+        const bool ignored = npu_checker_ignore_waits(true);
+        const bool is_done = !event.isCreated() || npu_event_query(event) != NPU_NOT_READY;
+
+        npu_checker_ignore_waits(ignored);
+        return is_done;
     }
 
     NPUStream get_current_stream() const override { return getCurrentNPUStream(); }

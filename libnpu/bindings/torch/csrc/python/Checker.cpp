@@ -6,6 +6,7 @@
 
 #include "python/Bindings.h"
 #include "python/Frames.h"
+#include "python/Threads.h"
 
 namespace
 {
@@ -13,9 +14,6 @@ namespace
 using torch_npu::PythonFrame;
 
 constexpr size_t kDepth = 64;
-
-// threading's table of the threads that Python has started.
-PyObject *threads;
 
 void mix(uint64_t &hash, uint64_t value)
 {
@@ -37,6 +35,7 @@ uint64_t identify_stack() noexcept
     PythonFrame frames[kDepth];
     uint64_t hash = 0;
 
+    torch_npu::note_this_thread();
     // A code object's address is used again once it is freed.
     for (const PythonFrame &frame : torch_npu::read_python_frames(frames)) {
         mix(hash,
@@ -64,12 +63,6 @@ void describe_stack(npu_frame_fn add, void *user) noexcept
         add(c10::demangle(node->name()).c_str(), nullptr, 0, user);
 }
 
-// PyTorch's own threads work only for one of these, which waits meanwhile.
-size_t count_threads() noexcept
-{
-    return Py_IsInitialized() ? PyDict_GET_SIZE(threads) : 1;
-}
-
 py::list findings()
 {
     py::list all;
@@ -89,10 +82,9 @@ TORCH_NPU_BINDINGS(module)
 {
     npu_checker_language language = NPU_CHECKER_LANGUAGE_INIT;
 
-    threads = py::dict(py::module_::import("threading").attr("_active")).release().ptr();
     language.identify_stack = identify_stack;
     language.describe_stack = describe_stack;
-    language.count_threads = count_threads;
+    language.count_threads = torch_npu::count_threads;
     language.wait_stream = "Stream.wait_stream() or Stream.wait_event()";
     language.wait_collective = "Work.wait() or Stream.wait_stream()";
     language.record_stream = "Tensor.record_stream()";
