@@ -1,11 +1,9 @@
 # SPDX-License-Identifier: MIT
 """Mistakes, device faults and the CPU fallback."""
 
-import warnings
-
 import pytest
 import torch
-from support import assert_same
+from support import assert_same, run_python
 
 
 @pytest.fixture
@@ -71,14 +69,20 @@ def test_quantized_tensors_are_not_supported(create, allow_fallback):
         create()
 
 
-def test_the_fallback_is_counted_and_warns_once(allow_fallback):
-    x = torch.randn(3, 3)
-    with warnings.catch_warnings(record=True) as caught:
+def test_the_fallback_is_counted_and_warns_once():
+    # In a process of its own, where no other test has used the warning up.
+    program = """
+        import torch, warnings
+
         warnings.simplefilter("always")
+        x = torch.randn(3, 3)
         for _ in range(3):
-            assert_same(torch.linalg.eig(x.npu(1))[0], torch.linalg.eig(x)[0])
-    assert torch.npu.fallback_counts() == {"aten::linalg_eig": 3}
-    assert ["aten::linalg_eig" in str(warning.message) for warning in caught] == [True]
+            values = torch.linalg.eig(x.npu(1))[0]
+            torch.testing.assert_close(values.cpu(), torch.linalg.eig(x)[0])
+        assert values.device == torch.device("npu:1")
+        assert torch.npu.fallback_counts() == {"aten::linalg_eig": 3}
+    """
+    assert run_python(program, NPU_FALLBACK="warn").stderr.count("aten::linalg_eig") == 1
 
 
 @pytest.mark.parametrize(
