@@ -89,10 +89,9 @@ static bool sees(const struct setting *s, const double *mask, int item, int quer
         return false;
     if (!mask)
         return true;
-    if ((s->sparse_mode < 2 || s->queries == 1) &&
-        mask[(item * MAX_QUERIES + query) * (KEYS + 1) + key])
+    if (mask[(item * MAX_QUERIES + query) * (KEYS + 1) + key])
         return false;
-    if (s->sparse_mode == 1 || s->queries == 1)
+    if (s->sparse_mode == 1 || (s->queries == 1 && s->sparse_mode != 4))
         return true;
     if (s->sparse_mode >= 3)
         ahead -= s->key_lengths[item] - s->query_lengths[item];
@@ -142,6 +141,23 @@ TEST(layouts_masks_and_lengths)
         OK(attend(&s));
         check_against_reference(&s);
     }
+}
+
+TEST(a_single_query_keeps_to_its_band)
+{
+    struct setting s = random_setting(34);
+    const double none[BATCH * MAX_QUERIES * (KEYS + 1)] = {0};
+
+    ck_assert(s.queries == 1 && s.sparse_mode == 4);
+    s.mask = tensor_of(ACL_BOOL, SHAPE(BATCH, MAX_QUERIES, KEYS + 1), none, COUNT_OF(none));
+    OK(attend(&s));
+    check_against_reference(&s);
+
+    struct setting unmasked = s;
+
+    unmasked.mask = NULL;
+    OK(attend(&unmasked));
+    check_against_reference(&s);
 }
 
 #define WITH(field, value)                                                                         \

@@ -68,6 +68,8 @@ TEST(rearrangements)
 
     INVALID("out has the shape [2, 7], not [2, 6]", PLAN(Cat, LIST(x, x), 1, ANY(2, 7)));
     INVALID("tensors has the shape [3, 3]", PLAN(Cat, LIST(x, ANY(3, 3)), 1, ANY(2, 6)));
+    INVALID("has no dimensions",
+            PLAN(Slice, FLOATS(((struct shape){0, (int64_t[]){0}}), 1), 0, 0, 1, 1, x));
     INVALID("dim has the value 2", PLAN(Cat, LIST(x), 2, x));
     INVALID("dims names dimension 1 twice", PLAN(Permute, x, INTS(1, 1), x));
     INVALID("step has the value 0", PLAN(Slice, x, 0, 0, 2, 0, x));

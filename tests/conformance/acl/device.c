@@ -73,6 +73,9 @@ TEST(each_thread_has_its_own_context)
     ck_assert_int_eq(device, 0);
 
     OK(aclrtSetCurrentContext(own));
+    INVALID("default one of a context", aclrtDestroyStream(other));
+    INVALID("default one of a context", aclrtDestroyStreamForce(other));
+    OK(aclrtSynchronizeStream(NULL));
     OK(aclrtDestroyContext(own));
     OK(aclrtGetCurrentContext(&current));
     ck_assert_ptr_eq(current, first);

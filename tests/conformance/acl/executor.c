@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* What all operators share: their objects, their two phases, and overlapping memory. */
 #include <aclnnop/aclnn_add.h>
+#include <aclnnop/aclnn_add_rms_norm.h>
 #include <aclnnop/aclnn_cat.h>
 #include <aclnnop/aclnn_copy.h>
+#include <aclnnop/aclnn_geglu.h>
 #include <aclnnop/aclnn_index_copy.h>
 #include <aclnnop/aclnn_mm.h>
 #include <aclnnop/aclnn_neg.h>
@@ -182,6 +184,47 @@ TEST(an_output_may_overlap_its_inputs)
                 ck_abort_msg("round %d differs at %d", round, p);
         }
     }
+}
+
+TEST(a_fused_norm_may_overwrite_its_operands)
+{
+    aclTensor *x = FLOATS(SHAPE(2), 1, -7), *gamma = FLOATS(SHAPE(2), 5, 10);
+
+    GIVES(ANY(2), RUN(AddRmsNorm, x, x, gamma, 0, out, NULL, gamma), 1, -14);
+    HOLDS(gamma, 2, -14);
+    RUN(AddRmsNorm, x, x, FLOATS(SHAPE(2), 5, 10), 0, x, NULL, x);
+    HOLDS(x, 1, -14);
+}
+
+TEST(outputs_may_not_clash)
+{
+    void *memory = device_memory(1024);
+    aclTensor *y = ANY(2), *x = ANY(2, 1), *z = ANY(2, 1);
+
+    INVALID("out overlaps outGelu", PLAN(GeGluV3, ANY(4), 0, 0, true, y, y));
+    INVALID("rstdOut overlaps xOut", PLAN(AddRmsNorm, x, x, ANY(1), 0, x, z, z));
+    INVALID("elements overlap",
+            PLAN(Neg, ANY(2, 2), view(memory, ACL_FLOAT, SHAPE(2, 2), (int64_t[]){1, 1}, 0)));
+    INVALID("elements overlap",
+            PLAN(Neg, ANY(2, 2, 2),
+                 view(memory, ACL_FLOAT, SHAPE(2, 2, 2), (int64_t[]){1, 99, -1}, 1)));
+    RUN(GeGluV3, ANY(4), 0, 0, true, view(memory, ACL_FLOAT, SHAPE(2), &(int64_t){2}, 0),
+        view(memory, ACL_FLOAT, SHAPE(2), &(int64_t){2}, 1));
+}
+
+TEST(the_workspace_may_not_overlap_a_tensor)
+{
+    char *memory = device_memory(4096);
+    aclOpExecutor *executor;
+    uint64_t size;
+
+    OK(aclnnTriuGetWorkspaceSize(view(memory, ACL_FLOAT, SHAPE(2, 2), NULL, 0), 0,
+                                 view(memory + 2048, ACL_FLOAT, SHAPE(2, 2), NULL, 0), &size,
+                                 &executor));
+    INVALID("workspace overlaps self", aclnnTriu(memory + 8, size, executor, the_stream()));
+    INVALID("workspace overlaps out",
+            aclnnTriu(memory + 2056 - size, size, executor, the_stream()));
+    OK(aclnnTriu(memory + 16, size, executor, the_stream()));
 }
 
 static void *churn(void *unused)

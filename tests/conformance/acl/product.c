@@ -165,3 +165,16 @@ TEST(windows)
     FAILS(ACL_ERROR_FEATURE_UNSUPPORTED, "autoPad",
           PLAN(MaxPool, image, two, two, 1, zero, one, 0, image));
 }
+
+TEST(output_padding_is_less_than_a_step)
+{
+    aclTensor *line = ANY(1, 1, 4), *tap = ANY(1, 1, 1);
+    aclIntArray *zero = INTS(0), *one = INTS(1), *two = INTS(2);
+
+    INVALID("outputPadding has the value 1",
+            PLAN(Convolution, line, tap, NULL, two, zero, one, false, one, 1, ANY(1, 1, 2), 0));
+    INVALID("outputPadding has the value 2",
+            PLAN(Convolution, line, tap, NULL, two, zero, one, true, two, 1, ANY(1, 1, 9), 0));
+    RUN(Convolution, line, tap, NULL, one, zero, two, true, one, 1, ANY(1, 1, 5), 0);
+    RUN(Convolution, line, tap, NULL, one, zero, one, false, zero, 1, ANY(1, 1, 4), 0);
+}

@@ -79,3 +79,19 @@ TEST(norms)
     INVALID("HxW", PLAN(GroupNorm, x, NULL, NULL, 2, 2, 2, 1, 0, sum, NULL, NULL));
     INVALID("group is 0", PLAN(GroupNorm, x, NULL, NULL, 2, 2, 1, 0, 0, sum, NULL, NULL));
 }
+
+TEST(a_tensor_of_no_dimensions_is_one_row)
+{
+    const struct shape none = {0, (int64_t[]){0}};
+    aclTensor *x = FLOATS(none, -3);
+
+    for (int64_t dim = -1; dim <= 0; dim++) {
+        GIVES(FLOATS(none, 9), RUN(Softmax, x, dim, out), 1);
+        GIVES(FLOATS(none, 9), RUN(Cumsum, x, dim, ACL_FLOAT, out), -3);
+        GIVES(FLOATS(none, 9), RUN(ReduceSum, x, INTS(dim), dim, ACL_FLOAT, out), -3);
+        GIVES(FLOATS(none, 9), RUN(Norm, x, NUMBER(2), INTS(dim), false, out), 3);
+        GIVES(TENSOR(ACL_INT64, none, 9), RUN(ArgMax, x, dim, false, out), 0);
+        GIVES(TENSOR(ACL_INT64, none, 9), RUN(Argsort, x, dim, false, out), 0);
+    }
+    INVALID("dim has the value 1, which is not from -1 to 0", PLAN(Softmax, x, 1, x));
+}

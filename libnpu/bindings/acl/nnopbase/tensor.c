@@ -158,7 +158,7 @@ static npu_scalar read_number(const void *value, aclDataType type)
     case ACL_UINT32:
         return npu_scalar_int(as.u32);
     case ACL_UINT64:
-        return as.i64 < 0 ? npu_scalar_float((double)(uint64_t)as.i64) : npu_scalar_int(as.i64);
+        return (npu_scalar){as.i64 < 0 ? NPU_U64 : NPU_I64, {.i64 = as.i64}};
     default:
         return npu_scalar_int(as.i64);
     }

@@ -120,6 +120,8 @@ static aclError read_mask(struct call *call, const struct attention *given, stru
     ACL_TRY(expect_range(call, "sparseMode", given->sparse_mode, MASK_AND_BAND, BAND_FROM_END));
     REQUIRE(mask || one_query || !given->sparse_mode, "sparseMode %" PRId64 " needs an attenMask",
             given->sparse_mode);
+    problem->has_band = given->sparse_mode == BAND_FROM_END ||
+                        (mask && !one_query && given->sparse_mode != MASK_ALONE);
     if (!mask)
         return ACL_SUCCESS;
     ACL_TRY(expect_rank(call, mask, 2, 4));
@@ -130,8 +132,7 @@ static aclError read_mask(struct call *call, const struct attention *given, stru
     const int64_t *last = &mask->view.shape[mask->view.ndim - 2];
     bool is_fixed = last[0] == 2048 && last[1] == 2048;
 
-    problem->has_band = !one_query && given->sparse_mode != MASK_ALONE;
-    problem->has_mask = given->sparse_mode < CAUSAL || (one_query && !is_fixed);
+    problem->has_mask = given->sparse_mode < CAUSAL || !is_fixed;
     if (!problem->has_mask)
         return ACL_SUCCESS;
 

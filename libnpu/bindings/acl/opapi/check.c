@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <math.h>
 #include <stdio.h>
 
 #include "operator.h"
@@ -96,6 +97,39 @@ aclError expect_to_hold(const struct call *call, const struct operand *out, npu_
     return ACL_SUCCESS;
 }
 
+long double value_of(const struct operand *scalar)
+{
+    const npu_scalar *number = &scalar->number;
+
+    if (number->dtype == NPU_U64)
+        return (long double)(uint64_t)number->value.i64;
+    return number->dtype == NPU_F64 ? number->value.f64 : (long double)number->value.i64;
+}
+
+bool holds(npu_dtype integers, long double value)
+{
+    double count = integers == NPU_BOOL ? 2 : ldexp(1, 8 * (int)npu_dtype_size(integers));
+
+    return is_unsigned(integers) ? value >= 0 && value < count
+                                 : value >= -count / 2 && value < count / 2;
+}
+
+aclError expect_to_store(const struct call *call, const struct operand *out,
+                         const struct operand *scalar)
+{
+    npu_dtype type = out->view.dtype;
+
+    if (is_float(type) || type == NPU_BOOL)
+        return ACL_SUCCESS;
+
+    long double value = truncl(value_of(scalar));
+    bool wraps = is_unsigned(type) && scalar->number.dtype == NPU_I64;
+
+    REQUIRE(holds(type, wraps ? fabsl(value) : value), "%s is %.20Lg, which %s cannot hold",
+            scalar->name, value_of(scalar), type_name(out));
+    return ACL_SUCCESS;
+}
+
 aclError expect_count(const struct call *call, const struct ints *ints, size_t low, size_t high)
 {
     if (ints->count >= low && ints->count <= high)
@@ -118,5 +152,6 @@ aclError find_dim(const struct call *call, const char *name, int64_t dim, const 
                   int *out_dim)
 {
     *out_dim = (int)(dim < 0 ? dim + tensor->ndim : dim);
+    REQUIRE(tensor->ndim, "%s is %" PRId64 ", but the tensor has no dimensions", name, dim);
     return expect_range(call, name, dim, -tensor->ndim, tensor->ndim - 1);
 }

@@ -24,24 +24,46 @@ aclError fill(struct call *call, operand out, npu_scalar value)
     return LAUNCH(npu_fill, &out->view, value);
 }
 
-static long double value_of(operand scalar)
+aclError fill_with(struct call *call, operand out, operand value)
 {
-    return scalar->number.dtype == NPU_F64 ? scalar->number.value.f64
-                                           : (long double)scalar->number.value.i64;
+    ACL_TRY(expect_to_store(call, out, value));
+    return fill(call, out, value->number);
+}
+
+static bool is_whole(long double value)
+{
+    return value == truncl(value);
+}
+
+/* The caller may have worked the count out in floats, or before it rounded fractions to floats. */
+static bool is_count_of_steps(int64_t count, long double steps, operand start, operand end,
+                              operand step)
+{
+    long double from = value_of(start), to = value_of(end), by = value_of(step);
+    bool is_exact = is_whole(steps) || (is_whole(from) && is_whole(to) && is_whole(by));
+    long double slack = is_exact ? 0 : 1e-6L;
+
+    if (step->type == ACL_FLOAT &&
+        (long double)count == ceilf(((float)to - (float)from) / (float)by))
+        return true;
+    return count >= ceill(steps * (1 - slack)) && count <= ceill(steps * (1 + slack));
 }
 
 aclError arange(struct call *call, operand out, operand start, operand end, operand step)
 {
     long double steps = (value_of(end) - value_of(start)) / value_of(step);
     int64_t count = npu_tensor_count(&out->view);
+    npu_scalar first = start->number, stride = step->number;
 
     REQUIRE(value_of(step) != 0, "step is 0");
     REQUIRE(steps >= 0, "step does not lead from start to end");
-    /* The caller may have worked the count out in floats. */
-    REQUIRE(count >= ceill(steps * (1 - 1e-6L)) && count <= ceill(steps * (1 + 1e-6L)),
+    REQUIRE(is_count_of_steps(count, steps, start, end, step),
             "out has %" PRId64 " elements, but there are %.0Lf steps from start to end", count,
             ceill(steps));
-    return LAUNCH(npu_arange, &out->view, start->number, step->number);
+    /* libnpu would count in doubles if only one of them were signed. */
+    if (!is_float(out->view.dtype) && !is_float(first.dtype) && !is_float(stride.dtype))
+        first.dtype = stride.dtype = NPU_I64;
+    return LAUNCH(npu_arange, &out->view, first, stride);
 }
 
 /* out must have the shape of result, and the type of the tensor that it comes from. */
@@ -194,8 +216,8 @@ aclError roll(struct call *call, operand out, operand self, ints shifts, ints di
     return LAUNCH(npu_pad, &out->view, &self->view, before, NPU_PAD_CIRCULAR, npu_scalar_int(0));
 }
 
-aclError pad_with(struct call *call, operand out, operand self, ints pad, npu_pad_mode mode,
-                  npu_scalar value)
+static aclError pad_with(struct call *call, operand out, operand self, ints pad, npu_pad_mode mode,
+                         npu_scalar value)
 {
     npu_tensor result = self->view;
     int64_t before[NPU_MAX_DIMS] = {0};
@@ -215,6 +237,12 @@ aclError pad_with(struct call *call, operand out, operand self, ints pad, npu_pa
     }
     ACL_TRY(expect_result(call, out, self, &result));
     return LAUNCH(npu_pad, &out->view, &self->view, before, mode, value);
+}
+
+aclError pad_constant(struct call *call, operand out, operand self, ints pad, operand value)
+{
+    ACL_TRY(expect_to_store(call, out, value));
+    return pad_with(call, out, self, pad, NPU_PAD_CONSTANT, value->number);
 }
 
 aclError reflect_1d(struct call *call, operand out, operand self, ints padding)

@@ -11,12 +11,13 @@ const npu_formula *find_formula(struct formula *formula)
     return formula->found;
 }
 
-struct operand negated(operand number)
+struct operand negated(operand number, operand out)
 {
     struct operand result = *number;
 
-    if (number->number.dtype == NPU_F64)
-        result.number.value.f64 = -number->number.value.f64;
+    if (number->number.dtype == NPU_F64 ||
+        (number->number.dtype == NPU_U64 && is_float(out->view.dtype)))
+        result.number = npu_scalar_float(-(double)value_of(number));
     else
         result.number.value.i64 = (int64_t)(0 - (uint64_t)number->number.value.i64);
     return result;
@@ -41,27 +42,24 @@ static npu_dtype promoted(npu_dtype a, npu_dtype b)
     return npu_dtype_size(a) > npu_dtype_size(b) ? a : b;
 }
 
-static bool holds(npu_dtype integers, double value)
-{
-    double count = integers == NPU_BOOL ? 2 : ldexp(1, 8 * (int)npu_dtype_size(integers));
-
-    if (integers == NPU_BOOL || integers == NPU_U8 || is_wide_unsigned(integers))
-        return value >= 0 && value < count;
-    return value >= -count / 2 && value < count / 2;
-}
-
 /*
  * The type in which a number keeps its value beside tensors of type. Programs pass 1.0f as the
  * alpha of integers, so a float that is whole counts as an integer.
  */
-static npu_dtype beside_number(npu_dtype type, npu_scalar number)
+static npu_dtype beside_number(npu_dtype type, operand number, bool is_predicate)
 {
-    double value = number.dtype == NPU_F64 ? number.value.f64 : (double)number.value.i64;
-
     if (is_float(type))
         return type;
-    if (number.dtype == NPU_F64 && !(fabs(value) < 0x1p63 && value == trunc(value)))
+
+    long double value = value_of(number);
+
+    if (number->number.dtype == NPU_F64 && !(fabsl(value) < 0x1p63 && value == truncl(value)))
         return NPU_F32;
+    /* Rounding keeps the signs, which decide such a comparison. */
+    if (is_predicate && type == NPU_U64 && value < 0)
+        return NPU_F32;
+    if (number->number.dtype == NPU_U64 && is_unsigned(type))
+        return NPU_U64;
     return type == NPU_U64 || holds(type, value) ? type : NPU_I64;
 }
 
@@ -76,11 +74,24 @@ static npu_dtype type_for(const npu_formula *formula, bool is_predicate, operand
     if (!is_predicate && is_float(out->view.dtype))
         type = promoted(type, out->view.dtype);
     for (const operand *each = arguments; *each; each++)
-        type = (*each)->is_number ? beside_number(type, (*each)->number) : type;
+        type = (*each)->is_number ? beside_number(type, *each, is_predicate) : type;
     /* Nor is a number in front, which libnpu takes as a tensor of the type. */
     if (arguments[0]->is_number && is_float(type))
         type = promoted(type, NPU_F32);
     return npu_formula_takes(formula, type) ? type : NPU_F32;
+}
+
+/* No type holds both negative integers and those from 2^63 on. Sums and products wrap anyway. */
+static aclError check_numbers(const struct call *call, const npu_formula *formula, npu_dtype type,
+                              const operand *arguments)
+{
+    if (is_float(type) || formula == FIND_FORMULA("add") || formula == FIND_FORMULA("mul"))
+        return ACL_SUCCESS;
+    for (const operand *each = arguments; *each; each++)
+        REQUIRE(!(*each)->is_number || holds(type, value_of(*each)),
+                "%s is %.20Lg, which is outside the range of the tensors' type", (*each)->name,
+                value_of(*each));
+    return ACL_SUCCESS;
 }
 
 /* out must have the shape that the tensors broadcast to, but for leading 1s. */
@@ -145,6 +156,7 @@ aclError apply(struct call *call, const npu_formula *formula, bool is_predicate,
     if (call->stream)
         return LAUNCH(launch, formula, type, out, arguments);
     ACL_TRY(check_shapes(call, out, arguments));
+    ACL_TRY(check_numbers(call, formula, type, arguments));
     return is_predicate ? ACL_SUCCESS : expect_to_hold(call, out, type);
 }
 
@@ -213,6 +225,12 @@ aclError where(struct call *call, operand out, operand condition, operand a, ope
     ACL_TRY(check_shapes(call, out, arguments));
     ACL_TRY(expect_to_hold(call, out, type));
     return LAUNCH(launch, formula, type, out, arguments);
+}
+
+aclError masked_fill(struct call *call, operand self, operand mask, operand value)
+{
+    ACL_TRY(expect_to_store(call, self, value));
+    return where(call, self, mask, value, self);
 }
 
 aclError sum_of_list(struct call *call, operand out, const struct list *tensors)

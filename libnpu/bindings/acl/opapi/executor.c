@@ -77,6 +77,8 @@ static aclError check_tensor(const struct call *call, const struct operand *tens
     for (int d = 0; role == OUTPUT && d < view->ndim; d++)
         REQUIRE(view->strides[d], "%s is an output, but repeats its elements along dimension %d",
                 tensor->name, d);
+    REQUIRE(role != OUTPUT || !overlaps_itself(view),
+            "%s is an output, but its strides make its elements overlap", tensor->name);
     return ACL_SUCCESS;
 }
 
@@ -132,6 +134,25 @@ static aclError copy_argument(const struct call *call, struct executor *self,
     } else {
         argument->pointer = &self->operands[self->operand_count];
         return add_operand(call, self, parameter, given);
+    }
+    return ACL_SUCCESS;
+}
+
+/* Only a sure clash is refused. Outputs may interleave, and llama.cpp overlaps some that it never
+ * reads. */
+static aclError check_outputs(const struct call *call, const struct executor *self)
+{
+    const struct operand *end = self->operands + self->operand_count;
+    bool may_replace = self->op->replaces;
+
+    for (const struct operand *a = self->operands; a < end; a++) {
+        if (!a->is_output)
+            continue;
+        for (const struct operand *b = a + 1; a->start != a->end && b < end; b++)
+            REQUIRE(!b->is_output || b->start == b->end || a->view.data != b->view.data ||
+                        (may_replace && b + 1 == end && is_same_view(&a->view, &b->view)),
+                    "%s overlaps %s, and both are outputs", a->name, b->name);
+        may_replace = false;
     }
     return ACL_SUCCESS;
 }
@@ -196,6 +217,7 @@ static aclError plan(struct call *call, struct executor *self, const union argum
         self->arguments[i] = given[i];
         ACL_TRY(copy_argument(call, self, &self->op->parameters[i], &self->arguments[i]));
     }
+    ACL_TRY(check_outputs(call, self));
     ACL_TRY(find_overlaps(call, self));
     ACL_TRY(run(call, self, 0));
     self->workspace_size = call->workspace_used;
@@ -293,6 +315,13 @@ aclError execute(const struct operator_entry *op, void *workspace, uint64_t work
         REQUIRE(workspace, "workspace is NULL");
         REQUIRE(call->workspace % 8 == 0, "workspace (%p) is not aligned to 8 bytes", workspace);
         ACL_TRY(check_memory(call, "workspace", call->workspace, self->workspace_size));
+        for (size_t i = 0; i < self->operand_count; i++) {
+            const struct operand *tensor = &self->operands[i];
+
+            REQUIRE(tensor->end <= call->workspace ||
+                        tensor->start >= call->workspace + self->workspace_size,
+                    "workspace overlaps %s", tensor->name);
+        }
     }
     ACL_TRY(npu_acl_stream(call->name, stream, &call->stream));
 

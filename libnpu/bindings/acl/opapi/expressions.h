@@ -34,17 +34,18 @@ const npu_formula *find_formula(struct formula *formula);
     apply(call, FIND_FORMULA(text), false, out, (const operand[]){__VA_ARGS__, NULL})
 #define PREDICATE(text, out, ...)                                                                  \
     apply(call, FIND_FORMULA(text), true, out, (const operand[]){__VA_ARGS__, NULL})
-#define NEGATED(number) ((const struct operand[]){negated(number)})
+#define NEGATED(number, out) ((const struct operand[]){negated(number, out)})
 
 aclError apply(struct call *call, const npu_formula *formula, bool is_predicate, operand out,
                const operand *arguments);
-struct operand negated(operand number);
+struct operand negated(operand number, operand out);
 aclError gelu(struct call *call, operand y, operand x, int64_t approximate);
 aclError swiglu(struct call *call, operand out, operand x, int64_t dim);
 aclError geglu(struct call *call, operand out, operand outGelu, operand self, int64_t dim,
                int64_t approximate, bool activateLeft);
 aclError clamp(struct call *call, operand out, operand self, operand low, operand high);
 aclError where(struct call *call, operand out, operand condition, operand a, operand b);
+aclError masked_fill(struct call *call, operand self, operand mask, operand value);
 aclError sum_of_list(struct call *call, operand out, const struct list *tensors);
 aclError rotary(struct call *call, operand out, operand x, operand cos, operand sin, int64_t mode);
 
@@ -53,6 +54,7 @@ aclError rotary(struct call *call, operand out, operand x, operand cos, operand 
 aclError cast(struct call *call, operand out, operand self, aclDataType dtype);
 aclError copy(struct call *call, operand out, operand self);
 aclError fill(struct call *call, operand out, npu_scalar value);
+aclError fill_with(struct call *call, operand out, operand value);
 aclError arange(struct call *call, operand out, operand start, operand end, operand step);
 aclError concatenate(struct call *call, operand out, const struct list *tensors, int64_t dim);
 aclError permute(struct call *call, operand out, operand self, ints dims);
@@ -62,8 +64,7 @@ aclError repeat(struct call *call, operand out, operand self, ints repeats);
 aclError repeat_interleave(struct call *call, operand out, operand self, int64_t repeats,
                            int64_t dim, int64_t outputSize);
 aclError roll(struct call *call, operand out, operand self, ints shifts, ints dims);
-aclError pad_with(struct call *call, operand out, operand self, ints pad, npu_pad_mode mode,
-                  npu_scalar value);
+aclError pad_constant(struct call *call, operand out, operand self, ints pad, operand value);
 aclError reflect_1d(struct call *call, operand out, operand self, ints padding);
 aclError triangle(struct call *call, operand out, operand self, int64_t diagonal, bool upper);
 

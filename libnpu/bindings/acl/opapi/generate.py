@@ -40,6 +40,7 @@ KINDS = {
     "bool": _integer("bool "),
     "dtype": _integer("aclDataType "),
 }
+MARKS = {"+inplace", "+same", "+first", "+replace"}
 NEEDS = {"": "REQUIRED", "?": "OPTIONAL", "!": "UNSUPPORTED"}
 
 
@@ -56,6 +57,7 @@ class Operator:
     name: str
     parameters: tuple[Parameter, ...]
     sharing_count: int
+    replaces: bool
     expression: str
     comment: str
 
@@ -91,14 +93,15 @@ def parse(table: str) -> dict[str, list[Operator]]:
             continue
         entry, _, comment = line.partition(" -- ")
         found = ENTRY.fullmatch(entry)
-        if not found or not set((found[4] or "").split()) <= {"+inplace", "+same", "+first"}:
+        if not found or not set((found[4] or "").split()) <= MARKS:
             raise SystemExit(f"operators.txt: cannot read '{entry}'")
         header, name, parameters, marks, expression = found.groups()
         operators = headers.setdefault(header, [])
         if name:
             parsed = tuple(map(parse_parameter, parameters.split(", ")))
             sharing_count = 1 if "+first" in marks else len(parsed) if marks else 0
-            operators.append(Operator(name, parsed, sharing_count, expression, comment))
+            replaces = "+replace" in marks
+            operators.append(Operator(name, parsed, sharing_count, replaces, expression, comment))
             if "+inplace" in marks:
                 operators.append(operators[-1].in_place())
     return headers
@@ -149,7 +152,8 @@ static aclError run_{name}(struct call *call)
 
 static const struct operator_entry operator_{name} = {{
     "aclnn{name}", "aclnn{name}GetWorkspaceSize", run_{name}, {operator.sharing_count},
-    {len(operator.parameters)}, (const struct parameter[]){{{parameters}}}}};
+    {int(operator.replaces)}, {len(operator.parameters)},
+    (const struct parameter[]){{{parameters}}}}};
 
 {prepare}
 {{

@@ -45,7 +45,7 @@ aclError select_slices(struct call *call, operand out, operand self, int64_t dim
 
 static struct operand as_vector(operand index)
 {
-    return index->view.ndim ? *index : with_view(index, unsqueezed(&index->view, 0));
+    return with_view(index, with_a_dim(&index->view));
 }
 
 aclError index_select(struct call *call, operand out, operand self, int64_t dim, operand index)
@@ -82,6 +82,7 @@ aclError index_fill(struct call *call, operand out, operand self, int64_t dim, i
     int along;
 
     ACL_TRY(find_dim(call, "dim", dim, &self->view, &along));
+    ACL_TRY(expect_to_store(call, out, value));
     ACL_TRY(start_from(call, out, self));
     for (size_t i = 0; i < index->count; i++) {
         int64_t size = out->view.shape[along], at = index->values[i];

@@ -31,11 +31,12 @@ static aclError expect_statistic(const struct call *call, operand tensor, const 
 aclError softmax(struct call *call, __typeof__(npu_softmax) *function, operand out, operand self,
                  int64_t dim)
 {
+    const npu_tensor to = with_a_dim(&out->view), from = with_a_dim(&self->view);
     int along;
 
-    ACL_TRY(find_dim(call, "dim", dim, &self->view, &along));
+    ACL_TRY(find_dim(call, "dim", dim, &from, &along));
     ACL_TRY(expect_alike(call, out, self));
-    return LAUNCH(function, &out->view, &self->view, along);
+    return LAUNCH(function, &to, &from, along);
 }
 
 aclError cross_entropy(struct call *call, operand loss, operand backprop, operand features,

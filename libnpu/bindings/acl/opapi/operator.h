@@ -64,6 +64,7 @@ struct operator_entry {
     const char *name, *first_name; /* of its two functions */
     aclError (*run)(struct call *call);
     int sharing_count; /* so many of its first operands may be the very same view as an output */
+    bool replaces;     /* its first output may be the very same view as its last operand */
     size_t parameter_count;
     const struct parameter *parameters;
 };
@@ -97,6 +98,9 @@ aclError expect_float(const struct call *call, const struct operand *tensor);
 aclError expect_indices(const struct call *call, const struct operand *tensor);
 /* Floats cannot be stored as integers, nor integers as truths. */
 aclError expect_to_hold(const struct call *call, const struct operand *out, npu_dtype result);
+/* As in PyTorch, a fraction is cut off, and a negative integer may wrap to an unsigned one. */
+aclError expect_to_store(const struct call *call, const struct operand *out,
+                         const struct operand *scalar);
 aclError expect_count(const struct call *call, const struct ints *ints, size_t low, size_t high);
 aclError expect_range(const struct call *call, const char *name, int64_t value, int64_t low,
                       int64_t high);
@@ -106,6 +110,11 @@ aclError expect_range(const struct call *call, const char *name, int64_t value, 
 /* A dimension of tensor, which may count from the end. */
 aclError find_dim(const struct call *call, const char *name, int64_t dim, const npu_tensor *tensor,
                   int *out_dim);
+
+long double value_of(const struct operand *scalar);
+
+/* Whether value lies in the range of a type of integers. */
+bool holds(npu_dtype integers, long double value);
 
 /* A shape as "[2, 3]", for a message: shape_text(&tensor).text. */
 struct shape_text {
@@ -117,7 +126,11 @@ struct shape_text shape_text(const npu_tensor *tensor);
 /* view.c: other views of the same memory. */
 
 bool is_float(npu_dtype dtype);
+bool is_unsigned(npu_dtype dtype); /* which truths are too */
 bool is_same_view(const npu_tensor *a, const npu_tensor *b);
+
+/* Whether two elements are sure to share an address. The tensor is not empty. */
+bool overlaps_itself(const npu_tensor *tensor);
 
 /* NULL for an absent operand. */
 const npu_tensor *view_of(const struct operand *tensor);
@@ -127,6 +140,9 @@ npu_tensor narrowed(const npu_tensor *tensor, int dim, int64_t start, int64_t le
 
 /* With a new dimension of size 1 at dim. The tensor has fewer than NPU_MAX_DIMS. */
 npu_tensor unsqueezed(const npu_tensor *tensor, int dim);
+
+/* A tensor of no dimensions as a vector of one element, and any other as it is. */
+npu_tensor with_a_dim(const npu_tensor *tensor);
 
 /* With dim split into [outer, inner], likewise. */
 npu_tensor split_dim(const npu_tensor *tensor, int dim, int64_t outer, int64_t inner);

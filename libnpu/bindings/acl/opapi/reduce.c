@@ -7,13 +7,14 @@ static aclError find_rows(const struct call *call, operand out, operand self, in
                           uint32_t *out_mask, npu_tensor *out_view)
 {
     const npu_tensor *input = &self->view;
+    const npu_tensor named = with_a_dim(input);
     uint32_t mask = dims && dims->count ? 0 : (1U << input->ndim) - 1;
     npu_tensor result = {0};
 
     for (size_t i = 0; dims && i < dims->count; i++) {
         int d;
 
-        ACL_TRY(find_dim(call, dims->name, dims->values[i], input, &d));
+        ACL_TRY(find_dim(call, dims->name, dims->values[i], &named, &d));
         REQUIRE(!(mask >> d & 1), "%s names dimension %d twice", dims->name, d);
         mask |= 1U << d;
     }
@@ -22,7 +23,7 @@ static aclError find_rows(const struct call *call, operand out, operand self, in
             result.shape[result.ndim++] = mask >> d & 1 ? 1 : input->shape[d];
     }
 
-    *out_mask = mask;
+    *out_mask = input->ndim ? mask : 0;
     *out_view = out->view;
     /* Programs describe a single result as a vector. */
     if (!result.ndim && npu_tensor_count(&out->view) == 1)
@@ -73,21 +74,23 @@ aclError norm(struct call *call, operand out, operand self, operand p, ints dims
 
 aclError cumsum(struct call *call, operand out, operand self, int64_t dim, aclDataType dtype)
 {
+    const npu_tensor to = with_a_dim(&out->view), from = with_a_dim(&self->view);
     int along;
 
-    ACL_TRY(find_dim(call, "dim", dim, &self->view, &along));
+    ACL_TRY(find_dim(call, "dim", dim, &from, &along));
     ACL_TRY(expect_type(call, out, dtype));
     ACL_TRY(expect_to_hold(call, out, self->view.dtype));
     ACL_TRY(expect_shape_of(call, out, &self->view));
-    return LAUNCH(npu_scan, NPU_SCAN_SUM, &out->view, NULL, &self->view, along);
+    return LAUNCH(npu_scan, NPU_SCAN_SUM, &to, NULL, &from, along);
 }
 
 aclError argsort(struct call *call, operand out, operand self, int64_t dim, bool descending)
 {
+    const npu_tensor to = with_a_dim(&out->view), from = with_a_dim(&self->view);
     int along;
 
-    ACL_TRY(find_dim(call, "dim", dim, &self->view, &along));
+    ACL_TRY(find_dim(call, "dim", dim, &from, &along));
     ACL_TRY(expect_type(call, out, ACL_INT64));
     ACL_TRY(expect_shape_of(call, out, &self->view));
-    return LAUNCH(npu_sort, NULL, &out->view, &self->view, along, descending);
+    return LAUNCH(npu_sort, NULL, &to, &from, along, descending);
 }

@@ -1,9 +1,17 @@
 // SPDX-License-Identifier: MIT
+#include <stdlib.h>
+
 #include "operator.h"
 
 bool is_float(npu_dtype dtype)
 {
     return dtype == NPU_F32 || dtype == NPU_F16 || dtype == NPU_BF16 || dtype == NPU_F64;
+}
+
+bool is_unsigned(npu_dtype dtype)
+{
+    return dtype == NPU_BOOL || dtype == NPU_U8 || dtype == NPU_U16 || dtype == NPU_U32 ||
+           dtype == NPU_U64;
 }
 
 bool is_same_view(const npu_tensor *a, const npu_tensor *b)
@@ -13,6 +21,24 @@ bool is_same_view(const npu_tensor *a, const npu_tensor *b)
     for (int d = 0; same && d < a->ndim; d++)
         same = a->shape[d] == b->shape[d] && (a->shape[d] == 1 || a->strides[d] == b->strides[d]);
     return same;
+}
+
+bool overlaps_itself(const npu_tensor *tensor)
+{
+    /* The dimensions up to each stride must span as many places as they have elements. */
+    for (int widest = 0; widest < tensor->ndim; widest++) {
+        int64_t elements = 1, places = 1;
+
+        for (int d = 0; d < tensor->ndim; d++) {
+            if (llabs(tensor->strides[d]) > llabs(tensor->strides[widest]))
+                continue;
+            elements *= tensor->shape[d];
+            places += (tensor->shape[d] - 1) * llabs(tensor->strides[d]);
+        }
+        if (elements > places)
+            return true;
+    }
+    return false;
 }
 
 const npu_tensor *view_of(const struct operand *tensor)
@@ -44,6 +70,11 @@ npu_tensor unsqueezed(const npu_tensor *tensor, int dim)
     view.shape[dim] = 1;
     view.strides[dim] = 0;
     return view;
+}
+
+npu_tensor with_a_dim(const npu_tensor *tensor)
+{
+    return tensor->ndim ? *tensor : unsqueezed(tensor, 0);
 }
 
 npu_tensor split_dim(const npu_tensor *tensor, int dim, int64_t outer, int64_t inner)

@@ -115,6 +115,11 @@ aclError convolution(struct call *call, operand output, operand input, operand w
         options.stride[d] = settings.stride[d];
         options.padding[d] = settings.padding[d];
         options.dilation[d] = settings.dilation[d];
+
+        int64_t step =
+            settings.stride[d] > settings.dilation[d] ? settings.stride[d] : settings.dilation[d];
+
+        ACL_TRY(expect_range(call, "outputPadding", extra[d], 0, is_transposed ? step - 1 : 0));
         if (!is_transposed)
             continue;
         ACL_TRY(expect_range(call, "a size of input", result.shape[2 + d], 1, INT32_MAX));

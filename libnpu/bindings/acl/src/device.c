@@ -2,6 +2,7 @@
 /* Devices, contexts, and each thread's current one. */
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/queue.h>
 
 #include "runtime.h"
 
@@ -9,10 +10,12 @@ struct context {
     int device;
     npu_stream *stream;
     bool is_default;
+    LIST_ENTRY(context) link; /* in created_contexts, unless it is a default one */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static aclrtContext default_contexts[NPU_MAX_DEVICES];
+static LIST_HEAD(, context) created_contexts;
 static _Thread_local aclrtContext current;
 
 static aclError find_current(const char *call, const struct context **out_context)
@@ -41,6 +44,18 @@ aclError npu_acl_stream(const char *call, aclrtStream stream, npu_stream **out_s
     if (!stream)
         ACL_TRY(find_current(call, &context));
     *out_stream = stream ? stream : context->stream;
+    return ACL_SUCCESS;
+}
+
+aclError acl_check_own_stream(const char *call, const npu_stream *stream)
+{
+    pthread_mutex_lock(&lock);
+    const struct context *owner = LIST_FIRST(&created_contexts);
+
+    while (owner && owner->stream != stream)
+        owner = LIST_NEXT(owner, link);
+    pthread_mutex_unlock(&lock);
+    ACL_REQUIRE_IN(call, !owner, "stream is the default one of a context, and ends with that");
     return ACL_SUCCESS;
 }
 
@@ -84,7 +99,7 @@ aclError aclrtSetDevice(int32_t deviceId)
     pthread_mutex_lock(&lock);
     if (!default_contexts[deviceId])
         default_contexts[deviceId] =
-            new_context(__func__, (struct context){deviceId, stream, true});
+            new_context(__func__, (struct context){deviceId, stream, .is_default = true});
     aclrtContext context = default_contexts[deviceId];
     pthread_mutex_unlock(&lock);
 
@@ -128,31 +143,38 @@ aclError aclrtCreateContext(aclrtContext *context, int32_t deviceId)
     ACL_TRY(check_device(__func__, "deviceId", deviceId));
     ACL_TRY(ACL_STATUS(npu_stream_create(deviceId, NPU_PRIORITY_NORMAL, &stream)));
 
-    aclrtContext created = new_context(__func__, (struct context){deviceId, stream, false});
+    aclrtContext created =
+        new_context(__func__, (struct context){deviceId, stream, .is_default = false});
 
     if (!created) {
         npu_stream_destroy(stream);
         return ACL_ERROR_BAD_ALLOC;
     }
+
+    struct context *self = npu_acl_handle_find(ACL_KIND_CONTEXT, created);
+
+    pthread_mutex_lock(&lock);
+    LIST_INSERT_HEAD(&created_contexts, self, link);
+    pthread_mutex_unlock(&lock);
     *context = current = created;
     return ACL_SUCCESS;
 }
 
 aclError aclrtDestroyContext(aclrtContext context)
 {
-    const struct context *self = npu_acl_handle_find(ACL_KIND_CONTEXT, context);
+    struct context *self = npu_acl_handle_find(ACL_KIND_CONTEXT, context);
 
     if (!self)
         return npu_acl_bad_handle(__func__, "context", context);
     ACL_REQUIRE(!self->is_default, "context is the default one of device %d", self->device);
     ACL_TRY(ACL_STATUS(npu_stream_destroy(self->stream)));
     acl_forget_subscriber(self->stream);
-    if (current == context) {
-        /* The device's default context takes over, if aclrtSetDevice() has made one. */
-        pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&lock);
+    LIST_REMOVE(self, link);
+    /* The device's default context takes over, if aclrtSetDevice() has made one. */
+    if (current == context)
         current = default_contexts[self->device];
-        pthread_mutex_unlock(&lock);
-    }
+    pthread_mutex_unlock(&lock);
     free(npu_acl_handle_take(ACL_KIND_CONTEXT, context));
     return ACL_SUCCESS;
 }

@@ -12,6 +12,9 @@
 
 aclError acl_current_device(const char *call, int *out_device);
 
+/* Refuses the stream of a context from aclrtCreateContext(), which ends with its context. */
+aclError acl_check_own_stream(const char *call, const npu_stream *stream);
+
 /* From milliseconds, where -1 means never. */
 aclError acl_timeout(const char *call, int32_t timeout, uint64_t *out_ns);
 

@@ -40,6 +40,7 @@ aclError aclrtDestroyStream(aclrtStream stream)
 {
     uint64_t capture;
 
+    ACL_TRY(acl_check_own_stream(__func__, stream));
     ACL_TRY(ACL_STATUS(npu_graph_get_capture_id(stream, &capture)));
     ACL_REQUIRE(!capture, "stream is being captured");
     /* A program that cleans up after a failure must be able to. */
@@ -49,6 +50,7 @@ aclError aclrtDestroyStream(aclrtStream stream)
 
 aclError aclrtDestroyStreamForce(aclrtStream stream)
 {
+    ACL_TRY(acl_check_own_stream(__func__, stream));
     return destroy(__func__, stream);
 }
 
