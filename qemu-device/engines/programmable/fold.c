@@ -202,6 +202,6 @@ enum pe_outcome npu_pe_fold(struct pe_machine *m, const struct pe_step *step)
         memcpy(&m->cell, fold.left[t], fold.size[t]);
         pe_commit(m, step->operands[t], m->registers[step->operands[t]].full, 0);
     }
-    m->frame->pc += step->part;
-    return PE_NEXT;
+    m->frame->pc += step->part + 1;
+    return PE_JUMP;
 }

@@ -93,13 +93,24 @@ static inline void fetch_ahead(struct pe_machine *m)
         m->expected &= m->expected - 1;
 }
 
+/*
+ * Whether a step's work has been done before. That depends on how memory is fragmented, so the step
+ * still takes its turn: its cost counts towards the order of atomics.
+ */
+static inline bool is_done(const struct pe_machine *m, struct pe_frame *frame,
+                           const struct pe_step *step)
+{
+    if (step->run_first)
+        return m->values[step->result].is_final;
+    return frame->done_ahead && frame->done_ahead--;
+}
+
 static void run_steps(struct pe_machine *m, struct pe_frame *frame)
 {
-    const struct pe_step *steps = m->launch->steps;
+    /* It follows pc, so that no step has to wait for its own address. */
+    const struct pe_step *step = &m->launch->steps[frame->pc];
 
     for (;;) {
-        const struct pe_step *step = &steps[frame->pc];
-
         if (step->releases) {
             if (step->ordered && m->launch->phase == PE_APART) {
                 frame->state = PE_WAITING;
@@ -112,19 +123,23 @@ static void run_steps(struct pe_machine *m, struct pe_frame *frame)
         if (m->expected)
             fetch_ahead(m);
 
-        enum pe_outcome outcome = step->run(m, step);
+        enum pe_outcome outcome = is_done(m, frame, step) ? PE_NEXT : step->run(m, step);
 
         if (outcome == PE_AGAIN) {
             look_at_clock(m);
         } else {
-            if (outcome == PE_NEXT)
-                frame->pc++;
-            else
-                frame->state = PE_EMPTY;
             frame->credit -= (int32_t)step->cost;
+            if (__builtin_expect(outcome == PE_NEXT, 1)) {
+                frame->pc++;
+                step++;
+            } else if (outcome == PE_JUMP) {
+                step = &m->launch->steps[frame->pc];
+            } else {
+                frame->state = PE_EMPTY;
+            }
             if (frame->credit < 0)
                 end_slice(m);
-            else if (outcome == PE_NEXT)
+            else if (outcome == PE_NEXT || outcome == PE_JUMP)
                 continue;
         }
         if (m->is_late || frame->state != PE_READY)
@@ -160,8 +175,8 @@ enum pe_outcome npu_pe_program_count(struct pe_machine *m, const struct pe_step 
 
 enum pe_outcome npu_pe_jump(struct pe_machine *m, const struct pe_step *step)
 {
-    m->frame->pc = step->in->immediate - 1;
-    return PE_NEXT;
+    m->frame->pc = step->in->immediate;
+    return PE_JUMP;
 }
 
 enum pe_outcome npu_pe_jump_if(struct pe_machine *m, const struct pe_step *step)

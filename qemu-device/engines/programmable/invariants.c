@@ -5,13 +5,10 @@
  */
 #include "programmable/programmable.h"
 
+/* The interpreter passes over the step once its value is final. */
 static enum pe_outcome run_once(struct pe_machine *m, const struct pe_step *step)
 {
     struct pe_value *value = &m->values[step->result];
-
-    if (value->is_final)
-        return PE_NEXT;
-
     enum pe_outcome outcome = step->run_first(m, step);
 
     value->is_final = outcome == PE_NEXT && value->form != PE_DENSE;

@@ -230,7 +230,7 @@ static inline uint8_t *find_run(struct pe_machine *m, const struct pe_step *step
 
     if (!span->data || offset >= span->size || span->size - offset < bytes || write > span->write)
         return NULL;
-    if (bytes >= MIN_AHEAD && bytes <= MAX_AHEAD)
+    if (bytes >= MIN_AHEAD && bytes <= MAX_AHEAD && !m->registers[step->sources[0]].is_invariant)
         expect_next(m, step, span->data + offset, bytes);
     return span->data + offset;
 }
@@ -364,8 +364,6 @@ uint8_t *npu_pe_store_early(struct pe_machine *m, const struct pe_step *store)
 
 enum pe_outcome npu_pe_store(struct pe_machine *m, const struct pe_step *step)
 {
-    if (pe_is_done(m))
-        return PE_NEXT;
     return store(m, step, optional(m, step, 2, &everything), &m->values[step->sources[0]]);
 }
 

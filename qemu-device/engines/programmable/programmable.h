@@ -58,6 +58,7 @@ struct pe_value {
         };
     };
     bool is_final; /* see invariants.c; it means nothing in other registers */
+    uint32_t mean; /* an f32 that is yet to be subtracted, where only floats.c reads the value */
 };
 
 struct pe_register {
@@ -89,6 +90,7 @@ struct pe_map {
 
 enum pe_outcome {
     PE_NEXT,
+    PE_JUMP,  /* the step has set pc */
     PE_AGAIN, /* the step has another part */
     PE_END,
     PE_FAULT,
@@ -262,13 +264,24 @@ static inline uint8_t *pe_target(struct pe_machine *m, unsigned int reg, uint32_
     return varying ? pe_slot(m, reg) : (uint8_t *)&m->cell;
 }
 
+/* Reading more bytes than have just been written would stall, so a word is read as one. */
+static inline int64_t pe_read_cell(const struct pe_machine *m, unsigned int size)
+{
+    int32_t word;
+
+    if (size != sizeof(word))
+        return pe_sign_extend(m->cell, size);
+    memcpy(&word, &m->cell, sizeof(word));
+    return word;
+}
+
 static inline enum pe_outcome pe_commit(struct pe_machine *m, unsigned int reg, uint32_t varying,
                                         uint64_t origins)
 {
     if (varying)
         m->values[reg] = (struct pe_value){varying, PE_DENSE, .data = pe_slot(m, reg)};
     else
-        pe_set_uniform(m, reg, pe_sign_extend(m->cell, m->registers[reg].size));
+        pe_set_uniform(m, reg, pe_read_cell(m, m->registers[reg].size));
     m->values[reg].origins = origins;
     return PE_NEXT;
 }
@@ -278,15 +291,6 @@ static inline bool pe_has_more(struct pe_machine *m, uint64_t done, uint64_t tot
 {
     m->frame->progress = done < total ? done : 0;
     return done < total;
-}
-
-/*
- * Whether an earlier step has done this one's work. That depends on how memory is fragmented, so
- * the step still takes its turn: its cost counts towards the order of atomics.
- */
-static inline bool pe_is_done(struct pe_machine *m)
-{
-    return m->frame->done_ahead && m->frame->done_ahead--;
 }
 
 /* The origins of a mixture of two pointers. NULL leads nowhere, and so adds none. */

@@ -190,6 +190,35 @@ static enum pe_outcome run_addptr(struct pe_machine *m, const struct pe_step *st
     return npu_pe_map(m, step);
 }
 
+/* Gives the result a + b * factor, unless the general rule is needed. */
+INLINE bool add_rows(struct pe_machine *m, const struct pe_step *step, const struct pe_value *a,
+                     const struct pe_value *b, int64_t factor, uint64_t origins)
+{
+    struct line line = {a->base, {a->strides[0]}};
+
+    return a->form == PE_STRIDED && b->form == PE_STRIDED &&
+           add_term(&line.strides[0], b->strides[0], factor) &&
+           add_term(&line.base, b->base, factor) && set_strided(m, step, line, origins);
+}
+
+/* With at most one axis, these two need far fewer checks. */
+static enum pe_outcome run_add_row(struct pe_machine *m, const struct pe_step *step)
+{
+    const struct pe_value *a = &m->values[step->sources[0]], *b = &m->values[step->sources[1]];
+
+    return add_rows(m, step, a, b, 1, 0) ? PE_NEXT : run_integer(m, step);
+}
+
+static enum pe_outcome run_addptr_row(struct pe_machine *m, const struct pe_step *step)
+{
+    const struct pe_value *index = &m->values[step->sources[0]];
+    const struct pe_value *pointer = &m->values[step->sources[2]];
+    int64_t scale = m->values[step->sources[1]].base;
+
+    return add_rows(m, step, pointer, index, scale, pointer->origins) ? PE_NEXT
+                                                                      : run_addptr(m, step);
+}
+
 static enum pe_outcome run_cast(struct pe_machine *m, const struct pe_step *step)
 {
     const struct pe_value *value = &m->values[step->sources[0]];
@@ -300,6 +329,9 @@ pe_handler *npu_pe_choose_rule(const struct pe_register *registers, const struct
     bool takes_words = npu_bc_is_in(registers[step->sources[0]].type, NPU_BC_WORDS);
     unsigned int opcode = step->map.opcode, type = registers[step->result].type;
 
+    if (takes_words && registers[step->result].rank <= 1 &&
+        (opcode == NPU_BC_ADD || opcode == NPU_BC_ADDPTR))
+        return opcode == NPU_BC_ADD ? run_add_row : run_addptr_row;
     switch (opcode) {
     case NPU_BC_ADD:
     case NPU_BC_SUB:

@@ -488,6 +488,48 @@ TEST(a_register_keeps_its_value_round_a_loop_while_others_share_memory)
     ck_assert_uint_eq(info.instruction_count, 113);
 }
 
+#define ROW 100
+
+/* A store of the centred row makes the engine write it out, which it otherwise avoids. */
+static void normalise_row(bool stores_centred, int width, int shift, const char *between)
+{
+    begin();
+    for (int i = 0; i < 3 * ROW; i++)
+        ((float *)in)[i] = 3 + sinf((float)i);
+    line("%%i: i32[100] = iota 0\n%%inside: i1[100] = lt %%i, %d", width);
+    load_tile("x", NPU_HW_F32, (struct tile){1, {ROW}}, "in", 0);
+    load_tile("w", NPU_HW_F32, (struct tile){1, {ROW}}, "in", ROW * sizeof(float));
+    line("%%j: i32[100] = add %%i, %d\n%%at: ptr[100] = addptr %%in, %%j, 4", shift);
+    line("%%sum: f32 = reduce.add %%x, 0\n%%mean: f32 = div %%sum, 100");
+    line("%%d: f32[100] = sub %%x, %%mean\n%%c: f32[100] = select %%inside, %%d, 0");
+    if (stores_centred)
+        store_tile("c", NPU_HW_F32, (struct tile){1, {ROW}}, "out", SLOT);
+    line("%s", between);
+    line("%%squares: f32[100] = mul %%c, %%c\n%%spread: f32 = reduce.add %%squares, 0");
+    line("%%scale: f32 = rsqrt %%spread\n%%n: f32[100] = mul %%c, %%scale");
+    line("%%y: f32[100] = fma %%n, %%w, %%w\nstore %%at, %%y, %%inside");
+
+    npu_module *module = end_kernel();
+
+    OK(RUN(module, 1, P(in), P(out)));
+    OK(npu_module_unload(module));
+}
+
+TEST(a_centred_row_has_the_same_bits_whether_or_not_it_is_written_out)
+{
+    const char *const between[] = {"", "store %in, %sum", "%w = mov 2", "%w = add %w, %c",
+                                   "%c = mul %c, %c"};
+    const int widths[] = {ROW, ROW - 9, 0}, shifts[] = {2 * ROW, 0, 1};
+    float expected[3 * ROW];
+
+    for (size_t i = 0; i < COUNT_OF(between) * 9; i++) {
+        normalise_row(true, widths[i % 3], shifts[i / 3 % 3], between[i / 9]);
+        memcpy(expected, in, sizeof(expected));
+        normalise_row(false, widths[i % 3], shifts[i / 3 % 3], between[i / 9]);
+        ck_assert_mem_eq(in, expected, sizeof(expected));
+    }
+}
+
 TEST(the_largest_tiles_work)
 {
     const char *code =
