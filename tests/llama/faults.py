@@ -19,7 +19,12 @@ class Fault(NamedTuple):
 
 
 FAULTS = [
-    Fault("CONCAT", r"^type=q[^,]*,ne_a=.*,ne_b_d=", 82, f"{WRONG}|ACL_INT4|tensors is NULL"),
+    Fault(
+        "CONCAT",
+        r"^type=q[^,]*,ne_a=.*,ne_b_d=",
+        82,
+        f"{WRONG}|ACL_INT4|tensors is NULL|its elements overlap",
+    ),
     Fault(
         "SET_ROWS",
         r"^type_src=f16,type_dst=f32,type_idx=(?!.*\[256,.*,r=1,v=1)",
