@@ -95,16 +95,23 @@ debian_update() (
     touch updated
 )
 
-# debian_use_trixie: from here on, `debian` reads Debian 13's package lists, from the same mirror.
+# debian_use_trixie: from here on, `debian` reads the package lists of Debian 13 and its backports,
+# from the same mirror. apt picks a backport only when asked, as in PACKAGE/trixie-backports.
 debian_use_trixie() {
     local host=$codename
     debian_update
-    codename=trixie-on-$host
-    lock "$cache/apt-$codename"
-    mkdir -p "$cache/apt-$codename/lists/partial"
-    sed -En "s/ ($host|(old)*stable) main$/ trixie main/p" \
-        "$cache/apt-$host/sources.list" >"$cache/apt-$codename/sources.list"
-    logged debian apt-get update
+    codename=backports-on-$host
+    (
+        state=$cache/apt-$codename
+        lock "$state"
+        [[ -n $(find "$state/updated" -mmin -60 2>/dev/null) ]] && exit
+        mkdir -p "$state/lists/partial"
+        cd "$state" || exit
+        sed -En "s/ ($host|(old)*stable) main$/ trixie main/; T; p; s/ main$/-backports main/p" \
+            "$cache/apt-$host/sources.list" >sources.list
+        logged debian apt-get update --error-on=any
+        touch updated
+    )
 }
 
 # unpack_packages FOLDER PACKAGE...
