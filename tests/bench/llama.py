@@ -5,7 +5,6 @@
 import argparse
 import json
 import os
-import statistics
 import subprocess
 from pathlib import Path
 
@@ -22,7 +21,7 @@ def main() -> None:
     options = parser.parse_args()
 
     command = [str(LLAMA / "bin/llama-bench"), "-m", str(LLAMA / "models/Q8_0.gguf")]
-    command += [*WORK[options.work], "-fa", options.flash_attention, "-r", "3", "-o", "json"]
+    command += [*WORK[options.work], "-fa", options.flash_attention, "-r", "1", "-o", "json"]
     environment = os.environ | {"LD_LIBRARY_PATH": str(LLAMA / "native")}
     environment.pop("GGML_BACKEND_PATH", None)
     if options.side == "npu":
@@ -37,7 +36,7 @@ def main() -> None:
     if done.returncode:
         raise SystemExit(done.stderr)
     (result,) = json.loads(done.stdout)
-    rate = statistics.median(result["samples_ts"])
+    (rate,) = result["samples_ts"]
     print(json.dumps([{"name": f"llama_{options.work}", "unit": "tokens/s", "value": rate}]))
 
 

@@ -43,11 +43,12 @@ def peer_cell(row: Row) -> str:
 
 def figures(row: Row | None) -> list[str]:
     if row is None:
-        return [ABSENT, "", "", ""]
+        return [ABSENT, "", "", "", ""]
     cells = [figure(row["ours"], row["unit"]), peer_cell(row)]
     if row["ratio"] is None:
-        return [*cells, "", ""]
-    return [*cells, figure(row["peer"], row["unit"]), f"{row['ratio']:.2f}"]
+        return [*cells, "", "", ""]
+    spread = "{:.2f} to {:.2f}".format(*row["spread"])
+    return [*cells, figure(row["peer"], row["unit"]), f"{row['ratio']:.2f}", spread]
 
 
 def fill(page: str, rows: dict[str, Row]) -> tuple[str, set[str]]:

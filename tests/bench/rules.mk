@@ -67,7 +67,7 @@ cpu_peers = $(eval $(cpu_peers_text))mkl.$(1) openblas.$(1)
 include $(filter-out %/rules.mk,$(wildcard tests/bench/*.mk))
 
 ROWS ?= %
-ROUNDS ?= 3
+ROUNDS ?= 9
 # The rows at ten times the size come last, so a run that is cut short has all that have a real peer.
 ORDERED_ROWS = $(filter-out %_10x,$(BENCHES)) $(filter %_10x,$(BENCHES))
 CHOSEN_ROWS = $(or $(filter $(ROWS),$(ORDERED_ROWS)),$(error no row matches '$(ROWS)': $(BENCHES)))

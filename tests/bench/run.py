@@ -1,6 +1,6 @@
 #!/usr/bin/python3
 # SPDX-License-Identifier: MIT
-"""Runs `make bench`: each row in turn with its peers, for some rounds, and compares the medians."""
+"""Runs `make bench`: a row and its peers take short turns, and their medians are compared."""
 
 import argparse
 import contextlib
@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 COST_UNITS = {"ns", "us", "ms", "s", "bytes"}  # any other unit is a rate
+# Slow rows stop early: once they have had this many rounds, and this long after their first.
+FEWEST_ROUNDS, MOST_SECONDS = 3, 25
 
 
 class MeasurementError(Exception):
@@ -30,14 +32,17 @@ class Row:
     peer_name: str | None = None
     ratio: float | None = None
     peer_is_ours: bool = False
+    rounds: int = 0
+    # The quartiles of the rounds' ratios or, without a peer, of our figures.
+    spread: tuple[float, float] = (0, 0)
     # Every peer: its name and role, and its value, ratio and detail or else why it is unavailable.
     peers: list[dict[str, Any]] = field(default_factory=list)
 
     def __str__(self) -> str:
         text = f"{self.name:32} {self.unit:9} {self.ours:10.4g}"
-        if self.peer is not None:
-            text += f" {self.peer:10.4g} {self.ratio:7.2f}  {self.peer_name}"
-            text += " (ourselves)" if self.peer_is_ours else ""
+        text += " " * 19 if self.peer is None else f" {self.peer:10.4g} {self.ratio:7.2f}"
+        text += f" {self.spread[0]:7.2f} {self.spread[1]:7.2f}  {self.peer_name or 'no peer'}"
+        text += " (ourselves)" if self.peer_is_ours else ""
         for peer in self.peers:
             if "unavailable" in peer:
                 text += f"\n    NOT MEASURED: {peer['name']}: {peer['unavailable']}"
@@ -51,8 +56,8 @@ class Row:
 class Side:
     """A row's or a peer's command. It is kept running, if it will measure again when asked."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, role: str = "peer") -> None:
+        self.name, self.role = name, role
         self.unit = ""
         self.samples: list[float] = []
         self.notes: dict[str, str] = {}
@@ -102,8 +107,9 @@ class Side:
         self.samples.append(value)
 
     def measure(self) -> None:
-        # The use of memory is the same in every round.
-        if self.error or "unavailable" in self.notes or self.unit == "bytes":
+        # The use of memory is the same in every round, and a baseline takes seconds.
+        once = self.unit == "bytes" or self.role == "baseline"
+        if self.error or "unavailable" in self.notes or (once and self.samples):
             return
         try:
             self._measure()
@@ -117,7 +123,15 @@ class Side:
             self.error = self.error or error
 
 
-def compare(ours: Side, peers: dict[Side, str], roles: dict[str, str]) -> Row:
+def quartiles(values: list[float]) -> tuple[float, float]:
+    ordered, quarter = sorted(values), len(values) // 4
+    return ordered[quarter], ordered[-1 - quarter]
+
+
+def compare(ours: Side, peers: dict[Side, str]) -> Row:
+    def lead(our: float, their: float) -> float:
+        return their / our if ours.unit in COST_UNITS else our / their
+
     for side in (ours, *peers):
         if side.error:
             raise side.error
@@ -128,25 +142,28 @@ def compare(ours: Side, peers: dict[Side, str], roles: dict[str, str]) -> Row:
         raise MeasurementError(f"{ours.name} and its peers use different units: {sorted(units)}")
 
     row = Row(ours.name, ours.unit, statistics.median(ours.samples))
+    row.rounds, row.spread = len(ours.samples), quartiles(ours.samples)
     for side, label in peers.items():
-        name, role = label or side.name, roles.get(side.name, "peer")
+        name, role = label or side.name, side.role
         row.peers.append({"name": name, "role": role, **side.notes})
         if not side.samples:
             continue
         value = row.peers[-1]["value"] = statistics.median(side.samples)
-        ratio = value / row.ours if row.unit in COST_UNITS else row.ours / value
-        row.peers[-1]["ratio"] = ratio
+        ratio = row.peers[-1]["ratio"] = lead(row.ours, value)
         if role not in ("limit", "baseline") and (row.ratio is None or ratio < row.ratio):
             row.peer, row.peer_name, row.ratio = value, name, ratio
             row.peer_is_ours = role == "ourselves"
+            row.spread = quartiles(list(map(lead, ours.samples, side.samples)))
     return row
 
 
 def take_turns(sides: list[Side], rounds: int) -> None:
     """They alternate, so that a change of load affects them alike."""
-    for _ in range(rounds):
+    ends: list[float] = []
+    while len(ends) < rounds and (len(ends) < FEWEST_ROUNDS or ends[-1] - ends[0] < MOST_SECONDS):
         for side in sides:
             side.measure()
+        ends.append(time.monotonic())
     for side in sides:
         side.finish()
 
@@ -174,15 +191,16 @@ def main() -> int:
     kept = json.loads(options.output.read_text()) if options.keep else []
     results = [row for row in kept if row["name"] not in chosen]
 
-    failures, start = 0, time.monotonic()
-    print(f"{'row':32} {'unit':9} {'ours':>10} {'peer':>10} {'ratio':>7}", flush=True)
+    failures, start, roles = 0, time.monotonic(), dict(options.role)
+    print(f"{'row':32} {'unit':9} {'ours':>10} {'peer':>10} {'ratio':>7} {'spread':>15}", flush=True)
     for labelled, names in groups.items():
         rows = [Side(name) for name in names]
-        labels = {Side(name): label for name, label in (peer.split("=", 1) for peer in labelled)}
+        peers = (peer.split("=", 1) for peer in labelled)
+        labels = {Side(name, roles.get(name, "peer")): label for name, label in peers}
         take_turns([*rows, *labels], options.rounds)
         for side in rows:
             try:
-                row = compare(side, labels, dict(options.role))
+                row = compare(side, labels)
                 results.append(asdict(row))
                 print(row, flush=True)
             except MeasurementError as error:

@@ -13,8 +13,7 @@ from pathlib import Path
 
 import torch
 
-FEWEST_SAMPLES = 3
-SECONDS = 1
+TURN_SECONDS = 0.25
 
 # Work that fell back to the CPU would be timed as the device's.
 os.environ["NPU_FALLBACK"] = "error"
@@ -27,7 +26,7 @@ def median_seconds(step: Callable[[], object], device: str) -> float:
     synchronize = torch.get_device_module(device).synchronize
     synchronize()
     samples: list[float] = []
-    while len(samples) < FEWEST_SAMPLES or sum(samples) < SECONDS:
+    while sum(samples) < TURN_SECONDS:
         start = time.perf_counter()
         step()
         synchronize()
@@ -45,10 +44,21 @@ def _describe_pytorch() -> str:
     return f"PyTorch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}, {blas}"
 
 
+def _wait_for_idle_threads() -> None:
+    """OpenMP's threads spin for up to 0.2 s after their work, which would slow the next side."""
+    for _ in range(50):
+        before = time.process_time()
+        time.sleep(0.02)
+        if time.process_time() - before < 0.002:
+            return
+    sys.exit("a thread is still busy a second after the measurement")
+
+
 def serve(name: str, unit: str, measure: Callable[[], float]) -> None:
     """Prints a measurement, and another for each line of input, so that rounds share the set-up."""
     while True:
         result = {"name": name, "unit": unit, "value": measure(), "detail": _describe_pytorch()}
+        _wait_for_idle_threads()
         print(json.dumps([result]), flush=True)
         if not sys.stdin.readline():
             return

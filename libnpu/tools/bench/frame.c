@@ -16,9 +16,9 @@
 #include <unistd.h>
 
 #define MAX_BENCHES 256
-#define MIN_SAMPLES 7
+#define MIN_SAMPLES 5
 #define MAX_SAMPLES 1001
-#define MIN_SECONDS 1.0
+#define MIN_SECONDS 0.25
 #define HUGE_PAGE   ((size_t)2 << 20)
 
 static const struct bench *benches[MAX_BENCHES];

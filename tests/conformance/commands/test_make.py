@@ -195,6 +195,17 @@ class Benchmarks(Runner):
         status, rows = self.bench(results, "stays ends=E", "fails_late", rounds=3)
         self.assertEqual((status, [(row["ours"], row["peer"]) for row in rows]), (1, [(2, 20)]))
 
+    def test_the_figure_is_the_median_and_the_spread_is_the_quartiles_of_the_rounds(self):
+        result = """echo "[{\\"value\\": $$n, \\"unit\\": \\"us\\"}]\""""
+        turns = f"for n in %s; do {result}; read _ || break; done"
+        results = {"ours": turns % "1 2 4 8 100", "peer": turns % "5 2 12 32 200"}
+        results["slow"] = turns % "40 0"
+        _, [row] = self.bench(
+            results, "ours peer=P slow=S", options=["--role", "slow", "baseline"], rounds=5
+        )
+        self.assertEqual((row["ours"], row["ratio"], row["spread"]), (4, 3, [2, 4]))
+        self.assertEqual(row["peers"][1]["ratio"], 10)
+
     def test_results_are_written_as_they_come_and_earlier_ones_can_be_kept(self):
         reads = """grep -q '"first"' out && echo '[{"value": 1, "unit": "us"}]'"""
         results = {"first": (1, "us"), "second": reads, "peer": (1, "us")}
@@ -215,7 +226,7 @@ class Benchmarks(Runner):
         )
         folder = self.folder()
         (folder / "results").write_text(json.dumps(rows))
-        heading = "| Row | Work | Ours | Peer | Its figure | Ratio |\n|---|\n"
+        heading = "| Row | Work | Ours | Peer | Its figure | Ratio | Spread |\n|---|\n"
         scaling = "\n| Unit | Time, `guest` | Time, `sim` |\n|---|\n| blocks | | %s |\n"
         stale = "".join(f"| `sim.{name}` | w | 9 | 9 | 9 | 9 |\n" for name in "abc")
         (folder / "page.md").write_text(heading + stale + scaling % "9")
@@ -223,9 +234,9 @@ class Benchmarks(Runner):
 
         fresh = (
             "| `sim.a` | w | 2 µs | P; the limit is 1 µs, on I; not measured: A"
-            " | 4,200 µs | 2100.00 |\n"
-            "| `sim.b` | w | 2 µs | ourselves: U | 3 µs | 1.50 |\n"
-            "| `sim.c` | w | not measured | | | |\n"
+            " | 4,200 µs | 2100.00 | 2100.00 to 2100.00 |\n"
+            "| `sim.b` | w | 2 µs | ourselves: U | 3 µs | 1.50 | 1.50 to 1.50 |\n"
+            "| `sim.c` | w | not measured | | | | |\n"
         )
         self.assertEqual((folder / "page.md").read_text(), heading + fresh + scaling % "1.50")
         self.assertEqual((result.returncode, result.stderr), (1, "sim.c is not in results\n"))
