@@ -8,6 +8,8 @@ DEBUG_KERNEL_PACKAGES := bc bison flex
 # For each kernel: what to depend on, and the folder for Kbuild's -C.
 KERNEL := $(B)/vm/kernel.stamp
 KERNEL_HEADERS := $(abspath $(B)/vm/kernel/headers)
+LATEST_KERNEL := $(B)/vm/latest-kernel.stamp
+LATEST_KERNEL_HEADERS := $(abspath $(B)/vm/latest-kernel/headers)
 DEBUG_KERNEL := $(B)/vm/debug-kernel.stamp
 DEBUG_KERNEL_HEADERS := $(abspath $(B)/vm/debug-kernel/headers)
 KERNEL_SOURCE := $(B)/vm/kernel-source.stamp
@@ -18,6 +20,7 @@ $(warning Kbuild cannot build the driver in '$(CURDIR)': move the checkout to a 
 endif
 
 $(eval $(call cached,kernel,qemu-device/vm/fetch-kernel.sh))
+$(eval $(call cached,latest-kernel,qemu-device/vm/fetch-latest-kernel.sh))
 $(eval $(call cached,kernel-source,qemu-device/vm/fetch-kernel-source.sh))
 $(eval $(call cached,debug-kernel,qemu-device/vm/build-debug-kernel.sh,\
 	$(wildcard qemu-device/vm/debug-kernel.*)))
