@@ -24,7 +24,16 @@ PASSED_VARIABLES = re.compile(
 )
 UDEVD = "/lib/systemd/systemd-udevd"
 # libnpu loads it at run time, so ldd does not list it.
-LIBUDEV = "/usr/lib/x86_64-linux-gnu/libudev.so.1"
+LIBUDEV = "usr/lib/x86_64-linux-gnu/libudev.so.1"
+# What init, the kernel and root run. Where the archive carries them, they replace the host's.
+SYSTEM_PROGRAMS = {
+    "usr/bin/udevadm": [UDEVD, "/bin/udevadm"],
+    "usr/bin/kmod": [
+        f"/sbin/{name}" for name in ("insmod", "lsmod", "modinfo", "modprobe", "rmmod")
+    ],
+}
+# The driver's own rule goes by its name, which someone else's driver need not share.
+ANY_DRIVERS_RULE = b'SUBSYSTEM=="accel", GROUP="render", MODE="0660"\n'
 # Who the guest's user is when root starts npu-vm; see qemu/patches/9p-owner-under-root.patch.
 STAND_IN_ID = 1000
 
@@ -81,7 +90,8 @@ class _Builder:
             if module not in early:
                 self.archive.add_file(f"/upper/npu-vm/{module.name}", read_module(module))
                 self.settings.append(("module", f"/npu-vm/{module.name}"))
-        self.archive.add_file("/upper/npu-vm/npu.ko", layout.driver.read_bytes())
+        self.archive.add_file("/upper/npu-vm/npu.ko", read_module(layout.driver))
+        self.settings.append(("driver-name", layout.driver_info("name")))
         self.archive.add_file(
             self.upper("/etc/modprobe.d/npu-vm.conf"),
             b"install npu /sbin/insmod /npu-vm/npu.ko $CMDLINE_OPTS\n",
@@ -91,12 +101,18 @@ class _Builder:
             self.settings.append(("driver-parameters", " ".join(self.options.param)))
 
     def add_udev(self) -> None:
-        if not os.path.exists(UDEVD):
+        if self.layout.debian != Path("/"):
+            for program, names in SYSTEM_PROGRAMS.items():
+                for name in names:
+                    self.archive.add_link(self.upper(name), str(self.layout.debian / program))
+        elif not os.path.exists(UDEVD):
             raise VmError(f"{UDEVD} is missing; install the package udev")
         self.settings.append(("udevd", UDEVD))
         self.archive.add_folder("/upper/npu-vm/rules.d")
         for rules in self.layout.udev_rules.glob("*.rules"):
             self.archive.add_file(f"/upper/npu-vm/rules.d/{rules.name}", rules.read_bytes())
+        if not self.layout.driver_is_ours:
+            self.archive.add_file("/upper/npu-vm/rules.d/70-accel.rules", ANY_DRIVERS_RULE)
 
     def add_user(self) -> None:
         uid, gid, groups = os.geteuid(), os.getegid(), os.getgroups()
@@ -104,8 +120,10 @@ class _Builder:
             uid, gid, groups = 0, 0, []
         elif uid == 0:
             uid, gid, groups = STAND_IN_ID, STAND_IN_ID, []
-        # The udev rule gives the devices to this group.
-        groups += [group.gr_gid for group in grp.getgrall() if group.gr_name == "render"]
+        # The udev rule gives the devices to this group, which a host without udev lacks.
+        known = {group.gr_name: group.gr_gid for group in grp.getgrall()}
+        render = known.get("render") or min(set(range(100, 1 << 16)) - {*known.values()})
+        groups.append(render)
         self.settings += [("uid", uid), ("gid", gid), *(("group", group) for group in groups)]
 
         home = self.environment.setdefault("HOME", "/tmp")
@@ -121,7 +139,7 @@ class _Builder:
         # The host may know its users and itself from a network service, which the guest lacks.
         for path, line in (
             ("/etc/passwd", f"{name}:x:{uid}:{gid}::{home}:/bin/sh"),
-            ("/etc/group", f"{name}:x:{gid}:"),
+            ("/etc/group", f"{name}:x:{gid}:\nrender:x:{render}:"),
             ("/etc/hosts", "127.0.0.1 localhost npu-vm"),
         ):
             old = Path(path).read_bytes().splitlines() if os.path.exists(path) else []
@@ -144,7 +162,7 @@ class _Builder:
             self.copy(Path(library))
 
     def add_standalone_files(self) -> None:
-        busybox = shutil.which("busybox")
+        busybox = shutil.which(f"{self.layout.debian / 'bin/busybox'}")
         if not busybox:
             raise VmError("--standalone needs busybox; install the package busybox-static")
         self.archive.add_folder(f"/upper{Path.cwd()}")
@@ -154,7 +172,8 @@ class _Builder:
             if applet != "busybox":
                 self.archive.add_link(self.upper(f"/bin/{applet}"), busybox)
         program = [name for name in self.options.command[:1] if "/" in name]
-        for name in [str(self.layout.bin / "npu-vm-ctl"), LIBUDEV, *program, *self.options.copy]:
+        ours = [self.layout.bin / "npu-vm-ctl", self.layout.debian / LIBUDEV]
+        for name in [*map(str, ours), *program, *self.options.copy]:
             self.copy_with_libraries(name)
         self.archive.add_folder("/upper/tmp", 0o1777)
 

@@ -21,7 +21,11 @@ class Layout:
         self.kernel = self.home / ("debug-kernel" if debug_kernel else "kernel")
         suffix = "-debug.ko" if debug_kernel else ".ko"
         self.driver = self.home / f"npu{suffix}"
+        self.driver_is_ours = True
         self.coherent9p = self.home / f"coherent9p{suffix}"
+        # The root of the files that come from Debian's packages. The archive carries its own.
+        carried = prefix / "lib/npu-debian"
+        self.debian = carried if carried.exists() else Path("/")
         # Only build/ has this link to the source tree.
         self._checkout = self.home / "checkout"
 
@@ -34,6 +38,11 @@ class Layout:
         if subprocess.run(make, stdin=subprocess.DEVNULL, stdout=2, check=False).returncode:
             raise VmError("cannot build the debug kernel")
 
+    def replace_driver(self, module: Path) -> None:
+        if not module.is_file():
+            raise VmError(f"--driver: there is no file {module}")
+        self.driver, self.driver_is_ours = module, False
+
     def require(self, *paths: Path) -> None:
         for path in paths:
             if not path.exists():
@@ -43,9 +52,21 @@ class Layout:
     def release(self) -> str:
         return (self.kernel / "release").read_text().strip()
 
+    def driver_info(self, key: str) -> str:
+        """A field of the driver's modinfo. Every module has name, depends and vermagic."""
+        match = re.search(rb"\0%b=([^\0]*)" % key.encode(), read_module(self.driver))
+        if not match:
+            raise VmError(f"{self.driver} is not a kernel module")
+        return match[1].decode(errors="replace")
+
     def driver_dependencies(self) -> list[str]:
-        match = re.search(rb"\0depends=([^\0]*)", self.driver.read_bytes())
-        return [name for name in match[1].decode().split(",") if name] if match else []
+        built_for = self.driver_info("vermagic").partition(" ")[0]
+        if built_for != self.release():
+            raise VmError(
+                f"{self.driver} was built for the kernel {built_for}, but the guest runs "
+                f"{self.release()}, whose headers are in {self.kernel / 'headers'}"
+            )
+        return [name for name in self.driver_info("depends").split(",") if name]
 
     def modules(self, names: list[str]) -> list[Path]:
         """The files for these modules in the order to load them. Built-in ones have none."""
@@ -65,5 +86,8 @@ def read_module(path: Path) -> bytes:
     """Unpacks a module and drops its signature: an emulated CPU is slow at both."""
     data = path.read_bytes()
     if path.suffix == ".xz":
-        data = lzma.decompress(data)
+        try:
+            data = lzma.decompress(data)
+        except lzma.LZMAError as error:
+            raise VmError(f"cannot unpack {path}: {error}") from error
     return data.removesuffix(b"~Module signature appended~\n")
