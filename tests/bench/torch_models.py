@@ -88,6 +88,26 @@ class Gpt2Train:
         return run
 
 
+class LlamaTrain(Gpt2Train):
+    """An AdamW step on 2 by 160 tokens, of SmolLM2-135M cut to 6 layers and 8,192 words."""
+
+    def __init__(self):
+        self.inputs = torch.randint(8192, (2, 160))
+
+    @staticmethod
+    def build():
+        config = transformers.LlamaConfig(
+            vocab_size=8192,
+            hidden_size=576,
+            intermediate_size=1536,
+            num_hidden_layers=6,
+            num_attention_heads=9,
+            num_key_value_heads=3,
+            tie_word_embeddings=True,
+        )
+        return transformers.LlamaForCausalLM(config).train()
+
+
 class ResnetTrain:
     """A step of ResNet-18 on 16 images of 128 by 128."""
 
@@ -122,6 +142,8 @@ WORKLOADS = {
     "torch_gpt2_forward": Gpt2Forward,
     "torch_gpt2_decode": Gpt2Decode,
     "torch_gpt2_train_compiled": Gpt2Train,
+    "torch_llama_train": LlamaTrain,
+    "torch_llama_train_compiled": LlamaTrain,
     "torch_resnet_train": ResnetTrain,
 }
 WARM_UP = 2

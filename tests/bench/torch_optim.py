@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
-"""Times AdamW over 10M parameters in 200 tensors: torch_optim.py ours|stock DEVICE.
+"""Times AdamW over 10M parameters in 200 tensors: torch_optim.py ROW KIND DEVICE.
 
-"ours" is NpuFusedAdamW, and "stock" is PyTorch's AdamW with fused=True.
+The kind "ours" is NpuFusedAdamW. The others are PyTorch's AdamW, with the options below.
 """
 
 import sys
@@ -10,6 +10,7 @@ import torch
 from torch_frame import median_seconds, serve
 
 CHECKED_STEPS = 5
+OPTIONS = {"default": {}, "foreach": {"foreach": True}, "fused": {"fused": True}}
 
 
 def make_params(device: str, count: int) -> list[torch.Tensor]:
@@ -21,20 +22,20 @@ def make_params(device: str, count: int) -> list[torch.Tensor]:
 
 
 def main() -> None:
-    kind, device = sys.argv[1:]
+    row, kind, device = sys.argv[1:]
     params, expected = make_params(device, 200), make_params("cpu", 2)
     if kind == "ours":
         from torch_npu.optim import NpuFusedAdamW
 
         optimizer = NpuFusedAdamW(params)
     else:
-        optimizer = torch.optim.AdamW(params, fused=True)
+        optimizer = torch.optim.AdamW(params, **OPTIONS[kind])
     reference = torch.optim.AdamW(expected)
     for _ in range(CHECKED_STEPS):
         optimizer.step()
         reference.step()
     torch.testing.assert_close(params[1].cpu(), expected[1])
-    serve("fused_adamw", "ms", lambda: 1e3 * median_seconds(optimizer.step, device))
+    serve(row, "ms", lambda: 1e3 * median_seconds(optimizer.step, device))
 
 
 if __name__ == "__main__":

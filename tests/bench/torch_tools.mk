@@ -11,9 +11,13 @@ endef
 npu_peer = $(eval $(npu_peer_text))without.$(1)
 
 $(call torch_row,sim.fused_adamw,\
-	$(call cpu_peers,fused_adamw,torch_optim.py stock cpu,AdamW(fused=True))\
-	$(call npu_peer,fused_adamw,torch_optim.py stock npu,AdamW(fused=True) on the npu),\
-	torch_optim.py ours npu)
+	$(call cpu_peers,fused_adamw,torch_optim.py fused_adamw fused cpu,AdamW(fused=True))\
+	$(call npu_peer,fused_adamw,torch_optim.py fused_adamw fused npu,AdamW(fused=True) on the npu),\
+	torch_optim.py fused_adamw ours npu)
+$(call torch_row,sim.torch_foreach_adamw,\
+	$(call cpu_peers,default_adamw,torch_optim.py torch_foreach_adamw default cpu)\
+	$(call cpu_peers,foreach_adamw,torch_optim.py torch_foreach_adamw foreach cpu,foreach=True),\
+	torch_optim.py torch_foreach_adamw default npu)
 $(call torch_row,sim.torch_profiled_step,\
 	$(call npu_peer,profiler,torch_watched_step.py plain,the step unprofiled),\
 	torch_watched_step.py profiled)
