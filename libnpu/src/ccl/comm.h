@@ -42,6 +42,7 @@ struct ccl_token {
     /* What the waiter wanted, stored if it met something else. */
     uint64_t expected;
     uint64_t expected_envelope;
+    uint64_t taken; /* in the place of expected, if it has been subtracted from the value */
 
     /* The monitor's notes on a wait that is going on. */
     uint64_t waiting_since;

@@ -24,8 +24,8 @@ static void barrier_on(struct ccl_builder *builder, enum ccl_barrier_set set)
                           builder->signature);
     for (int local = 0; local < comm->local_count; local++)
         if (local != comm->local)
-            ccl_emit_expect(&builder->packets, &ccl_comm_control(comm)->barriers[local][set],
-                            builder->signature, NULL);
+            ccl_emit_take(&builder->packets, &ccl_comm_control(comm)->barriers[local][set],
+                          builder->signature);
 }
 
 void ccl_local_barrier(struct ccl_builder *builder)

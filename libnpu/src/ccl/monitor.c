@@ -21,8 +21,9 @@
 
 static void check_agreement(npu_ccl_comm *comm, struct ccl_token *token, int peer)
 {
-    uint64_t expected = __atomic_load_n(&token->expected, __ATOMIC_SEQ_CST);
-    uint64_t found = __atomic_load_n(&token->semaphore.value, __ATOMIC_SEQ_CST);
+    uint64_t taken = __atomic_load_n(&token->taken, __ATOMIC_SEQ_CST);
+    uint64_t expected = taken | __atomic_load_n(&token->expected, __ATOMIC_SEQ_CST);
+    uint64_t found = taken + __atomic_load_n(&token->semaphore.value, __ATOMIC_SEQ_CST);
 
     if (!expected || comm->failed)
         return;

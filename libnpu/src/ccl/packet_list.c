@@ -202,6 +202,26 @@ void ccl_emit_post(struct ccl_packet_list *list, struct ccl_token *token, uint64
     emit_semaphore(list, NPU_PACKET_SIGNAL, &token->semaphore, NPU_SIGNAL_MAX, signature);
 }
 
+/* Holds the stream until the monitor has recorded the failure, and then leaves the call. */
+#define EXIT_SIZE (2 * sizeof(struct npu_packet_semaphore) + sizeof(struct npu_packet_word))
+
+static void emit_exit(struct ccl_packet_list *list, struct npu_semaphore *semaphore)
+{
+    emit_semaphore(list, NPU_PACKET_WAIT, semaphore, NPU_WAIT_REACH, FAILED_LEVEL);
+    emit_semaphore(list, NPU_PACKET_SIGNAL, semaphore, NPU_SIGNAL_MAX, CCL_TOKEN_FAILED);
+    emit_word(list, NPU_PACKET_SKIP, &semaphore->value, NPU_HW_COMPARE_GE, 0, list->last_exit);
+    list->last_exit = list->size;
+}
+
+void ccl_emit_take(struct ccl_packet_list *list, struct ccl_token *token, uint64_t signature)
+{
+    emit_semaphore(list, NPU_PACKET_WAIT, &token->semaphore, NPU_WAIT_TAKE, signature);
+    emit_word(list, NPU_PACKET_SKIP, &token->semaphore.value, NPU_HW_COMPARE_EQ, 0,
+              sizeof(struct npu_packet_word) + EXIT_SIZE);
+    ccl_emit_write(list, &token->taken, signature);
+    emit_exit(list, &token->semaphore);
+}
+
 void ccl_emit_expect(struct ccl_packet_list *list, struct ccl_token *token, uint64_t signature,
                      const uint64_t *envelope)
 {
@@ -212,15 +232,13 @@ void ccl_emit_expect(struct ccl_packet_list *list, struct ccl_token *token, uint
     if (envelope)
         emit_word(list, NPU_PACKET_SKIP, &token->envelope, NPU_HW_COMPARE_NE, *envelope, word);
     emit_word(list, NPU_PACKET_SKIP, &semaphore->value, NPU_HW_COMPARE_EQ, signature,
-              (envelope ? 3 : 2) * word + sizeof(struct npu_packet_semaphore));
+              (envelope ? 2 : 1) * word + EXIT_SIZE);
 
-    /* Leave both values for the monitor, and hold the stream until it has recorded the failure. */
+    /* Leave both values for the monitor. */
     if (envelope)
         ccl_emit_write(list, &token->expected_envelope, *envelope);
     ccl_emit_write(list, &token->expected, signature);
-    emit_semaphore(list, NPU_PACKET_WAIT, semaphore, NPU_WAIT_REACH, FAILED_LEVEL);
-    emit_word(list, NPU_PACKET_SKIP, &semaphore->value, NPU_HW_COMPARE_GE, 0, list->last_exit);
-    list->last_exit = list->size;
+    emit_exit(list, semaphore);
 
     emit_semaphore(list, NPU_PACKET_WAIT, semaphore, NPU_WAIT_TAKE, signature);
 }

@@ -56,5 +56,10 @@ void ccl_emit_post(struct ccl_packet_list *list, struct ccl_token *token, uint64
  */
 void ccl_emit_expect(struct ccl_packet_list *list, struct ccl_token *token, uint64_t signature,
                      const uint64_t *envelope);
+/*
+ * The same in two packets, not three, for a peer that also takes our signature. A smaller signature
+ * leaves this rank waiting, but then the peer finds a larger one, and reports it.
+ */
+void ccl_emit_take(struct ccl_packet_list *list, struct ccl_token *token, uint64_t signature);
 
 #endif
