@@ -116,7 +116,7 @@ static const struct drm_driver npu_drm_driver = {
 	.name = KBUILD_MODNAME,
 	.desc = "Emulated neural processing unit",
 	.major = 1,
-	.minor = 0,
+	.minor = 1,
 };
 
 static void npu_free_pci_state(struct drm_device *drm, void *state)

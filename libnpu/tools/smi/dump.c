@@ -27,6 +27,7 @@ static const char *const causes[] = {
     [DRM_NPU_CAUSE_BUS_ERROR] = "PCIe error",
     [DRM_NPU_CAUSE_REQUESTED] = "reset on request",
     [DRM_NPU_CAUSE_REMOVED] = "device removed",
+    [DRM_NPU_CAUSE_SUSPEND] = "system suspend",
 };
 
 static const char *const outcomes[] = {

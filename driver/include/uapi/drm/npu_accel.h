@@ -206,6 +206,8 @@ enum drm_npu_cause {
 	DRM_NPU_CAUSE_REQUESTED,
 	/** @DRM_NPU_CAUSE_REMOVED: The device was unplugged or unbound, or would not restart. */
 	DRM_NPU_CAUSE_REMOVED,
+	/** @DRM_NPU_CAUSE_SUSPEND: A packet would not end for system sleep. Since version 1.1. */
+	DRM_NPU_CAUSE_SUSPEND,
 };
 
 #define DRM_NPU_FAULT_PACKET_BYTES	208
