@@ -111,15 +111,15 @@ void queue_destroy(struct queue *queue)
     queue->state = QUEUE_FREE;
 }
 
-/* Whether some queue could not start again from its head. */
-bool any_packet_half_done(void)
+/* A queue that could not start again from its head, or NULL. */
+const struct queue *queue_find_half_done(void)
 {
     for (const struct queue *queue = queues; queue < queues + NPU_HW_QUEUES; queue++) {
         if (queue->state == QUEUE_FREE || queue->state == QUEUE_STOPPED)
             continue;
         io_write(NPU_IO_QUEUE, queue->id);
         if (io_read(NPU_IO_DEPTH) || queue->runlist != FRONT_END)
-            return true;
+            return queue;
     }
-    return false;
+    return NULL;
 }

@@ -104,7 +104,7 @@ void context_destroy(struct context *context);
 void context_stop(struct context *context);
 enum npu_reply_status queue_create(struct context *context, const struct npu_request *request);
 void queue_destroy(struct queue *queue);
-bool any_packet_half_done(void);
+const struct queue *queue_find_half_done(void);
 
 /* fault.c */
 void fault_raise(struct queue *queue, enum npu_fault_reason reason, uint64_t address);

@@ -35,6 +35,18 @@ serve_context(struct context *context, const struct npu_request *request, struct
     return NPU_REPLY_OK;
 }
 
+static enum npu_reply_status serve_pause(struct npu_reply *reply)
+{
+    frontend_pause(true);
+
+    const struct queue *busy = queue_find_half_done();
+
+    if (!busy)
+        return NPU_REPLY_OK;
+    reply->busy_context = busy->context->id;
+    return NPU_REPLY_BUSY;
+}
+
 static enum npu_reply_status serve(const struct npu_request *request, struct npu_reply *reply)
 {
     struct context *context = context_find(request->context);
@@ -43,8 +55,7 @@ static enum npu_reply_status serve(const struct npu_request *request, struct npu
     case NPU_CMD_PING:
         return NPU_REPLY_OK;
     case NPU_CMD_PAUSE:
-        frontend_pause(true);
-        return any_packet_half_done() ? NPU_REPLY_BUSY : NPU_REPLY_OK;
+        return serve_pause(reply);
     case NPU_CMD_RESUME:
         frontend_pause(false);
         return NPU_REPLY_OK;

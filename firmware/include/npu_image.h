@@ -11,13 +11,13 @@
 #define NPU_IMAGE_MAX_SIZE 0x40000 /* with the header */
 
 struct npu_image_header {
-    uint32_t magic;
-    uint32_t crc32; /* zlib's CRC-32 of everything after this field */
-    uint32_t format;
-    uint32_t payload_size;
-    uint16_t api_major; /* NPU_API_MAJOR of the mailbox and packets; must match the host's */
-    uint16_t api_minor; /* rises with each compatible addition */
-    uint32_t reserved[3];
+    npu_le32 magic;
+    npu_le32 crc32; /* zlib's CRC-32 of everything after this field */
+    npu_le32 format;
+    npu_le32 payload_size;
+    npu_le16 api_major; /* NPU_API_MAJOR of the mailbox and packets; must match the host's */
+    npu_le16 api_minor; /* rises with each compatible addition */
+    npu_le32 reserved[3];
     char version[32]; /* for people; NUL-padded */
 };
 

@@ -6,7 +6,7 @@
 #include "npu_packet.h"
 
 #define NPU_API_MAJOR 1
-#define NPU_API_MINOR 1
+#define NPU_API_MINOR 2
 
 /* The first minor version whose firmware can schedule the programmable engine. */
 #define NPU_API_MINOR_PROGRAMMABLE 1
@@ -47,46 +47,48 @@ enum npu_hw_priority {
 #define NPU_QUEUE_FENCED (1U << 0)
 
 struct npu_request {
-    uint32_t sequence; /* not 0, and not the previous request's */
-    uint16_t command;
-    uint16_t context;
+    npu_le32 sequence; /* not 0, and not the previous request's */
+    npu_le16 command;
+    npu_le16 context;
     union {
         struct {
-            uint64_t root;   /* the top page table's offset in device memory */
-            uint64_t cookie; /* returned in events: tells a context from its id's earlier owners */
-            uint64_t fp_flags; /* to start with; for a context that is being restored */
+            npu_le64 root;   /* the top page table's offset in device memory */
+            npu_le64 cookie; /* returned in events: tells a context from its id's earlier owners */
+            npu_le64 fp_flags; /* to start with; for a context that is being restored */
         } create;
         struct {
-            uint16_t id;
+            npu_le16 id;
             uint8_t level;
             uint8_t rank;
-            uint32_t flags;
-            uint64_t control;   /* address of a struct npu_queue_control, aligned to its size */
-            uint64_t ring;      /* page-aligned */
-            uint64_t ring_size; /* a power of two, NPU_RING_MIN_SIZE to NPU_RING_MAX_SIZE */
+            npu_le32 flags;
+            npu_le64 control;   /* address of a struct npu_queue_control, aligned to its size */
+            npu_le64 ring;      /* page-aligned */
+            npu_le64 ring_size; /* a power of two, NPU_RING_MIN_SIZE to NPU_RING_MAX_SIZE */
         } queue;
         struct {
-            uint64_t start;
-            uint64_t size;
+            npu_le64 start;
+            npu_le64 size;
         } range;
-        uint64_t words[7];
+        npu_le64 words[7];
     };
 };
 
 struct npu_reply {
-    uint32_t sequence; /* the request's; written last */
-    uint32_t status;
+    npu_le32 sequence; /* the request's; written last */
+    npu_le32 status;
     union {
         struct {
-            uint64_t engine_ns[NPU_ENGINE_PROGRAMMABLE];
-            uint64_t fp_flags;
-            uint64_t programmable_ns; /* 0 from a firmware that lacks that engine */
+            npu_le64 engine_ns[NPU_ENGINE_PROGRAMMABLE];
+            npu_le64 fp_flags;
+            npu_le64 programmable_ns; /* 0 from a firmware that lacks that engine */
         };
-        uint64_t words[7];
+        /* With PAUSE's NPU_REPLY_BUSY: one that has a packet half done; 0 from older firmware. */
+        npu_le64 busy_context;
+        npu_le64 words[7];
     };
 };
 
-static inline uint64_t *npu_reply_engine_ns(struct npu_reply *reply, unsigned int engine)
+static inline npu_le64 *npu_reply_engine_ns(struct npu_reply *reply, unsigned int engine)
 {
     return engine == NPU_ENGINE_PROGRAMMABLE ? &reply->programmable_ns : &reply->engine_ns[engine];
 }
@@ -95,15 +97,15 @@ static inline uint64_t *npu_reply_engine_ns(struct npu_reply *reply, unsigned in
 
 /* A context's first fault. All its queues have stopped, and stay so until it is destroyed. */
 struct npu_fault_event {
-    uint64_t cookie;
-    uint16_t context;
-    uint16_t queue;
-    uint32_t reason;         /* enum npu_fault_reason */
-    uint64_t address;        /* or the detail that the reason names */
-    uint64_t ring_position;  /* the queue's head */
-    uint64_t packet_address; /* in the ring, or in a called buffer */
-    uint32_t packet_bytes;   /* how much of the packet follows; 0 if it could not be fetched */
-    uint32_t reserved;
+    npu_le64 cookie;
+    npu_le16 context;
+    npu_le16 queue;
+    npu_le32 reason;         /* enum npu_fault_reason */
+    npu_le64 address;        /* or the detail that the reason names */
+    npu_le64 ring_position;  /* the queue's head */
+    npu_le64 packet_address; /* in the ring, or in a called buffer */
+    npu_le32 packet_bytes;   /* how much of the packet follows; 0 if it could not be fetched */
+    npu_le32 reserved;
     uint8_t packet[NPU_EVENT_PACKET_BYTES];
 };
 
@@ -118,10 +120,10 @@ struct npu_fault_event {
 struct npu_shared {
     struct npu_request request;
     struct npu_reply reply;
-    uint32_t event_write; /* the firmware's */
-    uint32_t event_read;  /* the host's */
-    uint32_t log_write;   /* the firmware's; old text is overwritten */
-    uint32_t reserved[29];
+    npu_le32 event_write; /* the firmware's */
+    npu_le32 event_read;  /* the host's */
+    npu_le32 log_write;   /* the firmware's; old text is overwritten */
+    npu_le32 reserved[29];
     struct npu_fault_event events[NPU_EVENT_SLOTS];
     char log[NPU_LOG_SIZE];
 };

@@ -153,6 +153,8 @@ static npu_status drm_inject(struct npu_kmd *kmd, const npu_injection *injection
         return NPU_OK;
     if (errno == EPERM)
         return npu_fail(NPU_ERROR_PERMISSION, "it reaches beyond this process, which needs root");
+    if (errno == EOPNOTSUPP)
+        return npu_fail(NPU_ERROR_NOT_SUPPORTED, "the driver was built without fault injection");
     return npu_fail_errno("the driver refused");
 }
 
@@ -165,6 +167,7 @@ static void drm_get_failure(struct npu_kmd *kmd, struct npu_kmd_failure *out_fai
         [DRM_NPU_CAUSE_BUS_ERROR] = "PCIe reported an uncorrectable error",
         [DRM_NPU_CAUSE_REQUESTED] = "an administrator asked for it",
         [DRM_NPU_CAUSE_REMOVED] = "it fell off the bus, was unbound, or would not restart",
+        [DRM_NPU_CAUSE_SUSPEND] = "the system was suspended while a command would not end",
     };
     struct drm_npu_context_info info;
     struct npu_packet_header header = {0};
