@@ -22,10 +22,10 @@
  * kernel.
  */
 struct npu_semaphore {
-    uint64_t value;
-    uint64_t sleepers; /* 0, or the lowest target << 2 | NPU_SLEEPER_* */
-    uint32_t epoch;
-    uint32_t reserved[3];
+    npu_le64 value;
+    npu_le64 sleepers; /* 0, or the lowest target << 2 | NPU_SLEEPER_* */
+    npu_le32 epoch;
+    npu_le32 reserved[3];
 };
 
 #define NPU_SLEEPER_HOST   1ULL
@@ -53,10 +53,10 @@ static inline int npu_sleepers_due(uint64_t sleepers, uint64_t value)
  * packet once all of that packet's effects are visible.
  */
 struct npu_queue_control {
-    uint64_t tail; /* the host's; ring the doorbell after moving it */
-    uint64_t reserved0[7];
+    npu_le64 tail; /* the host's; ring the doorbell after moving it */
+    npu_le64 reserved0[7];
     struct npu_semaphore head; /* the device's */
-    uint64_t reserved1[4];
+    npu_le64 reserved1[4];
 };
 
 #define NPU_RING_MIN_SIZE 0x1000
@@ -95,16 +95,16 @@ enum npu_packet_type {
 struct npu_packet_header {
     uint8_t type;
     uint8_t flags;
-    uint16_t size; /* with the header; a multiple of 8 */
-    uint32_t tag;  /* the submitter's own; comes back in a fault report */
+    npu_le16 size; /* with the header; a multiple of 8 */
+    npu_le32 tag;  /* the submitter's own; comes back in a fault report */
 };
 
 /* Runs the packets in a buffer, which may itself call once more. */
 struct npu_packet_call {
     struct npu_packet_header header;
-    uint64_t address; /* 8-byte aligned */
-    uint32_t size;
-    uint32_t flags;
+    npu_le64 address; /* 8-byte aligned */
+    npu_le32 size;
+    npu_le32 flags;
 };
 
 #define NPU_CALL_DEPTH 2
@@ -126,12 +126,12 @@ enum npu_hw_compare {
  */
 struct npu_packet_word {
     struct npu_packet_header header;
-    uint64_t address;
-    uint64_t value;
+    npu_le64 address;
+    npu_le64 value;
     uint8_t width;   /* 4 or 8 */
     uint8_t compare; /* 0 in WRITE */
-    uint16_t reserved;
-    uint32_t skip; /* SKIP only; they must have been submitted together with it */
+    npu_le16 reserved;
+    npu_le32 skip; /* SKIP only; they must have been submitted together with it */
 };
 
 enum npu_signal_mode {
@@ -148,18 +148,18 @@ enum npu_wait_mode {
 /* SIGNAL and WAIT, on a struct npu_semaphore in writable memory. */
 struct npu_packet_semaphore {
     struct npu_packet_header header;
-    uint64_t address;
-    uint64_t value;
-    uint32_t mode;
-    uint32_t reserved;
+    npu_le64 address;
+    npu_le64 value;
+    npu_le32 mode;
+    npu_le32 reserved;
 };
 
 /* TIMESTAMP stores NPU_REG_TIME; STATUS stores a struct npu_context_status. 8-byte aligned. */
 struct npu_packet_report {
     struct npu_packet_header header;
-    uint64_t address;
-    uint32_t flags;
-    uint32_t reserved;
+    npu_le64 address;
+    npu_le32 flags;
+    npu_le32 reserved;
 };
 
 #define NPU_STATUS_CLEAR (1U << 0) /* STATUS: clear fp_flags after storing them */
@@ -169,16 +169,16 @@ struct npu_packet_report {
 #define NPU_FP_OVERFLOW (1U << 2)
 
 struct npu_context_status {
-    uint64_t fp_flags; /* NPU_FP_*, sticky */
-    uint64_t tlb_hits;
-    uint64_t tlb_misses;
-    uint64_t reserved;
+    npu_le64 fp_flags; /* NPU_FP_*, sticky */
+    npu_le64 tlb_hits;
+    npu_le64 tlb_misses;
+    npu_le64 reserved;
 };
 
 /* Blocks the queue for a while, holding no engine. */
 struct npu_packet_delay {
     struct npu_packet_header header;
-    uint64_t nanoseconds; /* at most NPU_DELAY_MAX */
+    npu_le64 nanoseconds; /* at most NPU_DELAY_MAX */
 };
 
 #define NPU_DELAY_MAX 3600000000000ULL
