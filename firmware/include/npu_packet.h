@@ -53,11 +53,24 @@ static inline int npu_sleepers_due(uint64_t sleepers, uint64_t value)
  * packet once all of that packet's effects are visible.
  */
 struct npu_queue_control {
-    npu_le64 tail; /* the host's; ring the doorbell after moving it */
-    npu_le64 reserved0[7];
+    npu_le64 tail;  /* the host's; ring the doorbell after moving it */
+    npu_le32 watch; /* NPU_WATCH_*; starts as 0 */
+    npu_le32 reserved0[13];
     struct npu_semaphore head; /* the device's */
     npu_le64 reserved1[4];
 };
+
+/*
+ * A host may always ring, but need not while the device is bound to read the tail again. Both sides
+ * use sequentially consistent accesses:
+ *
+ * The host stores the tail, then reads watch. If that is ON, it is done. If it is OFF, the host
+ * stores ON and then rings. If it is anything else, the host only rings.
+ *
+ * The device stores OFF, then reads the tail once more, before it leaves a queue to its doorbell.
+ */
+#define NPU_WATCH_OFF 1
+#define NPU_WATCH_ON  2
 
 #define NPU_RING_MIN_SIZE 0x1000
 #define NPU_RING_MAX_SIZE 0x1000000
