@@ -3,6 +3,7 @@
 
 #include <Python.h>
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <torch/csrc/distributed/rpc/rpc_agent.h>
 #include <unistd.h>
@@ -19,6 +20,12 @@ namespace torch_npu
 namespace
 {
 
+// glibc 2.28, which the wheel is built for, has no gettid().
+pid_t thread_id()
+{
+    return static_cast<pid_t>(syscall(SYS_gettid));
+}
+
 // A key, since registering the destructor of a thread_local takes the dynamic loader's lock.
 struct Noted {
     std::mutex mutex;
@@ -32,7 +39,7 @@ struct Noted {
         Noted &self = *static_cast<Noted *>(pointer);
         const std::lock_guard lock(self.mutex);
 
-        self.ids.erase(gettid());
+        self.ids.erase(thread_id());
     }
 };
 
@@ -49,7 +56,7 @@ bool add_python_threads(std::set<pid_t> &ids)
     for (PyThreadState *at = head, *previous = nullptr; at; previous = at, at = copy.next) {
         const iovec to{&copy, sizeof(copy)}, from{at, sizeof(copy)};
 
-        if (process_vm_readv(gettid(), &to, 1, &from, 1, 0) != sizeof(copy) ||
+        if (process_vm_readv(thread_id(), &to, 1, &from, 1, 0) != sizeof(copy) ||
             copy.prev != previous || copy.interp != interpreter || !copy.native_thread_id)
             return false;
         ids.insert(static_cast<pid_t>(copy.native_thread_id));
@@ -79,7 +86,7 @@ void note_this_thread() noexcept
 
     const std::lock_guard lock(noted.mutex);
 
-    noted.ids.insert(gettid());
+    noted.ids.insert(thread_id());
     pthread_setspecific(noted.key, &noted);
 }
 
