@@ -26,9 +26,10 @@
 
 #include <linux/fs.h>
 #include <linux/jiffies.h>
-#include <linux/netfs.h>
 #include <net/9p/9p.h>
 #include <net/9p/client.h>
+
+#include "compat.h"
 
 extern struct file_operations coherent9p_file_ops;
 
@@ -49,12 +50,10 @@ static inline void coherent9p_set_checked(struct dentry *dentry, bool checked)
 
 static inline void coherent9p_set_size(struct inode *inode, loff_t size)
 {
-	struct netfs_inode *netfs = netfs_inode(inode);
+	guard(spinlock)(&inode->i_lock);
 
-	i_size_write(inode, size);
-	netfs->remote_i_size = size;
-	/* netfs takes whatever lies past this point for zeros, without asking the host. */
-	netfs->zero_point = LLONG_MAX;
+	/* netfs takes whatever lies past the zero point for zeros, without asking the host. */
+	netfs_write_sizes(inode, size, size, LLONG_MAX);
 }
 
 #endif

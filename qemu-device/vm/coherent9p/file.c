@@ -197,6 +197,12 @@ static int coherent9p_mmap(struct file *file, struct vm_area_struct *vma)
 	return 0;
 }
 
+/* The host could not break a lease. */
+static int coherent9p_setlease(struct file *file, int type, struct file_lease **lease, void **data)
+{
+	return -EINVAL;
+}
+
 /* QEMU grants every lock, so locks are left to the VFS, and hold within the guest. */
 struct file_operations coherent9p_file_ops __ro_after_init = {
 	.open = coherent9p_open,
@@ -206,7 +212,7 @@ struct file_operations coherent9p_file_ops __ro_after_init = {
 	.splice_read = copy_splice_read,
 	.splice_write = iter_file_splice_write,
 	.mmap = coherent9p_mmap,
-	.setlease = simple_nosetlease,
+	.setlease = coherent9p_setlease,
 };
 
 /* 9p opens, closes and syncs files as it does directories, whose operations these are. */

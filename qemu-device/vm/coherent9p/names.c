@@ -25,10 +25,10 @@ static struct dentry_operations overlay_ops __ro_after_init;
 /* Held for reading by each lookup, since 9p publishes a name before it gives it a fid. */
 static DECLARE_RWSEM(lookups);
 
-/* The fid that stands for the dentry's path, or NULL. 9p lists those in d_fsdata. */
+/* The fid that stands for the dentry's path, or NULL. */
 struct p9_fid *coherent9p_fid_get(struct dentry *dentry)
 {
-	struct hlist_head *fids = (struct hlist_head *)&dentry->d_fsdata;
+	struct hlist_head *fids = coherent9p_fids(dentry);
 
 	guard(spinlock)(&dentry->d_lock);
 
@@ -36,6 +36,19 @@ struct p9_fid *coherent9p_fid_get(struct dentry *dentry)
 		return NULL;
 
 	return p9_fid_get(hlist_entry(fids->first, struct p9_fid, dlist));
+}
+
+static void coherent9p_fids_drop(struct dentry *dentry)
+{
+	struct hlist_node *next;
+	struct p9_fid *fid;
+	HLIST_HEAD(fids);
+
+	scoped_guard(spinlock, &dentry->d_lock)
+		hlist_move_list(coherent9p_fids(dentry), &fids);
+
+	hlist_for_each_entry_safe(fid, next, &fids, dlist)
+		p9_fid_put(fid);
 }
 
 /*
@@ -132,7 +145,7 @@ static int coherent9p_refresh(struct dentry *dentry)
 	return 0;
 }
 
-static int coherent9p_revalidate(struct dentry *dentry, unsigned int flags)
+static int coherent9p_revalidate(REVALIDATE_PARAMETERS struct dentry *dentry, unsigned int flags)
 {
 	struct inode *inode = d_inode_rcu(dentry);
 	int err;
@@ -175,7 +188,7 @@ static int coherent9p_getattr(struct mnt_idmap *idmap, const struct path *path,
 	} else if (err == -ESTALE) {
 		/* With no fid for the path, 9p asks through one that is open. */
 		d_drop(dentry);
-		dentry_ops.d_release(dentry);
+		coherent9p_fids_drop(dentry);
 		err = stock_dir_ops->getattr(idmap, path, stat, mask, flags);
 	}
 	inode_unlock(inode);
@@ -219,13 +232,14 @@ static int coherent9p_atomic_open(struct inode *dir, struct dentry *dentry, stru
 	return 0;
 }
 
-/* 9p leaves the name of a new symbolic link marked as missing. */
+/* An older 9p leaves the name of a new symbolic link marked as missing. */
 static int coherent9p_symlink(struct mnt_idmap *idmap, struct inode *dir, struct dentry *dentry,
 			      const char *target)
 {
 	int err = stock_dir_ops->symlink(idmap, dir, dentry, target);
 
-	d_drop(dentry);
+	if (d_really_is_negative(dentry))
+		d_drop(dentry);
 	return err;
 }
 
@@ -236,9 +250,10 @@ static int coherent9p_delete(const struct dentry *dentry)
 }
 
 /* The overlay expects its lower layer not to change, and would never look again. */
-static int coherent9p_overlay_revalidate(struct dentry *dentry, unsigned int flags)
+static int coherent9p_overlay_revalidate(REVALIDATE_PARAMETERS struct dentry *dentry,
+					 unsigned int flags)
 {
-	int ret = stock_overlay_ops->d_revalidate(dentry, flags);
+	int ret = stock_overlay_ops->d_revalidate(REVALIDATE_ARGUMENTS dentry, flags);
 
 	if (ret > 0 && !(flags & LOOKUP_RCU))
 		return d_inode(dentry)->i_mode == d_real_inode(dentry)->i_mode;
@@ -258,23 +273,23 @@ static void __init coherent9p_take_9p(struct super_block *sb, void *unused)
 		dir_ops.symlink = coherent9p_symlink;
 		file_ops.setattr = stock_dir_ops->setattr;
 		file_ops.getattr = coherent9p_getattr;
-		dentry_ops = *sb->s_d_op;
+		dentry_ops = *sb->s_root->d_op;
 		dentry_ops.d_revalidate = coherent9p_revalidate;
 		dentry_ops.d_delete = coherent9p_delete;
 		coherent9p_file_init(root->i_fop);
 	}
 
-	sb->s_d_op = &dentry_ops;
+	coherent9p_set_dentry_ops(sb, &dentry_ops);
 	coherent9p_adopt(root);
 }
 
 static void __init coherent9p_take_overlay(struct super_block *sb, void *unused)
 {
-	stock_overlay_ops = sb->s_d_op;
+	stock_overlay_ops = sb->s_root->d_op;
 	overlay_ops = *stock_overlay_ops;
 	overlay_ops.d_revalidate = coherent9p_overlay_revalidate;
 	overlay_ops.d_delete = coherent9p_delete;
-	sb->s_d_op = &overlay_ops;
+	coherent9p_set_dentry_ops(sb, &overlay_ops);
 }
 
 static int __init coherent9p_init(void)
