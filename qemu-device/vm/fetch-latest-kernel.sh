@@ -9,13 +9,19 @@
 # The kernel's configuration describes Debian 13's compiler, so modules need that one too. It and
 # Kbuild's tools need Debian 13's C library: each is replaced by a script that runs it on a copy.
 add_toolchain() {
-    local gcc program libraries=$PWD/root/usr/lib/x86_64-linux-gnu
+    local gcc program programs libraries=$PWD/root/usr/lib/x86_64-linux-gnu
     gcc=$(dependency "$1" 'gcc-.*-for-host')
     gcc=${gcc%-for-host}
     unpack_packages root {"$gcc","${gcc/gcc/cpp}"}-x86-64-linux-gnu/trixie libc6/trixie
     sed -i "s|^CC = .*|CC = $PWD/root/usr/bin/x86_64-linux-gnu-$gcc|" headers/.kernelvariables
+    # Without a vmlinux pahole is never run, so its version deserves no warning.
+    # shellcheck disable=SC2016 # make expands it
+    echo 'override CONFIG_PAHOLE_VERSION = $(PAHOLE_VERSION)' >>headers/.kernelvariables
 
-    for program in $(find "$PWD"/root/usr/{bin,libexec/gcc,lib/linux-kbuild-*} -type f -executable); do
+    mapfile -t programs < <(
+        find "$PWD"/root/usr/{bin,libexec/gcc,lib/linux-kbuild-*} -type f -executable
+    )
+    for program in "${programs[@]}"; do
         [[ $(readelf --program-headers "$program" 2>&1) == *INTERP* ]] || continue
         mv "$program" "$program.elf"
         cat >"$program" <<END

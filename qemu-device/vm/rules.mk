@@ -31,19 +31,25 @@ VM_UDEV_RULES := $(wildcard driver/*.rules)
 VM = $(B)/bin/npu-vm $(B)/bin/npu-vm-ctl $(VM_HOME)/init $(QEMU) $(KERNEL) $(MODEL_LIB) \
 	$(FIRMWARE) $(DRIVER) $(VM_HOME)/coherent9p.ko
 DEBUG_VM = $(VM) $(DEBUG_KERNEL) $(B)/driver-debug/npu.ko $(VM_HOME)/coherent9p-debug.ko
+LATEST_VM = $(VM) $(LATEST_KERNEL) $(B)/driver-latest/npu.ko $(VM_HOME)/coherent9p-latest.ko
 ALL += vm
 INSTALL += install-vm
 
-.PHONY: vm vm-debug
+.PHONY: vm vm-debug vm-latest
 vm: $$(VM)
 vm-debug: $$(DEBUG_VM) ## build the debug kernel, and the driver for it
+vm-latest: $$(LATEST_VM) ## fetch Debian's newest kernel, and build the driver for it
 
 $(B)/bin/npu-vm: qemu-device/vm/npu-vm qemu-device/vm/rules.mk $(VM_UDEV_RULES)
 	$(call say,GEN)
-	$(Q)mkdir -p $(VM_HOME)/rules.d
+	$(Q)mkdir -p $(VM_HOME)/rules.d $(VM_HOME)/src/firmware
 	$(Q)ln -sfnr . $(VM_HOME)/checkout
 	$(Q)ln -sfnr qemu-device/vm/npu_vm $(VM_HOME)/npu_vm
-	$(Q)ln -sfn ../../vm/qemu ../../vm/kernel ../../vm/debug-kernel ../../driver/npu.ko $(VM_HOME)/
+	$(Q)ln -sfnr driver qemu-device/vm/coherent9p $(VM_HOME)/src/
+	$(Q)ln -sfnr firmware/include $(VM_HOME)/src/firmware/
+	$(Q)ln -sfn $(addprefix ../../vm/,qemu kernel debug-kernel latest-kernel) $(VM_HOME)/
+	$(Q)ln -sfn ../../driver/npu.ko $(VM_HOME)/
+	$(Q)ln -sfn ../../driver-latest/npu.ko $(VM_HOME)/npu-latest.ko
 	$(Q)ln -sfn ../../driver-debug/npu.ko $(VM_HOME)/npu-debug.ko
 	$(Q)$(foreach file,$(VM_UDEV_RULES),cp $(file) $(VM_HOME)/rules.d &&) install $< $@
 
@@ -66,6 +72,7 @@ endef
 
 $(eval $(call coherent9p_build,coherent9p,$(KERNEL),$(KERNEL_HEADERS)))
 $(eval $(call coherent9p_build,coherent9p-debug,$(DEBUG_KERNEL),$(DEBUG_KERNEL_HEADERS)))
+$(eval $(call coherent9p_build,coherent9p-latest,$(LATEST_KERNEL),$(LATEST_KERNEL_HEADERS)))
 
 install-vm: $$(VM)
 	$(Q)qemu-device/vm/install.sh $(B) "$(DESTDIR)$(PREFIX)"

@@ -62,8 +62,11 @@ static void mount_kernel_folders(void)
 {
     mount_at("/proc", "proc", "proc", 0, NULL);
     mount_at("/sys", "sysfs", "sysfs", 0, NULL);
-    mount_at("/sys/kernel/debug", "debugfs", "debugfs", 0, NULL);
-    mount_at("/sys/kernel/tracing", "tracefs", "tracefs", 0, NULL);
+    /* A user's kernel may lack these, and then has no such folder. */
+    if (access("/sys/kernel/debug", F_OK) == 0)
+        mount_at("/sys/kernel/debug", "debugfs", "debugfs", 0, NULL);
+    if (access("/sys/kernel/tracing", F_OK) == 0)
+        mount_at("/sys/kernel/tracing", "tracefs", "tracefs", 0, NULL);
     mount_at("/dev", "devtmpfs", "devtmpfs", 0, NULL);
     mount_at("/dev/pts", "devpts", "devpts", 0, "gid=5,mode=620");
     if (symlink("/proc/self/fd", "/dev/fd") || symlink("fd/0", "/dev/stdin") ||

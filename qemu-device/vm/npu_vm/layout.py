@@ -10,7 +10,7 @@ from . import VmError
 
 
 class Layout:
-    def __init__(self, prefix: Path, debug_kernel: bool) -> None:
+    def __init__(self, prefix: Path, debug_kernel: bool = False) -> None:
         self.bin = prefix / "bin"
         self.home = prefix / "lib/npu-vm"
         self.model = prefix / "lib/libnpu-model.so.1"
@@ -18,25 +18,30 @@ class Layout:
         self.qemu = self.home / "qemu/qemu-system-x86_64"
         self.init = self.home / "init"
         self.udev_rules = self.home / "rules.d"
-        self.kernel = self.home / ("debug-kernel" if debug_kernel else "kernel")
-        suffix = "-debug.ko" if debug_kernel else ".ko"
-        self.driver = self.home / f"npu{suffix}"
+        self.kernel = self.home / "kernel"
+        self.driver = self.home / "npu.ko"
         self.driver_is_ours = True
-        self.coherent9p = self.home / f"coherent9p{suffix}"
+        self.coherent9p = self.home / "coherent9p.ko"
+        # Of both modules, to build them for the user's own kernel.
+        self.sources = self.home / "src"
         # The root of the files that come from Debian's packages. The archive carries its own.
         carried = prefix / "lib/npu-debian"
         self.debian = carried if carried.exists() else Path("/")
         # Only build/ has this link to the source tree.
-        self._checkout = self.home / "checkout"
+        checkout = self.home / "checkout"
+        self.checkout = checkout.resolve() if checkout.exists() else None
+        if debug_kernel:
+            names = "debug-kernel", "npu-debug.ko", "coherent9p-debug.ko"
+            self.use_kernel(*(self.home / name for name in names))
 
     def build_debug_kernel(self) -> None:
-        if not self._checkout.exists():
-            if not self.kernel.exists():
-                raise VmError("no debug kernel is installed; run `make vm-debug install`")
-            return
-        make = ["make", "--silent", "-C", str(self._checkout.resolve()), "vm-debug"]
-        if subprocess.run(make, stdin=subprocess.DEVNULL, stdout=2, check=False).returncode:
-            raise VmError("cannot build the debug kernel")
+        if self.checkout:
+            subprocess.run(["make", "-sC", self.checkout, "vm-debug"], stdout=2, check=True)
+
+    def use_kernel(self, folder: Path, driver: Path, coherent9p: Path) -> None:
+        self.kernel, self.coherent9p = folder, coherent9p
+        if self.driver_is_ours:
+            self.driver = driver
 
     def replace_driver(self, module: Path) -> None:
         if not module.is_file():
@@ -46,7 +51,7 @@ class Layout:
     def require(self, *paths: Path) -> None:
         for path in paths:
             if not path.exists():
-                advice = "; run `make`" if self._checkout.exists() else ""
+                advice = "; run `make`" if self.checkout else ""
                 raise VmError(f"{path} is missing{advice}")
 
     def release(self) -> str:
