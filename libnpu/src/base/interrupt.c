@@ -26,9 +26,9 @@ static bool ask_handler(void)
 {
     npu_interrupt_fn handler = interrupt_handler;
 
-    if (!handler || npu_now() < next_check)
+    if (!handler || npu_monotonic() < next_check)
         return false;
-    next_check = npu_deadline(NPU_NAP_NS / 2);
+    next_check = npu_monotonic() + NPU_NAP_NS / 2;
     if (!handler())
         return false;
     next_check = 0;

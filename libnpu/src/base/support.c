@@ -10,23 +10,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-uint64_t npu_now(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 * NPU_MS + (uint64_t)now.tv_nsec;
-}
-
-uint64_t npu_deadline(uint64_t timeout_ns)
-{
-    uint64_t deadline;
-
-    if (timeout_ns == NPU_FOREVER || __builtin_add_overflow(npu_now(), timeout_ns, &deadline))
-        return NPU_FOREVER;
-    return deadline;
-}
-
 npu_status npu_random(void *bytes, size_t size)
 {
     return getentropy(bytes, size) ? npu_fail_errno("cannot get random bytes") : NPU_OK;

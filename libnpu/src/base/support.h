@@ -106,9 +106,15 @@ enum npu_log_level {
 __attribute__((format(printf, 2, 3))) void npu_log(enum npu_log_level level, const char *format,
                                                    ...);
 
-/* CLOCK_MONOTONIC, and a time-out as a deadline on it. NPU_FOREVER stays itself. */
+/* CLOCK_MONOTONIC, for what must end even while npu_now() stands still, such as a spin. */
+uint64_t npu_monotonic(void);
+/* The same less the time held, and a time-out as a deadline on it. NPU_FOREVER stays itself. */
 uint64_t npu_now(void);
 uint64_t npu_deadline(uint64_t timeout_ns);
+/* Stops npu_now(), or lets it go on. */
+void npu_clock_hold(bool hold);
+/* When a sleep on CLOCK_MONOTONIC should end and look at the deadline again. */
+struct timespec npu_wake_time(uint64_t deadline);
 
 /* A copy of text that lasts as long as the process, the same for equal texts; NULL without memory.
  */
@@ -210,7 +216,7 @@ npu_status npu_thread_start(const char *name, void *(*run)(void *argument), void
 /* The kernel's id of the calling thread. glibc 2.28, the oldest that we run on, has no gettid(). */
 int npu_thread_id(void);
 
-/* A condition whose timed waits take deadlines on npu_now()'s clock. */
+/* A condition whose timed waits take what npu_wake_time() returns. */
 void npu_condition_init(pthread_cond_t *condition);
 
 /* Makes room for one more element in an array that holds count. False without memory. */

@@ -34,7 +34,7 @@ static void spin(struct npu_device *device, const struct npu_semaphore *semaphor
                 return;
             }
         }
-        now = npu_now();
+        now = npu_monotonic();
         if (!until)
             until = npu_min(deadline, now + device->kmd->spin_ns / (hopeful ? 1 : 8));
     }

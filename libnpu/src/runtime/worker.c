@@ -38,7 +38,7 @@ static npu_status call_back(npu_stream *stream, const struct npu_worker_task *ta
 /* Waits for a change. False if the time ran out. */
 static bool linger(struct npu_worker *worker, uint64_t nanoseconds)
 {
-    const struct timespec until = npu_timespec(npu_deadline(nanoseconds));
+    const struct timespec until = npu_wake_time(npu_deadline(nanoseconds));
 
     return pthread_cond_timedwait(&worker->changed, &worker->lock, &until) == 0;
 }
