@@ -91,7 +91,7 @@ npu_status ccl_comm_check(const npu_ccl_comm *comm)
 
 npu_status ccl_comm_wait(npu_ccl_comm *comm, uint64_t deadline)
 {
-    struct timespec until = npu_timespec(npu_min(deadline, npu_deadline(NPU_NAP_NS)));
+    struct timespec until = npu_wake_time(npu_min(deadline, npu_deadline(NPU_NAP_NS)));
 
     pthread_cond_timedwait(&comm->changed, &comm->lock, &until);
     pthread_mutex_unlock(&comm->lock);
