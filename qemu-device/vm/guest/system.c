@@ -124,7 +124,10 @@ void system_load_driver(void)
 /* Workers may still be freeing what the command's processes left. */
 static void unload_driver(void)
 {
-    for (int tries = 0; syscall(SYS_delete_module, "npu", O_NONBLOCK) && errno != ENOENT; tries++) {
+    const char *name = setting("driver-name");
+
+    for (int tries = 0; name && syscall(SYS_delete_module, name, O_NONBLOCK) && errno != ENOENT;
+         tries++) {
         if (errno != EWOULDBLOCK || tries == 30)
             die("unload the driver");
         sleep(1);

@@ -38,6 +38,8 @@ def _run(options: argparse.Namespace, layout: Layout, guest: Guest, on_terminal:
     if options.debug_kernel:
         layout.build_debug_kernel()
     layout.require(layout.qemu, layout.kernel, layout.init, layout.coherent9p)
+    if options.driver:
+        layout.replace_driver(options.driver)
     if options.npus:
         layout.require(layout.model)
     if not options.no_driver:

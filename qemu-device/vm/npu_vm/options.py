@@ -108,6 +108,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--leak-check", action="store_true", help="with --debug-kernel: end with a kmemleak scan")
     add("--append", action="append", default=[], metavar="ARG", help="a kernel parameter")
     add("--param", action="append", default=[], metavar="NAME=VALUE", help="a driver parameter")
+    add("--driver", type=Path, metavar="FILE", help="load this module in place of our driver")
     add("--no-driver", action="store_true", help="do not load the driver")
     add("--firmware", type=Path, metavar="FILE", help="use this firmware image")
     add("--verbose", action="store_true", help="show the kernel's log on standard error")

@@ -74,7 +74,8 @@ def _machine(options: argparse.Namespace, layout: Layout, accel: str) -> list[st
         # It searches every page of device memory at each unbind, half a minute's work for 4G.
         parameters.append("no_debug_objects")
     arguments = ["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]
-    arguments += ["-L", "/usr/share/seabios", "-L", "/usr/share/qemu"]
+    for package in ("seabios", "qemu"):
+        arguments += ["-L", str(layout.debian / "usr/share" / package)]
     arguments += ["-m", f"{options.memory // MIB}M", "-smp", str(options.cpus)]
     if accel == "kvm":
         arguments += ["-accel", "kvm,kernel-irqchip=split", "-cpu", "host"]
@@ -112,7 +113,7 @@ class Qemu:
         with console, channel, monitor, open(os.memfd_create("initramfs"), "wb") as image:
             image.write(initramfs)
             image.flush()
-            command = ["setpriv", "--pdeathsig", "KILL"]
+            command = [str(layout.debian / "usr/bin/setpriv"), "--pdeathsig", "KILL"]
             if os.geteuid() == 0:
                 command += ["--bounding-set", DROPPED_RIGHTS, "--inh-caps", DROPPED_RIGHTS]
             command += [str(layout.qemu), *_machine(options, layout, accel)]
