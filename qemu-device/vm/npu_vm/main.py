@@ -8,7 +8,7 @@ import signal
 import sys
 from pathlib import Path
 
-from . import VmError, control, initramfs, terminal
+from . import VmError, control, initramfs, kernels, terminal
 from .guest import BootError, Guest
 from .layout import Layout
 from .options import parse
@@ -35,11 +35,10 @@ def _open_standard_streams() -> None:
 
 
 def _run(options: argparse.Namespace, layout: Layout, guest: Guest, on_terminal: bool) -> int:
-    if options.debug_kernel:
-        layout.build_debug_kernel()
-    layout.require(layout.qemu, layout.kernel, layout.init, layout.coherent9p)
     if options.driver:
         layout.replace_driver(options.driver)
+    kernels.prepare(options, layout)
+    layout.require(layout.qemu, layout.kernel, layout.init, layout.coherent9p)
     if options.npus:
         layout.require(layout.model)
     if not options.no_driver:
@@ -68,7 +67,7 @@ def _run(options: argparse.Namespace, layout: Layout, guest: Guest, on_terminal:
 def main(prefix: Path) -> int:
     _open_standard_streams()
     options = parse(sys.argv[1:])
-    layout = Layout(prefix, options.debug_kernel)
+    layout = Layout(prefix)
     on_terminal = terminal.is_ours()
     guest = Guest(options, layout, on_terminal)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM):

@@ -105,7 +105,12 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 
     add = parser.add_argument_group("the kernel").add_argument
     add("--debug-kernel", action="store_true", help="boot the kernel with KASAN and lockdep")
-    add("--leak-check", action="store_true", help="with --debug-kernel: end with a kmemleak scan")
+    add(
+        "--kernel",
+        metavar="latest|PATH",
+        help="boot Debian's newest kernel, or the one that you built in the folder PATH",
+    )
+    add("--leak-check", action="store_true", help="end with a scan by the kernel's kmemleak")
     add("--append", action="append", default=[], metavar="ARG", help="a kernel parameter")
     add("--param", action="append", default=[], metavar="NAME=VALUE", help="a driver parameter")
     add("--driver", type=Path, metavar="FILE", help="load this module in place of our driver")
@@ -144,8 +149,12 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     if options.command[:1] == ["--"]:
         del options.command[0]
-    if options.leak_check and not options.debug_kernel:
-        parser.error("--leak-check needs --debug-kernel")
+    if options.kernel == "":
+        parser.error("--kernel needs `latest` or a folder")
+    if options.kernel and options.debug_kernel:
+        parser.error("--kernel and --debug-kernel each choose a kernel")
+    if options.leak_check and not (options.debug_kernel or options.kernel):
+        parser.error("--leak-check needs --debug-kernel or --kernel PATH")
     if options.standalone and options.share:
         parser.error("--standalone has no shared folders; use --copy")
     if options.ephemeral and options.share:

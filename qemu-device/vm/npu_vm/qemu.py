@@ -70,7 +70,7 @@ def _export(tag: str, path: Path, extra: str = "") -> list[str]:
 def _machine(options: argparse.Namespace, layout: Layout, accel: str) -> list[str]:
     machine = "q35,sata=off,smbus=off,usb=off,i8042=off,smm=off"
     parameters = [*KERNEL_PARAMETERS, "loglevel=7" if options.verbose else "loglevel=5"]
-    if options.debug_kernel:
+    if options.debug_kernel or options.kernel:
         # It searches every page of device memory at each unbind, half a minute's work for 4G.
         parameters.append("no_debug_objects")
     arguments = ["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]
