@@ -7,11 +7,8 @@
 #include <linux/bsearch.h>
 #include <linux/dma-buf.h>
 #include <linux/dma-mapping.h>
-#include <linux/file.h>
-#include <linux/mount.h>
 #include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
-#include <linux/shmem_fs.h>
 
 #include "npu_bo.h"
 #include "npu_device.h"
@@ -22,34 +19,6 @@
 
 /* Pages pinned between chances to reschedule. */
 #define NPU_PIN_BATCH	4096
-
-/* A tmpfs with huge pages, whatever the system's default is; or NULL. */
-static struct vfsmount *npu_huge_mnt;
-
-void npu_bo_mount(void)
-{
-	char options[] = "huge=within_size";
-	struct file_system_type *type;
-	struct vfsmount *mnt;
-
-	if (!IS_ENABLED(CONFIG_TRANSPARENT_HUGEPAGE))
-		return;
-
-	type = get_fs_type("tmpfs");
-	if (!type)
-		return;
-
-	mnt = vfs_kern_mount(type, SB_KERNMOUNT, type->name, options);
-	module_put(type->owner);
-	if (!IS_ERR(mnt))
-		npu_huge_mnt = mnt;
-}
-
-void npu_bo_unmount(void)
-{
-	if (npu_huge_mnt)
-		kern_unmount(npu_huge_mnt);
-}
 
 static struct npu_device *npu_bo_device(struct npu_bo *bo)
 {
@@ -63,7 +32,7 @@ static unsigned long npu_bo_page_count(struct npu_bo *bo)
 
 static int npu_bo_reserve_extents(struct npu_bo *bo, size_t count)
 {
-	bo->extents = kvmalloc_array(count, sizeof(*bo->extents), GFP_KERNEL_ACCOUNT);
+	bo->extents = kvmalloc_objs(*bo->extents, count, GFP_KERNEL_ACCOUNT);
 
 	return bo->extents ? 0 : -ENOMEM;
 }
@@ -221,9 +190,8 @@ static void npu_bo_free(struct drm_gem_object *obj)
 		npu_bo_unmap_dma(bo);
 
 	if (bo->placement == DRM_NPU_PLACEMENT_DEVICE && bo->owner) {
-		npu_io_begin(ndev);
-		npu_vram_free(&ndev->vram, &bo->vram);
-		npu_io_end(ndev);
+		scoped_guard(npu_no_reset, ndev)
+			npu_vram_free(&ndev->vram, &bo->vram);
 	} else if (bo->owner) {
 		npu_quota_uncharge(&bo->owner->pinned, obj->size);
 	}
@@ -276,7 +244,7 @@ static const struct drm_gem_object_funcs npu_bo_host_funcs = {
 /* The shmem helper's constructor. */
 struct drm_gem_object *npu_bo_alloc(struct drm_device *drm, size_t size)
 {
-	struct npu_bo *bo = kzalloc(sizeof(*bo), GFP_KERNEL_ACCOUNT);
+	struct npu_bo *bo = kzalloc_obj(*bo, GFP_KERNEL_ACCOUNT);
 
 	if (!bo)
 		return ERR_PTR(-ENOMEM);
@@ -356,20 +324,7 @@ static struct npu_bo *npu_bo_create_pinned(struct npu_device *ndev, struct drm_f
 
 static int npu_bo_fill_host(struct npu_bo *bo)
 {
-	struct drm_gem_object *obj = npu_bo_gem(bo);
-	struct file *huge;
 	int ret;
-
-	/* The helper cannot be told which mount to use, but its file is still empty. */
-	if (npu_huge_mnt && obj->size >= NPU_HUGE_SIZE) {
-		huge = shmem_file_setup_with_mnt(npu_huge_mnt, "npu", obj->size, VM_NORESERVE);
-		if (IS_ERR(huge))
-			return -ENOMEM;
-
-		mapping_set_gfp_mask(huge->f_mapping, mapping_gfp_mask(obj->filp->f_mapping));
-		fput(obj->filp);
-		obj->filp = huge;
-	}
 
 	ret = drm_gem_shmem_pin(&bo->shmem);
 	if (ret)
@@ -392,7 +347,7 @@ static int npu_bo_fill_userptr(struct npu_bo *bo, unsigned long start)
 	    !capable(CAP_IPC_LOCK))
 		return -ENOMEM;
 
-	pages = kvmalloc_array(count, sizeof(*pages), GFP_KERNEL_ACCOUNT);
+	pages = kvmalloc_objs(*pages, count, GFP_KERNEL_ACCOUNT);
 	if (!pages)
 		return -ENOMEM;
 
@@ -466,6 +421,8 @@ int npu_ioctl_bo_userptr(struct drm_device *drm, void *data, struct drm_file *fi
 		return PTR_ERR(bo);
 
 	bo->read_only = args->flags & DRM_NPU_BO_READ_ONLY;
+	/* The same pages may be registered with any other device. */
+	bo->shared = true;
 	ret = npu_bo_fill_userptr(bo, args->pointer);
 	if (!ret) {
 		trace_npu_bo_create(ndev, bo);

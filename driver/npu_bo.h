@@ -30,6 +30,8 @@ struct npu_bo {
 	enum drm_npu_placement placement;
 	/** @read_only: The device must not write to it. */
 	bool read_only;
+	/** @shared: Another device may reach its memory. Never cleared; see npu_wait.c. */
+	bool shared;
 	/** @owner: The file that it is charged to; NULL for an import. */
 	struct npu_file *owner;
 	/** @extents: All of it, in order. */
@@ -67,9 +69,6 @@ static inline void npu_bo_put(struct npu_bo *bo)
 {
 	drm_gem_object_put(npu_bo_gem(bo));
 }
-
-void npu_bo_mount(void);
-void npu_bo_unmount(void);
 
 struct drm_gem_object *npu_bo_alloc(struct drm_device *drm, size_t size);
 struct npu_bo *npu_bo_create_private(struct npu_device *ndev, size_t size,

@@ -60,7 +60,7 @@ bool npu_context_degrade(struct npu_context *ctx, enum drm_npu_state state,
 		ctx->info.cause = cause;
 	npu_context_set_state(ctx, state);
 	WRITE_ONCE(ctx->stops, ctx->stops + 1);
-	npu_wait_wake();
+	npu_wait_wake(ctx->ndev);
 	return first;
 }
 
@@ -84,11 +84,35 @@ static void npu_context_stop_queues(struct npu_context *ctx, int job_error)
 }
 
 /* For a context whose work the hardware has stopped. */
-void npu_context_stop(struct npu_context *ctx, enum drm_npu_state state,
-		      enum drm_npu_cause cause, int job_error)
+static void npu_context_stop(struct npu_context *ctx, enum drm_npu_state state,
+			     enum drm_npu_cause cause, int job_error)
 {
 	npu_context_degrade(ctx, state, cause);
 	npu_context_stop_queues(ctx, job_error);
+}
+
+/* Stops the context's work: by itself, or else with everyone's. */
+void npu_context_abort(struct npu_context *ctx, enum drm_npu_state state, enum drm_npu_cause cause)
+{
+	struct npu_request request = npu_fw_request(NPU_CMD_CONTEXT_STOP, ctx->id);
+
+	if (npu_fw_order(ctx->ndev, &request))
+		npu_context_stop(ctx, state, cause, -ECANCELED);
+}
+
+/* The context that the firmware knows by an id, or NULL. */
+struct npu_context *npu_context_find(struct npu_device *ndev, u64 id)
+{
+	struct npu_context *ctx;
+
+	lockdep_assert_held(&ndev->hw_lock);
+
+	list_for_each_entry(ctx, &ndev->contexts, link) {
+		if (ctx->loaded && ctx->id == id)
+			return ctx;
+	}
+
+	return NULL;
 }
 
 static void npu_context_report(struct npu_context *ctx, const struct npu_fault_event *event)
@@ -96,15 +120,15 @@ static void npu_context_report(struct npu_context *ctx, const struct npu_fault_e
 	struct drm_npu_context_info *info = &ctx->info;
 	struct npu_queue *queue;
 
-	info->reason = event->reason;
-	info->address = event->address;
-	info->ring_position = ctx->fenced ? 0 : event->ring_position;
-	info->packet_address = event->packet_address;
-	info->packet_bytes = event->packet_bytes;
-	memcpy(info->packet, event->packet, event->packet_bytes);
+	info->reason = le32_to_cpu(event->reason);
+	info->address = le64_to_cpu(event->address);
+	info->ring_position = ctx->fenced ? 0 : le64_to_cpu(event->ring_position);
+	info->packet_address = le64_to_cpu(event->packet_address);
+	info->packet_bytes = le32_to_cpu(event->packet_bytes);
+	memcpy(info->packet, event->packet, info->packet_bytes);
 
 	list_for_each_entry(queue, &ctx->live_queues, link) {
-		if (queue->hw_id == event->queue)
+		if (queue->hw_id == le16_to_cpu(event->queue))
 			info->queue = queue->id;
 	}
 
@@ -115,24 +139,22 @@ static void npu_context_report(struct npu_context *ctx, const struct npu_fault_e
 
 void npu_context_fault(struct npu_device *ndev, const struct npu_fault_event *event)
 {
-	struct npu_request request = { .command = NPU_CMD_CONTEXT_STOP, .context = event->context };
-	struct npu_context *ctx;
+	struct npu_context *ctx = npu_context_find(ndev, le16_to_cpu(event->context));
+	struct npu_request request;
 
 	trace_npu_fault(ndev, event);
 
-	list_for_each_entry(ctx, &ndev->contexts, link) {
-		/* An event may arrive after its context's id has gone to another. */
-		if (!ctx->loaded || ctx->id != event->context || ctx->cookie != event->cookie)
-			continue;
-
-		if (npu_context_degrade(ctx, DRM_NPU_STATE_FAULTED, DRM_NPU_CAUSE_FAULT))
-			npu_context_report(ctx, event);
-
-		/* Fences are about to say that the work has stopped, so make sure of it. */
-		npu_fw_order(ndev, &request);
-		npu_context_stop_queues(ctx, -EIO);
+	/* An event may arrive after its context's id has gone to another. */
+	if (!ctx || ctx->cookie != le64_to_cpu(event->cookie))
 		return;
-	}
+
+	if (npu_context_degrade(ctx, DRM_NPU_STATE_FAULTED, DRM_NPU_CAUSE_FAULT))
+		npu_context_report(ctx, event);
+
+	/* Fences are about to say that the work has stopped, so make sure of it. */
+	request = npu_fw_request(NPU_CMD_CONTEXT_STOP, ctx->id);
+	npu_fw_order(ndev, &request);
+	npu_context_stop_queues(ctx, -EIO);
 }
 
 /* For when the core has been halted. */
@@ -161,17 +183,19 @@ void npu_context_stop_all(struct npu_device *ndev, enum drm_npu_state state,
 /* Fetches what only the firmware knows of the context. */
 static void npu_context_save(struct npu_context *ctx)
 {
-	struct npu_request request = { .command = NPU_CMD_CONTEXT_QUERY, .context = ctx->id };
+	struct npu_request request = npu_fw_request(NPU_CMD_CONTEXT_QUERY, ctx->id);
 	struct npu_reply reply;
 	int i;
 
 	if (!ctx->loaded || npu_fw_call(ctx->ndev, &request, &reply))
 		return;
 
-	ctx->fp_flags = reply.fp_flags;
-	for (i = 0; i < NPU_ENGINE_COUNT; i++)
-		ctx->engine_ns[i] = max(ctx->engine_ns[i],
-					ctx->engine_base_ns[i] + *npu_reply_engine_ns(&reply, i));
+	ctx->fp_flags = le64_to_cpu(reply.fp_flags);
+	for (i = 0; i < NPU_ENGINE_COUNT; i++) {
+		u64 since_load = le64_to_cpup(npu_reply_engine_ns(&reply, i));
+
+		ctx->engine_ns[i] = max(ctx->engine_ns[i], ctx->engine_base_ns[i] + since_load);
+	}
 }
 
 void npu_context_save_all(struct npu_device *ndev)
@@ -194,20 +218,19 @@ void npu_context_engine_time(struct npu_context *ctx, u64 engine_ns[NPU_ENGINE_C
 
 static int npu_context_load(struct npu_context *ctx)
 {
-	struct npu_request request = {
-		.command = NPU_CMD_CONTEXT_CREATE,
-		.context = ctx->id,
-		.create.root = npu_vm_root(ctx->vm),
-		.create.cookie = ++ctx->ndev->last_cookie,
-		.create.fp_flags = ctx->fp_flags,
-	};
-	int ret = npu_fw_call(ctx->ndev, &request, NULL);
+	struct npu_request request = npu_fw_request(NPU_CMD_CONTEXT_CREATE, ctx->id);
+	u64 cookie = ++ctx->ndev->last_cookie;
+	int ret;
 
+	request.create.root = cpu_to_le64(npu_vm_root(ctx->vm));
+	request.create.cookie = cpu_to_le64(cookie);
+	request.create.fp_flags = cpu_to_le64(ctx->fp_flags);
+	ret = npu_fw_call(ctx->ndev, &request, NULL);
 	if (ret)
 		return ret;
 
 	ctx->loaded = true;
-	ctx->cookie = request.create.cookie;
+	ctx->cookie = cookie;
 	memcpy(ctx->engine_base_ns, ctx->engine_ns, sizeof(ctx->engine_ns));
 	return 0;
 }
@@ -215,7 +238,7 @@ static int npu_context_load(struct npu_context *ctx)
 /* Aborts the context's work. */
 static void npu_context_unload(struct npu_context *ctx)
 {
-	struct npu_request request = { .command = NPU_CMD_CONTEXT_DESTROY, .context = ctx->id };
+	struct npu_request request = npu_fw_request(NPU_CMD_CONTEXT_DESTROY, ctx->id);
 
 	if (ctx->loaded)
 		npu_fw_order(ctx->ndev, &request);
@@ -251,11 +274,10 @@ void npu_context_load_all(struct npu_device *ndev)
 /* Drops the device's translations of a range. It has none for a context that is not loaded. */
 void npu_context_invalidate(struct npu_context *ctx, u64 address, u64 size)
 {
-	struct npu_request request = {
-		.command = NPU_CMD_INVALIDATE,
-		.context = ctx->id,
-		.range = { address, size },
-	};
+	struct npu_request request = npu_fw_request(NPU_CMD_INVALIDATE, ctx->id);
+
+	request.range.start = cpu_to_le64(address);
+	request.range.size = cpu_to_le64(size);
 
 	guard(mutex)(&ctx->ndev->hw_lock);
 
@@ -362,7 +384,7 @@ int npu_ioctl_context_create(struct drm_device *drm, void *data, struct drm_file
 	if (nfile->ctx)
 		return -EEXIST;
 
-	ctx = kzalloc(sizeof(*ctx), GFP_KERNEL_ACCOUNT);
+	ctx = kzalloc_obj(*ctx, GFP_KERNEL_ACCOUNT);
 	if (!ctx)
 		return -ENOMEM;
 

@@ -79,8 +79,8 @@ const char *npu_context_state_name(const struct npu_context *ctx);
 /* These need hw_lock. */
 bool npu_context_degrade(struct npu_context *ctx, enum drm_npu_state state,
 			 enum drm_npu_cause cause);
-void npu_context_stop(struct npu_context *ctx, enum drm_npu_state state,
-		      enum drm_npu_cause cause, int job_error);
+void npu_context_abort(struct npu_context *ctx, enum drm_npu_state state, enum drm_npu_cause cause);
+struct npu_context *npu_context_find(struct npu_device *ndev, u64 id);
 void npu_context_set_injecting(struct npu_context *ctx, bool injecting);
 void npu_context_fault(struct npu_device *ndev, const struct npu_fault_event *event);
 void npu_context_stop_all(struct npu_device *ndev, enum drm_npu_state state,

@@ -81,7 +81,7 @@ static struct drm_npu_coredump *npu_coredump_take(struct npu_device *ndev)
 	strscpy(header->firmware_version, ndev->fw.version);
 
 	dump->full = true;
-	queue_work(system_unbound_wq, &dump->work);
+	queue_work(system_dfl_wq, &dump->work);
 	return header;
 }
 

@@ -3,7 +3,6 @@
 #include <linux/debugfs.h>
 #include <linux/pm_runtime.h>
 #include <linux/seq_file.h>
-#include <linux/uaccess.h>
 
 #include <drm/drm_debugfs.h>
 
@@ -12,8 +11,6 @@
 #include "npu_device.h"
 #include "npu_inject.h"
 #include "npu_recovery.h"
-
-#define NPU_INJECT_MAX_TEXT	128
 
 static struct npu_device *npu_debugfs_device(struct seq_file *m)
 {
@@ -45,18 +42,19 @@ static int npu_debugfs_firmware_log(struct seq_file *m, void *unused)
 {
 	struct npu_device *ndev = npu_debugfs_device(m);
 	char *text = kvmalloc(NPU_LOG_SIZE, GFP_KERNEL);
-	bool present;
+	int idx, ret = -ENODEV;
 
 	if (!text)
 		return -ENOMEM;
 
-	present = npu_io_begin(ndev);
-	if (present)
+	if (npu_io_enter(ndev, &idx)) {
 		seq_write(m, text, npu_fw_read_log(ndev, text));
-	npu_io_end(ndev);
+		npu_io_exit(ndev, idx);
+		ret = 0;
+	}
 
 	kvfree(text);
-	return present ? 0 : -ENODEV;
+	return ret;
 }
 
 static int npu_debugfs_counters(struct seq_file *m, void *unused)
@@ -78,91 +76,6 @@ static const struct drm_debugfs_info npu_debugfs_files[] = {
 	{ "contexts", npu_debugfs_contexts },
 	{ "counters", npu_debugfs_counters },
 	{ "firmware_log", npu_debugfs_firmware_log },
-};
-
-static ssize_t npu_debugfs_inject(struct file *file, const char __user *from, size_t size,
-				  loff_t *pos)
-{
-	char text[NPU_INJECT_MAX_TEXT];
-
-	if (size >= sizeof(text))
-		return -EINVAL;
-	if (copy_from_user(text, from, size))
-		return -EFAULT;
-
-	text[size] = 0;
-	return npu_inject_text(file->private_data, text) ?: size;
-}
-
-static const struct file_operations npu_debugfs_inject_fops = {
-	.owner = THIS_MODULE,
-	.open = simple_open,
-	.write = npu_debugfs_inject,
-};
-
-/* The window that the firmware shares, a word at a time: writing to it forges its messages. */
-static int npu_debugfs_access_shared(struct npu_device *ndev, size_t size, loff_t pos, u32 *word,
-				     bool write)
-{
-	void __iomem *at;
-	int ret;
-
-	if (size != sizeof(*word) || pos < 0 || pos >= sizeof(struct npu_shared) ||
-	    !IS_ALIGNED(pos, sizeof(*word)))
-		return -EINVAL;
-
-	ret = npu_hw_begin(ndev);
-	if (ret)
-		return ret;
-
-	at = ndev->regs + NPU_REG_SHARED + pos;
-	if (write)
-		writel(*word, at);
-	else
-		*word = readl(at);
-
-	npu_hw_end(ndev);
-	return 0;
-}
-
-static ssize_t npu_debugfs_read_shared(struct file *file, char __user *to, size_t size,
-				       loff_t *pos)
-{
-	u32 word;
-	int ret = npu_debugfs_access_shared(file->private_data, size, *pos, &word, false);
-
-	if (ret)
-		return ret;
-	if (put_user(word, (u32 __user *)to))
-		return -EFAULT;
-
-	*pos += size;
-	return size;
-}
-
-static ssize_t npu_debugfs_write_shared(struct file *file, const char __user *from, size_t size,
-					loff_t *pos)
-{
-	u32 word;
-	int ret;
-
-	if (get_user(word, (const u32 __user *)from))
-		return -EFAULT;
-
-	ret = npu_debugfs_access_shared(file->private_data, size, *pos, &word, true);
-	if (ret)
-		return ret;
-
-	*pos += size;
-	return size;
-}
-
-static const struct file_operations npu_debugfs_shared_fops = {
-	.owner = THIS_MODULE,
-	.open = simple_open,
-	.read = npu_debugfs_read_shared,
-	.write = npu_debugfs_write_shared,
-	.llseek = default_llseek,
 };
 
 static int npu_debugfs_reset(void *data, u64 value)
@@ -187,7 +100,6 @@ void npu_debugfs_init(struct npu_device *ndev)
 	struct dentry *root = ndev->drm.debugfs_root;
 
 	drm_debugfs_add_files(&ndev->drm, npu_debugfs_files, ARRAY_SIZE(npu_debugfs_files));
-	debugfs_create_file("inject", 0200, root, ndev, &npu_debugfs_inject_fops);
-	debugfs_create_file("shared", 0600, root, ndev, &npu_debugfs_shared_fops);
 	debugfs_create_file_unsafe("reset", 0200, root, ndev, &npu_debugfs_reset_fops);
+	npu_inject_debugfs_init(ndev);
 }

@@ -7,11 +7,14 @@
  *
  * - by hw_lock, while the firmware runs or the device is neither blocked nor gone;
  * - by job_lock, on a ring that has not been stopped;
- * - between npu_io_begin() and npu_io_end(), which do not nest.
+ * - by drm_dev_enter() against removal, and reset_sem against a function reset.
+ *   npu_io_enter() takes both. The allocator and the page tables must keep their
+ *   books after removal too, so they call drm_dev_enter() themselves, and their
+ *   callers hold guard(npu_no_reset).
  *
- * Locks are taken in this order: a context's or address space's lock, io_sem,
- * the allocator's lock or hw_lock, job_lock. Page faults take io_sem, so nothing
- * touches user memory while holding it.
+ * Locks are taken in this order: a context's or address space's lock, reset_sem,
+ * the allocator's lock or hw_lock, job_lock. reset_sem does not nest. Page faults
+ * take it, so nothing touches user memory while holding it.
  */
 
 #include <linux/dma-mapping.h>
@@ -34,27 +37,40 @@
 #define NPU_DEFAULT_QUEUES		(NPU_HW_QUEUES / 2)
 #define NPU_DEFAULT_JOB_TIMEOUT_MS	30000
 
-/**
- * npu_io_begin() - Keep the BARs usable, waiting out a function reset
- * @ndev: The device.
- *
- * Return: false if the device is gone. Call npu_io_end() either way.
- */
-bool npu_io_begin(struct npu_device *ndev)
+/* Waits out a function reset, and takes reset_sem to keep the next one away. */
+void npu_reset_exclude(struct npu_device *ndev)
 {
-	down_read(&ndev->io_sem);
+	down_read(&ndev->reset_sem);
 	while (READ_ONCE(ndev->blocked) && !npu_is_gone(ndev)) {
-		up_read(&ndev->io_sem);
+		up_read(&ndev->reset_sem);
 		wait_event(ndev->unblocked, !READ_ONCE(ndev->blocked) || npu_is_gone(ndev));
-		down_read(&ndev->io_sem);
+		down_read(&ndev->reset_sem);
 	}
-
-	return !npu_is_gone(ndev);
 }
 
-void npu_io_end(struct npu_device *ndev)
+/**
+ * npu_io_enter() - Keep the BARs usable, waiting out a function reset
+ * @ndev: The device.
+ * @idx: For npu_io_exit().
+ *
+ * Return: true, after which the caller must call npu_io_exit(), or false if the
+ * device is gone.
+ */
+bool npu_io_enter(struct npu_device *ndev, int *idx)
 {
-	up_read(&ndev->io_sem);
+	/* First, because every DRM device's removal would wait for a sleeper in the section. */
+	npu_reset_exclude(ndev);
+	if (!npu_is_gone(ndev) && drm_dev_enter(&ndev->drm, idx))
+		return true;
+
+	up_read(&ndev->reset_sem);
+	return false;
+}
+
+void npu_io_exit(struct npu_device *ndev, int idx)
+{
+	drm_dev_exit(idx);
+	up_read(&ndev->reset_sem);
 }
 
 /**
@@ -101,9 +117,9 @@ void npu_device_block(struct npu_device *ndev, enum drm_npu_cause cause)
 		WRITE_ONCE(ndev->blocked, ndev->blocked | BIT(cause));
 	}
 
-	down_write(&ndev->io_sem);
+	down_write(&ndev->reset_sem);
 	unmap_mapping_range(ndev->drm.anon_inode->i_mapping, 0, 0, 1);
-	up_write(&ndev->io_sem);
+	up_write(&ndev->reset_sem);
 }
 
 void npu_device_unblock(struct npu_device *ndev, enum drm_npu_cause cause)
@@ -134,8 +150,8 @@ void npu_device_lose(struct npu_device *ndev)
 	npu_context_stop_all(ndev, DRM_NPU_STATE_GONE, DRM_NPU_CAUSE_REMOVED);
 	wake_up_all(&ndev->unblocked);
 	/* Other devices' users may be waiting on semaphores in its memory. */
-	npu_wait_wake();
-	queue_work(system_unbound_wq, &ndev->unplug_work);
+	npu_wait_wake(ndev);
+	queue_work(system_dfl_wq, &ndev->unplug_work);
 }
 
 static void npu_device_unplug_work(struct work_struct *work)
@@ -143,11 +159,6 @@ static void npu_device_unplug_work(struct work_struct *work)
 	struct npu_device *ndev = container_of(work, struct npu_device, unplug_work);
 
 	wait_for_completion(&ndev->probed);
-
-	/* Page faults that saw the device present finish before its mappings are torn down. */
-	down_write(&ndev->io_sem);
-	ndev->vram.cpu = NULL;
-	up_write(&ndev->io_sem);
 
 	if (ndev->drm.registered)
 		drm_dev_unplug(&ndev->drm);
@@ -157,7 +168,12 @@ static void npu_device_unplug_work(struct work_struct *work)
 static irqreturn_t npu_irq_progress(int irq, void *data)
 {
 	npu_job_progress(data);
-	npu_wait_wake();
+	return npu_wait_wake_private(data) ? IRQ_WAKE_THREAD : IRQ_HANDLED;
+}
+
+static irqreturn_t npu_irq_progress_thread(int irq, void *data)
+{
+	npu_wait_wake_shared();
 	return IRQ_HANDLED;
 }
 
@@ -182,20 +198,23 @@ static irqreturn_t npu_irq_event(int irq, void *data)
 static int npu_device_init_irqs(struct npu_device *ndev)
 {
 	static const struct {
-		irq_handler_t handler;
 		const char *name;
+		irq_handler_t handler;
+		irq_handler_t thread;
 	} irqs[NPU_IRQ_COUNT] = {
-		[NPU_IRQ_PROGRESS] = { npu_irq_progress, "npu-progress" },
-		[NPU_IRQ_MAILBOX] = { npu_irq_mailbox, "npu-mailbox" },
-		[NPU_IRQ_EVENT] = { npu_irq_event, "npu-event" },
+		[NPU_IRQ_PROGRESS] = { "npu-progress", npu_irq_progress,
+				       npu_irq_progress_thread },
+		[NPU_IRQ_MAILBOX] = { "npu-mailbox", npu_irq_mailbox },
+		[NPU_IRQ_EVENT] = { "npu-event", npu_irq_event },
 	};
 	struct pci_dev *pdev = to_pci_dev(ndev->drm.dev);
 	int i, ret;
 
 	ret = pci_alloc_irq_vectors(pdev, NPU_IRQ_COUNT, NPU_IRQ_COUNT, PCI_IRQ_MSIX);
 	for (i = 0; ret >= 0 && i < NPU_IRQ_COUNT; i++)
-		ret = devm_request_irq(&pdev->dev, pci_irq_vector(pdev, i), irqs[i].handler, 0,
-				       irqs[i].name, ndev);
+		ret = devm_request_threaded_irq(&pdev->dev, pci_irq_vector(pdev, i),
+						irqs[i].handler, irqs[i].thread, 0, irqs[i].name,
+						ndev);
 	if (ret)
 		return dev_err_probe(&pdev->dev, ret, "cannot set up MSI-X\n");
 
@@ -258,17 +277,9 @@ static void npu_device_release_vram(struct drm_device *drm, void *data)
 	npu_vram_fini(data);
 }
 
-static void npu_device_release_pgtable(struct drm_device *drm, void *data)
+static void npu_device_release_pgtable(void *data)
 {
 	npu_pgtable_fini(data);
-}
-
-/* Runs before the BARs are unmapped, however far the probe got. */
-static void npu_device_forget_vram(void *data)
-{
-	struct npu_vram *vram = data;
-
-	vram->cpu = NULL;
 }
 
 static int npu_device_init_memory(struct npu_device *ndev)
@@ -289,12 +300,8 @@ static int npu_device_init_memory(struct npu_device *ndev)
 	if (!cpu)
 		return -ENOMEM;
 
-	npu_vram_init(&ndev->vram, cpu, size, npu_device_zero);
+	npu_vram_init(&ndev->vram, &ndev->drm, cpu, size, npu_device_zero);
 	ret = drmm_add_action_or_reset(&ndev->drm, npu_device_release_vram, &ndev->vram);
-	if (ret)
-		return ret;
-
-	ret = devm_add_action_or_reset(dev, npu_device_forget_vram, &ndev->vram);
 	if (ret)
 		return ret;
 
@@ -302,7 +309,8 @@ static int npu_device_init_memory(struct npu_device *ndev)
 	if (ret)
 		return ret;
 
-	ret = drmm_add_action_or_reset(&ndev->drm, npu_device_release_pgtable, &ndev->kernel_pgt);
+	/* By devres, since after a failed probe nothing else says that the BARs have gone. */
+	ret = devm_add_action_or_reset(dev, npu_device_release_pgtable, &ndev->kernel_pgt);
 	if (ret)
 		return ret;
 
@@ -321,7 +329,7 @@ static void npu_device_release(struct drm_device *drm, void *data)
 
 static int npu_device_init_state(struct npu_device *ndev)
 {
-	init_rwsem(&ndev->io_sem);
+	init_rwsem(&ndev->reset_sem);
 	init_waitqueue_head(&ndev->unblocked);
 	mutex_init(&ndev->hw_lock);
 	INIT_LIST_HEAD(&ndev->contexts);
@@ -353,6 +361,14 @@ int npu_device_init(struct npu_device *ndev)
 	ret = npu_device_init_state(ndev);
 	if (ret)
 		return ret;
+
+	ret = npu_wait_init(ndev);
+	if (ret)
+		return ret;
+
+	ret = drm_gem_huge_mnt_create(&ndev->drm, "within_size");
+	if (ret)
+		drm_info(&ndev->drm, "host objects get no huge pages: %pe\n", ERR_PTR(ret));
 
 	ret = npu_device_init_pci(ndev);
 	if (ret)

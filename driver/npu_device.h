@@ -2,6 +2,7 @@
 #ifndef NPU_DEVICE_H
 #define NPU_DEVICE_H
 
+#include <linux/cleanup.h>
 #include <linux/completion.h>
 #include <linux/idr.h>
 #include <linux/io-64-nonatomic-hi-lo.h>
@@ -13,6 +14,7 @@
 #include <drm/drm_print.h>
 #include <drm/npu_accel.h>
 
+#include "npu_compat.h"
 #include "npu_fw.h"
 #include "npu_pgtable.h"
 #include "npu_regs.h"
@@ -68,8 +70,8 @@ struct npu_device {
 	/** @binding_accounts: Each user's bound ranges. */
 	struct list_head binding_accounts;
 
-	/** @io_sem: Held for reading by users of the BARs that do not hold @hw_lock. */
-	struct rw_semaphore io_sem;
+	/** @reset_sem: Held for reading by users of the BARs that do not hold @hw_lock. */
+	struct rw_semaphore reset_sem;
 	/** @unblocked: Woken when @blocked clears or @gone is set. */
 	wait_queue_head_t unblocked;
 
@@ -111,6 +113,11 @@ struct npu_device {
 	/** @busy_rings: Fenced queues with jobs on the device. */
 	struct list_head busy_rings;
 
+	/** @waiters: Those whose semaphores no other device can signal; see npu_wait.c. */
+	wait_queue_head_t waiters;
+	/** @wait_link: In the list through which the CPU wakes every device's @waiters. */
+	struct list_head wait_link;
+
 	/** @dma_lock: Protects @dma_bos. */
 	struct mutex dma_lock;
 	/** @dma_bos: Objects with DMA mappings, which must not outlast the driver's binding. */
@@ -124,7 +131,7 @@ struct npu_device {
 	struct completion probed;
 };
 
-/* Runs the monitors and the job schedulers. It is frozen during system sleep. */
+/* Runs the monitors, job schedulers and time-outs. It is frozen during system sleep. */
 extern struct workqueue_struct *npu_wq;
 /* Runs what waits for work on npu_wq. */
 extern struct workqueue_struct *npu_retire_wq;
@@ -165,8 +172,11 @@ void npu_device_lose(struct npu_device *ndev);
 void npu_device_block(struct npu_device *ndev, enum drm_npu_cause cause);
 void npu_device_unblock(struct npu_device *ndev, enum drm_npu_cause cause);
 
-bool npu_io_begin(struct npu_device *ndev);
-void npu_io_end(struct npu_device *ndev);
+void npu_reset_exclude(struct npu_device *ndev);
+DEFINE_GUARD(npu_no_reset, struct npu_device *, npu_reset_exclude(_T), up_read(&_T->reset_sem))
+
+bool npu_io_enter(struct npu_device *ndev, int *idx);
+void npu_io_exit(struct npu_device *ndev, int idx);
 int npu_hw_begin(struct npu_device *ndev);
 void npu_hw_end(struct npu_device *ndev);
 

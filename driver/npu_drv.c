@@ -103,7 +103,7 @@ static const struct file_operations npu_fops = {
 };
 
 static const struct drm_driver npu_drm_driver = {
-	.driver_features = DRIVER_COMPUTE_ACCEL | DRIVER_GEM | DRIVER_GEM_GPUVA | DRIVER_SYNCOBJ |
+	.driver_features = DRIVER_COMPUTE_ACCEL | DRIVER_GEM | DRIVER_SYNCOBJ |
 			   DRIVER_SYNCOBJ_TIMELINE,
 	.open = npu_file_open,
 	.postclose = npu_file_close,
@@ -215,15 +215,13 @@ static int __init npu_init(void)
 	if (!npu_retire_wq)
 		goto err_destroy_wq;
 
-	npu_bo_mount();
 	ret = pci_register_driver(&npu_pci_driver);
 	if (ret)
-		goto err_unmount;
+		goto err_destroy_retire_wq;
 
 	return 0;
 
-err_unmount:
-	npu_bo_unmount();
+err_destroy_retire_wq:
 	destroy_workqueue(npu_retire_wq);
 err_destroy_wq:
 	destroy_workqueue(npu_wq);
@@ -236,7 +234,6 @@ static void __exit npu_exit(void)
 	pci_unregister_driver(&npu_pci_driver);
 	destroy_workqueue(npu_retire_wq);
 	destroy_workqueue(npu_wq);
-	npu_bo_unmount();
 }
 module_exit(npu_exit);
 

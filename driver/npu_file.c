@@ -36,7 +36,7 @@ int npu_file_open(struct drm_device *drm, struct drm_file *file)
 	if (npu_is_gone(ndev))
 		return -ENODEV;
 
-	nfile = kzalloc(sizeof(*nfile), GFP_KERNEL_ACCOUNT);
+	nfile = kzalloc_obj(*nfile, GFP_KERNEL_ACCOUNT);
 	if (!nfile)
 		return -ENOMEM;
 
@@ -173,13 +173,14 @@ static void npu_query_device(struct npu_device *ndev, struct npu_file *nfile,
 static int npu_query_usage(struct npu_device *ndev, struct npu_file *nfile,
 			   struct drm_npu_usage *usage)
 {
-	bool present = npu_io_begin(ndev);
+	int idx;
 
-	if (present) {
-		usage->busy_ns = npu_read(ndev, NPU_REG_BUSY_TIME);
-		usage->time_ns = npu_read(ndev, NPU_REG_TIME);
-	}
-	npu_io_end(ndev);
+	if (!npu_io_enter(ndev, &idx))
+		return -ENODEV;
+
+	usage->busy_ns = npu_read(ndev, NPU_REG_BUSY_TIME);
+	usage->time_ns = npu_read(ndev, NPU_REG_TIME);
+	npu_io_exit(ndev, idx);
 
 	usage->memory_free = npu_vram_available(&ndev->vram);
 	usage->file_memory = npu_quota_used(&nfile->memory);
@@ -189,7 +190,7 @@ static int npu_query_usage(struct npu_device *ndev, struct npu_file *nfile,
 	usage->queues = atomic_read(&ndev->queue_count);
 	usage->resets = READ_ONCE(ndev->resets);
 
-	return present && usage->time_ns != U64_MAX ? 0 : -ENODEV;
+	return usage->time_ns != U64_MAX ? 0 : -ENODEV;
 }
 
 static int npu_query_context(struct npu_context *ctx, struct drm_npu_context_info *info)

@@ -37,15 +37,16 @@ static const char *npu_fw_check_image(const void *data, size_t size)
 	const size_t unchecked = offsetofend(struct npu_image_header, crc32);
 	const struct npu_image_header *header = data;
 
-	if (size < sizeof(*header) || header->magic != NPU_IMAGE_MAGIC)
+	if (size < sizeof(*header) || le32_to_cpu(header->magic) != NPU_IMAGE_MAGIC)
 		return "not a firmware image";
-	if (header->format != NPU_IMAGE_FORMAT)
+	if (le32_to_cpu(header->format) != NPU_IMAGE_FORMAT)
 		return "unknown image format";
-	if (size > NPU_IMAGE_MAX_SIZE || header->payload_size != size - sizeof(*header))
+	if (size > NPU_IMAGE_MAX_SIZE ||
+	    le32_to_cpu(header->payload_size) != size - sizeof(*header))
 		return "wrong size";
-	if (header->crc32 != ~crc32_le(~0, data + unchecked, size - unchecked))
+	if (le32_to_cpu(header->crc32) != ~crc32_le(~0, data + unchecked, size - unchecked))
 		return "wrong checksum";
-	if (header->api_major != NPU_API_MAJOR)
+	if (le16_to_cpu(header->api_major) != NPU_API_MAJOR)
 		return "incompatible interface version";
 	if (!memchr(header->version, 0, sizeof(header->version)))
 		return "unterminated version string";
@@ -66,9 +67,11 @@ static void npu_fw_release_file(struct drm_device *drm, void *file)
 	kvfree(file);
 }
 
-static void npu_fw_release_image(struct drm_device *drm, void *image)
+static void npu_fw_release_image(void *data)
 {
-	npu_vram_free(&to_npu_device(drm)->vram, image);
+	struct npu_device *ndev = data;
+
+	npu_vram_free(&ndev->vram, &ndev->fw.image);
 }
 
 /* Holding on to the loader's buffer would hide a new file from the next device to be bound. */
@@ -82,7 +85,7 @@ static int npu_fw_copy_file(struct npu_device *ndev, const struct firmware *file
 		return dev_err_probe(ndev->drm.dev, -ENOEXEC, "bad firmware %s: %s\n",
 				     NPU_IMAGE_NAME, problem);
 
-	fw->api_minor = header->api_minor;
+	fw->api_minor = le16_to_cpu(header->api_minor);
 	strscpy(fw->version, header->version);
 	npu_fw_sanitize(fw->version, strlen(fw->version), false);
 
@@ -116,7 +119,7 @@ int npu_fw_init(struct npu_device *ndev)
 	if (ret)
 		return ret;
 
-	return drmm_add_action_or_reset(&ndev->drm, npu_fw_release_image, &fw->image);
+	return devm_add_action_or_reset(dev, npu_fw_release_image, ndev);
 }
 
 /*
@@ -146,10 +149,7 @@ void npu_fw_halt(struct npu_device *ndev)
 
 int npu_fw_boot(struct npu_device *ndev)
 {
-	struct npu_request request = {
-		.command = NPU_CMD_CONTEXT_CREATE,
-		.create.root = npu_pgtable_root(&ndev->kernel_pgt),
-	};
+	struct npu_request request = npu_fw_request(NPU_CMD_CONTEXT_CREATE, 0);
 	struct npu_fw *fw = &ndev->fw;
 	u64 offset = npu_vram_offset(&fw->image);
 	unsigned int polls = npu_fw_polls();
@@ -177,6 +177,7 @@ int npu_fw_boot(struct npu_device *ndev)
 
 	fw->running = true;
 	fw->event_read = 0;
+	request.create.root = cpu_to_le64(npu_pgtable_root(&ndev->kernel_pgt));
 	return npu_fw_order(ndev, &request) ? 0 : -EIO;
 }
 
@@ -186,7 +187,7 @@ static void npu_fw_read_words(struct npu_device *ndev, u32 reg, void *to, size_t
 
 	/* memcpy_fromio() may use accesses of any width. */
 	for (i = 0; i < size; i += sizeof(u64)) {
-		u64 word = npu_read(ndev, reg + i);
+		__le64 word = cpu_to_le64(npu_read(ndev, reg + i));
 
 		memcpy(to + i, &word, sizeof(word));
 	}
@@ -224,7 +225,7 @@ static bool npu_fw_await_reply(struct npu_device *ndev)
  * npu_fw_call() - Send a request and wait for its reply
  * @ndev: The device.
  * @request: All but its sequence.
- * @reply: Filled in on success; may be NULL.
+ * @reply: Filled in on success, and with -EBUSY; may be NULL.
  *
  * Return: 0; -ECANCELED if the firmware is not running, or no longer; or else
  * the firmware's refusal, as -EINVAL, -ENOMEM or -EBUSY.
@@ -241,7 +242,7 @@ int npu_fw_call(struct npu_device *ndev, struct npu_request *request, struct npu
 
 	/* Neither 0, which a fresh window holds, nor ~0, which an absent device reads. */
 	fw->sequence = fw->sequence % S32_MAX + 1;
-	request->sequence = fw->sequence;
+	request->sequence = cpu_to_le32(fw->sequence);
 	__iowrite32_copy(ndev->regs + NPU_SHARED(request), request, sizeof(*request) / sizeof(u32));
 	reinit_completion(&fw->replied);
 	npu_write(ndev, NPU_REG_MAILBOX, 1);
@@ -251,16 +252,15 @@ int npu_fw_call(struct npu_device *ndev, struct npu_request *request, struct npu
 
 	switch (status) {
 	case NPU_REPLY_OK:
+	case NPU_REPLY_BUSY:
 		if (reply)
 			npu_fw_read_words(ndev, NPU_SHARED(reply), reply, sizeof(*reply));
-		return 0;
+		return status == NPU_REPLY_OK ? 0 : -EBUSY;
 	case NPU_REPLY_UNKNOWN:
 	case NPU_REPLY_INVALID:
 		return -EINVAL;
 	case NPU_REPLY_NO_MEMORY:
 		return -ENOMEM;
-	case NPU_REPLY_BUSY:
-		return -EBUSY;
 	default:
 		npu_recovery_reset(ndev, DRM_NPU_CAUSE_FIRMWARE_HANG);
 		return -ECANCELED;
@@ -273,8 +273,8 @@ bool npu_fw_order(struct npu_device *ndev, struct npu_request *request)
 	int ret = npu_fw_call(ndev, request, NULL);
 
 	if (ret && ndev->fw.running) {
-		drm_err(&ndev->drm, "firmware refused command %u: %pe\n", request->command,
-			ERR_PTR(ret));
+		drm_err(&ndev->drm, "firmware refused command %u: %pe\n",
+			le16_to_cpu(request->command), ERR_PTR(ret));
 		npu_recovery_reset(ndev, DRM_NPU_CAUSE_FIRMWARE_HANG);
 	}
 
@@ -286,6 +286,7 @@ int npu_fw_next_event(struct npu_device *ndev, struct npu_fault_event *event)
 {
 	struct npu_fw *fw = &ndev->fw;
 	u32 pending = readl(ndev->regs + NPU_SHARED(event_write)) - fw->event_read;
+	u32 context, reason;
 
 	lockdep_assert_held(&ndev->hw_lock);
 
@@ -299,9 +300,11 @@ int npu_fw_next_event(struct npu_device *ndev, struct npu_fault_event *event)
 			  event, sizeof(*event));
 	writel(++fw->event_read, ndev->regs + NPU_SHARED(event_read));
 
-	if (!event->context || event->context >= NPU_HW_CONTEXTS ||
-	    event->queue >= NPU_HW_QUEUES || event->packet_bytes > sizeof(event->packet) ||
-	    event->reason == NPU_FAULT_NONE || event->reason >= NPU_FAULT_REASON_COUNT)
+	context = le16_to_cpu(event->context);
+	reason = le32_to_cpu(event->reason);
+	if (!context || context >= NPU_HW_CONTEXTS || le16_to_cpu(event->queue) >= NPU_HW_QUEUES ||
+	    le32_to_cpu(event->packet_bytes) > sizeof(event->packet) ||
+	    reason == NPU_FAULT_NONE || reason >= NPU_FAULT_REASON_COUNT)
 		return -EPROTO;
 
 	return 1;

@@ -37,6 +37,16 @@ struct npu_fw {
 /* A member's offset in the register BAR. */
 #define NPU_SHARED(member)	(NPU_REG_SHARED + offsetof(struct npu_shared, member))
 
+static inline struct npu_request npu_fw_request(enum npu_command command, u32 context)
+{
+	/* Naming the union's largest member clears all of it. */
+	return (struct npu_request) {
+		.command = cpu_to_le16(command),
+		.context = cpu_to_le16(context),
+		.words = {},
+	};
+}
+
 int npu_fw_init(struct npu_device *ndev);
 int npu_fw_boot(struct npu_device *ndev);
 void npu_fw_halt(struct npu_device *ndev);

@@ -2,14 +2,18 @@
 /* Faults on demand. The hardware makes them; the driver only arms it, and is not warned. */
 
 #include <linux/capability.h>
+#include <linux/debugfs.h>
 #include <linux/module.h>
 #include <linux/string.h>
+#include <linux/uaccess.h>
 
 #include "npu_context.h"
 #include "npu_device.h"
 #include "npu_file.h"
 #include "npu_inject.h"
 #include "npu_trace.h"
+
+#define NPU_INJECT_MAX_TEXT	128
 
 static const struct npu_inject_kind {
 	const char *name;
@@ -145,7 +149,7 @@ static int npu_inject_parse_option(struct drm_npu_inject *args, u64 *hw_flags, c
 }
 
 /* Carries out "KIND [after=N | requests=N] [arg=N] [client=ID]", and overwrites the text. */
-int npu_inject_text(struct npu_device *ndev, char *text)
+static int npu_inject_text(struct npu_device *ndev, char *text)
 {
 	static const char separators[] = ", \t\r\n";
 	struct drm_npu_inject args = { .scope = DRM_NPU_SCOPE_DEVICE };
@@ -165,4 +169,94 @@ int npu_inject_text(struct npu_device *ndev, char *text)
 	}
 
 	return npu_inject_check(&args) ?: npu_inject(ndev, NULL, &args, hw_flags);
+}
+
+static ssize_t npu_inject_write(struct file *file, const char __user *from, size_t size,
+				loff_t *pos)
+{
+	char text[NPU_INJECT_MAX_TEXT];
+
+	if (size >= sizeof(text))
+		return -EINVAL;
+	if (copy_from_user(text, from, size))
+		return -EFAULT;
+
+	text[size] = 0;
+	return npu_inject_text(file->private_data, text) ?: size;
+}
+
+static const struct file_operations npu_inject_fops = {
+	.owner = THIS_MODULE,
+	.open = simple_open,
+	.write = npu_inject_write,
+};
+
+/* The window that the firmware shares, a word at a time: writing to it forges its messages. */
+static int npu_shared_access(struct npu_device *ndev, size_t size, loff_t pos, u32 *word,
+			     bool write)
+{
+	void __iomem *at;
+	int ret;
+
+	if (size != sizeof(*word) || pos < 0 || pos >= sizeof(struct npu_shared) ||
+	    !IS_ALIGNED(pos, sizeof(*word)))
+		return -EINVAL;
+
+	ret = npu_hw_begin(ndev);
+	if (ret)
+		return ret;
+
+	at = ndev->regs + NPU_REG_SHARED + pos;
+	if (write)
+		writel(*word, at);
+	else
+		*word = readl(at);
+
+	npu_hw_end(ndev);
+	return 0;
+}
+
+static ssize_t npu_shared_read(struct file *file, char __user *to, size_t size, loff_t *pos)
+{
+	u32 word;
+	int ret = npu_shared_access(file->private_data, size, *pos, &word, false);
+
+	if (ret)
+		return ret;
+	if (put_user(word, (u32 __user *)to))
+		return -EFAULT;
+
+	*pos += size;
+	return size;
+}
+
+static ssize_t npu_shared_write(struct file *file, const char __user *from, size_t size,
+				loff_t *pos)
+{
+	u32 word;
+	int ret;
+
+	if (get_user(word, (const u32 __user *)from))
+		return -EFAULT;
+
+	ret = npu_shared_access(file->private_data, size, *pos, &word, true);
+	if (ret)
+		return ret;
+
+	*pos += size;
+	return size;
+}
+
+static const struct file_operations npu_shared_fops = {
+	.owner = THIS_MODULE,
+	.open = simple_open,
+	.read = npu_shared_read,
+	.write = npu_shared_write,
+	.llseek = default_llseek,
+};
+
+void npu_inject_debugfs_init(struct npu_device *ndev)
+{
+	debugfs_create_file("inject", 0200, ndev->drm.debugfs_root, ndev, &npu_inject_fops);
+	debugfs_create_file("shared", 0600, ndev->drm.debugfs_root, ndev, &npu_shared_fops);
 }

@@ -3,8 +3,11 @@
  * DOC: Fenced submission
  *
  * The firmware shares the engines out, so each fenced queue has a scheduler of
- * its own, which only resolves dependencies, feeds the ring and keeps time. A job
- * is one packet in the ring, and is done when the head has passed it.
+ * its own, which only resolves dependencies and feeds the ring. A job is one
+ * packet in the ring, and is done when the head has passed it.
+ *
+ * The ring keeps its own time. The scheduler's timer starts anew with each job
+ * that enters the ring, so a process could put it off for ever.
  *
  * A stopped ring takes no more from the hardware. Its remaining jobs still go
  * through the scheduler, in order and after their dependencies, and fail as they
@@ -21,7 +24,6 @@
 
 #include <drm/drm_drv.h>
 
-#include "npu_compat.h"
 #include "npu_context.h"
 #include "npu_device.h"
 #include "npu_file.h"
@@ -49,6 +51,10 @@ struct npu_ring {
 	struct work_struct retire_work;
 	struct completion retired;
 	u64 fence_context;
+	/* How long a job may be the oldest in the ring, in jiffies. */
+	unsigned long timeout;
+	/* Due no later than the oldest job, while there is one. */
+	struct delayed_work timeout_work;
 
 	/* Keeps jobs in the order of their fences. */
 	struct mutex submit_lock;
@@ -74,10 +80,10 @@ struct npu_ring {
 /* Its sequence number is the ring position after its job. */
 struct npu_fence {
 	struct dma_fence base;
-	/* Its own, since it may outlive the device. */
-	spinlock_t lock;
 	struct npu_ring *ring;
 	struct list_head link;
+	/* Of the job's buffer, for the report of a time-out. */
+	u64 address;
 };
 
 struct npu_job {
@@ -103,8 +109,6 @@ static void npu_ring_release(struct kref *ref)
 
 static void npu_ring_retire(struct npu_ring *ring)
 {
-	/* drm_sched_fini() cancels this last, after the workers that it may queue. */
-	cancel_delayed_work_sync(&ring->sched.work_tdr);
 	drm_sched_entity_fini(&ring->entity);
 	drm_sched_fini(&ring->sched);
 	mutex_destroy(&ring->submit_lock);
@@ -141,7 +145,6 @@ static void npu_fence_release(struct dma_fence *base)
 }
 
 static const struct dma_fence_ops npu_fence_ops = {
-	.use_64bit_seqno = true,
 	.get_driver_name = npu_fence_name,
 	.get_timeline_name = npu_fence_name,
 	.release = npu_fence_release,
@@ -194,25 +197,42 @@ void npu_job_progress(struct npu_device *ndev)
 		npu_ring_progress(ring);
 }
 
-static bool npu_ring_is_overdue(struct npu_ring *ring)
+/* Returns true with the buffer of a job that is overdue, or else sets the timer for the oldest. */
+static bool npu_ring_check_time(struct npu_ring *ring, u64 *address)
 {
-	lockdep_assert_held(&ring->ndev->job_lock);
+	long left;
 
-	return !list_empty(&ring->fences) &&
-	       time_after_eq(jiffies, ring->oldest_since + ring->sched.timeout);
+	guard(spinlock_irqsave)(&ring->ndev->job_lock);
+
+	if (list_empty(&ring->fences))
+		return false;
+
+	left = ring->oldest_since + ring->timeout - jiffies;
+	if (left > 0) {
+		queue_delayed_work(npu_wq, &ring->timeout_work, left);
+		return false;
+	}
+
+	*address = list_first_entry(&ring->fences, struct npu_fence, link)->address;
+	return true;
 }
 
-/* The scheduler's own timer is not enough: it starts anew with each job that enters the ring. */
-void npu_job_expire(struct npu_device *ndev)
+static void npu_ring_timeout_work(struct work_struct *work)
 {
-	struct npu_ring *ring;
+	struct npu_ring *ring = container_of(work, struct npu_ring, timeout_work.work);
+	bool signalling = dma_fence_begin_signalling();
+	struct npu_device *ndev = ring->ndev;
+	u64 address;
 
-	guard(spinlock_irqsave)(&ndev->job_lock);
-
-	list_for_each_entry(ring, &ndev->busy_rings, busy_link) {
-		if (npu_ring_is_overdue(ring))
-			drm_sched_fault(&ring->sched);
+	scoped_guard(mutex, &ndev->hw_lock) {
+		/* The job may be blameless, with an interrupt lost or the firmware dead. */
+		npu_recovery_poll(ndev);
+		npu_job_progress(ndev);
+		if (npu_ring_check_time(ring, &address))
+			npu_queue_time_out(ring->queue, address);
 	}
+
+	dma_fence_end_signalling(signalling);
 }
 
 /* For a ring whose work the hardware has stopped. */
@@ -228,20 +248,40 @@ void npu_ring_stop(struct npu_ring *ring, int error)
 	npu_ring_signal(ring, U64_MAX, error);
 }
 
+/* Rings the doorbell, unless the device is bound to read the tail again anyway. */
+static void npu_ring_notify(struct npu_ring *ring)
+{
+	void __iomem *watch = ring->cpu + NPU_RING_CONTROL(watch);
+	u32 state;
+
+	/* The tail before the look. The device stores NPU_WATCH_OFF, and then reads the tail. */
+	mb();
+	state = readl(watch);
+	if (state == NPU_WATCH_ON)
+		return;
+
+	if (state == NPU_WATCH_OFF) {
+		writel(NPU_WATCH_ON, watch);
+		/* It must not overwrite what the device stores after the bell. */
+		wmb();
+	}
+	npu_ring_doorbell(ring->ndev, ring->queue->hw_id, NPU_DOORBELL_WORK);
+}
+
 static void npu_ring_write(struct npu_ring *ring, const struct npu_packet_call *packet)
 {
-	u64 words[sizeof(*packet) / sizeof(u64)];
+	__le64 words[sizeof(*packet) / sizeof(u64)];
 	int i;
 
 	memcpy(words, packet, sizeof(words));
 	for (i = 0; i < ARRAY_SIZE(words); i++, ring->tail += sizeof(u64))
-		writeq_relaxed(words[i], ring->cpu + (ring->tail & (NPU_RING_BYTES - 1)));
+		writeq_relaxed(le64_to_cpu(words[i]),
+			       ring->cpu + (ring->tail & (NPU_RING_BYTES - 1)));
 
-	/* The memory is write-combined: the packet before the tail, the tail before the bell. */
+	/* The memory is write-combined: the packet before the tail. */
 	wmb();
 	writeq_relaxed(ring->tail, ring->cpu + NPU_RING_CONTROL(tail));
-	wmb(); /* See above. */
-	npu_ring_doorbell(ring->ndev, ring->queue->hw_id, NPU_DOORBELL_WORK);
+	npu_ring_notify(ring);
 }
 
 static struct dma_fence *npu_job_run(struct drm_sched_job *sched_job)
@@ -254,8 +294,8 @@ static struct dma_fence *npu_job_run(struct drm_sched_job *sched_job)
 
 	kref_get(&ring->ref);
 	fence->ring = ring;
-	spin_lock_init(&fence->lock);
-	dma_fence_init(&fence->base, &npu_fence_ops, &fence->lock, ring->fence_context,
+	fence->address = le64_to_cpu(job->packet.address);
+	dma_fence_init(&fence->base, &npu_fence_ops, NULL, ring->fence_context,
 		       ring->tail + sizeof(job->packet));
 	trace_npu_job_run(&fence->base, ring->error);
 
@@ -266,6 +306,7 @@ static struct dma_fence *npu_job_run(struct drm_sched_job *sched_job)
 		if (list_empty(&ring->fences)) {
 			ring->oldest_since = jiffies;
 			list_add_tail(&ring->busy_link, &ring->ndev->busy_rings);
+			queue_delayed_work(npu_wq, &ring->timeout_work, ring->timeout);
 		}
 		dma_fence_get(&fence->base);
 		list_add_tail(&fence->link, &ring->fences);
@@ -273,43 +314,6 @@ static struct dma_fence *npu_job_run(struct drm_sched_job *sched_job)
 	}
 
 	return dma_fence_get(&fence->base);
-}
-
-static bool npu_job_is_overdue(struct npu_job *job)
-{
-	guard(spinlock_irqsave)(&job->ring->ndev->job_lock);
-
-	return !dma_fence_is_signaled(&job->fence->base) && npu_ring_is_overdue(job->ring);
-}
-
-static enum drm_gpu_sched_stat npu_job_timed_out(struct drm_sched_job *sched_job)
-{
-	struct drm_gpu_scheduler *sched = sched_job->sched;
-	struct npu_job *job = to_npu_job(sched_job);
-	struct npu_device *ndev = job->ring->ndev;
-	bool signalling;
-
-	drm_sched_wqueue_stop(sched);
-
-	signalling = dma_fence_begin_signalling();
-	scoped_guard(mutex, &ndev->hw_lock) {
-		/* The job may be blameless, with an interrupt lost or the firmware dead. */
-		npu_recovery_poll(ndev);
-		npu_job_progress(ndev);
-		if (npu_job_is_overdue(job))
-			npu_queue_time_out(job->ring->queue, job->packet.address);
-	}
-	dma_fence_end_signalling(signalling);
-
-	/*
-	 * Hand it back, to be freed once its fence has signalled.
-	 * drm_sched_stop() would do that, but would fail the jobs behind it too.
-	 */
-	scoped_guard(spinlock, &sched->job_list_lock)
-		list_add(&sched_job->list, &sched->pending_list);
-	drm_sched_wqueue_start(sched);
-
-	return DRM_GPU_SCHED_STAT_NOMINAL;
 }
 
 static void npu_ring_leave(struct npu_ring *ring)
@@ -333,22 +337,19 @@ static void npu_job_free(struct drm_sched_job *sched_job)
 
 static const struct drm_sched_backend_ops npu_sched_ops = {
 	.run_job = npu_job_run,
-	.timedout_job = npu_job_timed_out,
 	.free_job = npu_job_free,
 };
 
 static int npu_ring_init_sched(struct npu_ring *ring)
 {
-	struct npu_device *ndev = ring->ndev;
 	const struct drm_sched_init_args args = {
 		.ops = &npu_sched_ops,
 		.submit_wq = npu_wq,
-		.timeout_wq = npu_wq,
 		.num_rqs = 1,
 		.credit_limit = NPU_RING_JOBS,
-		.timeout = msecs_to_jiffies(READ_ONCE(ndev->limits.job_timeout_ms)),
+		.timeout = MAX_SCHEDULE_TIMEOUT,
 		.name = KBUILD_MODNAME,
-		.dev = ndev->drm.dev,
+		.dev = ring->ndev->drm.dev,
 	};
 	struct drm_gpu_scheduler *sched = &ring->sched;
 	int ret;
@@ -366,9 +367,9 @@ static int npu_ring_init_sched(struct npu_ring *ring)
 
 static void npu_ring_free_memory(struct npu_ring *ring)
 {
-	npu_io_begin(ring->ndev);
+	guard(npu_no_reset)(ring->ndev);
+
 	npu_vram_free(&ring->ndev->vram, &ring->memory);
-	npu_io_end(ring->ndev);
 }
 
 /* Also puts the ring's addresses in the request that creates the queue. */
@@ -379,7 +380,7 @@ struct npu_ring *npu_ring_create(struct npu_queue *queue, struct npu_quota *quot
 	u64 offset;
 	int ret;
 
-	ring = kzalloc(sizeof(*ring), GFP_KERNEL_ACCOUNT);
+	ring = kzalloc_obj(*ring, GFP_KERNEL_ACCOUNT);
 	if (!ring)
 		return ERR_PTR(-ENOMEM);
 
@@ -395,9 +396,11 @@ struct npu_ring *npu_ring_create(struct npu_queue *queue, struct npu_quota *quot
 
 	/* If the device has gone by now, the queue will not start and this is never used. */
 	offset = npu_vram_offset(&ring->memory);
-	ring->cpu = READ_ONCE(ndev->vram.cpu) + offset;
+	ring->cpu = ndev->vram.cpu + offset;
 	ring->queue = queue;
 	ring->fence_context = dma_fence_context_alloc(1);
+	ring->timeout = msecs_to_jiffies(READ_ONCE(ndev->limits.job_timeout_ms));
+	INIT_DELAYED_WORK(&ring->timeout_work, npu_ring_timeout_work);
 	kref_init(&ring->ref);
 	refcount_set(&ring->users, 1);
 	INIT_WORK(&ring->retire_work, npu_ring_retire_work);
@@ -410,9 +413,9 @@ struct npu_ring *npu_ring_create(struct npu_queue *queue, struct npu_quota *quot
 	/* A sync_file can keep a fence, and so its operations, after every file is closed. */
 	__module_get(THIS_MODULE);
 
-	queue->create.queue.ring = NPU_KERNEL_VA + offset;
-	queue->create.queue.ring_size = NPU_RING_BYTES;
-	queue->create.queue.control = NPU_KERNEL_VA + offset + NPU_RING_BYTES;
+	queue->create.queue.ring = cpu_to_le64(NPU_KERNEL_VA + offset);
+	queue->create.queue.ring_size = cpu_to_le64(NPU_RING_BYTES);
+	queue->create.queue.control = cpu_to_le64(NPU_KERNEL_VA + offset + NPU_RING_BYTES);
 	return ring;
 
 err_free_memory:
@@ -425,6 +428,7 @@ err_free:
 /* For a ring that has been stopped, or that never started. */
 void npu_ring_destroy(struct npu_ring *ring)
 {
+	disable_delayed_work_sync(&ring->timeout_work);
 	npu_ring_free_memory(ring);
 
 	if (refcount_dec_if_one(&ring->users)) {
@@ -468,13 +472,15 @@ static struct npu_ring *npu_ring_enter(struct npu_context *ctx, u32 id)
 
 static void npu_job_set_packet(struct npu_job *job, const struct drm_npu_submit *args)
 {
+	bool chain = args->size && args->flags & DRM_NPU_SUBMIT_CHAIN;
+
 	job->packet = (struct npu_packet_call) {
 		.header.type = args->size ? NPU_PACKET_CALL : NPU_PACKET_NOP,
 		.header.flags = NPU_PACKET_INTERRUPT,
-		.header.size = sizeof(job->packet),
-		.address = args->address,
-		.size = args->size,
-		.flags = args->size && args->flags & DRM_NPU_SUBMIT_CHAIN ? NPU_CALL_CHAIN : 0,
+		.header.size = cpu_to_le16(sizeof(job->packet)),
+		.address = cpu_to_le64(args->address),
+		.size = cpu_to_le32(args->size),
+		.flags = cpu_to_le32(chain ? NPU_CALL_CHAIN : 0),
 	};
 }
 
@@ -486,13 +492,13 @@ static int npu_job_submit(struct npu_context *ctx, struct npu_ring *ring, struct
 	struct npu_job *job;
 	int ret = -ENOMEM;
 
-	job = kzalloc(sizeof(*job), GFP_KERNEL_ACCOUNT);
+	job = kzalloc_obj(*job, GFP_KERNEL_ACCOUNT);
 	if (!job)
 		return -ENOMEM;
 
 	job->ring = ring;
 	npu_job_set_packet(job, args);
-	job->fence = kzalloc(sizeof(*job->fence), GFP_KERNEL_ACCOUNT);
+	job->fence = kzalloc_obj(*job->fence, GFP_KERNEL_ACCOUNT);
 	if (!job->fence)
 		goto err_free;
 

@@ -98,16 +98,16 @@ static vm_fault_t npu_bo_fault(struct vm_fault *vmf)
 	struct npu_device *ndev = to_npu_device(obj->dev);
 	struct npu_bo *bo = to_npu_bo(obj);
 	vm_fault_t ret;
+	int idx;
 
 	if (bo->pages)
 		return npu_bo_insert_around(bo, vmf);
 
-	if (npu_io_begin(ndev))
-		ret = npu_bo_insert_around(bo, vmf);
-	else
-		ret = npu_fault_dummy(vmf, &bo->dummy);
-	npu_io_end(ndev);
+	if (!npu_io_enter(ndev, &idx))
+		return npu_fault_dummy(vmf, &bo->dummy);
 
+	ret = npu_bo_insert_around(bo, vmf);
+	npu_io_exit(ndev, idx);
 	return ret;
 }
 
@@ -140,19 +140,21 @@ static vm_fault_t npu_page_fault(struct vm_fault *vmf)
 	struct npu_page *page = to_npu_page(vmf->vma->vm_private_data);
 	struct npu_device *ndev = to_npu_device(page->base.dev);
 	vm_fault_t ret;
-	bool present;
+	int idx;
 
 	if (!page->is_doorbell)
 		return vmf_insert_pfn(vmf->vma, vmf->address, page_to_pfn(page->page));
 
-	present = npu_io_begin(ndev);
+	if (!npu_io_enter(ndev, &idx))
+		return npu_fault_dummy(vmf, &page->page);
+
 	mutex_lock(&page->lock);
-	if (present && page->doorbell)
+	if (page->doorbell)
 		ret = vmf_insert_pfn(vmf->vma, vmf->address, PHYS_PFN(page->doorbell));
 	else
 		ret = npu_fault_dummy(vmf, &page->page);
 	mutex_unlock(&page->lock);
-	npu_io_end(ndev);
+	npu_io_exit(ndev, idx);
 
 	return ret;
 }
@@ -206,7 +208,7 @@ static struct npu_page *npu_page_create(struct npu_device *ndev, struct drm_file
 	struct npu_page *page;
 	int ret = -ENOMEM;
 
-	page = kzalloc(sizeof(*page), GFP_KERNEL_ACCOUNT);
+	page = kzalloc_obj(*page, GFP_KERNEL_ACCOUNT);
 	if (!page)
 		return ERR_PTR(-ENOMEM);
 

@@ -8,6 +8,9 @@
 #include <linux/io-64-nonatomic-hi-lo.h>
 #include <linux/slab.h>
 
+#include <drm/drm_drv.h>
+
+#include "npu_compat.h"
 #include "npu_pgtable.h"
 
 #define NPU_PT_TOP	(NPU_PT_LEVELS - 1)
@@ -25,13 +28,13 @@ static struct npu_table *npu_table_create(struct npu_pgtable *pgt, int level)
 	struct npu_table *table;
 	int ret = -ENOMEM;
 
-	table = kzalloc(sizeof(*table), GFP_KERNEL_ACCOUNT);
+	table = kzalloc_obj(*table, GFP_KERNEL_ACCOUNT);
 	if (!table)
 		return ERR_PTR(-ENOMEM);
 
 	if (level) {
-		table->children = kcalloc(NPU_PT_ENTRIES, sizeof(*table->children),
-					  GFP_KERNEL_ACCOUNT);
+		table->children = kzalloc_objs(*table->children, NPU_PT_ENTRIES,
+					       GFP_KERNEL_ACCOUNT);
 		if (!table->children)
 			goto err_free;
 	}
@@ -60,9 +63,8 @@ static void npu_table_set(struct npu_pgtable *pgt, struct npu_table *table, unsi
 			  u64 entry)
 {
 	__assign_bit(index, table->valid, entry & NPU_PTE_VALID);
-	if (pgt->vram->cpu)
-		writeq_relaxed(entry, pgt->vram->cpu + npu_vram_offset(&table->memory) +
-			       index * sizeof(entry));
+	writeq_relaxed(entry,
+		       pgt->vram->cpu + npu_vram_offset(&table->memory) + index * sizeof(entry));
 }
 
 /* Where the entry that holds @va ends, or @end if that comes first. */
@@ -106,8 +108,9 @@ static int npu_table_map(struct npu_pgtable *pgt, struct npu_table *table, int l
 	return 0;
 }
 
+/* For a device that is not @present, it only keeps the books. */
 static void npu_table_unmap(struct npu_pgtable *pgt, struct npu_table *table, int level,
-			    u64 va, u64 end)
+			    u64 va, u64 end, bool present)
 {
 	u64 next;
 
@@ -120,14 +123,18 @@ static void npu_table_unmap(struct npu_pgtable *pgt, struct npu_table *table, in
 			continue;
 
 		if (child) {
-			npu_table_unmap(pgt, child, level - 1, va, next);
+			npu_table_unmap(pgt, child, level - 1, va, next, present);
 			if (!bitmap_empty(child->valid, NPU_PT_ENTRIES))
 				continue;
 
 			table->children[index] = NULL;
 			list_add(&child->link, &pgt->retired);
 		}
-		npu_table_set(pgt, table, index, 0);
+
+		if (present)
+			npu_table_set(pgt, table, index, 0);
+		else
+			__clear_bit(index, table->valid);
 	}
 }
 
@@ -166,21 +173,33 @@ u64 npu_pgtable_root(const struct npu_pgtable *pgt)
  */
 int npu_pgtable_map(struct npu_pgtable *pgt, u64 va, u64 address, u64 size, u64 flags)
 {
-	int ret = npu_table_map(pgt, pgt->root, NPU_PT_TOP, va, va + size,
-				address | flags | NPU_PTE_VALID);
+	int idx, ret;
+
+	if (!drm_dev_enter(pgt->vram->drm, &idx))
+		return -ENODEV;
+
+	ret = npu_table_map(pgt, pgt->root, NPU_PT_TOP, va, va + size,
+			    address | flags | NPU_PTE_VALID);
 
 	/* Flush write-combined entries before anyone can submit work that needs them. */
 	wmb();
+	drm_dev_exit(idx);
 	return ret;
 }
 
 /* The range must not cut through what one call of npu_pgtable_map() mapped. */
 void npu_pgtable_unmap(struct npu_pgtable *pgt, u64 va, u64 size)
 {
-	npu_table_unmap(pgt, pgt->root, NPU_PT_TOP, va, va + size);
+	int idx;
+	bool present = drm_dev_enter(pgt->vram->drm, &idx);
+
+	npu_table_unmap(pgt, pgt->root, NPU_PT_TOP, va, va + size, present);
+	if (!present)
+		return;
 
 	/* Flush write-combined entries before the invalidation. */
 	wmb();
+	drm_dev_exit(idx);
 }
 
 /* Frees the tables that unmapping emptied, once the device has dropped its translations. */

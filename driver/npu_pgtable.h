@@ -14,8 +14,7 @@ struct npu_table;
  * @root: The top table.
  * @retired: Emptied tables, which the device may still have cached.
  *
- * The caller serialises all calls, and makes them between npu_io_begin() and
- * npu_io_end().
+ * The caller serialises all calls, and keeps function resets away.
  */
 struct npu_pgtable {
 	struct npu_vram *vram;

@@ -6,6 +6,9 @@
  * halted. Memory keeps its contents, rings and page tables among them, so waking
  * is a boot after which contexts and queues are created again where they stood.
  *
+ * A process decides how long its packets take, and must not decide whether the
+ * system sleeps. So a context whose packet does not end in time loses its work.
+ *
  * Jobs and direct queues keep the device awake: the driver does not see a direct
  * queue's submissions. In runtime suspend the function stays in D0, because
  * processes and peers go on using its memory.
@@ -23,34 +26,62 @@
 #include "npu_wait.h"
 
 #define NPU_AUTOSUSPEND_MS	2000
+#define NPU_PAUSE_TRIES		20
+#define NPU_PAUSE_TRY_MS	100
+#define NPU_PAUSE_GAP_MS	20
 #define NPU_PAUSE_TIMEOUT_MS	10000
 
-static int npu_pm_pause(struct npu_device *ndev)
+/* Returns false if a packet is still half done after the time, and then @reply says whose. */
+static bool npu_pm_try_pause(struct npu_device *ndev, unsigned int timeout_ms,
+			     struct npu_reply *reply)
 {
-	unsigned long deadline = jiffies + msecs_to_jiffies(NPU_PAUSE_TIMEOUT_MS);
-	struct npu_request request = { .command = NPU_CMD_PAUSE };
+	unsigned long deadline = jiffies + msecs_to_jiffies(timeout_ms);
+	struct npu_request request = npu_fw_request(NPU_CMD_PAUSE, 0);
 
-	while (npu_fw_call(ndev, &request, NULL) && ndev->fw.running) {
-		if (time_after(jiffies, deadline)) {
-			request.command = NPU_CMD_RESUME;
-			npu_fw_order(ndev, &request);
-			return -EBUSY;
-		}
+	while (npu_fw_call(ndev, &request, reply) && ndev->fw.running) {
+		if (time_after_eq(jiffies, deadline))
+			return false;
 		fsleep(USEC_PER_MSEC);
 	}
 
-	return 0;
+	return true;
 }
 
-static int npu_pm_sleep(struct npu_device *ndev)
+/* When it returns, the firmware has paused or the core is halted. */
+static void npu_pm_pause(struct npu_device *ndev)
 {
-	int ret;
+	struct npu_request resume = npu_fw_request(NPU_CMD_RESUME, 0);
+	struct npu_reply reply = {};
+	struct npu_context *ctx;
+	unsigned int i, ms;
 
+	/* A called buffer may be waiting for a queue that the pause itself holds up. */
+	for (i = 0; i < NPU_PAUSE_TRIES; i++) {
+		if (npu_pm_try_pause(ndev, NPU_PAUSE_TRY_MS, &reply))
+			return;
+		npu_fw_order(ndev, &resume);
+		msleep(NPU_PAUSE_GAP_MS);
+	}
+
+	/* Each round stops a context that was running, or the core, so this ends. */
+	for (ms = NPU_PAUSE_TIMEOUT_MS; !npu_pm_try_pause(ndev, ms, &reply); ms = 0) {
+		ctx = npu_context_find(ndev, le64_to_cpu(reply.busy_context));
+		if (!ctx || npu_context_error(ctx)) {
+			npu_recovery_reset(ndev, DRM_NPU_CAUSE_SUSPEND);
+			return;
+		}
+
+		drm_info(&ndev->drm, "%s[%d]: stopped for suspend: a packet does not end\n",
+			 ctx->process, ctx->pid);
+		npu_context_abort(ctx, DRM_NPU_STATE_DEVICE_RESET, DRM_NPU_CAUSE_SUSPEND);
+	}
+}
+
+static void npu_pm_sleep(struct npu_device *ndev)
+{
 	guard(mutex)(&ndev->hw_lock);
 
-	ret = npu_pm_pause(ndev);
-	if (ret)
-		return ret;
+	npu_pm_pause(ndev);
 
 	/* Whatever the firmware has yet to tell would be lost with it. */
 	npu_context_save_all(ndev);
@@ -59,11 +90,10 @@ static int npu_pm_sleep(struct npu_device *ndev)
 		npu_context_forget_all(ndev);
 	}
 	npu_job_progress(ndev);
-	npu_wait_wake();
+	npu_wait_wake(ndev);
 
 	ndev->asleep = true;
 	trace_npu_power(ndev, false);
-	return 0;
 }
 
 static void npu_pm_wake(struct npu_device *ndev)
@@ -77,12 +107,7 @@ static void npu_pm_wake(struct npu_device *ndev)
 
 static int npu_pm_runtime_suspend(struct device *dev)
 {
-	int ret = npu_pm_sleep(dev_get_drvdata(dev));
-
-	if (ret) {
-		pm_runtime_mark_last_busy(dev);
-		return ret;
-	}
+	npu_pm_sleep(dev_get_drvdata(dev));
 
 	/* The PCI core leaves the power state alone if the driver has saved the state. */
 	pci_save_state(to_pci_dev(dev));
@@ -99,15 +124,9 @@ static int npu_pm_runtime_resume(struct device *dev)
 /* Devices use each other's memory, so all of them stop before any is powered down. */
 static int npu_pm_prepare(struct device *dev)
 {
-	struct npu_device *ndev = dev_get_drvdata(dev);
-	int ret;
-
 	pm_runtime_resume(dev);
-	ret = npu_pm_sleep(ndev);
-	if (ret)
-		drm_err(&ndev->drm, "cannot suspend: a command does not end\n");
-
-	return ret;
+	npu_pm_sleep(dev_get_drvdata(dev));
+	return 0;
 }
 
 static void npu_pm_complete(struct device *dev)

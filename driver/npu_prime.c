@@ -14,8 +14,9 @@
 #include "npu_device.h"
 #include "npu_prime.h"
 #include "npu_trace.h"
+#include "npu_wait.h"
 
-MODULE_IMPORT_NS(DMA_BUF);
+MODULE_IMPORT_NS("DMA_BUF");
 
 /* A scatterlist entry's length has 32 bits. */
 #define NPU_MAX_SEGMENT	SZ_1G
@@ -30,12 +31,15 @@ static int npu_prime_attach(struct dma_buf *dmabuf, struct dma_buf_attachment *a
 	struct drm_gem_object *obj = dmabuf->priv;
 	struct device_driver *driver = READ_ONCE(attach->dev->driver);
 
-	if (!npu_prime_is_vram(dmabuf))
-		return 0;
-	if (npu_is_gone(to_npu_device(obj->dev)))
-		return -ENODEV;
+	if (npu_prime_is_vram(dmabuf)) {
+		if (npu_is_gone(to_npu_device(obj->dev)))
+			return -ENODEV;
+		if (!driver || driver != READ_ONCE(obj->dev->dev->driver))
+			return -EOPNOTSUPP;
+	}
 
-	return driver && driver == READ_ONCE(obj->dev->dev->driver) ? 0 : -EOPNOTSUPP;
+	npu_wait_share(to_npu_bo(obj));
+	return 0;
 }
 
 static void npu_prime_unmap(struct dma_buf_attachment *attach, struct sg_table *sgt,
@@ -75,7 +79,7 @@ static struct sg_table *npu_prime_map(struct dma_buf_attachment *attach,
 	for (i = 0; i < bo->extent_count; i++)
 		count += DIV_ROUND_UP_ULL(bo->extents[i].size, NPU_MAX_SEGMENT);
 
-	sgt = kzalloc(sizeof(*sgt), GFP_KERNEL);
+	sgt = kzalloc_obj(*sgt, GFP_KERNEL);
 	if (!sgt || sg_alloc_table(sgt, count, GFP_KERNEL)) {
 		kfree(sgt);
 		return ERR_PTR(-ENOMEM);

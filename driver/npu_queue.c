@@ -49,21 +49,11 @@ void npu_queue_stop(struct npu_queue *queue, int job_error)
 static void npu_queue_abort(struct npu_queue *queue, int job_error)
 {
 	struct npu_context *ctx = queue->ctx;
-	struct npu_request request = {
-		.command = NPU_CMD_QUEUE_DESTROY,
-		.context = ctx->id,
-		.queue.id = queue->hw_id,
-	};
+	struct npu_request request = npu_fw_request(NPU_CMD_QUEUE_DESTROY, ctx->id);
 
-	if (ctx->loaded && npu_fw_call(ctx->ndev, &request, NULL) && ctx->loaded) {
-		request = (struct npu_request){
-			.command = NPU_CMD_CONTEXT_STOP,
-			.context = ctx->id,
-		};
-		if (npu_fw_order(ctx->ndev, &request))
-			npu_context_stop(ctx, DRM_NPU_STATE_FAULTED, DRM_NPU_CAUSE_FIRMWARE_HANG,
-					 -ECANCELED);
-	}
+	request.queue.id = cpu_to_le16(queue->hw_id);
+	if (ctx->loaded && npu_fw_call(ctx->ndev, &request, NULL) && ctx->loaded)
+		npu_context_abort(ctx, DRM_NPU_STATE_FAULTED, DRM_NPU_CAUSE_FIRMWARE_HANG);
 
 	queue->aborted = true;
 	npu_queue_stop(queue, job_error);
@@ -163,7 +153,7 @@ static struct npu_queue *npu_queue_alloc(struct npu_context *ctx, struct npu_quo
 	struct npu_queue *queue;
 	int ret;
 
-	queue = kzalloc(sizeof(*queue), GFP_KERNEL_ACCOUNT);
+	queue = kzalloc_obj(*queue, GFP_KERNEL_ACCOUNT);
 	if (!queue)
 		return ERR_PTR(-ENOMEM);
 
@@ -179,9 +169,8 @@ static struct npu_queue *npu_queue_alloc(struct npu_context *ctx, struct npu_quo
 	queue->ctx = ctx;
 	queue->quota = quota;
 	queue->hw_id = ret;
-	queue->create.command = NPU_CMD_QUEUE_CREATE;
-	queue->create.context = ctx->id;
-	queue->create.queue.id = queue->hw_id;
+	queue->create = npu_fw_request(NPU_CMD_QUEUE_CREATE, ctx->id);
+	queue->create.queue.id = cpu_to_le16(queue->hw_id);
 	INIT_LIST_HEAD(&queue->link);
 	return queue;
 
@@ -200,7 +189,7 @@ static int npu_queue_init_fenced(struct npu_queue *queue, struct drm_file *file,
 
 	queue->create.queue.level = npu_hw_priorities[args->priority];
 	queue->create.queue.rank = NPU_HW_PRIORITY_NORMAL;
-	queue->create.queue.flags = NPU_QUEUE_FENCED;
+	queue->create.queue.flags = cpu_to_le32(NPU_QUEUE_FENCED);
 
 	ring = npu_ring_create(queue, &nfile->memory);
 	if (IS_ERR(ring))
@@ -218,9 +207,9 @@ static int npu_queue_init_direct(struct npu_queue *queue, struct drm_file *file,
 
 	queue->create.queue.level = NPU_HW_PRIORITY_NORMAL;
 	queue->create.queue.rank = npu_hw_priorities[args->priority];
-	queue->create.queue.control = args->control;
-	queue->create.queue.ring = args->ring;
-	queue->create.queue.ring_size = args->ring_size;
+	queue->create.queue.control = cpu_to_le64(args->control);
+	queue->create.queue.ring = cpu_to_le64(args->ring);
+	queue->create.queue.ring_size = cpu_to_le64(args->ring_size);
 
 	doorbell = npu_page_create_doorbell(queue->ctx->ndev, file, queue->hw_id);
 	if (IS_ERR(doorbell))

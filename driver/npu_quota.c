@@ -5,6 +5,7 @@
 #include <linux/slab.h>
 #include <linux/spinlock.h>
 
+#include "npu_compat.h"
 #include "npu_quota.h"
 
 /**
@@ -27,7 +28,7 @@ static DEFINE_SPINLOCK(npu_accounts_lock);
 /* Joins the user's account in @accounts, a list that must outlast the quota. */
 int npu_quota_init(struct npu_quota *quota, struct list_head *accounts, kuid_t user, u64 limit)
 {
-	struct npu_account *spare __free(kfree) = kzalloc(sizeof(*spare), GFP_KERNEL_ACCOUNT);
+	struct npu_account *spare __free(kfree) = kzalloc_obj(*spare, GFP_KERNEL_ACCOUNT);
 	struct npu_account *account;
 
 	if (!spare)

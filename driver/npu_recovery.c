@@ -37,6 +37,8 @@ static const char *npu_cause_text(enum drm_npu_cause cause)
 		return "firmware stopped making sense";
 	case DRM_NPU_CAUSE_BUS_ERROR:
 		return "PCIe error";
+	case DRM_NPU_CAUSE_SUSPEND:
+		return "firmware would not pause";
 	default:
 		return "reset requested";
 	}
@@ -135,7 +137,7 @@ void npu_recovery_poll(struct npu_device *ndev)
 static void npu_recovery_monitor(struct work_struct *work)
 {
 	struct npu_device *ndev = container_of(work, struct npu_device, monitor.work);
-	struct npu_request ping = { .command = NPU_CMD_PING };
+	struct npu_request ping = npu_fw_request(NPU_CMD_PING, 0);
 	bool signalling = dma_fence_begin_signalling();
 
 	mutex_lock(&ndev->hw_lock);
@@ -147,8 +149,7 @@ static void npu_recovery_monitor(struct work_struct *work)
 	if (npu_fw_order(ndev, &ping)) {
 		/* A lost interrupt delays things by one heartbeat. */
 		npu_job_progress(ndev);
-		npu_job_expire(ndev);
-		npu_wait_wake();
+		npu_wait_wake(ndev);
 		queue_delayed_work(npu_wq, &ndev->monitor, msecs_to_jiffies(NPU_HEARTBEAT_MS));
 	}
 

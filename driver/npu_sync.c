@@ -8,6 +8,7 @@
 #include <drm/gpu_scheduler.h>
 #include <drm/npu_accel.h>
 
+#include "npu_compat.h"
 #include "npu_sync.h"
 
 struct npu_signal {
@@ -65,7 +66,7 @@ int npu_syncs_parse(struct npu_syncs *syncs, struct drm_file *file,
 	    args->sync_stride > PAGE_SIZE)
 		return -EINVAL;
 
-	syncs->signals = kvcalloc(args->sync_count, sizeof(*syncs->signals), GFP_KERNEL);
+	syncs->signals = kvzalloc_objs(*syncs->signals, args->sync_count, GFP_KERNEL);
 	if (!syncs->signals)
 		return -ENOMEM;
 

@@ -55,9 +55,14 @@ static DEVICE_ATTR_RO(memory_used);
 static ssize_t busy_time_ns_show(struct device *dev, struct device_attribute *attr, char *buf)
 {
 	struct npu_device *ndev = dev_get_drvdata(dev);
-	u64 ns = npu_io_begin(ndev) ? npu_read(ndev, NPU_REG_BUSY_TIME) : U64_MAX;
+	u64 ns;
+	int idx;
 
-	npu_io_end(ndev);
+	if (!npu_io_enter(ndev, &idx))
+		return -ENODEV;
+
+	ns = npu_read(ndev, NPU_REG_BUSY_TIME);
+	npu_io_exit(ndev, idx);
 	return ns == U64_MAX ? -ENODEV : sysfs_emit(buf, "%llu\n", ns);
 }
 static DEVICE_ATTR_RO(busy_time_ns);

@@ -42,8 +42,8 @@ TRACE_EVENT(npu_fw_call,
 	),
 	TP_fast_assign(
 		__entry->dev = npu_trace_minor(ndev);
-		__entry->command = request->command;
-		__entry->context = request->context;
+		__entry->command = le16_to_cpu(request->command);
+		__entry->context = le16_to_cpu(request->context);
 		__entry->status = status;
 	),
 	TP_printk("dev=%d command=%u context=%u status=%d",
@@ -62,10 +62,10 @@ TRACE_EVENT(npu_fault,
 	),
 	TP_fast_assign(
 		__entry->dev = npu_trace_minor(ndev);
-		__entry->context = event->context;
-		__entry->queue = event->queue;
-		__entry->reason = event->reason;
-		__entry->address = event->address;
+		__entry->context = le16_to_cpu(event->context);
+		__entry->queue = le16_to_cpu(event->queue);
+		__entry->reason = le32_to_cpu(event->reason);
+		__entry->address = le64_to_cpu(event->address);
 	),
 	TP_printk("dev=%d context=%u queue=%u reason=%u address=%#llx",
 		  __entry->dev, __entry->context, __entry->queue, __entry->reason,

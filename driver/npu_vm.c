@@ -52,7 +52,7 @@ struct npu_vm *npu_vm_create(struct npu_context *ctx, struct npu_quota *memory,
 	struct npu_vm *vm;
 	int ret;
 
-	vm = kzalloc(sizeof(*vm), GFP_KERNEL_ACCOUNT);
+	vm = kzalloc_obj(*vm, GFP_KERNEL_ACCOUNT);
 	if (!vm)
 		return ERR_PTR(-ENOMEM);
 
@@ -97,14 +97,11 @@ static void npu_vm_drop_bindings(struct npu_vm *vm, u64 start, u64 end)
 /* The firmware must have forgotten the context. */
 void npu_vm_destroy(struct npu_vm *vm)
 {
-	struct npu_device *ndev = vm->ctx->ndev;
-
 	scoped_guard(mutex, &npu_vms_lock)
 		list_del(&vm->link);
 
-	npu_io_begin(ndev);
-	npu_pgtable_fini(&vm->pgt);
-	npu_io_end(ndev);
+	scoped_guard(npu_no_reset, vm->ctx->ndev)
+		npu_pgtable_fini(&vm->pgt);
 
 	npu_vm_drop_bindings(vm, NPU_VM_START, NPU_VM_END);
 	drm_gpuvm_put(&vm->base);
@@ -134,15 +131,12 @@ struct npu_bo *npu_vm_lookup(struct npu_vm *vm, u64 address, u64 *offset)
 /* When it returns, the device can no longer reach what was in the range. */
 static void npu_vm_clear(struct npu_vm *vm, u64 address, u64 size)
 {
-	struct npu_device *ndev = vm->ctx->ndev;
-
 	lockdep_assert_held(&vm->lock);
+	guard(npu_no_reset)(vm->ctx->ndev);
 
-	npu_io_begin(ndev);
 	npu_pgtable_unmap(&vm->pgt, address, size);
 	npu_context_invalidate(vm->ctx, address, size);
 	npu_pgtable_reclaim(&vm->pgt);
-	npu_io_end(ndev);
 }
 
 /* The device whose memory a peer object is in, or NULL. */
@@ -178,9 +172,10 @@ void npu_vm_revoke_peer(struct npu_device *peer)
 static int npu_vm_write_entries(struct npu_vm *vm, struct drm_gpuva *va, u64 flags)
 {
 	const struct npu_extent *extent = npu_bo_extent(to_npu_bo(va->gem.obj), va->gem.offset);
-	struct npu_device *ndev = vm->ctx->ndev;
-	int ret = npu_io_begin(ndev) ? 0 : -ENODEV;
 	u64 done, size;
+	int ret = 0;
+
+	guard(npu_no_reset)(vm->ctx->ndev);
 
 	for (done = 0; !ret && done < va->va.range; done += size, extent++) {
 		u64 skip = va->gem.offset + done - extent->offset;
@@ -191,7 +186,6 @@ static int npu_vm_write_entries(struct npu_vm *vm, struct drm_gpuva *va, u64 fla
 		cond_resched();
 	}
 
-	npu_io_end(ndev);
 	return ret;
 }
 
@@ -219,7 +213,7 @@ static int npu_vm_map(struct npu_vm *vm, struct npu_bo *bo, const struct drm_npu
 	if (ret)
 		return ret;
 
-	va = kzalloc(sizeof(*va), GFP_KERNEL_ACCOUNT);
+	va = kzalloc_obj(*va, GFP_KERNEL_ACCOUNT);
 	if (!va) {
 		ret = -ENOMEM;
 		goto err_uncharge;

@@ -10,12 +10,16 @@
 #include <linux/log2.h>
 #include <linux/slab.h>
 
+#include <drm/drm_drv.h>
+
+#include "npu_compat.h"
 #include "npu_pagetable.h"
 #include "npu_vram.h"
 
-void npu_vram_init(struct npu_vram *vram, void __iomem *cpu, u64 size,
+void npu_vram_init(struct npu_vram *vram, struct drm_device *drm, void __iomem *cpu, u64 size,
 		   void (*zero)(struct npu_vram *vram, u64 offset, u64 size))
 {
+	vram->drm = drm;
 	mutex_init(&vram->lock);
 	drm_mm_init(&vram->mm, 0, size);
 	vram->size = size;
@@ -79,7 +83,7 @@ static int npu_vram_take_blocks(struct npu_vram *vram, struct npu_vram_alloc *al
 		return -ENOSPC;
 
 	for (left = alloc->size; left; left -= block->node.size) {
-		block = kzalloc(sizeof(*block), GFP_KERNEL_ACCOUNT);
+		block = kzalloc_obj(*block, GFP_KERNEL_ACCOUNT);
 		ret = block ? npu_vram_place(vram, &block->node, left, flags) : -ENOMEM;
 		if (ret) {
 			kfree(block);
@@ -121,16 +125,18 @@ int npu_vram_alloc(struct npu_vram *vram, struct npu_vram_alloc *alloc, u64 size
 	return ret;
 }
 
-/* Call it between npu_io_begin() and npu_io_end(). */
+/* The caller keeps function resets away. */
 void npu_vram_free(struct npu_vram *vram, struct npu_vram_alloc *alloc)
 {
 	struct npu_vram_block *block;
+	int idx;
 
 	guard(mutex)(&vram->lock);
 
-	if (vram->cpu) {
+	if (drm_dev_enter(vram->drm, &idx)) {
 		list_for_each_entry(block, &alloc->blocks, link)
 			vram->zero(vram, block->node.start, block->node.size);
+		drm_dev_exit(idx);
 	}
 
 	npu_vram_release_blocks(vram, alloc);

@@ -9,16 +9,20 @@
 
 #include "npu_quota.h"
 
+struct drm_device;
+
 /**
  * struct npu_vram - The allocator of device memory
+ * @drm: Says whether @cpu and @zero may still be used.
  * @lock: Protects @mm and @available, and serialises @zero.
  * @mm: What is taken. The rest reads as zero.
  * @size: Bytes in all.
  * @available: Bytes that are not taken.
- * @cpu: All of the memory, or NULL once the driver has let go of the device.
+ * @cpu: All of the memory.
  * @zero: Clears a range.
  */
 struct npu_vram {
+	struct drm_device *drm;
 	struct mutex lock; /* for @mm and @available */
 	struct drm_mm mm;
 	u64 size;
@@ -48,7 +52,7 @@ struct npu_vram_alloc {
 /* For the driver's own structures: one block, away from users' memory. */
 #define NPU_VRAM_KERNEL	BIT(0)
 
-void npu_vram_init(struct npu_vram *vram, void __iomem *cpu, u64 size,
+void npu_vram_init(struct npu_vram *vram, struct drm_device *drm, void __iomem *cpu, u64 size,
 		   void (*zero)(struct npu_vram *vram, u64 offset, u64 size));
 void npu_vram_fini(struct npu_vram *vram);
 int npu_vram_alloc(struct npu_vram *vram, struct npu_vram_alloc *alloc, u64 size,

@@ -2,15 +2,24 @@
 /**
  * DOC: Waiting on semaphores
  *
- * Any device may signal a semaphore, and its interrupt does not say which. So
- * all devices' waiters share one wait queue. To spare them a stampede, the waker
- * looks at each semaphore that is in host memory, and wakes only those that are
- * due. Device memory can be read only where it is possible to sleep.
+ * An interrupt does not say which semaphore was signalled, so it concerns every
+ * waiter whose semaphore the device can reach:
+ *
+ * - Most objects are private to their device. Their waiters are on the device's
+ *   own queue, which its interrupt handler wakes.
+ * - Any device may reach a user pointer, or an object that has been imported.
+ *   Their waiters share one queue, which is left to the interrupts' threads.
+ *
+ * To spare waiters a stampede, the waker looks at each semaphore that is in host
+ * memory, and wakes only those that are due. Device memory can be read only where
+ * it is possible to sleep.
  */
 
 #include <linux/highmem.h>
 #include <linux/hrtimer.h>
 #include <linux/sched/signal.h>
+
+#include <drm/drm_managed.h>
 
 #include "npu_bo.h"
 #include "npu_context.h"
@@ -26,23 +35,81 @@ struct npu_waiter {
 	/* The object that the semaphore is really in, which may be another device's. */
 	struct npu_bo *bo;
 	u64 offset;
+	/* Which queue it is on. */
+	bool shared;
 };
 
-static DECLARE_WAIT_QUEUE_HEAD(npu_waiters);
+static DECLARE_WAIT_QUEUE_HEAD(npu_shared_waiters);
 
-/* Safe in any context. */
-void npu_wait_wake(void)
+/* Every device. The CPU can signal any semaphore, and says so through any of them. */
+static LIST_HEAD(npu_wait_devices);
+static DEFINE_SPINLOCK(npu_wait_devices_lock);
+
+static void npu_wait_wake_queue(wait_queue_head_t *queue)
 {
-	if (wq_has_sleeper(&npu_waiters))
-		wake_up_all(&npu_waiters);
+	if (wq_has_sleeper(queue))
+		wake_up_all(queue);
+}
+
+/* Safe in any context. Returns true if npu_wait_wake_shared() has work too. */
+bool npu_wait_wake_private(struct npu_device *ndev)
+{
+	npu_wait_wake_queue(&ndev->waiters);
+	return wq_has_sleeper(&npu_shared_waiters);
+}
+
+void npu_wait_wake_shared(void)
+{
+	npu_wait_wake_queue(&npu_shared_waiters);
+}
+
+/* Makes everyone look again who may be waiting for the device, or on it. */
+void npu_wait_wake(struct npu_device *ndev)
+{
+	if (npu_wait_wake_private(ndev))
+		npu_wait_wake_shared();
+}
+
+static void npu_wait_wake_all(void)
+{
+	struct npu_device *ndev;
+
+	scoped_guard(spinlock, &npu_wait_devices_lock) {
+		list_for_each_entry(ndev, &npu_wait_devices, wait_link)
+			npu_wait_wake_queue(&ndev->waiters);
+	}
+	npu_wait_wake_shared();
+}
+
+/* Another device is about to reach the object, so its waiters move to the shared queue. */
+void npu_wait_share(struct npu_bo *bo)
+{
+	WRITE_ONCE(bo->shared, true);
+	npu_wait_wake_queue(&to_npu_device(npu_bo_gem(bo)->dev)->waiters);
+}
+
+static void npu_wait_release(struct drm_device *drm, void *data)
+{
+	guard(spinlock)(&npu_wait_devices_lock);
+
+	list_del(&to_npu_device(drm)->wait_link);
+}
+
+int npu_wait_init(struct npu_device *ndev)
+{
+	init_waitqueue_head(&ndev->waiters);
+	scoped_guard(spinlock, &npu_wait_devices_lock)
+		list_add(&ndev->wait_link, &npu_wait_devices);
+
+	return drmm_add_action_or_reset(&ndev->drm, npu_wait_release, NULL);
 }
 
 static bool npu_waiter_host_due(struct npu_waiter *waiter)
 {
 	void *page = kmap_local_page(waiter->bo->pages[waiter->offset >> PAGE_SHIFT]);
 	struct npu_semaphore *semaphore = page + offset_in_page(waiter->offset);
-	bool due = READ_ONCE(semaphore->value) >= waiter->args->value ||
-		   READ_ONCE(semaphore->epoch) != waiter->args->epoch;
+	bool due = le64_to_cpu(READ_ONCE(semaphore->value)) >= waiter->args->value ||
+		   le32_to_cpu(READ_ONCE(semaphore->epoch)) != waiter->args->epoch;
 
 	kunmap_local(page);
 	return due;
@@ -52,21 +119,25 @@ static bool npu_waiter_host_due(struct npu_waiter *waiter)
 static int npu_waiter_device_due(struct npu_waiter *waiter)
 {
 	struct npu_device *ndev = to_npu_device(npu_bo_gem(waiter->bo)->dev);
-	int ret = -ENODEV;
+	void __iomem *at = ndev->vram.cpu + npu_bo_address(waiter->bo, waiter->offset);
+	int idx, ret;
 
-	if (npu_io_begin(ndev)) {
-		void __iomem *at = ndev->vram.cpu + npu_bo_address(waiter->bo, waiter->offset);
-		u64 value = readq(at + offsetof(struct npu_semaphore, value));
-		u32 epoch = readl(at + offsetof(struct npu_semaphore, epoch));
+	if (!npu_io_enter(ndev, &idx))
+		return -ENODEV;
 
-		ret = value >= waiter->args->value || epoch != waiter->args->epoch;
-		/* What an absent device reads is not a signal. */
-		if (ret && !npu_is_present(ndev))
-			ret = -ENODEV;
-	}
-	npu_io_end(ndev);
+	ret = readq(at + offsetof(struct npu_semaphore, value)) >= waiter->args->value ||
+	      readl(at + offsetof(struct npu_semaphore, epoch)) != waiter->args->epoch;
+	/* What an absent device reads is not a signal. */
+	if (ret && !npu_is_present(ndev))
+		ret = -ENODEV;
 
+	npu_io_exit(ndev, idx);
 	return ret;
+}
+
+static bool npu_waiter_must_move(struct npu_waiter *waiter)
+{
+	return READ_ONCE(waiter->bo->shared) != waiter->shared;
 }
 
 static bool npu_waiter_cancelled(struct npu_waiter *waiter)
@@ -79,7 +150,8 @@ static int npu_waiter_wake(struct wait_queue_entry *entry, unsigned int mode, in
 {
 	struct npu_waiter *waiter = container_of(entry, struct npu_waiter, entry);
 
-	if (waiter->bo->pages && !npu_waiter_host_due(waiter) && !npu_waiter_cancelled(waiter))
+	if (waiter->bo->pages && !npu_waiter_host_due(waiter) && !npu_waiter_cancelled(waiter) &&
+	    !npu_waiter_must_move(waiter))
 		return 0;
 
 	return woken_wake_function(entry, mode, sync, key);
@@ -100,7 +172,8 @@ static void npu_waiter_sleep(struct npu_waiter *waiter)
 	smp_store_mb(waiter->entry.flags, waiter->entry.flags & ~WQ_FLAG_WOKEN);
 }
 
-static int npu_waiter_wait(struct npu_waiter *waiter)
+/* Returns -EAGAIN if the waiter is on the wrong queue. */
+static int npu_waiter_loop(struct npu_waiter *waiter)
 {
 	int ret;
 
@@ -115,9 +188,32 @@ static int npu_waiter_wait(struct npu_waiter *waiter)
 			return -ETIME;
 		if (signal_pending(current))
 			return -ERESTARTSYS;
+		if (npu_waiter_must_move(waiter))
+			return -EAGAIN;
 
 		npu_waiter_sleep(waiter);
 	}
+}
+
+static int npu_waiter_wait(struct npu_waiter *waiter)
+{
+	wait_queue_head_t *queue;
+	int ret;
+
+	init_waitqueue_func_entry(&waiter->entry, npu_waiter_wake);
+	waiter->entry.private = current;
+
+	do {
+		waiter->shared = READ_ONCE(waiter->bo->shared);
+		queue = waiter->shared ? &npu_shared_waiters : &waiter->ctx->ndev->waiters;
+		add_wait_queue(queue, &waiter->entry);
+		/* Pairs with wq_has_sleeper() in the wakers. */
+		smp_mb();
+		ret = npu_waiter_loop(waiter);
+		remove_wait_queue(queue, &waiter->entry);
+	} while (ret == -EAGAIN);
+
+	return ret;
 }
 
 int npu_ioctl_wait(struct drm_device *drm, void *data, struct drm_file *file)
@@ -140,17 +236,10 @@ int npu_ioctl_wait(struct drm_device *drm, void *data, struct drm_file *file)
 		return -EFAULT;
 
 	waiter.bo = bo->source ?: bo;
-	if (waiter.bo->placement == DRM_NPU_PLACEMENT_IMPORTED) {
+	if (waiter.bo->placement == DRM_NPU_PLACEMENT_IMPORTED)
 		ret = -EOPNOTSUPP;
-	} else {
-		init_waitqueue_func_entry(&waiter.entry, npu_waiter_wake);
-		waiter.entry.private = current;
-		add_wait_queue(&npu_waiters, &waiter.entry);
-		/* Pairs with wq_has_sleeper() in npu_wait_wake(). */
-		smp_mb();
+	else
 		ret = npu_waiter_wait(&waiter);
-		remove_wait_queue(&npu_waiters, &waiter.entry);
-	}
 
 	npu_bo_put(bo);
 	return ret;
@@ -160,18 +249,18 @@ int npu_ioctl_wake(struct drm_device *drm, void *data, struct drm_file *file)
 {
 	struct npu_device *ndev = to_npu_device(drm);
 	struct drm_npu_wake *args = data;
+	int idx;
 
 	if (args->pad || !args->flags || args->flags & ~(DRM_NPU_WAKE_HOST | DRM_NPU_WAKE_DEVICE))
 		return -EINVAL;
 
 	if (args->flags & DRM_NPU_WAKE_HOST)
-		npu_wait_wake();
+		npu_wait_wake_all();
 
 	/* Any doorbell will do: at worst its queue is looked at in vain. */
-	if (args->flags & DRM_NPU_WAKE_DEVICE) {
-		if (npu_io_begin(ndev))
-			npu_ring_doorbell(ndev, 0, NPU_DOORBELL_WAKE);
-		npu_io_end(ndev);
+	if (args->flags & DRM_NPU_WAKE_DEVICE && npu_io_enter(ndev, &idx)) {
+		npu_ring_doorbell(ndev, 0, NPU_DOORBELL_WAKE);
+		npu_io_exit(ndev, idx);
 	}
 
 	return 0;

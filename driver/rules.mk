@@ -4,6 +4,9 @@
 DRIVER := $(B)/driver/npu.ko
 DRIVER_HW_HEADERS := $(addprefix firmware/include/npu_,\
 	image.h mailbox.h packet.h pagetable.h regs.h types.h)
+# What a program needs beside the uAPI to fill a queue and to read a fault report.
+DRIVER_USER_HEADERS := $(wildcard driver/include/uapi/drm/*.h \
+	$(addprefix firmware/include/npu_,bytecode.h packet*.h regs.h types.h))
 DRIVER_FILES := driver/Kbuild $(wildcard $(addprefix driver/,\
 	*.[ch] probes/*.c tests/*.[ch] include/uapi/drm/*.h))
 DKMS_DIR = $(DESTDIR)$(PREFIX)/src/npu-$(VERSION)
@@ -26,14 +29,17 @@ endef
 
 $(eval $(call driver_build,driver,$(KERNEL),$(KERNEL_HEADERS)))
 $(eval $(call driver_build,driver-debug,$(DEBUG_KERNEL),$(DEBUG_KERNEL_HEADERS),\
-	CONFIG_DRM_ACCEL_NPU_KUNIT_TEST=y))
+	CONFIG_DRM_ACCEL_NPU_KUNIT_TEST=y KCFLAGS='-Werror -g'))
+$(eval $(call driver_build,driver-no-injection,$(KERNEL),$(KERNEL_HEADERS),\
+	CONFIG_DRM_ACCEL_NPU_FAULT_INJECTION=n))
+$(eval $(call driver_build,driver-latest,$(LATEST_KERNEL),$(LATEST_KERNEL_HEADERS)))
 
 .PHONY: driver
 driver: $(DRIVER)
 
-# The uAPI headers, the udev rule, and a source tree for DKMS.
+# The headers for programs, the udev rule, and a source tree for DKMS.
 install-driver:
-	$(Q)install -Dm644 -t "$(DESTDIR)$(PREFIX)/include/drm" driver/include/uapi/drm/*.h
+	$(Q)install -Dm644 -t "$(DESTDIR)$(PREFIX)/include/drm" $(DRIVER_USER_HEADERS)
 	$(Q)install -Dm644 -t "$(DESTDIR)$(PREFIX)/lib/udev/rules.d" driver/70-npu.rules
 	$(Q)for file in $(DRIVER_FILES:driver/%=%); do \
 		install -Dm644 driver/$$file "$(DKMS_DIR)/$$file" || exit; done

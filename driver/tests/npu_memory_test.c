@@ -6,6 +6,8 @@
 #include <linux/sizes.h>
 #include <linux/vmalloc.h>
 
+#include <drm/drm_device.h>
+
 #include "npu_pgtable.h"
 
 /* Small, because the tests run whenever the driver is loaded. */
@@ -13,6 +15,8 @@
 #define TEST_PAGES	(TEST_MEMORY / NPU_PAGE_SIZE)
 
 struct npu_fixture {
+	/* Only drm_dev_enter() looks at it. */
+	struct drm_device drm;
 	struct npu_vram vram;
 	struct list_head accounts;
 	struct npu_quota quota;
@@ -37,7 +41,8 @@ static int npu_vram_test_init(struct kunit *test)
 	KUNIT_ASSERT_EQ(test, npu_quota_init(&f->quota, &f->accounts, GLOBAL_ROOT_UID, S64_MAX), 0);
 	test->priv = f;
 
-	npu_vram_init(&f->vram, (void __force __iomem *)f->memory, TEST_MEMORY, npu_test_zero);
+	npu_vram_init(&f->vram, &f->drm, (void __force __iomem *)f->memory, TEST_MEMORY,
+		      npu_test_zero);
 	return 0;
 }
 

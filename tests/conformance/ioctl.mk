@@ -23,5 +23,5 @@ ioctl-debug.deps = $(DEBUG_VM) $(B)/tests/ioctl
 ioctl-debug.cmd = $(DEBUG_GUEST) --npus 2 -- $(B)/tests/ioctl '-*.full_*'
 
 FULL_SUITES += driver-builds
-driver-builds.deps = $(KERNEL)
-driver-builds.cmd = tests/conformance/driver-builds.sh $(KERNEL_HEADERS)
+driver-builds.deps = $(KERNEL) $(LATEST_KERNEL)
+driver-builds.cmd = tests/conformance/driver-builds.sh $(KERNEL_HEADERS) $(LATEST_KERNEL_HEADERS)

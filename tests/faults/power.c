@@ -4,6 +4,7 @@
 
 #include <float.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static void set_autosuspend(const char *milliseconds)
@@ -92,6 +93,80 @@ TEST(a_peer_uses_a_sleeping_devices_memory)
     queue_delay(&queue, 50 * MS);
     queue_semaphore(&queue, NPU_PACKET_SIGNAL, imported.address, 5);
     OK(semaphore_wait(&sleeper, shared.words, shared.address, 5, PATIENCE));
+    ck_assert(device_is_asleep(0));
+    set_autosuspend("2000");
+}
+
+struct waiter {
+    struct client client;
+    struct buffer semaphore;
+    int result;
+};
+
+static void *wait_for_one(void *argument)
+{
+    struct waiter *waiter = argument;
+
+    waiter->result = semaphore_wait(&waiter->client, waiter->semaphore.words,
+                                    waiter->semaphore.address, 1, 10 * PATIENCE);
+    return NULL;
+}
+
+static struct buffer buffer_register(struct client *client, volatile void *page)
+{
+    struct drm_npu_bo_userptr userptr = {.pointer = (uintptr_t)page, .size = PAGE};
+    uint64_t address = client_reserve(client, PAGE);
+
+    OK(call(client->fd, DRM_IOCTL_NPU_BO_USERPTR, &userptr));
+    OK(client_bind(client, userptr.handle, address, PAGE, 0));
+    return (struct buffer){userptr.handle, address, PAGE, .words = page};
+}
+
+enum signaller {
+    PEER_ON_DEVICE_MEMORY,
+    PEER_ON_HOST_MEMORY,
+    PEER_ON_USER_POINTER,
+    CPU,
+    SIGNALLERS
+};
+
+/* No heartbeat makes up for a missed wake: the peer's does not reach a private semaphore. */
+TEST_LOOP(another_device_wakes_a_sleeping_devices_waiter, SIGNALLERS)
+{
+    struct waiter waiter = {.client = client_open(0, FENCED)};
+    struct client peer = client_open(1, DIRECT);
+    struct queue queue = queue_create(&peer, DRM_NPU_PRIORITY_NORMAL);
+    void *page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    pthread_t thread;
+
+    if (_i == PEER_ON_USER_POINTER)
+        waiter.semaphore = buffer_register(&waiter.client, page);
+    else
+        waiter.semaphore =
+            buffer_create(&waiter.client, _i == PEER_ON_DEVICE_MEMORY ? DEVICE : HOST, PAGE);
+    volatile struct npu_semaphore *semaphore = (volatile void *)waiter.semaphore.words;
+
+    set_autosuspend("0");
+    EVENTUALLY(device_is_asleep(0));
+    OK(pthread_create(&thread, NULL, wait_for_one, &waiter));
+    EVENTUALLY(semaphore->sleepers);
+    nap(20 * MS);
+
+    if (_i == CPU) {
+        semaphore->value = 1;
+        OK(NPU(peer.fd, WAKE, wake, .flags = DRM_NPU_WAKE_HOST));
+    } else {
+        /* The peer comes to reach it only after the wait has begun. */
+        struct buffer theirs =
+            _i == PEER_ON_USER_POINTER
+                ? buffer_register(&peer, page)
+                : buffer_import(&peer, handle_export(waiter.client.fd, waiter.semaphore.handle));
+
+        queue_delay(&queue, 20 * MS);
+        queue_semaphore(&queue, NPU_PACKET_SIGNAL, theirs.address, 1);
+    }
+    EVENTUALLY(pthread_tryjoin_np(thread, NULL) == 0);
+    OK(waiter.result);
     ck_assert(device_is_asleep(0));
     set_autosuspend("2000");
 }

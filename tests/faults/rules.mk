@@ -2,7 +2,7 @@
 # Faults, removal and power management, as root in a guest.
 
 FAULT_SOURCES := $(wildcard tests/faults/*.c)
-FAULT_PROGRAMS := $(addprefix tests/faults/,suspend.c debug_kernel.c soak.c)
+FAULT_PROGRAMS := $(addprefix tests/faults/,suspend.c debug_kernel.c no_injection.c soak.c)
 fault_objects = $(call objects,release,$(sort $(1) tests/faults/admin.c $(IOCTL_CLIENT)))
 
 $(call objects,release,$(FAULT_SOURCES)): PART_CFLAGS += $(IOCTL_CFLAGS)
@@ -14,6 +14,9 @@ $(B)/tests/faults-suspend: $(call fault_objects,tests/faults/suspend.c)
 	$(call link,release,$(IOCTL_LIBS))
 
 $(B)/tests/faults-debug-kernel: $(call fault_objects,tests/faults/debug_kernel.c)
+	$(call link,release,$(IOCTL_LIBS))
+
+$(B)/tests/faults-no-injection: $(call fault_objects,tests/faults/no_injection.c)
 	$(call link,release,$(IOCTL_LIBS))
 
 $(call objects,release,tests/faults/soak.c): PART_CFLAGS += -Ilibnpu/include
@@ -45,3 +48,8 @@ $(eval $(call debug_suite,faults-suspend-debug,faults-suspend,--standalone --iom
 $(eval $(call debug_suite,faults-allocation,faults-debug-kernel))
 $(eval $(call root_suite,soak,soak))
 $(eval $(call debug_suite,soak-debug,soak,--env NPU_SOAK_SECONDS=60))
+
+FULL_SUITES += faults-no-injection
+$(eval $(call root_suite,faults-no-injection,faults-no-injection,\
+	--env NPU_MODULE=$(abspath $(B)/driver-no-injection/npu.ko)))
+faults-no-injection.deps += $(B)/driver-no-injection/npu.ko

@@ -103,12 +103,10 @@ TEST_FULL(from_runtime_suspend, 1, 120)
     client_check_works(&client);
 }
 
-TEST_FULL(a_called_buffer_that_does_not_end_prevents_it, 1, 120)
+/* Calls a buffer that sets a word to 1 and waits until it is 2. Returns the word's address. */
+static uint64_t call_and_block(struct queue *queue)
 {
-    struct client client = client_open(1, DIRECT);
-    struct client other = client_open(0, FENCED);
-    struct queue queue = queue_create(&client, DRM_NPU_PRIORITY_NORMAL);
-    struct buffer buffer = buffer_create(&client, HOST, 2 * PAGE);
+    struct buffer buffer = buffer_create(queue->client, HOST, 2 * PAGE);
     struct npu_packet_word poll = {HEADER(NPU_PACKET_POLL, poll), buffer.address + PAGE, .value = 2,
                                    .width = 8};
     struct npu_packet_dma_fill begun = fill_packet(buffer.address + PAGE, 1, 8);
@@ -117,10 +115,52 @@ TEST_FULL(a_called_buffer_that_does_not_end_prevents_it, 1, 120)
 
     memcpy((void *)buffer.words, &begun, sizeof(begun));
     memcpy((char *)buffer.words + sizeof(begun), &poll, sizeof(poll));
-    OK(queue_push(&queue, &call, sizeof(call)));
+    OK(queue_push(queue, &call, sizeof(call)));
     EVENTUALLY(buffer.words[PAGE / 8] == 1);
-    EXPECT(EBUSY, write_text("/sys/power/state", "mem"));
-    buffer.words[PAGE / 8] = 2;
-    OK(queue_finish(&queue));
-    client_check_works(&other);
+    return buffer.address + PAGE;
+}
+
+TEST_FULL(a_called_buffer_may_wait_for_another_queue, 1, 120)
+{
+    struct client client = client_open(0, DIRECT);
+    struct queue blocked = queue_create(&client, DRM_NPU_PRIORITY_NORMAL);
+    struct queue helper = queue_create(&client, DRM_NPU_PRIORITY_NORMAL);
+    uint64_t word = call_and_block(&blocked);
+
+    queue_delay(&helper, 1000 * MS);
+    queue_fill(&helper, word, 2, 8);
+    suspend();
+    OK(queue_finish(&blocked));
+    EXPECT(DRM_NPU_STATE_OK, client.status->state);
+}
+
+TEST_FULL(a_packet_that_does_not_end_costs_only_its_context, 1, 120)
+{
+    struct client bystander = client_open(0, DIRECT);
+    struct client guilty[] = {client_open(0, FENCED), client_open(0, DIRECT)};
+    struct queue waiting = queue_create(&bystander, DRM_NPU_PRIORITY_NORMAL);
+    struct queue signalling = queue_create(&bystander, DRM_NPU_PRIORITY_NORMAL);
+    struct buffer semaphore = buffer_create(&bystander, HOST, PAGE);
+    uint32_t resets = device_usage(bystander.fd).resets;
+    struct queue queues[COUNT(guilty)];
+
+    for (uint32_t mode = FENCED; mode <= DIRECT; mode++)
+        queues[mode] = queue_create(&guilty[mode], DRM_NPU_PRIORITY_NORMAL);
+    queue_semaphore(&waiting, NPU_PACKET_WAIT, semaphore.address, 1);
+    queue_delay(&queues[FENCED], NPU_DELAY_MAX);
+    call_and_block(&queues[DIRECT]);
+    /* The job has had a later one's time to begin. */
+    client_check_works(&guilty[FENCED]);
+    suspend();
+
+    for (uint32_t mode = FENCED; mode <= DIRECT; mode++) {
+        EXPECT(ECANCELED, queue_finish(&queues[mode]));
+        EXPECT(DRM_NPU_STATE_DEVICE_RESET, guilty[mode].status->state);
+        EXPECT(DRM_NPU_CAUSE_SUSPEND, client_info(&guilty[mode]).cause);
+        OK(NPU(guilty[mode].fd, CONTEXT_RESET, context_reset, 0));
+        client_check_works(&guilty[mode]);
+    }
+    queue_semaphore(&signalling, NPU_PACKET_SIGNAL, semaphore.address, 1);
+    OK(queue_finish(&waiting));
+    EXPECT(resets, device_usage(bystander.fd).resets);
 }

@@ -19,8 +19,9 @@ extern "C" {
  * - Arrays carry a count and a stride, and query results a size.
  * - Each addition raises the driver's minor version.
  *
- * Packets, queue control blocks and semaphores belong to the hardware, and are
- * defined in npu_packet.h.
+ * Packets, queue control blocks, semaphores and the reasons for faults belong to
+ * the hardware, and are defined in npu_packet.h. Registers and doorbells are in
+ * npu_regs.h. Both are installed beside this file, which compiles without them.
  *
  * DOC: Common errors
  *
@@ -182,7 +183,7 @@ enum drm_npu_state {
 	DRM_NPU_STATE_QUEUE_LOST,
 	/** @DRM_NPU_STATE_FAULTED: The context did something wrong. All its queues have stopped. */
 	DRM_NPU_STATE_FAULTED,
-	/** @DRM_NPU_STATE_DEVICE_RESET: The device was reset, and work in flight was lost. */
+	/** @DRM_NPU_STATE_DEVICE_RESET: The device was reset or halted, and work was lost. */
 	DRM_NPU_STATE_DEVICE_RESET,
 	/** @DRM_NPU_STATE_GONE: The device is gone, and every ioctl fails with ENODEV. */
 	DRM_NPU_STATE_GONE,
@@ -581,7 +582,8 @@ enum drm_npu_inject_scope {
  * struct drm_npu_inject - Argument of DRM_IOCTL_NPU_INJECT
  *
  * A device-wide kind, or any scope but DRM_NPU_SCOPE_CONTEXT, needs
- * CAP_SYS_ADMIN (EPERM).
+ * CAP_SYS_ADMIN (EPERM). A driver that was built without
+ * CONFIG_DRM_ACCEL_NPU_FAULT_INJECTION refuses every call with EOPNOTSUPP.
  */
 struct drm_npu_inject {
 	/** @kind: enum drm_npu_inject_kind */

@@ -10,8 +10,8 @@
 /**
  * struct drm_npu_coredump - The start of the driver's devcoredump file
  *
- * Little-endian. Fields may be appended, which raises @header_size and not
- * @version. The firmware's log follows the header.
+ * In the CPU's byte order, which @magic shows. Fields may be appended, which
+ * raises @header_size and not @version. The firmware's log follows the header.
  */
 struct drm_npu_coredump {
 	/** @magic: DRM_NPU_COREDUMP_MAGIC */
