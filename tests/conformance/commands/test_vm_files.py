@@ -8,10 +8,13 @@ import stat
 import subprocess
 from pathlib import Path
 
-from support import BARE, NPU_VM, Shell, TestCase, environment, run, temporary_folder, wait_for
+import support
+from support import NPU_VM, Shell, TestCase, environment, run, temporary_folder, wait_for
 
 OPERATIONS = Path(__file__).with_name("file_operations.py")
 PYTHON = "/usr/bin/python3 -IS"
+KERNEL = ["--kernel", os.environ["GUEST_KERNEL"]] if "GUEST_KERNEL" in os.environ else []
+BARE = [*KERNEL, *support.BARE]
 
 
 def unshared_folder(cleanup):
@@ -36,6 +39,7 @@ class User(TestCase):
         for folder in cls.work, cls.share, cls.home, cls.home / "inner":
             folder.mkdir()
         cls.boot(
+            *KERNEL,
             *("--share", cls.share, "--share", cls.home / "inner"),
             cwd=cls.work,
             env=environment({"HOME": str(cls.home)}),
