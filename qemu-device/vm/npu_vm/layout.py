@@ -3,14 +3,13 @@
 
 import lzma
 import re
-import subprocess
 from pathlib import Path
 
 from . import VmError
 
 
 class Layout:
-    def __init__(self, prefix: Path, debug_kernel: bool = False) -> None:
+    def __init__(self, prefix: Path) -> None:
         self.bin = prefix / "bin"
         self.home = prefix / "lib/npu-vm"
         self.model = prefix / "lib/libnpu-model.so.1"
@@ -30,13 +29,6 @@ class Layout:
         # Only build/ has this link to the source tree.
         checkout = self.home / "checkout"
         self.checkout = checkout.resolve() if checkout.exists() else None
-        if debug_kernel:
-            names = "debug-kernel", "npu-debug.ko", "coherent9p-debug.ko"
-            self.use_kernel(*(self.home / name for name in names))
-
-    def build_debug_kernel(self) -> None:
-        if self.checkout:
-            subprocess.run(["make", "-sC", self.checkout, "vm-debug"], stdout=2, check=True)
 
     def use_kernel(self, folder: Path, driver: Path, coherent9p: Path) -> None:
         self.kernel, self.coherent9p = folder, coherent9p
