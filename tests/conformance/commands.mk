@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: MIT
 # The commands, driven as their users drive them. Each test_NAME.py is the suite NAME.
 
-TEST_PACKAGES += git
+TEST_PACKAGES += gdb git
 
-COMMAND_SUITES := vm vm-files pcie tools npu-run example make
+COMMAND_SUITES := vm vm-files vm-gdb vm-keep pcie tools npu-run example make
 SUITES += $(COMMAND_SUITES)
 FULL_SUITES += install vm-debug
 
@@ -12,6 +12,8 @@ $(foreach name,$(COMMAND_SUITES) install vm-debug,\
 
 vm.deps = $(VM) $(B)/tests/harness-sample
 vm-files.deps = $(VM)
+vm-gdb.deps = $(VM) $(TOOLS)
+vm-keep.deps = $(VM) $(TOOLS)
 pcie.deps = $(VM)
 tools.deps = $(VM) $(TOOLS) $(B)/examples/fashion_mnist
 npu-run.deps = $(VM) $(NPU_RUN) $(TOOLS) $(B)/tests/run-sample

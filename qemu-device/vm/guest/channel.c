@@ -2,12 +2,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "init.h"
-
-#define HEADER_SIZE offsetof(struct frame, data)
 
 static int port = -1;
 
@@ -26,21 +26,40 @@ int channel_open(void)
     return port;
 }
 
-void channel_send(enum frame_type type, const void *data, size_t size)
+void channel_send(enum frame_type type, uint32_t command, const void *data, size_t size)
 {
-    static struct frame frame;
+    static char buffer[sizeof(struct frame) + FRAME_MAX];
+    struct frame header = {type, command, size};
 
-    frame.type = type;
-    frame.size = size;
+    memcpy(buffer, &header, sizeof(header));
     if (size)
-        memcpy(frame.data, data, size);
-    for (size_t done = 0; done < HEADER_SIZE + size;) {
-        ssize_t count = write(port, (char *)&frame + done, HEADER_SIZE + size - done);
+        memcpy(buffer + sizeof(header), data, size);
+    for (size_t done = 0; done < sizeof(header) + size;) {
+        ssize_t count = write(port, buffer + done, sizeof(header) + size - done);
 
         if (count < 0 && errno != EINTR)
             die("write to the host");
         done += count < 0 ? 0 : count;
     }
+}
+
+bool channel_send_file(enum frame_type type, const char *path)
+{
+    static char data[FRAME_MAX];
+    FILE *file = fopen(path, "re");
+    bool sent = false;
+
+    if (!file)
+        die("open %s", path);
+    while (!feof(file) && !ferror(file)) {
+        size_t size = fread(data, 1, sizeof(data), file);
+
+        if (size)
+            channel_send(type, 0, data, size);
+        sent |= size > 0;
+    }
+    fclose(file);
+    return sent;
 }
 
 /* The port reads as ended while it is disconnected, as it briefly is after a suspend. */
@@ -62,13 +81,16 @@ static bool receive(void *data, size_t size, bool may_be_absent)
     return true;
 }
 
-bool channel_receive(struct frame *out_frame)
+struct frame *channel_receive(void)
 {
-    if (!receive(out_frame, HEADER_SIZE, true))
-        return false;
-    if (out_frame->size > FRAME_MAX) {
-        errno = EMSGSIZE;
+    struct frame header, *frame;
+
+    if (!receive(&header, sizeof(header), true))
+        return NULL;
+    frame = calloc(1, sizeof(header) + header.size + 1);
+    if (!frame)
         die("read from the host");
-    }
-    return receive(out_frame->data, out_frame->size, false);
+    *frame = header;
+    receive(frame->data, header.size, false);
+    return frame;
 }

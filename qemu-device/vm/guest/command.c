@@ -1,298 +1,173 @@
 // SPDX-License-Identifier: MIT
-/* Runs the command, and relays its streams and npu-vm-ctl's requests until it ends. */
+/* Relays the streams of the running commands. */
 #include <errno.h>
-#include <fcntl.h>
-#include <grp.h>
-#include <poll.h>
-#include <pty.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/signalfd.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "control.h"
 #include "init.h"
 
-/* What is polled. The first three are our ends of the command's descriptors 0 to 2. */
+/* No pipe holds more. What comes after it is from processes that the command has left behind. */
+#define LAST_OUTPUT_MAX (1024L * 1024)
+
 enum {
     INPUT,
     OUTPUT,
-    ERRORS,
-    CHANNEL,
-    CHILDREN,
-    LISTENER,
-    CLIENT,
-    WATCH_COUNT
+    ERRORS
 };
 
-static int fds[WATCH_COUNT];
-static bool on_terminal;
-static bool awaiting_reply;
-static bool stopped;
+static struct command {
+    uint32_t number; /* 0 in a free entry */
+    pid_t pid;
+    int streams[3];
+    struct frame *input; /* what the command has not taken yet */
+    size_t input_done;
+    ssize_t output_under_way;
+} commands[COMMAND_MAX];
 
-/* Input that the command has not taken yet. */
-static struct frame input;
-static size_t input_done;
-
-static void close_watch(int which)
+static void close_stream(struct command *command, int stream)
 {
-    close(fds[which]);
-    fds[which] = -1;
+    close(command->streams[stream]);
+    command->streams[stream] = -1;
 }
 
-static void open_pipe(int stream, int theirs[3])
+static struct command *find(uint32_t number)
 {
-    int ends[2];
-
-    if (pipe2(ends, O_CLOEXEC))
-        die("pipe");
-    fds[stream] = ends[stream == INPUT];
-    theirs[stream] = ends[stream != INPUT];
+    for (struct command *command = commands; command < commands + COMMAND_MAX; command++)
+        if (command->number == number)
+            return command;
+    return NULL;
 }
 
-static void open_streams(int theirs[3], uid_t uid, gid_t gid)
+static void start(struct frame *frame)
 {
-    on_terminal = setting("terminal");
-    if (on_terminal) {
-        if (openpty(&fds[INPUT], &theirs[INPUT], NULL, NULL, NULL))
-            die("openpty");
-        fds[OUTPUT] = dup(fds[INPUT]);
-        theirs[OUTPUT] = dup(theirs[INPUT]);
+    struct settings settings = {frame->data, frame->size};
+    struct command *command = find(0);
+    char text[128];
+    int length;
+
+    if (!command) {
+        length = snprintf(text, sizeof(text), "npu-vm: a guest runs up to %d commands at once\n",
+                          COMMAND_MAX);
+    } else if ((command->pid = process_start(&settings, command->streams)) < 0) {
+        length = snprintf(text, sizeof(text), "npu-vm: cannot start a process: %m\n");
     } else {
-        open_pipe(INPUT, theirs);
-        open_pipe(OUTPUT, theirs);
+        command->number = frame->command;
+        channel_send(FRAME_WANT_STDIN, command->number, NULL, 0);
+        return;
     }
-    /* Where the host's two streams are one file, so are these, which keeps their order. */
-    if (setting("merge-stderr")) {
-        fds[ERRORS] = -1;
-        theirs[ERRORS] = dup(theirs[OUTPUT]);
-    } else {
-        open_pipe(ERRORS, theirs);
-    }
-    for (int i = INPUT; i <= ERRORS; i++) {
-        /* Opening /dev/stdout checks the owner. */
-        if (fchown(theirs[i], uid, gid))
-            die("chown a stream");
-        fcntl(fds[i], F_SETFL, O_NONBLOCK);
-    }
+    channel_send(FRAME_STDERR, frame->command, text, length);
+    channel_send(FRAME_EXIT, frame->command, &(uint8_t){126}, 1);
 }
 
-__attribute__((noreturn)) static void execute(const int theirs[3], uid_t uid, gid_t gid)
+void commands_handle(struct frame *frame)
 {
-    char **arguments = setting_list("argument");
-    char **names = setting_list("group");
-    gid_t groups[256];
-    size_t count = 0;
-    sigset_t none;
+    struct command *command = find(frame->command);
 
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    signal(SIGPIPE, SIG_DFL);
-    setsid();
-    for (int i = INPUT; i <= ERRORS; i++)
-        dup2(theirs[i], i);
-    closefrom(3);
-    if (on_terminal)
-        ioctl(STDIN_FILENO, TIOCSCTTY, 0);
-
-    for (; names[count] && count < sizeof(groups) / sizeof(groups[0]); count++)
-        groups[count] = strtoul(names[count], NULL, 10);
-    umask(strtoul(setting("umask"), NULL, 10));
-    if (setgroups(count, groups) || setgid(gid) || setuid(uid) || chdir(setting("directory"))) {
-        fprintf(stderr, "npu-vm: cannot enter %s: %m\n", setting("directory"));
-        _exit(126);
+    if (frame->type == FRAME_START) {
+        start(frame);
+    } else if (!command) {
+        /* It has ended meanwhile. */
+    } else if (frame->type == FRAME_STDIN && frame->size == 0) {
+        close_stream(command, INPUT);
+    } else if (frame->type == FRAME_STDIN && !command->input) {
+        command->input = frame;
+        command->input_done = 0;
+        return;
+    } else if (frame->type == FRAME_WRITTEN) {
+        command->output_under_way -= OUTPUT_STEP;
+    } else if (frame->type == FRAME_WINDOW) {
+        ioctl(command->streams[OUTPUT], TIOCSWINSZ, frame->data);
+    } else if (frame->type == FRAME_SIGNAL) {
+        /* A very young process has no group yet. */
+        if (kill(-command->pid, frame->data[0]))
+            kill(command->pid, frame->data[0]);
+    } else if (frame->type == FRAME_ABANDON) {
+        process_kill_with_descendants(command->pid);
+        for (int stream = INPUT; stream <= ERRORS; stream++)
+            close_stream(command, stream);
     }
-    environ = setting_list("environment");
-    execvp(arguments[0], arguments);
-
-    int status = errno == ENOENT ? 127 : 126;
-
-    fprintf(stderr, "npu-vm: cannot run %s: %m\n", arguments[0]);
-    _exit(status);
-}
-
-static pid_t start_command(void)
-{
-    uid_t uid = strtoul(setting("uid"), NULL, 10);
-    gid_t gid = strtoul(setting("gid"), NULL, 10);
-    int theirs[3];
-
-    open_streams(theirs, uid, gid);
-    pid_t pid = fork();
-
-    if (pid < 0)
-        die("fork");
-    if (pid == 0)
-        execute(theirs, uid, gid);
-    for (int i = INPUT; i <= ERRORS; i++)
-        close(theirs[i]);
-    return pid;
+    free(frame);
 }
 
 /* False once there is nothing to read. */
-static bool relay_output(int stream)
+static bool relay_output(struct command *command, int stream)
 {
     static char data[FRAME_MAX];
-    ssize_t size = fds[stream] < 0 ? 0 : read(fds[stream], data, sizeof(data));
+    int fd = command->streams[stream];
+    ssize_t size = fd < 0 ? 0 : read(fd, data, sizeof(data));
 
-    if (size > 0)
-        channel_send(stream == OUTPUT ? FRAME_STDOUT : FRAME_STDERR, data, size);
-    else if (size == 0 || errno != EAGAIN)
-        close_watch(stream);
+    if (size > 0) {
+        channel_send(stream == OUTPUT ? FRAME_STDOUT : FRAME_STDERR, command->number, data, size);
+        command->output_under_way += size;
+    } else if (size == 0 || errno != EAGAIN) {
+        close_stream(command, stream);
+    }
     return size > 0;
 }
 
-static void relay_input(void)
+static void relay_input(struct command *command)
 {
-    ssize_t size = write(fds[INPUT], input.data + input_done, input.size - input_done);
+    struct frame *input = command->input;
+    ssize_t size = write(command->streams[INPUT], input->data + command->input_done,
+                         input->size - command->input_done);
 
-    if (size < 0 && errno != EAGAIN)
-        close_watch(INPUT);
-    else if (size > 0 && (input_done += size) == input.size)
-        channel_send(FRAME_WANT_STDIN, NULL, 0);
-}
-
-static void handle_frame(void)
-{
-    static struct frame frame;
-
-    if (!channel_receive(&frame))
-        return;
-    if (frame.type == FRAME_STDIN && frame.size == 0) {
-        close_watch(INPUT);
-    } else if (frame.type == FRAME_STDIN) {
-        memcpy(&input, &frame, offsetof(struct frame, data) + frame.size);
-        input_done = 0;
-    } else if (frame.type == FRAME_WINDOW) {
-        ioctl(fds[INPUT], TIOCSWINSZ, frame.data);
-    } else if (frame.type == FRAME_REPLY) {
-        send(fds[CLIENT], frame.data, frame.size, MSG_NOSIGNAL);
-        close_watch(CLIENT);
-        awaiting_reply = false;
-    } else if (frame.type == FRAME_STOP) {
-        /* npu-vm may not wait for a process that is stuck, so mapped files go first. */
-        kill(-1, SIGKILL);
-        sync();
-        stopped = true;
+    if (size < 0 && errno != EAGAIN) {
+        close_stream(command, INPUT);
+    } else if (size > 0 && (command->input_done += size) == input->size) {
+        free(input);
+        command->input = NULL;
+        channel_send(FRAME_WANT_STDIN, command->number, NULL, 0);
     }
 }
 
-static void handle_request(void)
+void commands_watch(struct pollfd *out_watches)
 {
-    char request[CONTROL_MESSAGE_MAX];
-    ssize_t size = recv(fds[CLIENT], request, sizeof(request), 0);
+    for (int i = 0; i < COMMAND_WATCHES; i++) {
+        const struct command *command = &commands[i / 3];
+        int stream = i % 3;
+        bool wanted =
+            stream == INPUT ? command->input != NULL : command->output_under_way < 2 * OUTPUT_STEP;
 
-    awaiting_reply = size > 0;
-    if (awaiting_reply)
-        channel_send(FRAME_REQUEST, request, size);
-    else
-        close_watch(CLIENT);
-}
-
-static int listen_for_requests(void)
-{
-    struct sockaddr_un address;
-    socklen_t length = control_address(&address, "guest");
-    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, length) || listen(fd, 16))
-        die("listen for requests");
-    return fd;
-}
-
-/* Returns the command's exit status as a shell would, or -1 if it is still running. */
-static int reap(pid_t command)
-{
-    struct signalfd_siginfo info;
-    int status;
-    pid_t pid;
-
-    if (read(fds[CHILDREN], &info, sizeof(info)) < 0)
-        return -1;
-    while ((pid = waitpid(-1, &status, WNOHANG)) > 0)
-        if (pid == command)
-            return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-    return -1;
-}
-
-static int relay_once(pid_t command)
-{
-    struct pollfd watches[WATCH_COUNT];
-
-    for (int i = 0; i < WATCH_COUNT; i++)
-        watches[i] = (struct pollfd){.fd = fds[i], .events = i == INPUT ? POLLOUT : POLLIN};
-    if (input_done == input.size)
-        watches[INPUT].fd = -1;
-    if (fds[CLIENT] >= 0)
-        watches[LISTENER].fd = -1;
-    if (awaiting_reply)
-        watches[CLIENT].fd = -1;
-    if (poll(watches, WATCH_COUNT, -1) < 0)
-        return -1;
-
-    if (watches[INPUT].revents)
-        relay_input();
-    for (int i = OUTPUT; i <= ERRORS; i++)
-        if (watches[i].revents)
-            relay_output(i);
-    if (watches[CLIENT].revents)
-        handle_request();
-    if (watches[CHANNEL].revents)
-        handle_frame();
-    if (watches[LISTENER].revents)
-        fds[CLIENT] = accept4(fds[LISTENER], NULL, NULL, SOCK_CLOEXEC);
-    if (stopped)
-        return 128 + SIGKILL;
-    return watches[CHILDREN].revents ? reap(command) : -1;
-}
-
-/* Closing their files is part of what a test of the driver tests. One may be stuck, though. */
-static void end_all_processes(void)
-{
-    kill(-1, SIGKILL);
-    for (int waits = 0; waits < 5000;) {
-        pid_t pid = waitpid(-1, NULL, WNOHANG);
-
-        if (pid < 0)
-            break;
-        if (pid == 0) {
-            usleep(2000);
-            waits++;
-        }
+        out_watches[i].fd = command->number && wanted ? command->streams[stream] : -1;
+        out_watches[i].events = stream == INPUT ? POLLOUT : POLLIN;
     }
 }
 
-bool command_was_stopped(void)
+void commands_relay(const struct pollfd *watches)
 {
-    return stopped;
+    for (int i = 0; i < COMMAND_WATCHES; i++) {
+        if (watches[i].revents && i % 3 == INPUT)
+            relay_input(&commands[i / 3]);
+        else if (watches[i].revents)
+            relay_output(&commands[i / 3], i % 3);
+    }
 }
 
-int command_run(int channel)
+bool commands_include(pid_t pid)
 {
-    sigset_t children;
-    int status = -1;
+    for (struct command *command = commands; command < commands + COMMAND_MAX; command++)
+        if (command->number && command->pid == pid)
+            return true;
+    return false;
+}
 
-    sigemptyset(&children);
-    sigaddset(&children, SIGCHLD);
-    sigprocmask(SIG_BLOCK, &children, NULL);
-    signal(SIGPIPE, SIG_IGN);
-    fds[CHANNEL] = channel;
-    fds[CHILDREN] = signalfd(-1, &children, SFD_CLOEXEC);
-    fds[LISTENER] = listen_for_requests();
-    fds[CLIENT] = -1;
-
-    pid_t command = start_command();
-
-    channel_send(FRAME_WANT_STDIN, NULL, 0);
-    while (status < 0)
-        status = relay_once(command);
-    end_all_processes();
-    for (int i = OUTPUT; i <= ERRORS; i++)
-        while (relay_output(i))
+void commands_finish(pid_t pid, uint8_t status)
+{
+    for (struct command *command = commands; command < commands + COMMAND_MAX; command++) {
+        if (!command->number || (pid != -1 && pid != command->pid))
             continue;
-    return status;
+        for (int stream = OUTPUT; stream <= ERRORS; stream++) {
+            command->output_under_way = 0;
+            while (command->output_under_way < LAST_OUTPUT_MAX && relay_output(command, stream))
+                continue;
+        }
+        for (int stream = INPUT; stream <= ERRORS; stream++)
+            close_stream(command, stream);
+        channel_send(FRAME_EXIT, command->number, &status, sizeof(status));
+        free(command->input);
+        *command = (struct command){0};
+    }
 }

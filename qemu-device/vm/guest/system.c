@@ -2,12 +2,9 @@
 /* Modules, the kernel's settings, udev and the driver. */
 #include <errno.h>
 #include <fcntl.h>
-#include <net/if.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -51,23 +48,8 @@ void system_load_boot_modules(void)
     load_modules("boot-module");
 }
 
-static void start_loopback(void)
-{
-    struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP};
-    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-
-    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &request))
-        die("start the loopback interface");
-    close(fd);
-}
-
 void system_configure(void)
 {
-    static const char name[] = "npu-vm";
-
-    if (sethostname(name, strlen(name)))
-        die("set the host name");
-    start_loopback();
     /* Only stores to mapped files are held back, and a panic loses those. */
     write_file("/proc/sys/vm/dirty_expire_centisecs", "100");
     write_file("/proc/sys/vm/dirty_writeback_centisecs", "100");
@@ -115,6 +97,7 @@ void system_load_driver(void)
     load_modules("module");
     if (udevd)
         finish(pid, "start udev");
+    debugger_prepare();
     if (driver)
         system_load_module(driver, setting("driver-parameters"));
     if (udevd)
@@ -136,26 +119,12 @@ static void unload_driver(void)
 
 void system_report_leaks(void)
 {
-    char text[4096];
-    ssize_t size;
-    bool leaked = false;
-
     /* What the driver still points at is a leak only once it is gone. */
     unload_driver();
     /* kmemleak ignores objects younger than 5 s, and those that changed since the last scan. */
     write_file(KMEMLEAK, "scan");
     sleep(6);
     write_file(KMEMLEAK, "scan");
-
-    int fd = open(KMEMLEAK, O_RDONLY | O_CLOEXEC);
-
-    if (fd < 0)
-        die("open %s", KMEMLEAK);
-    while ((size = read(fd, text, sizeof(text))) > 0) {
-        channel_send(FRAME_STDERR, text, size);
-        leaked = true;
-    }
-    close(fd);
-    if (leaked)
+    if (channel_send_file(FRAME_STDERR, KMEMLEAK))
         write_file("/dev/kmsg", "<3>BUG: kmemleak found unreferenced objects\n");
 }

@@ -1,126 +1,122 @@
 # SPDX-License-Identifier: MIT
-"""Carries out npu-vm-ctl's requests. guest/control.h describes the socket."""
+"""Carries out npu-vm-ctl's requests."""
 
-import argparse
-import contextlib
+import json
 import os
-import socket
-import struct
 import threading
-import time
+from collections.abc import Callable
 
-from . import VmError
-from .layout import Layout
-from .monitor import Monitor
-from .qemu import npu_device
+from . import VmError, network
+from .control_socket import Answer
+from .guest import Guest
+from .slots import AER_ERRORS, Slot
 
-MESSAGE_MAX = 1024
-UNPLUG_SECONDS = 60
-SLEEP_SECONDS = 0.5
-# A bad TLP, a completion time-out and a data link protocol error, at their default severities.
-AER_ERRORS = {"correctable": "BAD_TLP", "nonfatal": "COMP_TIME", "fatal": "DLP"}
-
-
-def listen(name: str) -> socket.socket:
-    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    try:
-        listener.bind(f"\0npu-vm.{name}")
-    except OSError as error:
-        raise VmError(f"a guest named '{name}' is already running") from error
-    listener.listen()
-    return listener
+HOST_REQUESTS = ("exec", "gdb", "gdb-firmware", "stop")
+# These name their node, or are for all.
+CLUSTER_REQUESTS = ("cut", "restore", "power-off", "status", "stop")
 
 
 class Controller:
-    def __init__(self, options: argparse.Namespace, layout: Layout, monitor: socket.socket) -> None:
-        self._options = options
-        self._layout = layout
-        self._busy = threading.Lock()
-        self._monitor = Monitor(monitor, self._on_event)
+    def __init__(
+        self, guests: list[Guest], stop: Callable[[], None], log: Callable[[], str]
+    ) -> None:
+        """stop() blocks until all guests have ended. log() gives npu-vm's own messages."""
+        self._guests = guests
+        self._stop = stop
+        self._log = log
+        self._cut: set[int] = set()
+        self._slots_busy = [threading.Lock() for _ in guests]
 
-    def _on_event(self, event: str) -> None:
-        if event == "SUSPEND" and not self._options.no_wake:
-            timer = threading.Timer(SLEEP_SECONDS, self.handle, [b"wake"])
-            timer.daemon = True
-            timer.start()
+    def handle(self, request: bytes, origin: int | None = None) -> Answer:
+        """origin is the node from which the request comes, unless it is from the host."""
+        words = request.decode(errors="replace").lower().split()
+        node = str(origin or 0)
+        if len(words) > 2 and words[0] == "node":
+            _, node, *words = words
+            if words[0] in CLUSTER_REQUESTS:
+                raise VmError(f"{words[0]} takes no --node")
+        if origin is not None and words and words[0] in HOST_REQUESTS:
+            raise VmError(f"{words[0]} works only on the host")
+        if words == ["exec"]:
+            guests = self._guests if node == "all" else [self._guest(node)]
+            for guest in guests:
+                guest.wait_until(lambda guest=guest: guest.ready)  # type: ignore[misc]
+            nodes = json.dumps([guest.node for guest in guests])
+            return nodes, [guest.sessions.open() for guest in guests]
+        return self._dispatch(words, self._guest(node)) or "", []
 
-    def serve(self, listener: socket.socket) -> None:
-        while True:
-            client, _ = listener.accept()
-            with client, contextlib.suppress(OSError):
-                credentials = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-                client.settimeout(5)
-                request = client.recv(MESSAGE_MAX)
-                # An abstract socket has no permissions of its own.
-                allowed = struct.unpack("iII", credentials)[1] in (0, os.geteuid())
-                client.send(self.handle(request) if allowed else b"this is another user's guest")
+    def _dispatch(self, words: list[str], guest: Guest) -> str | None:
+        debugger = guest.setup.debugger
+        match words:
+            case ["status"]:
+                return "".join(f"{line}\n" for line in self._status())
+            case ["log"]:
+                return self._log() + ("" if guest.setup.options.verbose else guest.kernel_log())
+            case ["stop"]:
+                self._stop()
+            case ["gdb"]:
+                debugger.require("gdb")
+                guest.wait_until(lambda: guest.has_symbols)
+                guest.ask_qemu("query-status")
+                return json.dumps(debugger.kernel_command(guest.node, guest.waits_for_gdb))
+            case ["gdb-firmware", slot]:
+                debugger.require("gdb-firmware")
+                return json.dumps(debugger.firmware_command(guest.node, Slot(guest, slot).number))
+            case ["wake"]:
+                guest.ask_qemu("system_wakeup")
+            case ["cut" | "restore" as verb, node]:
+                self._set_link(self._guest(node), up=verb == "restore")
+            case ["power-off", node]:
+                self._guest(node).ask_qemu("query-status")
+                self._guest(node).power_off()
+            case _:
+                with self._slots_busy[guest.node]:
+                    self._dispatch_to_slot(words, guest)
+        return None
 
-    def handle(self, request: bytes) -> bytes:
-        try:
-            with self._busy:
-                self._dispatch(request.decode(errors="replace").lower().split())
-        except VmError as error:
-            return str(error).encode()[:MESSAGE_MAX]
-        return b"ok"
-
-    def _dispatch(self, words: list[str]) -> None:
+    @staticmethod
+    def _dispatch_to_slot(words: list[str], guest: Guest) -> None:
         match words:
             case ["unplug", slot]:
-                self._await_release(self._occupied(slot), ask=True)
+                Slot(guest, slot).unplug()
             case ["unplug", slot, "surprise"]:
-                removed = self._removed_property(self._occupied(slot))
-                self._monitor.execute("qom-set", removed | {"value": True})
+                Slot(guest, slot).pull_out()
             case ["plug", slot]:
-                self._plug(self._slot(slot))
+                Slot(guest, slot).plug()
             case ["aer", slot, kind] if kind in AER_ERRORS:
-                self._raise_error(self._occupied(slot), AER_ERRORS[kind])
-            case ["wake"]:
-                self._monitor.execute("system_wakeup")
+                Slot(guest, slot).raise_error(kind)
             case _:
                 raise VmError(f"unknown request '{' '.join(words)}'; see --help")
 
-    def _slot(self, text: str) -> int:
-        if text not in map(str, range(self._options.npus)):
-            raise VmError(f"there is no slot '{text}': the guest has {self._options.npus}")
-        return int(text)
+    def _guest(self, text: str) -> Guest:
+        if text == "all":
+            raise VmError("only exec works on all nodes")
+        if text not in map(str, range(len(self._guests))):
+            raise VmError(f"there is no node '{text}': the last is {len(self._guests) - 1}")
+        return self._guests[int(text)]
 
-    def _occupied(self, text: str) -> int:
-        slot = self._slot(text)
-        if self._removed(slot) is not False:
-            raise VmError(f"slot {slot} is empty")
-        return slot
+    def _set_link(self, guest: Guest, up: bool) -> None:
+        if not guest.setup.options.nodes:
+            raise VmError("the guest has no link; start npu-vm with --nodes")
+        guest.ask_qemu("set_link", {"name": "nic", "up": up})
+        (self._cut.discard if up else self._cut.add)(guest.node)
+
+    def _status(self) -> list[str]:
+        lines = [f"npu-vm's process: {os.getpid()}"]
+        for guest in self._guests:
+            facts = [self._state(guest)]
+            if guest.setup.options.nodes and not guest.ended:
+                link = "cut" if guest.node in self._cut else "up"
+                facts += [network.address(guest.node), f"link {link}"]
+            lines.append(f"node {guest.node}: {', '.join(facts)}")
+            lines += [f"  {path}" for path in guest.setup.debugger.sockets(guest.node)]
+        return lines
 
     @staticmethod
-    def _removed_property(slot: int) -> dict[str, object]:
-        return {"path": f"/machine/peripheral/npu{slot}", "property": "removed"}
-
-    def _removed(self, slot: int) -> bool | None:
-        """True from a surprise removal until the guest has turned the slot off, and then None."""
-        try:
-            return bool(self._monitor.execute("qom-get", self._removed_property(slot)))
-        except VmError:
-            return None
-
-    def _await_release(self, slot: int, ask: bool) -> None:
-        deadline = time.monotonic() + UNPLUG_SECONDS
-        while self._removed(slot) is not None:
-            if time.monotonic() > deadline:
-                raise VmError(f"the guest did not release slot {slot} in {UNPLUG_SECONDS} s")
-            if ask:
-                # QEMU refuses while the guest is still busy with the slot's last event.
-                with contextlib.suppress(VmError):
-                    self._monitor.execute("device_del", {"id": f"npu{slot}"})
-                    ask = False
-            time.sleep(0.05)
-
-    def _plug(self, slot: int) -> None:
-        if self._removed(slot) is False:
-            raise VmError(f"slot {slot} is in use")
-        self._await_release(slot, ask=False)
-        self._monitor.execute("device_add", npu_device(self._options, self._layout, slot))
-
-    def _raise_error(self, slot: int, error: str) -> None:
-        command = f"pcie_aer_inject_error npu{slot} {error}"
-        answer = self._monitor.execute("human-monitor-command", {"command-line": command})
-        if not answer.startswith("OK"):
-            raise VmError(answer.strip())
+    def _state(guest: Guest) -> str:
+        if guest.ended:
+            return "powered off" if guest.powered_off else "failed" if guest.failure else "ended"
+        if guest.is_debugged():
+            return "stopped for gdb"
+        count = len(guest.sessions)
+        return f"running {count} command{'s' * (count != 1)}" if guest.ready else "booting"

@@ -1,170 +1,256 @@
 # SPDX-License-Identifier: MIT
-"""One boot of the guest, from starting QEMU to the command's exit status."""
+"""One guest, from starting its QEMU to its end."""
 
-import argparse
 import collections
+import contextlib
 import os
-import select
 import signal
 import socket
-import sys
 import threading
-import time
 from collections.abc import Callable
 
-from . import VmError, terminal
-from .channel import MAX_SIZE, Channel, Frame
-from .control import Controller
-from .layout import Layout
-from .qemu import Qemu
+from . import VmError, say, start_thread
+from .channel import Channel, Frame
+from .monitor import Monitor
+from .qemu import Qemu, Setup, kvm_looks_usable
+from .sessions import Sessions
 
 LOG_LINES = 400
 KVM_BOOT_SECONDS = 30
-STOP_SECONDS = 15
-
-
-class BootError(VmError):
-    """The guest never got as far as its first process."""
-
-
-def _start_thread(target: Callable[..., None], *arguments: object) -> threading.Thread:
-    thread = threading.Thread(target=target, args=arguments, daemon=True)
-    thread.start()
-    return thread
-
-
-def _write_all(fd: int, data: bytes) -> None:
-    while data:
-        select.select([], [fd], [])
-        data = data[os.write(fd, data) :]
+SLEEP_SECONDS = 0.5
 
 
 class Guest:
-    def __init__(self, options: argparse.Namespace, layout: Layout, on_terminal: bool) -> None:
-        self._options = options
-        self._layout = layout
-        self._on_terminal = on_terminal
+    def __init__(
+        self,
+        setup: Setup,
+        node: int,
+        on_change: Callable[[], None],
+        on_request: Callable[[int, bytes], bytes],
+    ) -> None:
+        """The callbacks run on other threads. on_request gets the node and npu-vm-ctl's request."""
+        self.setup = setup
+        self.node = node
+        self._options = options = setup.options
+        self._on_change = on_change
+        self._on_request = on_request
+        self._label = f"node {node}: " if options.nodes else ""
+        self._accel = options.accel or ("kvm" if kvm_looks_usable() else "tcg")
+        self._may_panic_once = True
         self._log: collections.deque[str] = collections.deque(maxlen=LOG_LINES)
-        self._input_wanted = threading.Semaphore(0)
-        # Set while the command runs, if the guest can be expected to answer.
-        self._stoppable: Channel | None = None
-        self._stop_reason: BaseException | None = None
-        self._stop_time = 0.0
+        self._symbols = bytearray()
+        self._changed = threading.Condition()
+        self._qemu: Qemu | None = None
+        self._channel: Channel | None = None
+        self._monitor: Monitor | None = None
+        self._asleep = self._gdb_came = self._killed = False
+        self.sessions = Sessions(
+            self._send, lambda command: command.settings(options, setup.layout, node)
+        )
+
+        self.wants_boot = True
+        self.has_symbols = False  # for --gdb
+        self.waits_for_gdb = False
+        self.paused = False
+        self.ready = False  # stays set
+        self.ended = False
+        self.powered_off = False
+        self.cut_off = False  # ended without the chance to hand over its data
+        self.report: str | None = None  # the first bug that its kernel reported
+        self.failure: str | None = None  # why it ended by itself
+
+    def boot(self) -> None:
+        """Call it whenever wants_boot is set, from the main thread: QEMU ends with its starter."""
+        self.wants_boot = False
+        self._log.clear()
+        self._qemu = Qemu(self.setup, self.node, self._accel)
+        self._channel = Channel(self._qemu.channel)
+        start_thread(self._run, self._qemu, self._channel)
+
+    def wait_until(self, condition: Callable[[], bool]) -> None:
+        """Also returns when the guest has ended."""
+        with self._changed:
+            self._changed.wait_for(lambda: self.ended or condition())
+
+    def is_debugged(self) -> bool:
+        """Whether it stands still for gdb, so that no time limit should count."""
+        debugging = self._options.gdb or self._options.gdb_firmware
+        return bool(debugging and not self.ended and (self.paused or self.waits_for_gdb))
 
     def kernel_log(self) -> str:
-        """The end of it, unless the user has already seen it."""
-        return "" if self._options.verbose else "".join(self._log)
+        return "".join(self._log.copy())
 
-    def panic(self) -> str | None:
-        """The kernel's first word on why it panicked, if it did."""
-        if not any("Kernel panic" in line for line in self._log):
-            return None
-        return next(line.strip() for line in self._log if "Oops:" in line or "Kernel panic" in line)
+    def ask_qemu(self, command: str, arguments: dict[str, object] | None = None) -> object:
+        self.wait_until(lambda: self._monitor is not None)
+        if self.ended or not self._monitor:
+            raise VmError(f"{self._label}the guest has ended")
+        return self._monitor.execute(command, arguments)
 
-    def stop(self, reason: BaseException) -> None:
-        """Makes run() raise `reason`, once the guest has handed over its output and mapped files.
+    def can_answer(self) -> bool:
+        return self.ready and not self.paused and not (self._asleep and self._options.no_wake)
 
-        For signal handlers, one of which must be SIGALRM's. A later call ends the wait.
-        """
-        if self._stop_reason is None:
-            self._stop_reason, self._stop_time = reason, time.monotonic()
-            if not self._stoppable:
-                raise reason
-            _start_thread(self._stoppable.send, Frame.STOP, b"")
-            signal.setitimer(signal.ITIMER_REAL, STOP_SECONDS)
-        # A wrapper such as `timeout` sends one signal twice.
-        elif self._stoppable and time.monotonic() > self._stop_time + 1:
-            raise self._stop_reason
+    def shut_down(self, check_leaks: bool) -> None:
+        """Has a ready guest kill its processes and hand over their data. Does not wait."""
+        start_thread(self._send, Frame.SHUT_DOWN, bytes([check_leaks]))
 
-    def stopped_cleanly(self) -> bool:
-        return not self._stoppable
+    def kill(self) -> None:
+        self.cut_off |= self.ready and not (self.ended or self.powered_off)
+        with self._changed:
+            self._killed = True
+            if self.wants_boot:
+                self.wants_boot = False
+                self._end(None)
+        if self._qemu:
+            self._qemu.stop()
 
-    def run(self, accel: str, initramfs: bytes, listener: socket.socket) -> int:
-        self._log.clear()
-        qemu = Qemu(self._options, self._layout, accel, initramfs)
-        console = _start_thread(self._read_console, qemu.console)
+    def power_off(self) -> None:
+        self.powered_off = True
+        self.kill()
+        self.wait_until(lambda: False)
+
+    def _send(self, kind: int, data: bytes = b"", command: int = 0) -> None:
+        if self._channel:
+            self._channel.send(kind, data, command)
+
+    def _change(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+        self._on_change()
+
+    def _run(self, qemu: Qemu, channel: Channel) -> None:
+        console = start_thread(self._read_console, qemu.console)
         # A KVM that does not work can leave QEMU hanging.
-        watchdog = threading.Timer(KVM_BOOT_SECONDS, qemu.stop)
+        watchdog = threading.Timer(KVM_BOOT_SECONDS, lambda: self._gdb_came or qemu.stop())
+        watchdog.daemon = True
+        if self._accel == "kvm":
+            watchdog.start()
+        self._monitor = Monitor(qemu.monitor, self._on_event)
+        self._change()
+        started = done = False
         try:
-            if accel == "kvm":
-                watchdog.start()
-            controller = Controller(self._options, self._layout, qemu.monitor)
-            channel = Channel(qemu.channel)
-            if next(frames := channel.frames(), None) is None:
-                raise BootError("the guest did not start")
-            watchdog.cancel()
-            _start_thread(controller.serve, listener)
-            _start_thread(self._send_input, channel)
-            if self._on_terminal:
-                signal.signal(signal.SIGWINCH, lambda *_: self._send_window_size(channel))
-                self._send_window_size(channel)
-
-            report = result = None
-            for kind, data in frames:
-                if kind == Frame.KERNEL_REPORT:
-                    report = data.decode(errors="replace")
-                elif kind == Frame.EXIT:
-                    result, self._stoppable = data[0], None
-                    break
+            for kind, data, command in channel.frames():
+                watchdog.cancel()
+                started, done = True, kind == Frame.DONE
+                if done:
+                    qemu.stop()
+                elif command:
+                    self.sessions.deliver(kind, data, command)
                 else:
-                    self._handle(kind, data, channel, controller)
-            if self._stop_reason:
-                raise self._stop_reason
-            if report:
-                raise VmError(f"the guest's kernel reported a bug: {report}")
-            if result is not None:
-                return result
-            self._stoppable = None
-            status = qemu.wait()
-            console.join()
-            raise VmError(self._explain_early_end(status))
-        finally:
-            watchdog.cancel()
+                    self._handle(kind, data)
+        except OSError as error:
             qemu.stop()
-            console.join(5)
+            self._end(str(error))
+            return
+        watchdog.cancel()
+        status = qemu.wait()
+        console.join(5)
+        with self._changed:
+            if done or self._killed:
+                self._end(None)
+            elif started:
+                self._end(self._explain_early_end(status))
+            elif not self._try_again():
+                self._end("the guest did not start")
 
-    def _handle(self, kind: int, data: bytes, channel: Channel, controller: Controller) -> None:
-        if kind in (Frame.STDOUT, Frame.STDERR):
-            try:
-                _write_all(1 if kind == Frame.STDOUT else 2, data)
-            except OSError as error:
-                if not self._stop_reason:
-                    self.stop(error)
-        elif kind == Frame.WANT_STDIN:
-            # The first comes as the command starts.
-            self._stoppable = None if self._options.no_wake else channel
-            self._input_wanted.release()
+    def _handle(self, kind: int, data: bytes) -> None:
+        if kind == Frame.HELLO and self._options.gdb_firmware and self.node == 0:
+            say(f"the firmware waits for gdb; run: {self._control_command()} gdb-firmware")
+        elif kind == Frame.SYMBOLS and data:
+            self._symbols += data
+        elif kind == Frame.SYMBOLS:
+            self._await_gdb()
+        elif kind == Frame.READY:
+            self.ready = True
+            self._change()
         elif kind == Frame.REQUEST:
-            _start_thread(lambda: channel.send(Frame.REPLY, controller.handle(data)))
+            start_thread(lambda: self._send(Frame.REPLY, self._on_request(self.node, data)))
+        elif kind == Frame.KERNEL_REPORT:
+            text = data.decode(errors="replace")
+            report = f"{self._label}the guest's kernel reported a bug: {text}"
+            self.report = self.report or report
+            self.sessions.tell_all(Frame.KERNEL_REPORT, report)
+        elif kind == Frame.STDERR:
+            with open(2, "wb", closefd=False) as errors:
+                errors.write(data)
+
+    def _control_command(self) -> str:
+        return f"{self.setup.layout.bin / 'npu-vm-ctl'} --vm {self._options.name}"
+
+    def _await_gdb(self) -> None:
+        self.setup.debugger.save_symbols(self.node, self._symbols)
+        self._symbols.clear()
+        with self._changed:
+            if self.node == 0 and not self._gdb_came:
+                say(f"the kernel waits for gdb; run: {self._control_command()} gdb")
+                self.waits_for_gdb = True
+            else:
+                self._send(Frame.GO)
+            self.has_symbols = True
+            self._change()
+
+    def _on_event(self, event: str) -> None:
+        with self._changed:
+            if event in ("STOP", "RESUME"):
+                # QEMU stops the guest as gdb attaches.
+                self.paused = event == "STOP"
+                self._gdb_came |= self.paused
+                if self.paused and self.waits_for_gdb:
+                    self.waits_for_gdb = False
+                    self._send(Frame.GO)
+            elif event in ("SUSPEND", "WAKEUP"):
+                self._asleep = event == "SUSPEND"
+                if self._asleep and not self._options.no_wake:
+                    timer = threading.Timer(SLEEP_SECONDS, self._on_request, [self.node, b"wake"])
+                    timer.daemon = True
+                    timer.start()
+            self._change()
+
+    def _try_again(self) -> bool:
+        """After a boot that never got as far as init."""
+        if self._accel == "kvm" and not self._options.accel:
+            say(f"{self._label}the guest did not start under KVM; using TCG")
+            self._accel = "tcg"
+        elif self._may_panic_once and (panic := self._panic()):
+            # A rare boot under multi-threaded TCG panics. Neither driver nor command has run yet.
+            say(f"{self._label}booting again after: {panic}")
+            self._may_panic_once = False
+        else:
+            return False
+        self.wants_boot = True
+        self._change()
+        return True
+
+    def _end(self, failure: str | None) -> None:
+        self.failure = failure and f"{self._label}{failure}"
+        self.ended = True
+        if self.powered_off:
+            self.sessions.tell_all(Frame.POWERED_OFF, f"{self._label}the guest was powered off")
+        else:
+            message = self.failure or f"{self._label}the guest was stopped"
+            self.sessions.tell_all(Frame.FAILED, message)
+        self._change()
+
+    def _panic(self) -> str | None:
+        """The kernel's first word on why it panicked, if it did."""
+        lines = self.kernel_log().splitlines()
+        if not any("Kernel panic" in line for line in lines):
+            return None
+        return next(line for line in lines if "Oops:" in line or "Kernel panic" in line)
 
     def _explain_early_end(self, status: int) -> str:
         if status < 0:
             return f"QEMU was killed by {signal.Signals(-status).name}"
         if status > 0:
             return f"QEMU failed with status {status}"
-        if self.panic():
+        if self._panic():
             return "the guest's kernel panicked"
         return "the guest stopped before the command ended"
 
     def _read_console(self, console: socket.socket) -> None:
         with console.makefile("rb") as stream:
             for raw in stream:
-                line = raw.decode(errors="replace").rstrip() + "\n"
+                line = f"{self._label}{raw.decode(errors='replace').rstrip()}\n"
                 self._log.append(line)
                 if self._options.verbose:
-                    sys.stderr.write(line)
-
-    def _send_input(self, channel: Channel) -> None:
-        data = b"more"
-        while data:
-            self._input_wanted.acquire()
-            try:
-                select.select([0], [], [])
-                data = os.read(0, MAX_SIZE)
-            except OSError:
-                data = b""
-            channel.send(Frame.STDIN, data)
-
-    @staticmethod
-    def _send_window_size(channel: Channel) -> None:
-        channel.send(Frame.WINDOW, terminal.window_size())
+                    with contextlib.suppress(OSError):
+                        os.write(2, line.encode())

@@ -2,26 +2,20 @@
 """Builds the guest's initramfs: init, its settings, and the files that the guest adds to /."""
 
 import argparse
-import grp
 import os
-import pwd
 import re
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
 
-from . import VmError
+from . import VmError, network
+from .command import TEMPORARY_FOLDER, User
 from .cpio import Archive
 from .layout import Layout, read_module
 from .options import GUEST_FOLDERS
 
 BOOT_MODULES = ["virtio_pci", "virtio_console", "9p", "9pnet_virtio", "overlay"]
 DMA_BUF_MODULES = ["udmabuf", "system_heap"]
-PASSED_VARIABLES = re.compile(
-    "(NPU|ASCEND|HCCL|CK|LC)_.*|RANK_TABLE_FILE|CUDA_VISIBLE_DEVICES"
-    "|LANG|TERM|TZ|HOME|PATH|XDG_CACHE_HOME"
-)
 UDEVD = "/lib/systemd/systemd-udevd"
 # libnpu loads it at run time, so ldd does not list it.
 LIBUDEV = "usr/lib/x86_64-linux-gnu/libudev.so.1"
@@ -34,8 +28,6 @@ SYSTEM_PROGRAMS = {
 }
 # The driver's own rule goes by its name, which someone else's driver need not share.
 ANY_DRIVERS_RULE = b'SUBSYSTEM=="accel", GROUP="render", MODE="0660"\n'
-# Who the guest's user is when root starts npu-vm; see qemu/patches/9p-owner-under-root.patch.
-STAND_IN_ID = 1000
 
 
 def shared_folders(options: argparse.Namespace) -> list[Path]:
@@ -54,9 +46,6 @@ class _Builder:
         self.layout = layout
         self.archive = Archive()
         self.settings: list[tuple[str, object]] = []
-        self.environment = {
-            name: value for name, value in os.environ.items() if PASSED_VARIABLES.fullmatch(name)
-        }
 
     def upper(self, path: str | Path) -> str:
         """Where a file goes that the guest is to see at `path`, given links such as /lib."""
@@ -71,6 +60,8 @@ class _Builder:
         layout = self.layout
         early = layout.modules(BOOT_MODULES[:2] if self.options.standalone else BOOT_MODULES)
         early += layout.modules(DMA_BUF_MODULES)
+        if self.options.nodes:
+            early += [file for file in layout.modules(["virtio_net"]) if file not in early]
         for module in early:
             self.archive.add_file(f"/modules/{module.name}", read_module(module))
             self.settings.append(("boot-module", f"/modules/{module.name}"))
@@ -115,32 +106,18 @@ class _Builder:
             self.archive.add_file("/upper/npu-vm/rules.d/70-accel.rules", ANY_DRIVERS_RULE)
 
     def add_user(self) -> None:
-        uid, gid, groups = os.geteuid(), os.getegid(), os.getgroups()
-        if self.options.root or self.options.standalone:
-            uid, gid, groups = 0, 0, []
-        elif uid == 0:
-            uid, gid, groups = STAND_IN_ID, STAND_IN_ID, []
-        # The udev rule gives the devices to this group, which a host without udev lacks.
-        known = {group.gr_name: group.gr_gid for group in grp.getgrall()}
-        render = known.get("render") or min(set(range(100, 1 << 16)) - {*known.values()})
-        groups.append(render)
-        self.settings += [("uid", uid), ("gid", gid), *(("group", group) for group in groups)]
-
-        home = self.environment.setdefault("HOME", "/tmp")
-        try:
-            name = pwd.getpwuid(uid).pw_name
-        except KeyError:
-            name = "npu"
-        self.environment |= {"USER": name, "LOGNAME": name}
-        # The sockets of the guest's programs must not meet the host's, in /tmp.
-        temporary, runtime = "/run/tmp", f"/run/user/{uid}"
-        self.settings += [("temporary-folder", temporary), ("runtime-folder", runtime)]
-        self.environment |= {"TMPDIR": temporary, "XDG_RUNTIME_DIR": runtime}
+        user = User(self.options.root or self.options.standalone)
+        self.settings += [("uid", user.uid), ("gid", user.gid)]
+        self.settings.append(("temporary-folder", TEMPORARY_FOLDER))
+        self.settings.append(("runtime-folder", user.runtime_folder))
+        hosts = ["127.0.0.1 localhost npu-vm"]
+        for node in range(self.options.nodes or 0):
+            hosts.append(f"{network.address(node)} {network.host_name(node)}")
         # The host may know its users and itself from a network service, which the guest lacks.
         for path, line in (
-            ("/etc/passwd", f"{name}:x:{uid}:{gid}::{home}:/bin/sh"),
-            ("/etc/group", f"{name}:x:{gid}:\nrender:x:{render}:"),
-            ("/etc/hosts", "127.0.0.1 localhost npu-vm"),
+            ("/etc/passwd", f"{user.name}:x:{user.uid}:{user.gid}::{user.home}:/bin/sh"),
+            ("/etc/group", f"{user.name}:x:{user.gid}:\nrender:x:{user.render}:"),
+            ("/etc/hosts", "\n".join(hosts)),
         ):
             old = Path(path).read_bytes().splitlines() if os.path.exists(path) else []
             self.archive.add_file(self.upper(path), b"\n".join([*old, os.fsencode(line), b""]))
@@ -177,34 +154,14 @@ class _Builder:
             self.copy_with_libraries(name)
         self.archive.add_folder("/upper/tmp", 0o1777)
 
-    def add_command(self, on_terminal: bool) -> None:
+    def add_options(self) -> None:
         options = self.options
-        shell = "/bin/sh" if options.standalone else os.environ.get("SHELL") or "/bin/sh"
-        path = self.environment.get("PATH", os.defpath)
-        self.environment["PATH"] = f"{self.layout.bin}:{path}:/usr/sbin:/sbin"
-        self.environment |= {"NPU_VM": "1", "SHELL": shell}
-        self.environment.setdefault("NPU_BACKEND", "drm")
-        for variable in options.env:
-            name, has_value, value = variable.partition("=")
-            if not name:
-                raise VmError(f"--env {shlex.quote(variable)} names no variable")
-            if has_value or name in os.environ:
-                self.environment[name] = value if has_value else os.environ[name]
-
-        umask = os.umask(0)
-        os.umask(umask)
-        self.settings += [("directory", Path.cwd()), ("umask", umask)]
-        self.settings += [("argument", argument) for argument in options.command or [shell]]
-        self.settings += [("environment", "=".join(item)) for item in self.environment.items()]
         self.settings += [("share", folder) for folder in shared_folders(options)]
-        self.flag("terminal", on_terminal)
-        self.flag("merge-stderr", os.path.sameopenfile(1, 2))
         self.flag("read-only", not (options.ephemeral or options.standalone))
         self.flag("standalone", options.standalone)
-        self.flag("leak-check", options.leak_check)
 
 
-def build(options: argparse.Namespace, layout: Layout, on_terminal: bool) -> bytes:
+def build(options: argparse.Namespace, layout: Layout) -> bytes:
     builder = _Builder(options, layout)
     builder.add_kernel_files()
     builder.add_user()
@@ -212,7 +169,7 @@ def build(options: argparse.Namespace, layout: Layout, on_terminal: bool) -> byt
         builder.add_standalone_files()
     else:
         builder.add_udev()
-    builder.add_command(on_terminal)
+    builder.add_options()
 
     settings = "".join(f"{key}={value}\0" for key, value in builder.settings)
     builder.archive.add_file("/settings", os.fsencode(settings))

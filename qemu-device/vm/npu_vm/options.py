@@ -5,9 +5,11 @@ import argparse
 import math
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 MAX_NPUS = 8
+MAX_NODES = 16
 MIB = 1 << 20
 GIB = 1 << 30
 # The guest needs its own of these. Folders inside them can be shared.
@@ -57,6 +59,35 @@ def _name(text: str) -> str:
     return text
 
 
+def _add_command(parser: argparse.ArgumentParser) -> Callable[..., object]:
+    """Adds what npu-vm and npu-vm-ctl's exec share. Returns a way to add to its group."""
+    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    add = parser.add_argument_group("the command").add_argument
+    add("--root", action="store_true", help="run as root, not as an ordinary user")
+    add("--env", action="append", default=[], metavar="NAME[=VALUE]", help="set or pass a variable")
+    return add
+
+
+def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
+    options = parser.parse_args(arguments)
+    if options.command[:1] == ["--"]:
+        del options.command[0]
+    return options
+
+
+def parse_exec(arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="npu-vm-ctl exec",
+        usage="npu-vm-ctl [--vm NAME] [--node K|all] exec [OPTION...] [-- COMMAND...]",
+        description="Runs COMMAND, or a shell, in a running guest.",
+        epilog="The exit status is COMMAND's, or 125 if the guest failed or its kernel reported "
+        "a bug.",
+        allow_abbrev=False,
+    )
+    _add_command(parser)
+    return _parse(parser, arguments)
+
+
 def parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="npu-vm",
@@ -65,12 +96,18 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         "Writes to the working directory, your home and /tmp reach the host. $TMPDIR, /run and "
         "/dev/shm are the guest's own, and the rest is read-only.",
         epilog="The exit status is COMMAND's, or 124 after a time-out, or 125 if the guest failed "
-        "or its kernel reported a bug. npu-vm-ctl unplugs devices and raises PCIe errors.",
+        "or its kernel reported a bug. npu-vm-ctl runs more commands in the guest, attaches gdb, "
+        "unplugs devices and cuts links.",
         allow_abbrev=False,
     )
-    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
-    add = parser.add_argument_group("the machine").add_argument
+    add: Callable[..., object] = parser.add_argument_group("the machine").add_argument
+    add(
+        "--nodes",
+        type=lambda text: _count(text, 1, MAX_NODES),
+        metavar="N",
+        help=f"run COMMAND in each of N such guests, up to {MAX_NODES}, on a private network",
+    )
     add(
         "--npus",
         type=lambda text: _count(text, 0, MAX_NPUS),
@@ -117,10 +154,14 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--no-driver", action="store_true", help="do not load the driver")
     add("--firmware", type=Path, metavar="FILE", help="use this firmware image")
     add("--verbose", action="store_true", help="show the kernel's log on standard error")
+    add("--gdb", action="store_true", help="wait for `npu-vm-ctl gdb` before loading the driver")
+    add(
+        "--gdb-firmware",
+        action="store_true",
+        help="the first device's firmware waits for `npu-vm-ctl gdb-firmware`",
+    )
 
-    add = parser.add_argument_group("the command").add_argument
-    add("--root", action="store_true", help="run as root, not as an ordinary user")
-    add("--env", action="append", default=[], metavar="NAME[=VALUE]", help="set or pass a variable")
+    add = _add_command(parser)
     add(
         "--share",
         type=_folder,
@@ -144,11 +185,16 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--copy", action="append", default=[], metavar="FILE", help="see --standalone")
     add("--no-wake", action="store_true", help="leave a suspended guest asleep")
     add("--timeout", type=_seconds, metavar="SECONDS", help="give up after this long")
-    add("--name", type=_name, default=str(os.getpid()), help="the guest's name for npu-vm-ctl")
+    add("--name", type=_name, help="the guest's name for npu-vm-ctl (default: the process id)")
+    add(
+        "--keep",
+        action="store_true",
+        help="leave the guest running, for `npu-vm-ctl exec`; without COMMAND, print its name",
+    )
 
-    options = parser.parse_args(arguments)
-    if options.command[:1] == ["--"]:
-        del options.command[0]
+    options = _parse(parser, arguments)
+    if options.gdb_firmware and not options.npus:
+        parser.error("--gdb-firmware needs a device")
     if options.kernel == "":
         parser.error("--kernel needs `latest` or a folder")
     if options.kernel and options.debug_kernel:

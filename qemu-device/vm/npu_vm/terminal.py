@@ -22,6 +22,10 @@ def window_size() -> bytes:
     return fcntl.ioctl(1, termios.TIOCGWINSZ, bytes(8))
 
 
+def rows_and_columns() -> tuple[int, int]:
+    return termios.tcgetwinsize(1)
+
+
 @contextlib.contextmanager
 def raw(pass_interrupt: bool) -> Iterator[None]:
     """Hands every key to the guest but one, which interrupts npu-vm: Ctrl-C, or else Ctrl-]."""

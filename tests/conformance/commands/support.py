@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: MIT
 import contextlib
 import os
+import pty
 import shutil
 import subprocess
 import tempfile
+import termios
 import time
 import unittest
 from pathlib import Path
@@ -11,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[3]
 BIN = ROOT / "build/bin"
 NPU_VM = BIN / "npu-vm"
+NPU_VM_CTL = BIN / "npu-vm-ctl"
 LIMIT = 300
 BARE = ["--npus", "0", "--no-driver"]
 
@@ -38,6 +41,11 @@ def wait_for(condition, what):
             raise AssertionError(f"gave up waiting for {what}")
         time.sleep(0.05)
     return value
+
+
+def gdb(*commands):
+    """npu-vm-ctl's words to run these in gdb, which then detaches."""
+    return ["gdb", "-nx", "-batch", *(f"-ex={command}" for command in commands)]
 
 
 def is_running(pid):
@@ -95,6 +103,39 @@ class Shell:
         return self.process.wait(LIMIT)
 
 
+class Kept:
+    """A guest that --keep has left running. Calling it runs npu-vm-ctl."""
+
+    def __init__(self, cleanup, *options, **popen):
+        result = run(NPU_VM, "--keep", "--timeout", str(4 * LIMIT), *options, **popen)
+        assert result.returncode == 0, result.stderr
+        self.name, self.messages = result.stdout.strip(), result.stderr
+        self.control = [NPU_VM_CTL, "--vm", self.name]
+        cleanup(self, "stop")
+
+    def __call__(self, *words, **options):
+        return run(*self.control, *words, **options)
+
+    def sh(self, script, node=0):
+        result = self("--node", str(node), "exec", "sh", "-c", script)
+        assert result.returncode == 0, f"{script!r}: {result}"
+        return result.stdout.strip()
+
+    @contextlib.contextmanager
+    def start(self, *words):
+        """npu-vm-ctl in the background, with pipes. It is killed at the end of the block."""
+        with subprocess.Popen(
+            ["env", "--default-signal", *self.control, *words],
+            env=environment(),
+            text=True,
+            **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE),
+        ) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+
 class TestCase(unittest.TestCase):
     @classmethod
     def boot(cls, *options, **popen):
@@ -117,3 +158,36 @@ class TestCase(unittest.TestCase):
         self.assertEqual(result.returncode, status, f"{result.stdout}{result.stderr}")
         self.assertIn(message, result.stderr)
         self.assertNotIn("Traceback", result.stderr)
+
+    def check_shell_on_terminal(self, *command):
+        """The command's shell gets a terminal, and ours is left as it was."""
+        master, slave = pty.openpty()
+        self.addCleanup(os.close, master)
+        self.addCleanup(os.close, slave)
+        termios.tcsetwinsize(slave, (33, 99))
+        before = termios.tcgetattr(slave)
+        process = subprocess.Popen(
+            ["setsid", "--ctty", *command],
+            env=environment({"SHELL": "/bin/sh"}),
+            **dict.fromkeys(["stdin", "stdout", "stderr"], slave),
+        )
+        os.set_blocking(master, False)
+        seen = bytearray()
+
+        def expect(text):
+            def arrived():
+                with contextlib.suppress(BlockingIOError):
+                    seen.extend(os.read(master, 4096))
+                return text in seen
+
+            wait_for(arrived, text)
+            del seen[: seen.index(text) + len(text)]
+
+        expect(b"$ ")
+        os.write(master, b"sh -c 'stty size; exec sleep 1000'\n")
+        expect(b"33 99")
+        os.write(master, b"\x03")  # ends the sleep, and not the guest
+        expect(b"$ ")
+        os.write(master, b"exit 5\n")
+        self.assertEqual(process.wait(100), 5)
+        self.assertEqual(termios.tcgetattr(slave), before)

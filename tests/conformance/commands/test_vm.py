@@ -1,13 +1,10 @@
 # SPDX-License-Identifier: MIT
 """npu-vm as a way to run commands."""
 
-import contextlib
 import os
-import pty
 import random
 import signal
 import subprocess
-import termios
 import time
 from pathlib import Path
 
@@ -40,6 +37,8 @@ class Options(TestCase):
             ("--share", "/run", "cannot be shared"),
             ("--ephemeral", "--share", ".", "cannot --share"),
             ("--leak-check", "needs --debug-kernel"),
+            ("--nodes", "17", "from 1 to 16"),
+            ("--gdb-firmware", "--npus", "0", "needs a device"),
             ("--frobnicate", "--frobnicate"),
         ]:
             with self.subTest(options):
@@ -49,7 +48,8 @@ class Options(TestCase):
         self.fails(run(NPU_VM, "--firmware", "/no/such.bin", "true"), 125, "/no/such.bin")
 
     def test_failure_of_qemu_is_shown(self):
-        self.fails(run(NPU_VM, "--qemu-arg=-frobnicate", "true"), 125, "-frobnicate")
+        for options in [], ["--keep"]:
+            self.fails(run(NPU_VM, *options, "--qemu-arg=-frobnicate", "true"), 125, "-frobnicate")
 
 
 class Streams(TestCase):
@@ -62,40 +62,8 @@ class Streams(TestCase):
         self.assertEqual(result.returncode, 42)
         self.assertTrue(result.stdout == data)
 
-    def test_unknown_command(self):
-        self.fails(run(NPU_VM, *BARE, "no-such-program"), 127, "no-such-program")
-
     def test_shell_gets_a_terminal_and_restores_ours(self):
-        master, slave = pty.openpty()
-        self.addCleanup(os.close, master)
-        self.addCleanup(os.close, slave)
-        termios.tcsetwinsize(slave, (33, 99))
-        before = termios.tcgetattr(slave)
-        process = subprocess.Popen(
-            ["setsid", "--ctty", NPU_VM, *BARE, "--timeout", "200"],
-            env=environment({"SHELL": "/bin/sh"}),
-            **dict.fromkeys(["stdin", "stdout", "stderr"], slave),
-        )
-        os.set_blocking(master, False)
-        seen = bytearray()
-
-        def expect(text):
-            def arrived():
-                with contextlib.suppress(BlockingIOError):
-                    seen.extend(os.read(master, 4096))
-                return text in seen
-
-            wait_for(arrived, text)
-            del seen[: seen.index(text) + len(text)]
-
-        expect(b"$ ")
-        os.write(master, b"sh -c 'stty size; exec sleep 1000'\n")
-        expect(b"33 99")
-        os.write(master, b"\x03")  # ends the sleep, and not the guest
-        expect(b"$ ")
-        os.write(master, b"exit 5\n")
-        self.assertEqual(process.wait(100), 5)
-        self.assertEqual(termios.tcgetattr(slave), before)
+        self.check_shell_on_terminal(NPU_VM, *BARE, "--timeout", "200")
 
 
 class Guest(TestCase):
