@@ -25,14 +25,17 @@
 /* Keeps buffers out of each other's cache sets. */
 #define BUFFER_SKEW 320
 
-#define STEP_NS      6
-#define TILE_NS      40000
-#define LONG_TILE_NS 400000
-#define MAX_BLOCK_NS 200000
-#define MAX_TILE_NS  1000000
+#define STEP_NS       6
+#define SHORT_TILE_NS 10000
+#define TILE_NS       40000
+#define LONG_TILE_NS  400000
+#define MAX_BLOCK_NS  200000
+#define MAX_TILE_NS   1000000
 
 /* Each thread gets this many tiles before they grow, so that all end at about the same time. */
 #define TILES_PER_THREAD 4
+
+#define MANY_THREADS 64
 
 /* With fewer blocks of rows than this, threads need segments to share. */
 #define FEW_ROW_BLOCKS 8
@@ -264,6 +267,26 @@ static void plan_phases(struct npu_job *job, struct npu_vector_job *state)
     job->workspace_size = (state->row_blocks + job->tiles) * sums_bytes;
 }
 
+/* Whole turns of the threads, unless that makes the tiles too short. */
+static uint64_t count_tiles(uint64_t cost, uint64_t threads)
+{
+    /* A longer tile starts less often, and keeps the host's prefetchers on one stream. */
+    uint64_t tile_ns = NPU_MAX(NPU_MIN(cost / TILES_PER_THREAD / threads, LONG_TILE_NS), TILE_NS);
+
+    return NPU_MIN(npu_divide_up(NPU_MAX(cost / tile_ns, 1), threads) * threads,
+                   cost / SHORT_TILE_NS);
+}
+
+/* A row's tiles decide the order of its sum, so their count suits any usual number of threads. */
+static uint64_t count_summing_tiles(uint64_t cost)
+{
+    uint64_t tiles = NPU_MAX(cost / TILE_NS, 2), step = 1;
+
+    while (step < tiles && step < MANY_THREADS)
+        step *= 2;
+    return npu_divide_up(tiles, step) * step;
+}
+
 void npu_vector_plan_tiles(struct npu_job *job, struct npu_vector_job *state)
 {
     const struct npu_axes *rows = &state->grid.rows, *columns = &state->grid.columns;
@@ -271,7 +294,6 @@ void npu_vector_plan_tiles(struct npu_job *job, struct npu_vector_job *state)
                        (uint64_t)state->count * STEP_NS;
     uint64_t visits = columns->blocks > 1 ? columns->blocks * state->passes : 1;
     uint64_t rows_ns = saturating_product(pass_ns, visits);
-    bool share = !state->reductions || rows->blocks < FEW_ROW_BLOCKS;
 
     job->cost = saturating_product(rows_ns, rows->blocks);
     state->phased = false;
@@ -279,21 +301,29 @@ void npu_vector_plan_tiles(struct npu_job *job, struct npu_vector_job *state)
     state->blocks_per_segment = columns->blocks;
     state->row_blocks_per_tile = rows->blocks;
     job->tiles = 1;
-    if (job->cost <= TILE_NS)
+    if (job->cost < 2 * SHORT_TILE_NS)
         return;
 
-    /* A longer tile starts less often, and keeps the host's prefetchers on one stream. */
-    uint64_t tile_ns = job->cost / TILES_PER_THREAD / NPU_MAX(job->threads, 1);
+    uint64_t tiles = count_tiles(job->cost, NPU_MAX(job->threads, 1));
+    uint64_t longest_rows_ns = rows->blocks < FEW_ROW_BLOCKS ? 2 * TILE_NS : MAX_TILE_NS;
 
-    tile_ns = NPU_MAX(NPU_MIN(tile_ns, LONG_TILE_NS), TILE_NS);
-    if (columns->blocks <= 1 || rows_ns <= (share ? 2 * TILE_NS : MAX_TILE_NS)) {
-        state->row_blocks_per_tile = tile_ns / rows_ns + 1;
+    /* The cost may have saturated, so the length of a tile has a limit of its own. */
+    if (columns->blocks <= 1 ||
+        (state->reductions ? rows_ns <= longest_rows_ns
+                           : rows->blocks >= tiles && rows_ns <= MAX_TILE_NS)) {
+        state->row_blocks_per_tile =
+            NPU_MIN(npu_divide_up(rows->blocks, tiles), MAX_TILE_NS / rows_ns + 1);
         job->tiles = npu_divide_up(rows->blocks, state->row_blocks_per_tile);
         return;
     }
 
     state->row_blocks_per_tile = 1;
-    state->blocks_per_segment = (state->reductions ? TILE_NS : tile_ns) / pass_ns + 1;
+    if (state->reductions)
+        tiles = count_summing_tiles(saturating_product(pass_ns, columns->blocks));
+    else
+        tiles = npu_divide_up(tiles, rows->blocks);
+    state->blocks_per_segment =
+        NPU_MIN(npu_divide_up(columns->blocks, tiles), MAX_TILE_NS / pass_ns + 1);
     state->segments = npu_divide_up(columns->blocks, state->blocks_per_segment);
     if (state->reductions)
         plan_phases(job, state);
