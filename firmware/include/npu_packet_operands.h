@@ -161,7 +161,9 @@ static inline void npu_attend_operands(const struct npu_packet_attend *packet,
                             slot >= NPU_ATTEND_OUT ? NPU_OPERAND_WRITTEN : NPU_OPERAND_READ);
 
         if ((slot == NPU_ATTEND_KEY || slot == NPU_ATTEND_VALUE) &&
-            npu_attend_has(packet, NPU_ATTEND_MASK))
+            (packet->header.type == NPU_PACKET_ATTEND
+                 ? npu_attend_has(packet, NPU_ATTEND_MASK)
+                 : (uint64_t)packet->queries + packet->diagonal < packet->keys))
             operand->access |= NPU_OPERAND_PARTLY;
         npu_attend_shape(packet, slot, shape);
         for (int d = 0; d < NPU_ATTEND_DIMS; d++)
@@ -414,6 +416,8 @@ static inline bool npu_packet_operands(const struct npu_packet_header *header,
         npu_quantized_operands(packet, out_operands);
         return true;
     case NPU_PACKET_ATTEND:
+    case NPU_PACKET_ATTEND_MANY:
+    case NPU_PACKET_ATTEND_BACKWARD:
         npu_attend_operands(packet, out_operands);
         return true;
     case NPU_PACKET_VECTOR:

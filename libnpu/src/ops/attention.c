@@ -2,7 +2,9 @@
 /*
  * Attention, a block of queries at a time: a product gives the block's scores against all the keys
  * that it sees, a row program turns them into weights, and another product applies those. A block's
- * scores stay in cache, and the backward pass works them out again instead of keeping them.
+ * scores stay in cache, and the backward pass works them out again instead of keeping them. Where
+ * the cube engine's own attention applies, it takes the whole forward pass, and most of each block
+ * of the backward pass.
  *
  * Tensors are viewed as [batch, key head, query head within it, sequence, width], so that heads
  * which share keys become more rows of one product.
@@ -12,9 +14,9 @@
 #include <math.h>
 #include <npu/ops.h>
 
+#include "ops/attend.h"
 #include "ops/contraction.h"
 #include "ops/copy.h"
-#include "ops/decoding.h"
 #include "ops/kernel.h"
 #include "ops/program_ops.h"
 
@@ -325,26 +327,62 @@ static npu_status known_softmax_backward(const struct attention *at, const struc
                                                        .outputs = {grad}});
 }
 
+/* The diagonal for attend_describe(), for a block that starts at this query. */
+static int64_t diagonal_from(const struct attention *at, int64_t query)
+{
+    return at->options->causal ? query : ATTEND_ALL_KEYS;
+}
+
+/* The engine keeps a key's scores side by side, and the remaining products read them best so. */
+static npu_tensor by_keys(const npu_tensor *scratch, const struct block *block)
+{
+    npu_tensor view = in_scratch(scratch, block);
+
+    view.strides[HEAD] = view.shape[SEQUENCE];
+    view.strides[SEQUENCE] = 1;
+    view.strides[WIDTH] = view.shape[HEAD] * view.shape[SEQUENCE];
+    return view;
+}
+
+/* Writes the block's grad_query, and gives views of its weights and of its scores' gradient. */
+static npu_status start_backward_block(const struct attention *at, const struct block *block,
+                                       npu_tensor *weights, npu_tensor *grad)
+{
+    npu_tensor query = for_queries(&at->query, block), mask = for_scores(&at->mask, block);
+    npu_tensor keys = for_keys(&at->key, block), values = for_keys(&at->value, block);
+    npu_tensor grad_output = for_queries(&at->grad_output, block);
+    npu_tensor grad_query = for_queries(&at->grad_query, block);
+    const npu_tensor *const views[NPU_ATTEND_SLOTS] = {
+        &query,  &keys, &values, &mask, &grad_output, [NPU_ATTEND_GRAD_QUERY] = &grad_query,
+        weights, grad};
+    struct npu_packet_attend packet;
+
+    *weights = by_keys(&at->weights, block);
+    *grad = by_keys(&at->grad_weights, block);
+    if (!at->has_results && !at->kept.ndim &&
+        attend_describe(views, at->scale, diagonal_from(at, block->first[SEQUENCE]), &packet))
+        return attend_launch(at->stream, at->name, &packet);
+
+    *weights = in_scratch(&at->weights, block);
+    *grad = in_scratch(&at->grad_weights, block);
+    NPU_TRY(weigh(at, block));
+    NPU_TRY(multiply(at, *grad, grad_output, transposed_matrices(&values), false, false));
+    NPU_TRY(drop(at, block, grad));
+    NPU_TRY(at->has_results ? known_softmax_backward(at, block, grad, weights)
+                            : npu_softmax_backward(at->stream, grad, grad, weights, WIDTH));
+    return grad_query.ndim ? multiply(at, grad_query, *grad, keys, true, false) : NPU_OK;
+}
+
 static npu_status backward_block(const struct attention *at, const struct block *block)
 {
-    npu_tensor weights = in_scratch(&at->weights, block),
-               grad = in_scratch(&at->grad_weights, block);
-    npu_tensor grad_output = for_queries(&at->grad_output, block);
-    npu_tensor values = for_keys(&at->value, block);
+    npu_tensor weights, grad, grad_output = for_queries(&at->grad_output, block);
 
-    NPU_TRY(weigh(at, block));
-    NPU_TRY(multiply(at, grad, grad_output, transposed_matrices(&values), false, false));
-    NPU_TRY(drop(at, block, &grad));
-    NPU_TRY(at->has_results ? known_softmax_backward(at, block, &grad, &weights)
-                            : npu_softmax_backward(at->stream, &grad, &grad, &weights, WIDTH));
+    NPU_TRY(start_backward_block(at, block, &weights, &grad));
     if (at->grad_mask.ndim) {
         npu_tensor grad_mask = for_scores(&at->grad_mask, block);
 
         NPU_TRY(npu_queue_copy(at->stream, &grad_mask, &grad, at->name));
     }
-    if (at->grad_query.ndim)
-        NPU_TRY(multiply(at, for_queries(&at->grad_query, block), grad, for_keys(&at->key, block),
-                         true, false));
     if (at->grad_key.ndim) {
         NPU_TRY(multiply(at, for_keys(at->key_sums.ndim ? &at->key_sums : &at->grad_key, block),
                          transposed_matrices(&grad), for_queries(&at->query, block), true,
@@ -381,6 +419,12 @@ static void choose_block(struct attention *at)
     int64_t room = BLOCK_SCORES / (at->shape[HEAD] * at->shape[WIDTH]);
     int64_t rows = has_band(at) && room > BAND_ROWS ? BAND_ROWS : room;
 
+    /* Blocks of a band are about equal, since a short last one would skip little. */
+    if (rows == BAND_ROWS && at->shape[SEQUENCE] > rows) {
+        int64_t bundles = (at->shape[SEQUENCE] - 1) / NPU_ATTEND_BUNDLE + 1;
+
+        rows = ((bundles - 1) / ((at->shape[SEQUENCE] - 1) / rows + 1) + 1) * NPU_ATTEND_BUNDLE;
+    }
     at->block[WIDTH] = at->shape[WIDTH];
     at->block[HEAD] = at->shape[HEAD];
     at->block[SEQUENCE] = within(rows, FEWEST_ROWS, at->shape[SEQUENCE]);
@@ -583,13 +627,13 @@ npu_status npu_attention(npu_stream *stream, const npu_tensor *output, const npu
     NPU_TRY(take(&at, "output", output, WRITE, 4, shape, &at.output));
     NPU_TRY(take(&at, "logsumexp", logsumexp, WRITE_OPTIONAL, 3, shape, &at.logsumexp));
 
-    const npu_tensor *const views[] = {&at.query, &at.key,    &at.value,
-                                       &at.mask,  &at.output, &at.logsumexp};
+    const npu_tensor *const views[NPU_ATTEND_SLOTS] = {
+        &at.query, &at.key, &at.value, &at.mask, [NPU_ATTEND_OUT] = &at.output, &at.logsumexp};
     struct npu_packet_attend packet;
 
-    if (!at.options->causal && at.options->dropout == 0 &&
-        decoding_describe(views, at.scale, &packet))
-        return decoding_launch(stream, __func__, &packet);
+    if (at.options->dropout == 0 &&
+        attend_describe(views, at.scale, diagonal_from(&at, 0), &packet))
+        return attend_launch(stream, __func__, &packet);
     return forward(&at);
 }
 

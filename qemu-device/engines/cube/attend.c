@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Checks a packet of attention, and divides its work. */
 #include "cube/attend.h"
-#include "common/fp.h"
 #include "cube/cube.h"
 
 #define TILE_WORK   (128 << 10) /* in multiply-adds */
@@ -9,24 +8,23 @@
 #define ROW_WORK    2048 /* finding a row's operands, and storing it */
 #define KEY_ROWS    2    /* converting a key takes as long as this many rows do */
 
+#define BUNDLE_WORK_PER_NS 32
+#define BUNDLE_KEYS        16 /* reading and storing a bundle takes as long as this many keys do */
+#define CACHED_LINES       4096 /* of a tile's scores, if it has several bundles */
+#define TILES_PER_THREAD   8
+
+_Static_assert(CACHED_LINES <= ATTEND_MOST_LINES, "the scores fit");
 _Static_assert(NPU_ATTEND_MAX_PARTS * sizeof(float) <= NPU_JOB_MAX_WORKSPACE, "the parts fit");
 
 static bool check_sizes(struct npu_job *job, const struct npu_packet_attend *packet)
 {
-    const struct {
-        const uint32_t *size;
-        uint32_t limit;
-    } sizes[] = {
-        {&packet->batches, NPU_ATTEND_MAX_COUNT}, {&packet->groups, NPU_ATTEND_MAX_COUNT},
-        {&packet->heads, NPU_ATTEND_MAX_ROWS},    {&packet->queries, NPU_ATTEND_MAX_ROWS},
-        {&packet->keys, NPU_ATTEND_MAX_KEYS},     {&packet->depth, NPU_ATTEND_MAX_WIDTH},
-        {&packet->width, NPU_ATTEND_MAX_WIDTH},
-    };
+    const uint32_t *bad = npu_attend_bad_size(packet);
+    uint32_t least = packet->header.type == NPU_PACKET_ATTEND ? packet->keys : 0;
 
-    for (size_t i = 0; i < sizeof(sizes) / sizeof(sizes[0]); i++)
-        NPU_REJECT_IF(job, !*sizes[i].size || *sizes[i].size > sizes[i].limit, sizes[i].size);
-    NPU_REJECT_IF(job, packet->heads * packet->queries > NPU_ATTEND_MAX_ROWS, &packet->queries);
-    NPU_REJECT_IF(job, npu_attend_parts(packet) > NPU_ATTEND_MAX_PARTS, &packet->keys);
+    NPU_REJECT_IF(job, bad, bad);
+    NPU_REJECT_IF(job, packet->diagonal < least || packet->diagonal > packet->keys,
+                  &packet->diagonal);
+    NPU_REJECT_IF(job, packet->reserved, &packet->reserved);
     return true;
 }
 
@@ -55,6 +53,47 @@ static void start_phase(struct npu_job *job, uint64_t items, uint64_t item_work)
     job->tiles = npu_divide_up(items, plan->tile_items);
 }
 
+static void plan_splits(struct npu_job *job, const struct npu_packet_attend *packet)
+{
+    struct attend_plan *plan = (void *)job->state;
+
+    plan->rows = packet->heads * packet->queries;
+    plan->splits = npu_divide_up(packet->keys, NPU_ATTEND_SPLIT);
+    plan->part_size = npu_attend_part_length(packet) * sizeof(float);
+
+    uint64_t items = (uint64_t)packet->batches * packet->groups * plan->splits;
+    uint64_t work = npu_min(packet->keys, NPU_ATTEND_SPLIT) * (plan->rows + KEY_ROWS) *
+                        (packet->depth + packet->width + 16) +
+                    (uint64_t)plan->rows * ROW_WORK;
+
+    start_phase(job, items, work);
+    job->cost = items * (work / WORK_PER_NS);
+    job->workspace_size = npu_attend_parts(packet) * sizeof(float);
+}
+
+/* Bundles that share a tile fetch their keys once. */
+static void plan_bundles(struct npu_job *job, const struct npu_packet_attend *packet)
+{
+    struct attend_plan *plan = (void *)job->state;
+    uint64_t units = (uint64_t)packet->batches * packet->groups;
+    uint64_t keys = npu_min(packet->keys, packet->queries / 2 + packet->diagonal + 1);
+    uint64_t work = NPU_ATTEND_BUNDLE * (keys + BUNDLE_KEYS) * (packet->depth + packet->width + 16);
+
+    plan->splits = 1;
+    plan->items = packet->heads * npu_divide_up(packet->queries, NPU_ATTEND_BUNDLE);
+
+    uint64_t most = npu_min(npu_min(ATTEND_MOST_BUNDLES, CACHED_LINES / packet->keys),
+                            units * plan->items / TILES_PER_THREAD / NPU_MAX(job->threads, 1));
+    uint64_t unit_tiles = npu_divide_up(plan->items, NPU_MAX(most, 1));
+
+    plan->tile_items = npu_divide_up(plan->items, unit_tiles);
+    job->tiles = units * npu_divide_up(plan->items, plan->tile_items);
+    if (packet->header.type == NPU_PACKET_ATTEND_BACKWARD)
+        work *= 2;
+    if (__builtin_mul_overflow(units * plan->items, work / BUNDLE_WORK_PER_NS, &job->cost))
+        job->cost = UINT64_MAX;
+}
+
 static bool attend_prepare(struct npu_job *job)
 {
     const struct npu_packet_attend *packet = (const void *)job->packet;
@@ -66,29 +105,34 @@ static bool attend_prepare(struct npu_job *job)
         if (!declare_operand(job, packet, slot, &plan->arrays[slot]))
             return false;
     }
-    plan->rows = packet->heads * packet->queries;
-    plan->splits = npu_divide_up(packet->keys, NPU_ATTEND_SPLIT);
-    plan->part_size = npu_attend_part_length(packet) * sizeof(float);
     plan->merging = false;
-
-    uint64_t items = (uint64_t)packet->batches * packet->groups * plan->splits;
-    uint64_t work = npu_min(packet->keys, NPU_ATTEND_SPLIT) * (plan->rows + KEY_ROWS) *
-                        (packet->depth + packet->width + 16) +
-                    (uint64_t)plan->rows * ROW_WORK;
-
-    start_phase(job, items, work);
-    job->cost = items * (work / WORK_PER_NS);
-    job->workspace_size = npu_attend_parts(packet) * sizeof(float);
+    (packet->header.type == NPU_PACKET_ATTEND ? plan_splits : plan_bundles)(job, packet);
     return true;
+}
+
+struct attend_range npu_cube_attend_range(const struct npu_job *job, uint64_t tile)
+{
+    const struct npu_packet_attend *packet = (const void *)job->packet;
+    const struct attend_plan *plan = (const void *)job->state;
+    uint64_t units = (uint64_t)packet->batches * packet->groups, size = plan->tile_items;
+
+    if (packet->header.type == NPU_PACKET_ATTEND)
+        return (struct attend_range){0, tile * size, npu_min((tile + 1) * size, plan->items)};
+
+    /* Causal queries see more keys the later they come, so the last start first. */
+    uint64_t end = plan->items - tile / units * size;
+
+    return (struct attend_range){tile % units, end - npu_min(size, end), end};
 }
 
 static void attend_run(struct npu_job *job, uint64_t tile, void *scratch)
 {
-    const struct attend_plan *plan = (const void *)job->state;
-    uint64_t first = tile * plan->tile_items;
+    attend_kernel *kernel = job->packet->type == NPU_PACKET_ATTEND
+                                ? NPU_SIMD_PICK(npu_attend)
+                                : NPU_SIMD_PICK(npu_attend_bundles);
 
     npu_fp_clear();
-    NPU_SIMD_PICK(npu_attend)(job, first, npu_min(first + plan->tile_items, plan->items), scratch);
+    kernel(job, npu_cube_attend_range(job, tile), scratch);
     npu_job_raise(job, npu_fp_flags());
 }
 

@@ -3,11 +3,9 @@
  */
 #include <math.h>
 
-#include "common/fp.h"
 #include "common/patch.h"
 #include "cube/attend.h"
 #include "cube/eights.h"
-#include "vector/kernels.h"
 
 #define PITCH      (NPU_ATTEND_MAX_WIDTH + 16)
 #define KEYS_AHEAD 8
@@ -45,13 +43,13 @@ static struct view view_of(const struct tile *tile, enum npu_attend_slot slot, s
 {
     const struct npu_array *array = &tile->plan->arrays[slot];
     const int64_t *stride = tile->packet->operands[slot].stride;
-    int64_t size = array->element_size, groups = tile->packet->groups, unit = (int64_t)tile->unit;
+    int64_t size = array->element_size;
 
     return (struct view){
         .span = &tile->job->spans[array->span],
         .type = array->type,
-        .patch = {array->origin + (unit / groups * stride[0] + unit % groups * stride[1]) * size,
-                  stride[3] * size, stride[4] * size, 1, length, size},
+        .patch = {attend_origin(tile->job, slot, tile->unit), stride[3] * size, stride[4] * size, 1,
+                  length, size},
         .head_stride = stride[2] * size,
     };
 }
@@ -185,12 +183,6 @@ static inline struct attend_part *part_of(const struct tile *tile, size_t index)
     return (struct attend_part *)(tile->parts + index * tile->plan->part_size);
 }
 
-/* What scores are counted from, so that a row which sees nothing gets weights of 0. */
-static inline float base_of(float top)
-{
-    return top == -INFINITY ? 0 : top;
-}
-
 static void apply_mask(struct tile *tile, unsigned int row)
 {
     float *restrict scores = tile->scores[row];
@@ -225,11 +217,8 @@ static void weigh(struct tile *tile, unsigned int row)
     for (int i = 0; i < 8; i++)
         top = NPU_MAX(tops[i], top);
     for (size_t i = 0; i < count; i++)
-        scores[i] -= base_of(top);
-    /* No exponent is above 0, and the flags that the kernel leaves mean nothing. */
-    npu_job_raise(tile->job, npu_fp_flags());
-    npu_map_kernel(NPU_VOP_EXP, NPU_HW_F32)(scores, scores, NULL, NULL, count);
-    npu_fp_clear();
+        scores[i] -= attend_base(top);
+    attend_exponentiate(tile->job, scores, count);
     for (size_t i = 0; i < count; i += 8)
         totals += *(const eight *)&scores[i];
     part->top = top;
@@ -285,7 +274,7 @@ static void merge(struct tile *tile, unsigned int row)
 
     for (size_t split = 0; split < splits; split++)
         top = NPU_MAX(part_of(tile, split * rows + row)->top, top);
-    top = base_of(top);
+    top = attend_base(top);
     for (size_t split = 0; split < splits; split++) {
         const struct attend_part *part = part_of(tile, split * rows + row);
         float factor = expf(part->top - top);
@@ -314,7 +303,7 @@ static void attend_to_split(struct tile *tile)
     add_values(tile);
 }
 
-void NPU_SIMD_NAME(npu_attend)(struct npu_job *job, uint64_t first, uint64_t end, void *scratch)
+void NPU_SIMD_NAME(npu_attend)(struct npu_job *job, struct attend_range range, void *scratch)
 {
     const struct attend_plan *plan = (const void *)job->state;
     size_t split_size = plan->rows * plan->part_size;
@@ -324,7 +313,7 @@ void NPU_SIMD_NAME(npu_attend)(struct npu_job *job, uint64_t first, uint64_t end
     tile->job = job;
     tile->packet = (const void *)job->packet;
     tile->plan = plan;
-    for (uint64_t item = first; item < end; item++) {
+    for (uint64_t item = range.first; item < range.end; item++) {
         if (plan->merging) {
             tile->unit = item / plan->rows;
             tile->parts = workspace + tile->unit * plan->splits * split_size;

@@ -317,12 +317,20 @@ static struct cube_task unit_task(const struct npu_job *job, uint64_t tile)
     return task;
 }
 
-static void contraction_run(struct npu_job *job, uint64_t tile, void *scratch)
+struct cube_task npu_cube_task(const struct npu_job *job, uint64_t tile)
 {
     const struct cube_plan *plan = (const void *)job->state;
     struct cube_task task = plan->packing ? packing_task(job, tile) : unit_task(job, tile);
 
     task.columns = npu_min(plan->groups[NPU_CUBE_COLUMN].size - task.column, plan->unit_columns);
+    return task;
+}
+
+static void contraction_run(struct npu_job *job, uint64_t tile, void *scratch)
+{
+    const struct cube_plan *plan = (const void *)job->state;
+    struct cube_task task = npu_cube_task(job, tile);
+
     /* The later attempts share no panels, and an inspection has no sums. */
     if ((plan->attempt >= CUBE_INSPECT && plan->packing) ||
         (plan->attempt == CUBE_INSPECT && task.lanes))
@@ -358,7 +366,10 @@ static const struct npu_engine *part_for(const struct npu_job *job)
         .advance = contraction_advance,
     };
 
-    return job->packet->type == NPU_PACKET_ATTEND ? &npu_cube_attend : &contraction;
+    unsigned int type = job->packet->type;
+
+    return type >= NPU_PACKET_ATTEND && type <= NPU_PACKET_ATTEND_BACKWARD ? &npu_cube_attend
+                                                                           : &contraction;
 }
 
 static bool cube_prepare(struct npu_job *job)

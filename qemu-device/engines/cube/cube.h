@@ -17,7 +17,7 @@
 #include "common/simd.h"
 #include "npu_packet_cube.h"
 
-#define CUBE_BLOCK_DEPTH 288  /* a few rows of a and a panel of b fit in a level 1 cache */
+#define CUBE_BLOCK_DEPTH 320  /* a few rows of a and a panel of b fit in a level 1 cache */
 #define CUBE_LINE        2048 /* the most positions in a table */
 #define CUBE_THIN        4    /* up to this many rows, packing b costs more than it saves */
 #define CUBE_ROW_STEP    6    /* rows that the kernel holds in registers */
@@ -44,7 +44,7 @@ enum cube_method {
  */
 enum cube_attempt {
     CUBE_ONLY,
-    CUBE_WATCH,   /* multiplies by the zeros outside the windows; a NaN among the sums alarms */
+    CUBE_WATCH,   /* may multiply by the zeros outside the windows, and alarms if that could show */
     CUBE_INSPECT, /* stores nothing; an element of the packet's a that is not finite alarms */
     CUBE_OMIT,    /* leaves those products out, and is several times slower */
 };
@@ -174,6 +174,9 @@ bool npu_cube_declare_weight(struct npu_job *job, struct cube_plan *plan);
 /* Sizes the units and phases of a validated plan, and sets the job's cost and workspace. */
 void npu_cube_plan(struct npu_job *job, struct cube_plan *plan);
 
+/* The work of a tile in a contraction's current phase. */
+struct cube_task npu_cube_task(const struct npu_job *job, uint64_t tile);
+
 /* The offset in one operand of a position in a group. */
 int64_t npu_cube_offset(const struct cube_group *group, enum npu_cube_slot slot, uint64_t position);
 
@@ -203,6 +206,7 @@ struct cube_matrix {
 /* See dense.h. */
 struct cube_dense {
     struct cube_matrix a, b, sums;
+    size_t a_step;                     /* between the elements of a row of a */
     unsigned int rows, columns, depth; /* the depth is at most CUBE_DENSE_DEPTH */
     bool adding;                       /* the sums do not start from zero */
 };

@@ -1,17 +1,23 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A product of small matrices that are in the cache already, for the programmable engine. Part of
- * kernel.h. One panel of b at a time is packed, and meets every strip of a, which stays where it
- * is.
+ * A product of small matrices that are in the cache already, for attention and the programmable
+ * engine. Part of kernel.h. One panel of b at a time meets every strip of a, which stays where it
+ * is. So does a b of just CUBE_COLUMN_STEP columns; any other is packed.
  */
 
 #define SHORT_STRIP 4
+
+static inline bool is_packed_already(const struct cube_dense *product)
+{
+    return product->columns == CUBE_COLUMN_STEP && product->b.pitch == CUBE_COLUMN_STEP;
+}
 
 /* sums has room for whole panels. */
 INLINE void multiply_dense_strip(const struct cube_dense *product, const sum *a, const sum *panel,
                                  sum *sums, size_t pitch, unsigned int height)
 {
-    const size_t depth = product->depth;
+    const size_t step = product->a_step, end = product->depth * step;
+    const size_t panel_step = is_packed_already(product) ? CUBE_COLUMN_STEP : WIDTH;
     const sum *rows[STRIP_ROWS];
     wide held[STRIP_ROWS][2];
 
@@ -23,9 +29,11 @@ INLINE void multiply_dense_strip(const struct cube_dense *product, const sum *a,
         held[i][0] = product->adding ? from[0] : (wide){0};
         held[i][1] = product->adding ? from[1] : (wide){0};
     }
-#pragma GCC unroll 4
-    for (size_t k = 0; k < depth; k++)
-        multiply_step(held, height, rows, (int64_t)k, panel + k * WIDTH, SINGLES);
+#pragma GCC unroll 2
+    for (size_t k = 0; k < end; k += step, panel += panel_step) {
+        FORGET(k);
+        multiply_step(held, height, rows, (int64_t)k, panel, SINGLES);
+    }
     UNROLLED
     for (unsigned int i = 0; i < height; i++) {
         ((wide *)(sums + i * pitch))[0] = held[i][0];
@@ -71,14 +79,15 @@ static unsigned int multiply_dense_edge(const struct cube_dense *product, unsign
 
 void NPU_SIMD_NAME(NPU_SIMD_JOIN(KERNEL_NAME, dense))(const struct cube_dense *product)
 {
-    _Alignas(64) sum panel[(CUBE_DENSE_DEPTH + PANEL_AHEAD + 1) * WIDTH];
+    _Alignas(64) sum packed[(CUBE_DENSE_DEPTH + PANEL_AHEAD + 1) * WIDTH];
 
     for (unsigned int column = 0; column < product->columns; column += WIDTH) {
         size_t width = NPU_MIN(product->columns - column, WIDTH);
         const sum *b = (const sum *)product->b.data + column;
+        const sum *panel = is_packed_already(product) ? b : packed;
 
-        for (size_t k = 0; k < product->depth; k++, b += product->b.pitch) {
-            wide *to = (wide *)(panel + k * WIDTH);
+        for (size_t k = 0; panel == packed && k < product->depth; k++, b += product->b.pitch) {
+            wide *to = (wide *)(packed + k * WIDTH);
 
             to[0] = width == WIDTH ? ((const wide *)b)[0] : (wide){0};
             to[1] = width == WIDTH ? ((const wide *)b)[1] : (wide){0};

@@ -30,6 +30,10 @@
 #define LINE_PITCH (CUBE_LINE + 16) /* the excess keeps lines out of each other's cache sets */
 #define ROW_PITCH  (CUBE_BLOCK_DEPTH + 16)
 
+#define MOST_TAPS    63                     /* see taps.h */
+#define MOST_B_LINES 6144                   /* cache lines of a block that are prefetched */
+#define B_LINE_SLACK (CUBE_BLOCK_DEPTH / 8) /* the kernel reads this far past their list */
+
 typedef sum wide __attribute__((vector_size(NPU_SIMD_BYTES), aligned(1), may_alias));
 
 #include "cube/lines.h"
@@ -44,14 +48,16 @@ struct tile {
     sum *sums;
     size_t pitch;
     bool paired;
+    bool checks_b;  /* for elements that are not finite, as it packs them */
     bool watching;  /* for a NaN among the sums */
     bool adding;    /* the current block is not the first */
     bool finishing; /* it is the last */
     sum *packed;    /* its panels of b, if the units share them */
     int64_t next_b; /* from this block of b to the one that is likely to follow; 0 for none */
 
-    const sum *rows[CUBE_THIN];      /* of a, in a thin product */
-    int64_t steps[CUBE_BLOCK_DEPTH]; /* from the start of a copied row of a to each depth */
+    const sum *rows[CUBE_THIN]; /* of a, in a thin product */
+    size_t b_line_count;        /* 0 until they are listed */
+    int64_t b_lines[MOST_B_LINES + B_LINE_SLACK];
     _Alignas(64) sum lines[8][LINE_PITCH];
     sum a[MOST_ROWS * ROW_PITCH];
     sum b[MOST_ROWS * ROW_PITCH];
@@ -124,9 +130,17 @@ static unsigned int activate(unsigned int activation, sum *restrict x, sum *rest
     return flags;
 }
 
-static inline sum alpha_of(const struct npu_packet_cube *packet)
+static inline void activate_row(struct tile *tile, sum *values)
 {
-    return SUM_IS_REAL ? (sum)packet->alpha.real : (sum)packet->alpha.integer;
+    unsigned int activation = tile->packet->activation;
+
+    if (SUM_IS_REAL && activation != NPU_CUBE_IDENTITY)
+        npu_job_raise(tile->job, activate(activation, values, tile->lines[0], tile->task->columns));
+}
+
+static inline sum scalar_of(union npu_cube_scalar scalar)
+{
+    return SUM_IS_REAL ? (sum)scalar.real : (sum)scalar.integer;
 }
 
 static void raise_alarm(struct tile *tile, bool found)
@@ -152,8 +166,7 @@ static void finish_row(struct tile *tile, unsigned int row, sum *restrict values
     const struct npu_packet_cube *packet = tile->packet;
     const struct view *addend = &tile->views[NPU_CUBE_ADDEND];
     unsigned int count = tile->task->columns;
-    sum alpha = alpha_of(packet);
-    sum beta = SUM_IS_REAL ? (sum)packet->beta.real : (sum)packet->beta.integer;
+    sum alpha = scalar_of(packet->alpha), beta = scalar_of(packet->beta);
 
     if (SUM_IS_REAL && tile->watching)
         watch_sums(tile, values);
@@ -167,8 +180,7 @@ static void finish_row(struct tile *tile, unsigned int row, sum *restrict values
         for (unsigned int i = 0; i < count; i++)
             values[i] += beta * line[i];
     }
-    if (SUM_IS_REAL && packet->activation != NPU_CUBE_IDENTITY)
-        npu_job_raise(tile->job, activate(packet->activation, values, tile->lines[0], count));
+    activate_row(tile, values);
     store_line(&tile->views[NPU_CUBE_OUT], row, values, tile->lines[0]);
 }
 
@@ -215,6 +227,7 @@ static void open_view(struct tile *tile, const struct npu_job *job, enum npu_cub
         .operand = plan->operands[slot],
         .size = npu_hw_type_size(plan->operands[slot].type),
         .round = slot <= NPU_CUBE_B && (tile->packet->flags & NPU_CUBE_HF32),
+        .lines_ahead = PREFETCH_LINES,
         .own = &tile->tables[slot][0],
         .other = &tile->tables[slot][1],
     };
@@ -303,7 +316,9 @@ void NPU_SIMD_NAME(KERNEL_NAME)(struct npu_job *job, const struct cube_task *tas
     tile->sums = task->sums ? task->sums : tile->own_sums;
     tile->pitch = plan->pitch;
     tile->paired = plan->paired;
-    tile->watching = plan->attempt == CUBE_WATCH;
+    tile->checks_b = plan->method == CUBE_BLOCKED && plan->operands[NPU_CUBE_A].windows;
+    tile->watching = plan->attempt == CUBE_WATCH && !tile->checks_b;
+    tile->b_line_count = 0;
     for (int slot = 0; slot < NPU_CUBE_SLOTS; slot++)
         open_view(tile, job, slot);
 

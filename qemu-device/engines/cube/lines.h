@@ -16,7 +16,8 @@ struct range {
     uint16_t below, top;
 };
 
-#define EMPTY_RANGE ((struct range){UINT16_MAX, 0})
+#define EMPTY_RANGE   ((struct range){UINT16_MAX, 0})
+#define BF16_INFINITY 0x7f80
 
 /* One batch of an operand, and the tables of its two groups. */
 struct view {
@@ -28,6 +29,7 @@ struct view {
     int64_t base;
     int64_t size; /* of an element */
     bool round;
+    unsigned int lines_ahead; /* from a line that is copied to the one that is prefetched */
     struct range range;       /* of what is packed in pairs */
     struct cube_table *own;   /* a's rows, or the others' columns */
     struct cube_table *other; /* the depth, or the result's rows */
@@ -150,6 +152,18 @@ INLINE bool is_inside(const struct view *view, const struct cube_table *along,
     return inside;
 }
 
+/* For a row of a or a column of b, at step k of the block. */
+static inline bool is_in_windows(const struct view *view, unsigned int i, unsigned int k)
+{
+    bool inside = true;
+
+    for (unsigned int w = 0; w < view->operand.windows; w++) {
+        inside &= (uint32_t)(view->windows[w].origin + view->own->coordinate[w][i] +
+                             view->other->coordinate[w][k]) < view->windows[w].extent;
+    }
+    return inside;
+}
+
 /* Asks for a line that will be needed soon, unless its elements lie far apart. */
 INLINE void prefetch_line(const struct view *view, const struct cube_table *along,
                           const struct cube_table *across, unsigned int line)
@@ -251,8 +265,8 @@ INLINE void copy_lines(sum *to, struct layout layout, const struct view *view, u
         unsigned int windows = is_inside(view, along, across, line) ? 0 : view->operand.windows;
 
         /* Neighbouring windows overlap, and so are mostly in cache already. */
-        if (!view->operand.windows)
-            prefetch_line(view, along, across, line + PREFETCH_LINES);
+        if (!view->operand.windows && view->lines_ahead)
+            prefetch_line(view, along, across, line + view->lines_ahead);
         if (!memory)
             copy_line_slowly(to, layout, view, along, across, line);
         else if (windows == 0)
@@ -270,6 +284,40 @@ INLINE void copy_lines(sum *to, struct layout layout, const struct view *view, u
     }
 }
 
+/* For the lines of a plain matrix in one piece of memory. */
+INLINE void copy_dense_lines(sum *to, struct layout layout, const struct view *view,
+                             unsigned int type, const struct cube_table *along,
+                             const struct cube_table *across, unsigned int first,
+                             unsigned int count)
+{
+    const int64_t size = npu_hw_type_size(type), start = view->base + along->low, zero = 0;
+    const size_t whole = along->count / PANEL, last = across->count - 1;
+
+    for (size_t line = first; line < first + count; line++, to += layout.line) {
+        const uint8_t *memory = view->span->data + (start + across->offset[line]) * size;
+        int64_t ahead =
+            (across->offset[NPU_MIN(line + view->lines_ahead, last)] - across->offset[line]) * size;
+        sum8 value;
+
+        for (size_t panel = 0; panel < whole; panel++) {
+            const uint8_t *from = memory + panel * PANEL * size;
+
+            UNROLLED
+            for (size_t i = 0; i < PANEL / 8; i++, from += 8 * size) {
+                if (i * 8 * size % 64 == 0)
+                    __builtin_prefetch(from + ahead);
+                fetch(&value, type, from, 0, &zero, CUBE_ADJACENT);
+                *(sum8 *)(to + panel * layout.panel + i * layout.group) = value;
+            }
+        }
+        for (size_t group = whole * PANEL / 8; group < whole_panels(along->count) / 8; group++) {
+            fetch(&value, type, memory, along->low, &along->offset[8 * group],
+                  along->pattern[group]);
+            *(sum8 *)place(to, layout, group) = value;
+        }
+    }
+}
+
 #include "cube/unpack.h"
 
 /* Converts lines to sums, filling whole panels. */
@@ -280,9 +328,17 @@ static void load_lines(sum *to, struct layout layout, const struct view *shared,
     /* The stores could change the original, for all that the compiler knows. */
     const struct view view = *shared;
     unsigned int type = view.operand.type;
+    bool dense =
+        SUM_IS_F32 && along->dense && view.span->data && !view.operand.windows && !view.round;
 
     if (SUM_IS_F32 && view.weight) {
         unpack_lines(to, layout, shared, along, across, first, count);
+    } else if (dense && type == SUM_TYPE) {
+        copy_dense_lines(to, layout, &view, SUM_TYPE, along, across, first, count);
+    } else if (dense && type == NPU_HW_BF16) {
+        copy_dense_lines(to, layout, &view, NPU_HW_BF16, along, across, first, count);
+    } else if (dense && type == NPU_HW_F16) {
+        copy_dense_lines(to, layout, &view, NPU_HW_F16, along, across, first, count);
     } else if (SUM_IS_F32 && type == SUM_TYPE && along->adjacent && along->count % PANEL == 0 &&
                !view.round) {
         copy_lines(to, layout, &view, SUM_TYPE, true, along, across, first, count);
@@ -341,6 +397,10 @@ static void store_line(const struct view *view, unsigned int row, const sum *val
     uint8_t *memory = line_memory(view, along, base);
     const uint8_t *from = (const uint8_t *)values;
 
+    if (along->dense && memory && view->operand.type != SUM_TYPE) {
+        npu_convert(memory, view->operand.type, values, SUM_TYPE, along->count);
+        return;
+    }
     if (view->operand.type != SUM_TYPE) {
         npu_convert(spare, view->operand.type, values, SUM_TYPE, along->count);
         from = spare;

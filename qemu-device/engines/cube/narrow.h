@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Dot products with a b of half floats or of quantized integers, which is converted in registers.
+ * Thin products with a b of half floats or of quantized integers, which is converted in registers.
  * They give the bits that a converted copy would. Part of thin.h.
  */
 
@@ -14,11 +14,12 @@
 
 _Static_assert(NARROW_STEP == PARTIALS, "both kinds of dot product add in the same order");
 
-/* Four columns of b, in one block of the depth. */
+/* Four columns of b, a quarter of the unit apart, in one block of the depth. */
 struct narrow {
     const uint8_t *lines[4];
     const float *scales, *offsets;
-    size_t groups; /* from one column's scales or offsets to the next's */
+    size_t groups; /* scales or offsets of a column */
+    size_t quarter;
     size_t line_bytes;
     int64_t origin,
         pitch; /* in bytes: from the span to this block, and between its first columns */
@@ -54,9 +55,9 @@ INLINE four dot_narrow_as(const struct narrow *b, const float *a, unsigned int t
                 eight value = type == NIBBLES ? eight_load_nibbles(from) : eight_load(type, from);
 
                 if (offset)
-                    value += (b->offsets + i * b->groups)[group];
+                    value += b->offsets[i * TERM_ROOM + group];
                 if (scaled)
-                    value *= (b->scales + i * b->groups)[group];
+                    value *= b->scales[i * TERM_ROOM + group];
                 sums[i][half] = eight_muladd(*(const eight *)&a[8 * half], value, sums[i][half]);
             }
         }
@@ -96,9 +97,8 @@ static bool is_narrow(const struct view *b)
 /* Points at four columns' parts of this block. False if one of those is not in one piece. */
 static inline bool find_lines(struct narrow *narrow, const struct view *b, unsigned int column)
 {
-    for (unsigned int i = 0; i < 4; i++) {
-        int64_t offset =
-            b->weight ? (column + i) * narrow->pitch : b->own->offset[column + i] * b->size;
+    for (unsigned int i = 0; i < 4; i++, column += narrow->quarter) {
+        int64_t offset = b->weight ? column * narrow->pitch : b->own->offset[column] * b->size;
         uint64_t contiguous;
 
         narrow->lines[i] = npu_span_at(b->span, narrow->origin + offset, &contiguous);
@@ -108,19 +108,24 @@ static inline bool find_lines(struct narrow *narrow, const struct view *b, unsig
     return true;
 }
 
-/* Converts the scales or offsets of some columns, and asks for those of the next. */
-static void convert_terms(float *room, const struct view *b, const struct cube_part *part,
-                          unsigned int column, size_t groups)
+/* Converts the scales or offsets of some columns of each quarter, and asks for those of the next.
+ */
+static void convert_terms(float *room, const struct narrow *narrow, const struct view *b,
+                          const struct cube_part *part, unsigned int column)
 {
-    const uint64_t first[2] = {b->own->first + column, b->other->first / b->weight->group_size};
-    const size_t count[2] = {NPU_MIN(b->own->count - column, TERM_COLUMNS), groups};
-    struct npu_patch patch = part_patch(part, first, count, NPU_CUBE_WEIGHT_DEPTH);
-    int64_t bytes = TERM_COLUMNS * patch.line_stride;
+    const size_t count[2] = {NPU_MIN(narrow->quarter - column, TERM_COLUMNS), narrow->groups};
+    uint64_t first[2] = {b->own->first + column, b->other->first / b->weight->group_size};
 
-    npu_patch_read_as(part->span, &patch, part->type, room, NPU_HW_F32, room + TERM_ROOM);
-    for (int64_t done = 0; part->span->data && bytes <= AHEAD_BYTES && done < bytes; done += 64)
-        __builtin_prefetch(
-            (const void *)((uintptr_t)part->span->data + patch.offset + bytes + done));
+    for (size_t i = 0; i < 4; i++, first[0] += narrow->quarter) {
+        struct npu_patch patch = part_patch(part, first, count, NPU_CUBE_WEIGHT_DEPTH);
+        int64_t bytes = TERM_COLUMNS * patch.line_stride;
+
+        npu_patch_read_as(part->span, &patch, part->type, room + i * TERM_ROOM, NPU_HW_F32,
+                          room + 4 * TERM_ROOM);
+        for (int64_t done = 0; part->span->data && bytes <= AHEAD_BYTES && done < bytes; done += 64)
+            __builtin_prefetch(
+                (const void *)((uintptr_t)part->span->data + patch.offset + bytes + done));
+    }
 }
 
 static void place_block(struct narrow *narrow, const struct view *b, unsigned int type)
@@ -140,7 +145,7 @@ static void place_block(struct narrow *narrow, const struct view *b, unsigned in
 static void plan_steps(struct narrow *narrow, const struct view *b, unsigned int type)
 {
     size_t depth = b->other->count, size = b->weight ? b->weight->group_size : depth;
-    size_t lines_ahead = 4 * npu_divide_up(AHEAD_BYTES / 4, narrow_bytes(type, depth));
+    size_t lines_ahead = npu_divide_up(AHEAD_BYTES / 4, narrow_bytes(type, depth));
     size_t group = 0, used = b->weight ? b->other->first % size : 0;
 
     narrow->groups = npu_divide_up(used + depth, size);
@@ -151,54 +156,98 @@ static void plan_steps(struct narrow *narrow, const struct view *b, unsigned int
             used = 0;
         }
         narrow->steps[step].group = group;
-        narrow->steps[step].ahead = (lines_ahead + step % 4) * narrow->pitch +
+        narrow->steps[step].ahead = (lines_ahead + step % 4 * narrow->quarter) * narrow->pitch +
                                     step / 4 * narrow_bytes(type, 4 * NARROW_STEP);
     }
 }
 
-/* Returns how many of the unit's columns it has done. */
+/* Returns how many columns of each quarter of the unit it has done: all or none. */
 static unsigned int multiply_narrow(struct tile *tile)
 {
     const struct view *b = &tile->views[NPU_CUBE_B];
     const struct cube_weight *weight = b->weight;
-    unsigned int columns = tile->task->columns & ~3U;
+    unsigned int quarter = tile->task->columns / 4;
 
-    if (!columns || !is_narrow(b))
+    if (!quarter || !is_narrow(b))
         return 0;
 
     unsigned int type = weight && weight->packed_axis >= 0 ? NIBBLES : b->operand.type;
-    float *scales = tile->b, *offsets = scales + 2 * TERM_ROOM;
+    float *scales = tile->b, *offsets = scales + 5 * TERM_ROOM;
     struct narrow narrow;
 
+    narrow.quarter = quarter;
     place_block(&narrow, b, type);
     plan_steps(&narrow, b, type);
-    for (unsigned int column = 0; column < columns; column += 4) {
+    for (unsigned int column = 0; column < quarter; column++) {
         bool whole = find_lines(&narrow, b, column);
 
         if (weight && column % TERM_COLUMNS == 0) {
-            convert_terms(scales, b, &weight->scale, column, narrow.groups);
+            convert_terms(scales, &narrow, b, &weight->scale, column);
             if (weight->offset.span)
-                convert_terms(offsets, b, &weight->offset, column, narrow.groups);
+                convert_terms(offsets, &narrow, b, &weight->offset, column);
         }
         narrow.scales = scales + column % TERM_COLUMNS * narrow.groups;
         narrow.offsets =
             weight && weight->offset.span ? offsets + column % TERM_COLUMNS * narrow.groups : NULL;
         if (!whole)
-            dot_columns(tile, column, 4);
+            dot_columns(tile, column, 4, quarter);
         for (unsigned int row = 0; whole && row < tile->task->rows; row++) {
-            four *out = (four *)(tile->sums + row * tile->pitch + column);
+            float *out = tile->sums + row * tile->pitch + column;
             four dots = dot_narrow(&narrow, tile->rows[row], type);
 
-            if (tile->adding)
-                dots += *out;
-            *out = dots;
+            for (size_t i = 0; i < 4; i++, out += quarter)
+                *out = tile->adding ? *out + dots[i] : dots[i];
         }
     }
-    return columns;
+    return quarter;
+}
+
+/* Adds eight lines of b to a row of sums. */
+INLINE void add_halves_as(float *sums, const float *a, size_t apart, const uint8_t *const *lines,
+                          size_t columns, unsigned int type)
+{
+    eight factors[8];
+
+    UNROLLED
+    for (size_t i = 0; i < 8; i++)
+        factors[i] = eight_of(a[i * apart]);
+    for (size_t column = 0; column < columns; column += 8) {
+        eight total = *(eight *)&sums[column];
+
+        UNROLLED
+        for (size_t i = 0; i < 8; i++)
+            total = eight_muladd(factors[i], eight_load(type, lines[i] + 2 * column), total);
+        *(eight *)&sums[column] = total;
+    }
+}
+
+/* As add_steps(), for eight steps. False if b is not of halves that it can read in place. */
+static bool add_halves(struct tile *tile, float *block, unsigned int k, size_t apart)
+{
+    const struct view *b = &tile->views[NPU_CUBE_B];
+    unsigned int type = b->operand.type, columns = tile->task->columns;
+    const uint8_t *lines[8];
+
+    if ((type != NPU_HW_F16 && type != NPU_HW_BF16) || !b->own->dense || columns % 8 ||
+        b->operand.windows || b->round)
+        return false;
+    for (unsigned int i = 0; i < 8; i++) {
+        lines[i] = line_memory(b, b->own, b->base + b->other->offset[k + i * apart]);
+        if (!lines[i])
+            return false;
+    }
+    for (unsigned int row = 0; row < tile->task->rows; row++, block += tile->pitch) {
+        if (type == NPU_HW_F16)
+            add_halves_as(block, tile->rows[row] + k, apart, lines, columns, NPU_HW_F16);
+        else
+            add_halves_as(block, tile->rows[row] + k, apart, lines, columns, NPU_HW_BF16);
+    }
+    return true;
 }
 
 #else
 
 #define multiply_narrow(tile) 0
+#define add_halves(...)       false
 
 #endif

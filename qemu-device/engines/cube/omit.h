@@ -19,18 +19,6 @@ static void inspect_block(struct tile *tile)
     raise_alarm(tile, found);
 }
 
-/* For a row of a or a column of b, at step k of the block. */
-static inline bool is_in_windows(const struct view *view, unsigned int i, unsigned int k)
-{
-    bool inside = true;
-
-    for (unsigned int w = 0; w < view->operand.windows; w++) {
-        inside &= (uint32_t)(view->windows[w].origin + view->own->coordinate[w][i] +
-                             view->other->coordinate[w][k]) < view->windows[w].extent;
-    }
-    return inside;
-}
-
 static void add_inside(sum *restrict sums, sum factor, const sum *restrict line,
                        const sum *restrict inside, unsigned int count)
 {

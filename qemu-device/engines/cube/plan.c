@@ -1,21 +1,37 @@
 /* SPDX-License-Identifier: MIT */
 /* How the cube engine goes about a contraction: which operand is packed, and in what pieces. */
+#include <float.h>
 #include <stdlib.h>
 
 #include "cube/cube.h"
 
-#define TILE_WORK      (144 << 20) /* in f32 multiply-adds; about 3 ms */
-#define SMALL_WORK     (2 << 20)   /* not worth a tile of its own */
-#define WORK_PER_NS    40
-#define LOAD_WORK      24   /* fetching or storing one element */
-#define PRODUCT_WORK   4096 /* starting on one product of a batch */
-#define ROUND_BYTES    (16 << 20)
-#define NARROW_UNIT    128 /* columns; with fewer, a strip ends before the next has been fetched */
-#define SHARED_ROWS    768 /* from here on, packing b just once pays for a phase of its own */
-#define SHARING_UNIT   96  /* rows; their sums and a block of b fit in a level 2 cache */
-#define SHARED_BYTES   (8 << 20)
-#define MAX_LANES      16
-#define MIN_LANE_DEPTH 2048
+/* Work is counted in f32 multiply-adds. */
+#define TILE_WORK        (144 << 20) /* about 3 ms */
+#define BATCHES_WORK     (8 << 20)   /* small products of a batch share a tile up to here */
+#define SMALL_WORK       (1 << 20)   /* not worth dividing */
+#define WORK_PER_NS      40
+#define WORK_PER_CYCLE   16
+#define LOAD_WORK        24          /* fetching or storing one element */
+#define FETCH_WORK       3           /* bringing one into a core's cache, while the kernel runs */
+#define LINE_WORK        4096        /* starting on a line of b that comes from memory */
+#define PRODUCT_WORK     4096        /* starting on one product of a batch */
+#define START_WORK       (128 << 10) /* starting on a tile */
+#define ROUND_BYTES      (16 << 20)
+#define NARROW_PANELS    8    /* this block of b and the next both fit in a level 2 cache */
+#define SHARED_ROWS      768  /* from here on, packing b just once pays for a phase of its own */
+#define SHARED_DEPTH     8192 /* deeper sums need several passes */
+#define SHARING_SUMS     (192 * 256) /* these and a block of b fill a level 2 cache */
+#define SHARED_BYTES     (8 << 20)   /* for up to SHARING_THREADS; more get up to four times that */
+#define SHARING_THREADS  8
+#define MOST_WIDTHS      40
+#define AXPY_DEPTH       192         /* of a block; see divide_by_blocks() */
+#define LONG_LINE        8192ULL     /* bytes */
+#define SMALL_B          (256 << 10) /* bytes; not worth a second phase */
+#define MOST_BLOCK_LANES 64
+#define MAX_LANES        16
+#define MIN_LANE_DEPTH   2048
+
+#define DENSE_COST 0.2 /* see line_cost() */
 
 /* The size of equal pieces of total, none above limit, in whole steps where the limit allows. */
 static uint64_t piece_size(uint64_t total, uint64_t limit, uint64_t step)
@@ -44,12 +60,22 @@ static double line_cost(const struct cube_group *group, enum npu_cube_slot slot)
     }
     if (run < 8 || inner->stride[slot] <= 0)
         return 1;
-    return stride == 1 ? 0.2 : 0.4;
+    return stride == 1 ? DENSE_COST : 2 * DENSE_COST;
 }
 
 static bool is_used_in_place(const struct cube_plan *plan, enum npu_cube_slot a, bool hf32)
 {
-    return plan->operands[a].along_depth && !plan->operands[a].windows && !hf32;
+    return plan->operands[a].along_depth && !hf32 &&
+           line_cost(&plan->groups[NPU_CUBE_DEPTH], a) == DENSE_COST;
+}
+
+/* Rough cycles per element to copy a factor: into panels, or as the rows that meet them. */
+static double copy_cost(const struct cube_plan *plan, enum npu_cube_slot slot, bool into_panels)
+{
+    bool along_depth = plan->operands[slot].along_depth;
+
+    return line_cost(&plan->groups[along_depth ? NPU_CUBE_DEPTH : NPU_CUBE_ROW + slot], slot) +
+           (along_depth && into_panels ? 0.25 : 0);
 }
 
 /* Rough cycles per multiply-add, beyond the arithmetic, if b is the operand packed into panels. */
@@ -59,14 +85,13 @@ static double overhead(const struct cube_plan *plan, enum npu_cube_slot b, bool 
     const struct cube_group *rows = &plan->groups[NPU_CUBE_ROW + a];
     const struct cube_group *columns = &plan->groups[NPU_CUBE_ROW + b];
     const struct cube_group *depth = &plan->groups[NPU_CUBE_DEPTH];
-    const struct cube_operand *left = &plan->operands[a];
-    double pack_a = line_cost(left->along_depth ? depth : rows, a);
-    double pack_b =
-        plan->operands[b].along_depth ? line_cost(depth, b) + 0.25 : line_cost(columns, b);
+    bool in_place = is_used_in_place(plan, a, hf32);
+    double pack_a = in_place ? 0 : copy_cost(plan, a, false), pack_b = copy_cost(plan, b, true);
     double spare = (double)(-columns->size % 16) / (double)columns->size;
 
-    if (is_used_in_place(plan, a, hf32))
-        pack_a = 0;
+    /* In a's place, much of the padding would be left out. */
+    if (plan->operands[b].windows && is_used_in_place(plan, b, hf32))
+        spare += 0.05;
     return pack_b / (double)npu_min(rows->size, 384) +
            pack_a / (double)npu_min(columns->size, 256) +
            line_cost(columns, NPU_CUBE_OUT) / (double)(depth->size + 1) + spare / 16;
@@ -124,6 +149,8 @@ static void choose_method(struct cube_plan *plan, bool hf32)
 /* A deep sum with few results has work for several threads only if the depth is divided. */
 static void choose_order(struct cube_plan *plan)
 {
+    static const unsigned int deepest[] = {
+        [CUBE_BLOCKED] = CUBE_BLOCK_DEPTH, [CUBE_DOT] = CUBE_LINE, [CUBE_AXPY] = AXPY_DEPTH};
     uint64_t depth = plan->groups[NPU_CUBE_DEPTH].size;
     uint64_t results = plan->groups[NPU_CUBE_BATCH].size * plan->groups[NPU_CUBE_ROW].size *
                        plan->groups[NPU_CUBE_COLUMN].size;
@@ -133,11 +160,30 @@ static void choose_order(struct cube_plan *plan)
     while (lanes < MAX_LANES && depth / lanes >= 2 * MIN_LANE_DEPTH &&
            results <= most_results / lanes / 2)
         lanes *= 2;
-    plan->block_depth = piece_size(npu_divide_up(depth, lanes),
-                                   plan->method == CUBE_DOT ? CUBE_LINE : CUBE_BLOCK_DEPTH, 16);
+    plan->block_depth = piece_size(npu_divide_up(depth, lanes), deepest[plan->method], 16);
     plan->lane_depth = npu_divide_up(depth ? depth : 1, (uint64_t)lanes * plan->block_depth);
     plan->lane_depth *= plan->block_depth;
     plan->lanes = depth ? npu_divide_up(depth, plan->lane_depth) : 1;
+}
+
+/*
+ * Threads that divide b by its columns would each read short lines. Making each block a lane lets
+ * them divide the depth, and changes no sum: blocks and lanes are both added up in turn.
+ */
+static void divide_by_blocks(struct cube_plan *plan, unsigned int threads)
+{
+    const struct cube_operand *b = &plan->operands[NPU_CUBE_B];
+    uint64_t blocks = plan->lane_depth / plan->block_depth;
+    uint64_t line = plan->groups[NPU_CUBE_COLUMN].size * npu_hw_type_size(b->type);
+
+    if (plan->method != CUBE_AXPY || plan->lanes > 1 || blocks > MOST_BLOCK_LANES || threads == 1 ||
+        b->windows || plan->operands[NPU_CUBE_A].windows ||
+        plan->groups[NPU_CUBE_BATCH].size >= threads || line >= LONG_LINE * threads)
+        return;
+    if (line * plan->lane_depth < SMALL_B)
+        return;
+    plan->lanes = blocks;
+    plan->lane_depth = plan->block_depth;
 }
 
 /* A unit's work for each step along the depth. */
@@ -155,94 +201,220 @@ static bool shares_b(const struct cube_plan *plan)
     double results = (double)rows * (double)plan->groups[NPU_CUBE_COLUMN].size;
 
     return plan->method == CUBE_BLOCKED && plan->groups[NPU_CUBE_BATCH].size == 1 &&
-           plan->lanes == 1 && rows >= SHARED_ROWS && results * (double)depth >= 4.0 * TILE_WORK;
+           plan->lanes == 1 && rows >= SHARED_ROWS && depth <= SHARED_DEPTH &&
+           results * (double)depth >= 4.0 * TILE_WORK;
 }
 
-static unsigned int strip_rows(const struct cube_plan *plan)
+static uint64_t pitch_for(uint64_t columns)
 {
-    bool tall = npu_simd_level == NPU_SIMD_AVX512 && plan->sum == CUBE_SUM_F32;
+    return npu_divide_up(columns, CUBE_COLUMN_STEP) * CUBE_COLUMN_STEP;
+}
 
-    return tall ? CUBE_TALL_STEP : CUBE_ROW_STEP;
+/* One block of a unit's columns of b, in bytes. */
+static size_t packed_size(const struct cube_plan *plan, uint64_t width)
+{
+    return pitch_for(width) * cube_panel_rows(plan->block_depth) * cube_sum_size(plan->sum);
+}
+
+/* The columns of units that have room for their part of b in one round. It may be 0. */
+static uint64_t round_columns(const struct cube_plan *plan, uint64_t width, unsigned int threads)
+{
+    uint64_t room = SHARED_BYTES * npu_min(npu_divide_up(threads, SHARING_THREADS), 4);
+    uint64_t most = room / packed_size(plan, width) / (plan->lane_depth / plan->block_depth);
+
+    return most ? piece_size(npu_divide_up(plan->groups[NPU_CUBE_COLUMN].size, width), most, 1) : 0;
+}
+
+/* What the choice of units depends on. */
+struct choice {
+    unsigned int threads;
+    bool shared;
+    uint64_t depth;        /* of a tile, at most */
+    double a_work, b_work; /* for a unit to get one element ready */
+    double line_work;      /* and for each step along the depth */
+    uint64_t high, wide;   /* the largest unit */
+    uint64_t row_step, column_step;
+};
+
+/* A width that units may have. */
+struct width {
+    uint64_t size, padded;
+    double b_work;
+    uint64_t units, rounds, rest; /* columns of units in a round, whole rounds, and columns left */
+};
+
+static struct choice describe_choice(const struct cube_plan *plan, bool hf32, unsigned int threads)
+{
+    bool avx512 = npu_simd_level == NPU_SIMD_AVX512;
+    bool in_place = is_used_in_place(plan, NPU_CUBE_A, hf32) &&
+                    npu_hw_type_size(plan->operands[NPU_CUBE_A].type) == cube_sum_size(plan->sum);
+    struct choice choice = {
+        .threads = threads,
+        .shared = shares_b(plan),
+        .depth = shares_b(plan) ? plan->lane_depth : npu_min(plan->lane_depth, 4096),
+        /* Wide sums have to fit in the same scratch. */
+        .high = (size_t)NPU_CUBE_MAX_TILE * 4 / cube_sum_size(plan->sum),
+        .wide = plan->paired ? 512 : 256,
+        .row_step = avx512 && plan->sum == CUBE_SUM_F32 ? CUBE_TALL_STEP : CUBE_ROW_STEP,
+        .column_step = avx512 ? CUBE_COLUMN_STEP : CUBE_COLUMN_STEP / 2,
+    };
+
+    if (plan->method != CUBE_BLOCKED) {
+        choice.a_work = LOAD_WORK;
+        choice.b_work = FETCH_WORK * npu_hw_type_size(plan->operands[NPU_CUBE_B].type);
+        choice.line_work = plan->method == CUBE_AXPY ? LINE_WORK : 0;
+        choice.wide = CUBE_LINE;
+        choice.column_step = CUBE_COLUMN_STEP;
+        return choice;
+    }
+    choice.a_work =
+        FETCH_WORK + (in_place ? 0 : copy_cost(plan, NPU_CUBE_A, false) * WORK_PER_CYCLE);
+    choice.b_work = FETCH_WORK + copy_cost(plan, NPU_CUBE_B, true) * WORK_PER_CYCLE;
+    if (in_place && !choice.shared)
+        choice.wide = NARROW_PANELS * choice.column_step;
+    return choice;
+}
+
+/* The next size of equal pieces that is clearly smaller, or 0. */
+static uint64_t next_size(uint64_t total, uint64_t size, uint64_t step)
+{
+    uint64_t limit = (size - 1 - size / 10) / step * step;
+
+    return limit ? piece_size(total, limit, step) : 0;
+}
+
+/* In tiles' times. Threads differ in speed, so they end a part of a tile apart. */
+static double phase_length(uint64_t tiles, unsigned int threads)
+{
+    return tiles && threads > 1 ? (double)npu_divide_up(tiles, threads) + 0.25 : (double)tiles;
+}
+
+/* The time that all tiles take, in work. Each column of units has so many tiles. */
+static double estimate(const struct choice *choice, uint64_t height, const struct width *width,
+                       uint64_t tiles)
+{
+    double step = (double)height * ((double)width->padded + choice->a_work) +
+                  (double)width->padded * width->b_work + choice->line_work;
+
+    return (step * (double)choice->depth + START_WORK) *
+           (phase_length(tiles * width->units, choice->threads) * (double)width->rounds +
+            phase_length(tiles * width->rest, choice->threads));
+}
+
+static unsigned int list_widths(const struct cube_plan *plan, const struct choice *choice,
+                                struct width *widths)
+{
+    uint64_t columns = plan->groups[NPU_CUBE_COLUMN].size, step = choice->column_step;
+    unsigned int count = 0;
+
+    for (uint64_t size = piece_size(columns, choice->wide, step); size && count < MOST_WIDTHS;
+         size = next_size(columns, size, step)) {
+        uint64_t units = npu_divide_up(columns, size);
+        uint64_t round = choice->shared ? round_columns(plan, size, choice->threads) : 0;
+        double b_work = round ? FETCH_WORK : choice->b_work;
+
+        round = round ? round : units;
+        widths[count++] = (struct width){
+            size, npu_divide_up(size, step) * step, b_work, round, units / round, units % round};
+    }
+    return count;
+}
+
+/* Tries sizes from the largest down, until the tiles are short enough or many enough. */
+static void search_units(struct cube_plan *plan, const struct choice *choice)
+{
+    uint64_t rows = plan->groups[NPU_CUBE_ROW].size;
+    uint64_t others = plan->groups[NPU_CUBE_BATCH].size * plan->lanes;
+    struct width widths[MOST_WIDTHS];
+    unsigned int count = list_widths(plan, choice, widths);
+    double best = DBL_MAX;
+
+    for (uint64_t height = piece_size(rows, choice->high, choice->row_step); height && count;
+         height = next_size(rows, height, choice->row_step)) {
+        uint64_t tiles = npu_divide_up(rows, height) * others;
+
+        for (unsigned int i = 0; i < count; i++) {
+            uint64_t work = step_work(plan, height, widths[i].size) * choice->depth;
+
+            if (work > TILE_WORK || (choice->shared && height * widths[i].size > SHARING_SUMS))
+                continue;
+
+            double time = estimate(choice, height, &widths[i], tiles);
+
+            if (time < best) {
+                best = time;
+                plan->unit_rows = height;
+                plan->unit_columns = widths[i].size;
+            }
+            if (work < SMALL_WORK || tiles * widths[i].units >= 32ULL * choice->threads)
+                count = i;
+        }
+    }
 }
 
 static void choose_units(struct cube_plan *plan, const struct npu_packet_cube *packet,
                          unsigned int threads)
 {
-    uint64_t rows = plan->groups[NPU_CUBE_ROW].size;
-    uint64_t columns = plan->groups[NPU_CUBE_COLUMN].size;
-    uint64_t others = plan->groups[NPU_CUBE_BATCH].size * plan->lanes;
-    uint64_t depth = npu_min(plan->lane_depth, 4096);
-    /* Wide sums have to fit in the same scratch. */
-    uint64_t most = (size_t)NPU_CUBE_MAX_TILE * 4 / cube_sum_size(plan->sum);
-    uint64_t high = shares_b(plan) ? SHARING_UNIT : most, wide = plan->paired ? 512 : 256;
-    uint64_t row_step = strip_rows(plan);
+    uint64_t rows = plan->groups[NPU_CUBE_ROW].size, columns = plan->groups[NPU_CUBE_COLUMN].size;
+    struct choice choice = describe_choice(plan, packet->flags & NPU_CUBE_HF32, threads);
 
-    /* Units that pack their part of b anew are tall, unless a needs packing too. */
-    bool tall =
-        !shares_b(plan) && is_used_in_place(plan, NPU_CUBE_A, packet->flags & NPU_CUBE_HF32);
-
-    if (plan->method != CUBE_BLOCKED)
-        wide = CUBE_LINE;
-
-    for (;;) {
-        plan->unit_rows = piece_size(rows, high, row_step);
-        plan->unit_columns = piece_size(columns, wide, CUBE_COLUMN_STEP);
-
-        uint64_t work = step_work(plan, plan->unit_rows, plan->unit_columns) * depth;
-        uint64_t row_units = npu_divide_up(rows, plan->unit_rows);
-        uint64_t column_units = npu_divide_up(columns, plan->unit_columns);
-        uint64_t tiles = npu_min(row_units * column_units, 1 << 20) * npu_min(others, 1 << 20);
-        uint64_t aspect = tall && plan->unit_columns > NARROW_UNIT ? 4 : 1;
-        bool uneven = tiles % threads && tiles < 6ULL * threads;
-
-        if (work <= TILE_WORK && (!uneven || work < SMALL_WORK))
-            break;
-        if (plan->unit_rows > plan->unit_columns * aspect && plan->unit_rows > 4 * CUBE_ROW_STEP)
-            high = npu_min(npu_divide_up(rows, (row_units + 1) * row_step) * row_step,
-                           plan->unit_rows - row_step);
-        else if (plan->unit_columns > CUBE_COLUMN_STEP)
-            wide = npu_min(npu_divide_up(columns, (column_units + 1) * CUBE_COLUMN_STEP),
-                           (plan->unit_columns - 1) / CUBE_COLUMN_STEP) *
-                   CUBE_COLUMN_STEP;
-        else
-            break;
-    }
+    plan->unit_rows = npu_min(rows, choice.high);
+    plan->unit_columns = npu_min(columns, choice.wide);
+    if (step_work(plan, plan->unit_rows, plan->unit_columns) * choice.depth >= SMALL_WORK)
+        search_units(plan, &choice);
 
     if (packet->tile_rows)
-        plan->unit_rows = npu_min(npu_min(packet->tile_rows, most), rows);
+        plan->unit_rows = npu_min(npu_min(packet->tile_rows, choice.high), rows);
     if (packet->tile_columns)
-        plan->unit_columns = npu_min(npu_min(packet->tile_columns, most), columns);
+        plan->unit_columns = npu_min(npu_min(packet->tile_columns, choice.high), columns);
     plan->row_units = npu_divide_up(rows, plan->unit_rows);
     plan->column_units = npu_divide_up(columns, plan->unit_columns);
     plan->columns_ahead = threads / plan->row_units;
-    plan->pitch = npu_divide_up(plan->unit_columns, CUBE_COLUMN_STEP) * CUBE_COLUMN_STEP;
+    plan->pitch = pitch_for(plan->unit_columns);
 }
 
-/* A round is as many whole columns of units as have room for their part of b. */
-static void plan_shared_b(struct npu_job *job, struct cube_plan *plan)
+/* Small products share a tile, as long as every thread still gets several. */
+static uint64_t choose_batches(const struct cube_plan *plan, uint64_t work, unsigned int threads)
 {
-    size_t block =
-        (size_t)plan->pitch * cube_panel_rows(plan->block_depth) * cube_sum_size(plan->sum);
-    size_t column = block * (plan->lane_depth / plan->block_depth);
+    uint64_t units = plan->groups[NPU_CUBE_BATCH].size * plan->row_units * plan->column_units;
+    uint64_t most = npu_min(npu_divide_up(BATCHES_WORK, work), units / (8ULL * threads));
 
-    if (column > SHARED_BYTES)
+    return NPU_MAX(most, npu_divide_up(SMALL_WORK / 2, work));
+}
+
+static void plan_shared_b(struct npu_job *job, struct cube_plan *plan, unsigned int threads)
+{
+    uint64_t columns = round_columns(plan, plan->unit_columns, threads);
+
+    if (!columns)
         return;
-
-    uint64_t columns = piece_size(plan->column_units, SHARED_BYTES / column, 1);
-
-    plan->packed_size = block;
+    plan->packed_size = packed_size(plan, plan->unit_columns);
     plan->round_units = columns * plan->row_units;
-    job->workspace_size = columns * column;
+    job->workspace_size = columns * plan->packed_size * (plan->lane_depth / plan->block_depth);
+}
+
+/* A round is as many units as have room for their sums, in whole turns of the threads. */
+static void plan_waiting_sums(struct npu_job *job, struct cube_plan *plan, unsigned int threads)
+{
+    plan->slot_size = (size_t)plan->unit_rows * plan->pitch * cube_sum_size(plan->sum);
+
+    uint64_t most = npu_divide_up(ROUND_BYTES, plan->slot_size * plan->lanes);
+
+    plan->round_units =
+        plan->units <= most ? plan->units : most - (most > threads ? most % threads : 0);
+    job->workspace_size = plan->round_units * plan->lanes * plan->slot_size;
 }
 
 void npu_cube_plan(struct npu_job *job, struct cube_plan *plan)
 {
     const struct npu_packet_cube *packet = (const void *)job->packet;
     uint64_t batches = plan->groups[NPU_CUBE_BATCH].size;
+    unsigned int threads = NPU_MAX(job->threads, 1);
 
     choose_method(plan, packet->flags & NPU_CUBE_HF32);
     choose_order(plan);
-    choose_units(plan, packet, job->threads ? job->threads : 1);
+    divide_by_blocks(plan, threads);
+    choose_units(plan, packet, threads);
 
     uint64_t step = step_work(plan, plan->unit_rows, plan->unit_columns);
     uint64_t epilogue = (uint64_t)plan->unit_rows * plan->unit_columns * LOAD_WORK + PRODUCT_WORK;
@@ -252,20 +424,17 @@ void npu_cube_plan(struct npu_job *job, struct cube_plan *plan)
 
     plan->pass_depth = npu_min(pass_blocks * plan->block_depth, plan->lane_depth);
     one_phase = plan->lanes == 1 && plan->pass_depth == plan->lane_depth;
-    plan->unit_batches =
-        one_phase ? npu_divide_up(4ULL * SMALL_WORK, step * plan->pass_depth + epilogue) : 1;
+    plan->unit_batches = one_phase && batches > 1
+                             ? choose_batches(plan, step * plan->pass_depth + epilogue, threads)
+                             : 1;
     plan->units = npu_divide_up(batches, plan->unit_batches) * plan->row_units * plan->column_units;
 
     plan->slot_size = plan->packed_size = 0;
     plan->round_units = plan->units;
-    if (!one_phase) {
-        plan->slot_size = (size_t)plan->unit_rows * plan->pitch * cube_sum_size(plan->sum);
-        plan->round_units =
-            npu_min(npu_divide_up(ROUND_BYTES, plan->slot_size * plan->lanes), plan->units);
-        job->workspace_size = plan->round_units * plan->lanes * plan->slot_size;
-    } else if (shares_b(plan)) {
-        plan_shared_b(job, plan);
-    }
+    if (!one_phase)
+        plan_waiting_sums(job, plan, threads);
+    else if (shares_b(plan))
+        plan_shared_b(job, plan, threads);
 
     double work = (double)step * (double)plan->groups[NPU_CUBE_DEPTH].size + (double)epilogue;
     double cost = work * (double)(batches * plan->row_units * plan->column_units) / WORK_PER_NS;

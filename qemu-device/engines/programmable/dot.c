@@ -91,6 +91,7 @@ static void run_part(struct pe_machine *m, const struct pe_step *step, uint32_t 
     uint32_t row = take_range(&part, all.rows, PART_ROWS, &product.rows);
 
     row += part * all.rows;
+    product.a_step = 1;
     product.adding = depth || !is_from_zero;
     product.a = borrow(a, pe_whole(m, step->sources[0]), row, depth, product.rows, product.depth,
                        type, buffers->a);

@@ -115,7 +115,8 @@ TEST(attention_and_gradients_equal_the_reference)
         sample_case(seed);
         struct attention_case t = {.batch = ref_between(1, 2),
                                    .groups = ref_between(1, 2),
-                                   .queries = ref_between(seed != 7, 6),
+                                   .queries = seed % 5 == 1 ? ref_between(12, 40)
+                                                            : ref_between(seed != 7, 6),
                                    .keys = ref_between(0, 9),
                                    .depth = ref_between(1, 6),
                                    .width = ref_between(1, 6)};
@@ -132,6 +133,7 @@ TEST(long_causal_sequences_take_several_blocks)
         .batch = 1, .heads = 1, .groups = 1, .queries = 140, .keys = 150, .depth = 2, .width = 1};
 
     check_attention(&t, NPU_F16, 2, true);
+    check_attention(&t, NPU_F64, 0, true);
 }
 
 TEST(a_step_of_decoding_merges_its_splits)

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "common/extent.h"
 #include "mutate.h"
 #include "npu_packet_cube.h"
 
@@ -325,6 +326,83 @@ TEST_ENGINE(convolutions_in_both_layouts)
     }
 }
 
+static bool has_same_zeros(const struct fixture_array *one, const struct fixture_array *other)
+{
+    for (int64_t i = 0; i < one->layout.length; i++) {
+        double x = ref_load(one->buffer, one->type, i), y = ref_load(other->buffer, other->type, i);
+
+        if (x == 0 && !signbit(x) != !signbit(y))
+            return false;
+    }
+    return true;
+}
+
+/* Only contiguous memory is read in place, so fragmented memory has all its padding multiplied. */
+TEST_ENGINE(leaving_padding_out_changes_no_bit)
+{
+    struct problem problem;
+
+    for (int i = 0; i < 12; i++) {
+        int kernel = i % 4 ? 3 : 7, stride = (int)ref_between(1, 2), side = (int)ref_between(2, 7);
+        unsigned int type = i % 5 ? NPU_HW_F32 : NPU_HW_F64;
+        struct npu_packet_cube *cube = begin(&problem, type, type);
+        const struct fixture_array *a = &problem.arrays[A], *b = &problem.arrays[B];
+
+        problem.windows_first = true;
+        cube->flags = i % 2 ? NPU_CUBE_HAS_ADDEND : 0;
+        add_window(cube, side, stride, kernel, 1, -kernel / 2, side * stride);
+        add_window(cube, 24, stride, kernel, 1, -kernel / 2, 24 * stride);
+        add_axis(cube, NPU_CUBE_ROW, 32);
+        add_axis(cube, NPU_CUBE_DEPTH, kernel == 7 ? 3 : ref_between(12, 50));
+        allocate(&problem, true, false);
+        fixture_memory = FIXTURE_CONTIGUOUS;
+        check(&problem, 1e-4);
+        if (i % 3 == 1)
+            ref_store(a->buffer, type, a->layout.origin, INFINITY);
+        /* Products that underflow to -0, which a product with padding would turn into 0. */
+        for (int64_t j = 0; i % 3 == 2 && j < NPU_MAX(a->layout.length, b->layout.length); j++) {
+            ref_store(a->buffer, type, j % a->layout.length, 0x1p-100);
+            ref_store(b->buffer, type, j % b->layout.length, -0x1p-100);
+        }
+
+        unsigned int flags = fixture_run_ok(cube);
+        struct fixture_array first = fixture_clone(&problem.arrays[OUT]);
+
+        ck_assert_int_eq(!!isnan(fixture_get(&first, 0)), i % 3 == 1);
+        fixture_memory = FIXTURE_FRAGMENTED;
+        cube->tile_rows = ref_between(5, 100);
+        ck_assert_uint_eq(fixture_run_ok(cube), flags);
+        fixture_expect_close(&problem.arrays[OUT], &first, 0, "out");
+        ck_assert(has_same_zeros(&first, &problem.arrays[OUT]));
+        fixture_free_all();
+    }
+}
+
+/* With whole panels, the kernel applies the epilogue itself. */
+TEST_ENGINE(the_kernel_adds_a_bias_or_a_residual)
+{
+    struct problem problem;
+
+    for (int i = 0; i < 8; i++) {
+        struct npu_packet_cube *cube =
+            begin_matmul(&problem, NPU_HW_F32, 40, i & 1 ? 330 : 9, 64, false);
+
+        cube->flags = NPU_CUBE_HAS_ADDEND;
+        cube->alpha.real = 0.5;
+        cube->beta.real = -2;
+        cube->activation = i & 2 ? NPU_CUBE_RELU : NPU_CUBE_IDENTITY;
+        allocate(&problem, true, true);
+        cube->axes[0].stride[ADDEND] *= i & 4 ? 1 : 0;
+        check(&problem, 0);
+        if (i & 4) {
+            cube->address[OUT] = cube->address[ADDEND];
+            fixture_run_ok(cube);
+            fixture_expect_close(&problem.arrays[ADDEND], &problem.arrays[OUT], 0, "out");
+        }
+        fixture_free_all();
+    }
+}
+
 /* Thin and blocked products, with either factor packed, and in lanes. */
 TEST_ENGINE(an_infinity_does_not_meet_what_is_omitted)
 {
@@ -423,7 +501,7 @@ TEST_ENGINE(activations)
 
 TEST_ENGINE(results_do_not_depend_on_tiling_threads_or_memory)
 {
-    static const int64_t shapes[][3] = {{37, 700, 50}, {2, 700, 50}, {9, 4200, 9}};
+    static const int64_t shapes[][3] = {{37, 700, 50}, {2, 700, 100}, {9, 4200, 9}};
     struct problem problem;
 
     for (int i = 0; i < 6; i++) {
@@ -432,13 +510,14 @@ TEST_ENGINE(results_do_not_depend_on_tiling_threads_or_memory)
             begin_matmul(&problem, NPU_HW_F32, shape[0], shape[1], shape[2], i % 2);
 
         allocate(&problem, true, false);
+        fixture_threads = 1;
         fixture_run_ok(cube);
 
         struct fixture_array first = fixture_clone(&problem.arrays[OUT]);
 
         cube->tile_rows = ref_between(5, 11);
         cube->tile_columns = ref_between(7, 33);
-        fixture_threads = ref_between(1, 9);
+        fixture_threads = ref_between(2, 9);
         fixture_memory = !fixture_memory;
         fixture_run_ok(cube);
         fixture_expect_close(&problem.arrays[OUT], &first, 0, "out");
@@ -475,17 +554,6 @@ static void widen(struct problem *problem, int slot)
         ref_store(wide.buffer, NPU_HW_F32, i, ref_load(narrow->buffer, narrow->type, i));
     problem->packet.cube.type[slot] = NPU_HW_F32;
     problem->packet.cube.address[slot] = wide.address;
-}
-
-static bool has_same_zeros(const struct fixture_array *one, const struct fixture_array *other)
-{
-    for (int64_t i = 0; i < one->layout.length; i++) {
-        double x = ref_load(one->buffer, one->type, i), y = ref_load(other->buffer, other->type, i);
-
-        if (x == 0 && !signbit(x) != !signbit(y))
-            return false;
-    }
-    return true;
 }
 
 /* The host's bfloat16 instructions, if it has any, would flush subnormals and raise no flag. */
@@ -525,6 +593,28 @@ TEST_ENGINE(bf16_factors_give_the_bits_and_flags_of_f32)
         ck_assert_uint_eq(flags, fixture_run_ok(&problem.packet));
         fixture_expect_close(&first, &problem.arrays[OUT], 0, "out");
         ck_assert(has_same_zeros(&first, &problem.arrays[OUT]));
+        fixture_free_all();
+    }
+}
+
+TEST_ENGINE(thin_products_of_halves_give_the_bits_of_f32)
+{
+    struct problem problem;
+
+    for (int i = 0; i < 16; i++) {
+        struct npu_packet_cube *cube =
+            begin_matmul(&problem, NPU_HW_F32, ref_between(1, 4), 16 * ref_between(1, 30) + i / 12,
+                         8 * ref_between(1, 20) + (i / 4 == 2), i & 1);
+
+        cube->type[B] = i & 2 ? NPU_HW_F16 : NPU_HW_BF16;
+        allocate(&problem, true, false);
+        check(&problem, 1e-4);
+
+        struct fixture_array first = fixture_clone(&problem.arrays[OUT]);
+
+        widen(&problem, B);
+        fixture_run_ok(cube);
+        fixture_expect_close(&first, &problem.arrays[OUT], 0, "out");
         fixture_free_all();
     }
 }
