@@ -61,6 +61,10 @@ static enum npu_core_state run_firmware(struct npu_model *model)
 
     model->timer = NPU_NEVER;
     while (exit != NPU_CPU_TRAP && !(model->attention & NPU_ATTENTION_STOP)) {
+        if (model->attention & NPU_ATTENTION_HOLD) {
+            npu_core_stand_by(model);
+            continue;
+        }
         exit = npu_cpu_run(cpu, JUMPS_PER_RUN);
         if (exit == NPU_CPU_WFI)
             npu_core_idle(model);
@@ -126,6 +130,7 @@ void npu_device_reset(struct npu_model *model)
 {
     npu_core_alert(model, NPU_ATTENTION_HALT);
     pthread_mutex_lock(&model->lock);
+    pthread_cond_broadcast(&model->changed); /* to a core that is standing by */
     while (model->running)
         pthread_cond_wait(&model->changed, &model->lock);
     pthread_mutex_unlock(&model->lock);
@@ -188,9 +193,11 @@ static struct npu_model *model_create(const struct npu_model_config *config)
     memset(model, 0, sizeof(*model));
     model->config = *config;
     model->bus.config = &model->config;
+    TAILQ_INIT(&model->hot);
     pthread_mutex_init(&model->bus.lock, NULL);
     pthread_mutex_init(&model->control_lock, NULL);
     pthread_mutex_init(&model->lock, NULL);
+    pthread_mutex_init(&model->clock_lock, NULL);
     pthread_cond_init(&model->changed, NULL);
     model->cpu = alloc_sparse(sizeof(*model->cpu));
     model->scratch = npu_alloc_large(NPU_TILE_SCRATCH_SIZE);
@@ -254,9 +261,7 @@ static void model_doorbell(struct npu_model *model, unsigned int queue, uint32_t
 {
     if (queue >= NPU_HW_QUEUES)
         return;
-    /* An exchange, not a load: it must be ordered after the caller's store to the tail. */
-    if (!atomic_exchange(&model->rung[queue], true))
-        npu_core_report(model, queue);
+    npu_core_report(model, queue);
     if (value == NPU_DOORBELL_WAKE)
         wake_all_devices();
 }
@@ -270,4 +275,6 @@ const struct npu_model_api npu_model_api = {
     .doorbell = model_doorbell,
     .reset = model_reset,
     .unplug = model_unplug,
+    .revoke = npu_device_revoke,
+    .set_paused = npu_device_set_paused,
 };

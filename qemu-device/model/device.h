@@ -2,7 +2,8 @@
 /*
  * One device. Its core has a thread, and that thread alone owns the contexts and queues, so a
  * packet's path takes no lock. The host's threads and the workers reach it only through the atomic
- * fields below. The guest chooses the firmware, so the units trust it no more than they do packets.
+ * fields below, but for the host's hold on it (hold.c). The guest chooses the firmware, so the
+ * units trust it no more than they do packets.
  */
 #ifndef NPU_DEVICE_H
 #define NPU_DEVICE_H
@@ -69,6 +70,8 @@ struct npu_queue {
     bool interrupt_due;
 
     /* The watch unit. */
+    bool hot; /* it has run dry, and its tail is polled */
+    TAILQ_ENTRY(npu_queue) hot_link;
     bool watching;
     LIST_ENTRY(npu_queue) watch_link;
     uint64_t watch_address; /* of a semaphore, unless watch_time */
@@ -81,6 +84,9 @@ struct npu_queue {
     uint64_t slow_until;
     uint64_t generation; /* of the MMU, when the spans were translated */
     uint64_t started_at;
+    bool held;                /* stopped by npu_jobs_hold() */
+    bool writes_due;          /* tiles may have run since the host was told of their writes */
+    atomic_bool wrote_beyond; /* to bus memory outside its spans */
     struct npu_workspace workspace;
     struct npu_run_table runs;
     struct npu_task task;
@@ -98,7 +104,9 @@ struct npu_queue {
 #define NPU_ATTENTION_CRASH   (1U << 2)
 #define NPU_ATTENTION_LOCKUP  (1U << 3)
 #define NPU_ATTENTION_GONE    (1U << 4)
-#define NPU_ATTENTION_STOP    (~NPU_ATTENTION_MAILBOX)
+#define NPU_ATTENTION_HOLD    (1U << 5)
+#define NPU_ATTENTION_DEBUG   (1U << 6) /* gdb has stopped the core, or let it go on */
+#define NPU_ATTENTION_STOP    (~(NPU_ATTENTION_MAILBOX | NPU_ATTENTION_HOLD | NPU_ATTENTION_DEBUG))
 
 #define NPU_QUEUE_WORDS (NPU_HW_QUEUES / 64)
 
@@ -113,6 +121,7 @@ struct npu_model {
     unsigned int threads;
     LIST_ENTRY(npu_model) link;
     pthread_t thread;
+    struct npu_gdb *gdb; /* or NULL; changes only while the core is off */
 
     /* The host's registers, and the core's starting and stopping. */
     pthread_mutex_t control_lock; /* held for a whole register write */
@@ -120,10 +129,18 @@ struct npu_model {
     pthread_cond_t changed;
     bool running; /* from a boot until the thread has cleaned up */
     bool quit;
+    bool paused;
+    bool standing_by;
+    unsigned int holds;
     atomic_bool gone;
     atomic_uint state;
     _Atomic uint64_t image_address, image_size, zero_address;
     _Atomic uint64_t crash_cause, crash_pc, crash_value;
+
+    /* How far the device's clock is behind npu_now() or, while it is stopped, minus its time. */
+    _Atomic int64_t clock_lag;
+    pthread_mutex_t clock_lock;
+    unsigned int clock_stops;
 
     /* Fault injection; the list is under lock. */
     _Atomic uint64_t inject_context, inject_after, inject_arg;
@@ -135,18 +152,17 @@ struct npu_model {
     _Alignas(NPU_CACHE_LINE) atomic_uint attention;
     uint32_t asleep;               /* a futex */
     struct npu_queue_set reported; /* by atomic accesses */
-    /* Set from a doorbell until the core stops looking at that queue's tail unasked. */
-    _Alignas(NPU_CACHE_LINE) atomic_bool rung[NPU_HW_QUEUES];
 
     _Alignas(NPU_CACHE_LINE) uint64_t shared[NPU_SHARED_SIZE / 8];
 
     /* The rest is the core thread's, but that the host reads busy_clock. */
-    _Atomic int64_t busy_clock; /* the busy time; while an engine runs, less npu_now() */
+    _Atomic int64_t busy_clock; /* the busy time; while an engine runs, less npu_clock() */
     struct npu_cpu *cpu;
     void *scratch;
     struct npu_bus bus;
-    struct npu_queue_set taken; /* reports on their way to the firmware */
-    struct npu_queue *hot;      /* the last queue to run dry: its next packet needs no doorbell */
+    struct npu_queue_set taken;  /* reports on their way to the firmware */
+    TAILQ_HEAD(, npu_queue) hot; /* the last queues to run dry, oldest first */
+    unsigned int hot_count;
     LIST_HEAD(, npu_queue) watches;
     uint64_t timer;
 
@@ -173,6 +189,26 @@ void npu_device_boot(struct npu_model *model);
 void npu_device_set_state(struct npu_model *model, enum npu_core_state state);
 void npu_device_interrupt(struct npu_model *model, unsigned int vector);
 
+/* hold.c: for any thread, but that only the core's stands by. Stops of the clock are counted. */
+void npu_clock_stop(struct npu_model *model);
+void npu_clock_start(struct npu_model *model);
+void npu_core_stand_by(struct npu_model *model);
+void npu_device_set_paused(struct npu_model *model, bool paused);
+void npu_device_revoke(struct npu_model *model, uint64_t first, uint64_t last);
+
+/* The device's time, at a time that npu_now() has just given. */
+static inline uint64_t npu_clock_at(const struct npu_model *model, uint64_t now)
+{
+    int64_t lag = model->clock_lag;
+
+    return lag < 0 ? (uint64_t)-lag : now - (uint64_t)lag;
+}
+
+static inline uint64_t npu_clock(const struct npu_model *model)
+{
+    return npu_clock_at(model, npu_now());
+}
+
 /* image.c: checks a firmware file and copies its payload to ram. */
 bool npu_image_load(const uint8_t *file, uint64_t size, uint8_t *ram,
                     unsigned int *out_engine_count);
@@ -197,6 +233,8 @@ void npu_queue_fail(struct npu_queue *queue, enum npu_fault_reason reason, uint6
 /* An aligned object of at most a page in the queue's context, or NULL after failing the queue. */
 void *npu_queue_access(struct npu_queue *queue, uint64_t address, bool write);
 bool npu_queue_has_packets(struct npu_queue *queue);
+/* Tells the host to ring when it next moves the tail. It may just have moved it without ringing. */
+void npu_queue_ask_for_doorbell(struct npu_queue *queue);
 bool npu_queue_fetch(struct npu_queue *queue);
 uint64_t npu_queue_remaining(const struct npu_queue *queue);
 uint64_t npu_queue_packet_address(const struct npu_queue *queue);
@@ -209,6 +247,9 @@ void npu_job_start(struct npu_queue *queue);
 void npu_job_preempt(struct npu_queue *queue);
 enum npu_job_state npu_job_collect(struct npu_queue *queue);
 void npu_job_abort(struct npu_queue *queue);
+/* Stops the running commands of one context, or with NULL of all, until they are released. */
+void npu_jobs_hold(struct npu_model *model, const struct npu_context *context);
+void npu_jobs_release(struct npu_model *model);
 /* Drops translations, holding the context's commands still meanwhile. */
 void npu_jobs_invalidate(struct npu_model *model, struct npu_context *context, uint64_t start,
                          uint64_t size);

@@ -76,6 +76,7 @@ static bool store_memory(struct npu_queue *queue, enum npu_io reg, uint64_t addr
         __atomic_store_n((uint64_t *)at, value, __ATOMIC_SEQ_CST);
     if (reg >= NPU_IO_SEMAPHORE)
         npu_semaphore_notify(queue->model, at, value);
+    npu_bus_wrote(&queue->model->bus, at, memory_size(reg));
     return true;
 }
 
@@ -246,7 +247,7 @@ static bool load_register(struct npu_model *model, enum npu_io reg, uint64_t *va
         *value = npu_core_next(model);
         return true;
     case NPU_IO_TIME:
-        *value = npu_now();
+        *value = npu_clock(model);
         return true;
     default:
         if (is_context_register(reg))

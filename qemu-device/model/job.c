@@ -79,7 +79,33 @@ static bool look_up(struct npu_job *job, uint64_t address, bool write, struct np
 
     if (is_stranger && config->host->thread_stop)
         config->host->thread_stop(config->opaque);
+    if (found && write && npu_bus_logs_writes(&queue->model->bus, out_page->data))
+        queue->wrote_beyond = true;
     return found;
+}
+
+/* Tells the host what the command may have written. No tile is executing. */
+static void report_writes(struct npu_queue *queue)
+{
+    const struct npu_bus *bus = &queue->model->bus;
+    bool due = queue->writes_due;
+
+    queue->writes_due = false;
+    if (!due || !bus->config->host->wrote)
+        return;
+    for (unsigned int i = 0; i < queue->job.span_count; i++) {
+        const struct npu_span *span = &queue->job.spans[i];
+
+        for (uint64_t done = 0, size; span->write && done < span->size; done += size) {
+            uint8_t *data = npu_span_at(span, done, &size);
+
+            npu_bus_wrote(bus, data, size);
+        }
+    }
+    if (queue->wrote_beyond) {
+        queue->wrote_beyond = false;
+        npu_mmu_wrote_anywhere(&queue->context->mmu);
+    }
 }
 
 static enum npu_job_state finish(struct npu_queue *queue)
@@ -126,9 +152,9 @@ static bool take_harm(struct npu_queue *queue)
             model->injecting ? npu_inject_take(model, queue->context->id) : (struct npu_harm){0};
         if (!queue->harm.delay_ns)
             return true;
-        queue->slow_until = npu_now() + queue->harm.delay_ns;
+        queue->slow_until = npu_clock(model) + queue->harm.delay_ns;
     }
-    if (npu_now() < queue->slow_until) {
+    if (npu_clock(model) < queue->slow_until) {
         npu_watch_time(queue, queue->slow_until);
         return false;
     }
@@ -169,8 +195,10 @@ static enum npu_job_state dispatch_one(struct npu_queue *queue)
         return finish(queue);
     }
     if (job->cost < (job->unshared ? UNSHARED_NS : INLINE_NS) && !queue->harm.hang) {
-        if (take_workspace(queue))
+        queue->writes_due = take_workspace(queue);
+        if (queue->writes_due)
             run_inline(npu_engine_of(id), job, queue->model->scratch);
+        report_writes(queue);
         return finish(queue);
     }
     queue->task.engine = npu_engine_of(id);
@@ -206,6 +234,7 @@ static void resume(struct npu_queue *queue)
 {
     if (queue->generation != queue->context->mmu.generation)
         translate(queue);
+    queue->writes_due = !queue->job.fault;
     if (!queue->harm.hang)
         npu_task_start(&queue->task);
 }
@@ -213,13 +242,14 @@ static void resume(struct npu_queue *queue)
 void npu_job_start(struct npu_queue *queue)
 {
     struct npu_model *model = queue->model;
+    uint64_t now = npu_now();
 
     queue->phase = NPU_PHASE_ON_ENGINE;
-    queue->started_at = npu_now();
+    queue->started_at = npu_clock_at(model, now);
     model->engines[queue->engine] = queue;
     if (model->engines_busy++ == 0) {
         model->busy_clock -= (int64_t)queue->started_at;
-        model->helped_at = queue->started_at;
+        model->helped_at = now;
     }
     take_workspace(queue);
     resume(queue);
@@ -234,8 +264,9 @@ void npu_job_preempt(struct npu_queue *queue)
 static void leave_engine(struct npu_queue *queue)
 {
     struct npu_model *model = queue->model;
-    uint64_t now = npu_now();
+    uint64_t now = npu_clock(model);
 
+    report_writes(queue);
     charge(queue, now - queue->started_at);
     model->engines[queue->engine] = NULL;
     if (--model->engines_busy == 0)
@@ -264,23 +295,38 @@ void npu_job_abort(struct npu_queue *queue)
     queue->phase = NPU_PHASE_EMPTY;
 }
 
-void npu_jobs_invalidate(struct npu_model *model, struct npu_context *context, uint64_t start,
-                         uint64_t size)
+void npu_jobs_hold(struct npu_model *model, const struct npu_context *context)
 {
-    bool held[NPU_ENGINE_COUNT] = {0};
-
     for (unsigned int i = 0; i < NPU_ENGINE_COUNT; i++) {
         struct npu_queue *queue = model->engines[i];
 
-        if (!queue || queue->context != context)
+        if (!queue || (context && queue->context != context))
             continue;
-        held[i] = npu_task_status(&queue->task).started;
+        queue->held |= npu_task_status(&queue->task).started;
         npu_task_stop(&queue->task, true);
+        report_writes(queue);
     }
+}
+
+void npu_jobs_release(struct npu_model *model)
+{
+    for (unsigned int i = 0; i < NPU_ENGINE_COUNT; i++) {
+        struct npu_queue *queue = model->engines[i];
+
+        if (!queue || !queue->held)
+            continue;
+        queue->held = false;
+        if (!npu_task_status(&queue->task).finished)
+            resume(queue);
+    }
+}
+
+void npu_jobs_invalidate(struct npu_model *model, struct npu_context *context, uint64_t start,
+                         uint64_t size)
+{
+    npu_jobs_hold(model, context);
     npu_mmu_invalidate(&context->mmu, start, size);
-    for (unsigned int i = 0; i < NPU_ENGINE_COUNT; i++)
-        if (held[i] && !npu_task_status(&model->engines[i]->task).finished)
-            resume(model->engines[i]);
+    npu_jobs_release(model);
 }
 
 bool npu_jobs_have_work(const struct npu_model *model)

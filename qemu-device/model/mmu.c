@@ -15,6 +15,10 @@ struct npu_tlb_block {
     struct npu_tlb_block *_Atomic next;
     uint64_t number;
     uintptr_t huge;
+    /* Once an entry is ENTRY_MAPPED: its owner, and bounds of all such entries' bus addresses. */
+    struct npu_mmu *mmu;
+    LIST_ENTRY(npu_tlb_block) bus_link;
+    uint64_t bus_first, bus_last;
     _Atomic uintptr_t pages[]; /* NPU_PT_ENTRIES of them, if huge is 0 */
 };
 
@@ -93,6 +97,22 @@ static void unmap_entry(const struct npu_mmu *mmu, uintptr_t entry)
         config->host->unmap(config->opaque, entry_data(entry));
 }
 
+static void note_entry(struct npu_mmu *mmu, struct npu_tlb_block *block, uintptr_t entry,
+                       uint64_t address, uint64_t size)
+{
+    if (!(entry & ENTRY_MAPPED))
+        return;
+    if (!block->mmu) {
+        block->mmu = mmu;
+        block->bus_first = UINT64_MAX;
+        LIST_INSERT_HEAD(&mmu->bus->blocks, block, bus_link);
+    }
+    if (address < block->bus_first)
+        block->bus_first = address;
+    if (address + size - 1 > block->bus_last)
+        block->bus_last = address + size - 1;
+}
+
 static struct npu_tlb_block *add_block(struct npu_mmu *mmu, uint64_t number, uint64_t pte)
 {
     /* A huge page that an IOMMU has split is cached as small ones. */
@@ -111,6 +131,7 @@ static struct npu_tlb_block *add_block(struct npu_mmu *mmu, uint64_t number, uin
     block->next = *bucket_of(mmu, number);
     block->number = number;
     block->huge = huge;
+    note_entry(mmu, block, huge, pte & NPU_PTE_ADDR, NPU_HUGE_SIZE);
     *bucket_of(mmu, number) = block;
     return block;
 }
@@ -120,6 +141,8 @@ static void drop_block(struct npu_mmu *mmu, struct npu_tlb_block *block)
     unmap_entry(mmu, block->huge);
     for (unsigned int i = 0; !block->huge && i < NPU_PT_ENTRIES; i++)
         unmap_entry(mmu, block->pages[i]);
+    if (block->mmu)
+        LIST_REMOVE(block, bus_link);
     mmu->bus->tlb_bytes -= block_bytes(block->huge);
     mmu->block_count--;
     free(block);
@@ -155,9 +178,13 @@ static struct npu_tlb_block *fill(struct npu_mmu *mmu, uint64_t address, struct 
         return fail(fault, NPU_FAULT_NO_WORKSPACE, block_bytes(false));
     if (block->huge || block->pages[index])
         return block;
-    block->pages[index] =
-        map_entry(mmu, pte, pte & NPU_PTE_HUGE ? index * NPU_PAGE_SIZE : 0, NPU_PAGE_SIZE);
-    return block->pages[index] ? block : fail(fault, NPU_FAULT_BUS, address);
+
+    uint64_t offset = pte & NPU_PTE_HUGE ? index * NPU_PAGE_SIZE : 0;
+    uintptr_t entry = map_entry(mmu, pte, offset, NPU_PAGE_SIZE);
+
+    note_entry(mmu, block, entry, (pte & NPU_PTE_ADDR) + offset, NPU_PAGE_SIZE);
+    block->pages[index] = entry;
+    return entry ? block : fail(fault, NPU_FAULT_BUS, address);
 }
 
 static __attribute__((noinline)) struct npu_tlb_block *
@@ -277,16 +304,9 @@ bool npu_mmu_translate(struct npu_mmu *mmu, struct npu_span *spans, unsigned int
     return true;
 }
 
-void npu_mmu_invalidate(struct npu_mmu *mmu, uint64_t start, uint64_t size)
+/* Drops the blocks with these numbers. Needs the bus's lock. */
+static void drop_blocks(struct npu_mmu *mmu, uint64_t first, uint64_t last)
 {
-    if (!size)
-        return;
-
-    uint64_t first = start >> NPU_HUGE_SHIFT;
-    uint64_t last =
-        (size - 1 > UINT64_MAX - start ? UINT64_MAX : start + size - 1) >> NPU_HUGE_SHIFT;
-
-    pthread_mutex_lock(&mmu->bus->lock);
     for (uint64_t number = first; number <= last && number - first < NPU_TLB_BUCKETS; number++) {
         for (struct npu_tlb_block *_Atomic *at = bucket_of(mmu, number); *at;) {
             struct npu_tlb_block *block = *at;
@@ -299,6 +319,64 @@ void npu_mmu_invalidate(struct npu_mmu *mmu, uint64_t start, uint64_t size)
             drop_block(mmu, block);
         }
     }
-    pthread_mutex_unlock(&mmu->bus->lock);
     mmu->generation++;
+}
+
+void npu_mmu_invalidate(struct npu_mmu *mmu, uint64_t start, uint64_t size)
+{
+    if (!size)
+        return;
+
+    uint64_t last = size - 1 > UINT64_MAX - start ? UINT64_MAX : start + size - 1;
+
+    pthread_mutex_lock(&mmu->bus->lock);
+    drop_blocks(mmu, start >> NPU_HUGE_SHIFT, last >> NPU_HUGE_SHIFT);
+    pthread_mutex_unlock(&mmu->bus->lock);
+}
+
+/* The first block from this one on that may hold one of these bus addresses, or NULL. */
+static struct npu_tlb_block *find_on_bus(struct npu_tlb_block *block, uint64_t first, uint64_t last)
+{
+    while (block && (block->bus_last < first || block->bus_first > last))
+        block = LIST_NEXT(block, bus_link);
+    return block;
+}
+
+/* The lock also waits out a miss, whose map() may have begun before the addresses changed. */
+bool npu_bus_is_cached(struct npu_bus *bus, uint64_t first, uint64_t last)
+{
+    pthread_mutex_lock(&bus->lock);
+
+    bool cached = find_on_bus(LIST_FIRST(&bus->blocks), first, last);
+
+    pthread_mutex_unlock(&bus->lock);
+    return cached;
+}
+
+void npu_bus_invalidate(struct npu_bus *bus, uint64_t first, uint64_t last)
+{
+    pthread_mutex_lock(&bus->lock);
+    for (struct npu_tlb_block *block, *next = LIST_FIRST(&bus->blocks);
+         (block = find_on_bus(next, first, last));) {
+        next = LIST_NEXT(block, bus_link);
+        drop_blocks(block->mmu, block->number, block->number);
+    }
+    pthread_mutex_unlock(&bus->lock);
+}
+
+void npu_mmu_wrote_anywhere(struct npu_mmu *mmu)
+{
+    struct npu_tlb_block *block;
+
+    pthread_mutex_lock(&mmu->bus->lock);
+    LIST_FOREACH (block, &mmu->bus->blocks, bus_link) {
+        if (block->mmu != mmu)
+            continue;
+        if (block->huge & ENTRY_WRITE)
+            npu_bus_wrote(mmu->bus, entry_data(block->huge), NPU_HUGE_SIZE);
+        for (unsigned int i = 0; !block->huge && i < NPU_PT_ENTRIES; i++)
+            if (block->pages[i] & ENTRY_WRITE)
+                npu_bus_wrote(mmu->bus, entry_data(block->pages[i]), NPU_PAGE_SIZE);
+    }
+    pthread_mutex_unlock(&mmu->bus->lock);
 }

@@ -7,6 +7,7 @@
 #define NPU_MMU_H
 
 #include <pthread.h>
+#include <sys/queue.h>
 
 #include "engine.h"
 #include "npu_model.h"
@@ -29,6 +30,7 @@ struct npu_bus {
     const struct npu_model_config *config;
     pthread_mutex_t lock; /* to change any of their TLBs */
     size_t tlb_bytes;
+    LIST_HEAD(, npu_tlb_block) blocks; /* those with an entry from the host's map() */
 };
 
 /* All zeros, but for bus and root, is an empty TLB. */
@@ -62,5 +64,29 @@ bool npu_mmu_translate(struct npu_mmu *mmu, struct npu_span *spans, unsigned int
 
 /* Drops at least this range from the TLB. Nobody may be using any pointer of this address space. */
 void npu_mmu_invalidate(struct npu_mmu *mmu, uint64_t start, uint64_t size);
+
+/* Whether some TLB may hold one of the bus addresses from first to last. For any thread. */
+bool npu_bus_is_cached(struct npu_bus *bus, uint64_t first, uint64_t last);
+/* Drops at least those from every TLB. Nobody may be using any of the device's pointers. */
+void npu_bus_invalidate(struct npu_bus *bus, uint64_t first, uint64_t last);
+
+/* Whether the host wants to know of a write through a translated pointer. */
+static inline bool npu_bus_logs_writes(const struct npu_bus *bus, const void *pointer)
+{
+    const struct npu_model_config *config = bus->config;
+
+    return config->host->wrote &&
+           (uintptr_t)pointer - (uintptr_t)config->memory >= config->memory_size;
+}
+
+/* Follows every write through a translated pointer, before the TLB can drop it. */
+static inline void npu_bus_wrote(const struct npu_bus *bus, void *pointer, uint64_t size)
+{
+    if (npu_bus_logs_writes(bus, pointer))
+        bus->config->host->wrote(bus->config->opaque, pointer, size);
+}
+
+/* The same for every writable page in the TLB, when it is not known which were written. */
+void npu_mmu_wrote_anywhere(struct npu_mmu *mmu);
 
 #endif

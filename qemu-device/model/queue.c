@@ -92,6 +92,7 @@ enum npu_reply_status npu_queue_create(struct npu_model *model, struct npu_conte
     ring_context->users++;
     model->queues[queue->id] = queue;
     model->queue = queue;
+    npu_queue_ask_for_doorbell(queue);
     return NPU_REPLY_OK;
 }
 
@@ -117,6 +118,16 @@ bool npu_queue_has_packets(struct npu_queue *queue)
 
     return !control ||
            __atomic_load_n(&control->tail, __ATOMIC_SEQ_CST) != queue->frames[0].position;
+}
+
+void npu_queue_ask_for_doorbell(struct npu_queue *queue)
+{
+    struct npu_queue_control *control = control_block(queue);
+
+    if (!control)
+        return;
+    __atomic_store_n(&control->watch, NPU_WATCH_OFF, __ATOMIC_SEQ_CST);
+    npu_bus_wrote(&queue->model->bus, &control->watch, sizeof(control->watch));
 }
 
 /* Returns false if the ring is empty, or after a fault. */
@@ -203,11 +214,11 @@ bool npu_queue_fetch(struct npu_queue *queue)
     if (frame->chain && header->flags & ~NPU_PACKET_INTERRUPT)
         return reject_header(queue, offsetof(struct npu_packet_header, flags));
 
-    if (model->injecting) {
+    if (model->injecting)
         npu_inject_count(model, queue->context->id, false);
-        if (model->attention & NPU_ATTENTION_STOP)
-            return false;
-    }
+    /* The firmware runs on for a moment after it has been told to stop, and may ask again. */
+    if (model->attention & NPU_ATTENTION_STOP)
+        return false;
     queue->interrupt_due |= header->flags & NPU_PACKET_INTERRUPT;
     queue->phase = NPU_PHASE_FETCHED;
     return true;
@@ -229,6 +240,7 @@ static void publish_head(struct npu_queue *queue)
         return;
     __atomic_store_n(&control->head.value, head, __ATOMIC_SEQ_CST);
     npu_semaphore_notify(queue->model, &control->head, head);
+    npu_bus_wrote(&queue->model->bus, &control->head, sizeof(control->head));
     if (queue->interrupt_due)
         npu_device_interrupt(queue->model, NPU_IRQ_PROGRESS);
     queue->interrupt_due = false;

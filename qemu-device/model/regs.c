@@ -73,7 +73,7 @@ static uint64_t busy_time(struct npu_model *model)
     int64_t clock = model->busy_clock;
 
     /* A device has been busy for less time than its host has been up. */
-    return clock < 0 ? npu_now() + clock : (uint64_t)clock;
+    return clock < 0 ? npu_clock(model) + clock : (uint64_t)clock;
 }
 
 static bool read_register(struct npu_model *model, uint64_t offset, uint64_t *value)
@@ -95,7 +95,7 @@ static bool read_register(struct npu_model *model, uint64_t offset, uint64_t *va
         *value = model->threads;
         return true;
     case NPU_REG_TIME:
-        *value = npu_now();
+        *value = npu_clock(model);
         return true;
     case NPU_REG_BUSY_TIME:
         *value = busy_time(model);

@@ -9,6 +9,8 @@
 #define HELP_EVERY_NS 500000
 /* How often to look at semaphores beyond the number that one sleep can wait for. */
 #define OVERFLOW_POLL_NS 1000000
+/* Empty queues whose tails are polled until the core sleeps. Each adds to every look for work. */
+#define HOT_QUEUES 4
 
 void npu_core_wake(struct npu_model *model)
 {
@@ -38,29 +40,40 @@ static void report(struct npu_queue *queue)
     taken->summary |= 1ULL << queue->id / 64;
 }
 
-/* Leaves the hot queue to its doorbell again. One may have been ignored meanwhile. */
+static void stop_polling(struct npu_queue *queue)
+{
+    TAILQ_REMOVE(&queue->model->hot, queue, hot_link);
+    queue->model->hot_count--;
+    queue->hot = false;
+}
+
+/* Leaves the oldest hot queue to its doorbell again. */
 static void cool(struct npu_model *model)
 {
-    struct npu_queue *queue = model->hot;
+    struct npu_queue *queue = TAILQ_FIRST(&model->hot);
 
-    if (!queue)
-        return;
-    model->hot = NULL;
-    atomic_exchange(&model->rung[queue->id], false);
+    stop_polling(queue);
+    npu_queue_ask_for_doorbell(queue);
     if (npu_queue_has_packets(queue))
         report(queue);
 }
 
+/* The queue is not hot: its fetch began by cancelling that. */
 void npu_watch_tail(struct npu_queue *queue)
 {
-    cool(queue->model);
-    queue->model->hot = queue;
+    struct npu_model *model = queue->model;
+
+    if (model->hot_count == HOT_QUEUES)
+        cool(model);
+    TAILQ_INSERT_TAIL(&model->hot, queue, hot_link);
+    model->hot_count++;
+    queue->hot = true;
 }
 
 void npu_watch_cancel(struct npu_queue *queue)
 {
-    if (queue->model->hot == queue)
-        queue->model->hot = NULL;
+    if (queue->hot)
+        stop_polling(queue);
     if (queue->watching)
         LIST_REMOVE(queue, watch_link);
     queue->watching = false;
@@ -135,9 +148,12 @@ static void poll_queues(struct npu_model *model, uint64_t now)
             model->taken.summary |= (uint64_t)(model->taken.words[i] != 0) << i;
         }
     }
-    if (model->hot && npu_queue_has_packets(model->hot)) {
-        report(model->hot);
-        model->hot = NULL;
+    for (struct npu_queue *queue = TAILQ_FIRST(&model->hot), *next; queue; queue = next) {
+        next = TAILQ_NEXT(queue, hot_link);
+        if (npu_queue_has_packets(queue)) {
+            stop_polling(queue);
+            report(queue);
+        }
     }
     poll_watches(model, now);
 }
@@ -166,13 +182,14 @@ uint64_t npu_core_next(struct npu_model *model)
 
     /* The clock is dear enough to leave alone when nothing depends on it. */
     bool timed = model->timer != NPU_NEVER || model->engines_busy || !LIST_EMPTY(&model->watches);
-    uint64_t now = timed ? npu_now() : 0;
+    uint64_t host_now = timed ? npu_now() : 0;
+    uint64_t now = timed ? npu_clock_at(model, host_now) : 0;
 
     if (timed && now >= model->timer) {
         model->timer = NPU_NEVER;
         return NPU_NEXT_TIMER;
     }
-    if (model->threads == 1 && model->engines_busy && now - model->helped_at > HELP_EVERY_NS)
+    if (model->threads == 1 && model->engines_busy && host_now - model->helped_at > HELP_EVERY_NS)
         npu_jobs_help(model);
     poll_queues(model, now);
     return model->taken.summary ? pop(&model->taken) : NPU_NEXT_NONE;
@@ -185,7 +202,8 @@ static bool has_news(struct npu_model *model, uint64_t now)
 }
 
 /* Joins a semaphore's sleepers, and returns the futex that their waking changes. */
-static struct futex_waitv join_sleepers(struct npu_semaphore *semaphore, uint64_t target)
+static struct futex_waitv join_sleepers(struct npu_model *model, struct npu_semaphore *semaphore,
+                                        uint64_t target)
 {
     uint32_t epoch = __atomic_load_n(&semaphore->epoch, __ATOMIC_SEQ_CST);
     uint64_t old = __atomic_load_n(&semaphore->sleepers, __ATOMIC_SEQ_CST);
@@ -196,8 +214,18 @@ static struct futex_waitv join_sleepers(struct npu_semaphore *semaphore, uint64_
                                      npu_sleepers_join(old, target, NPU_SLEEPER_DEVICE), false,
                                      __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
         epoch--;
+    npu_bus_wrote(&model->bus, semaphore, sizeof(*semaphore));
     return (struct futex_waitv){
         .val = epoch, .uaddr = (uintptr_t)&semaphore->epoch, .flags = FUTEX_32};
+}
+
+/* When the device's clock will show a time, by npu_now(). */
+static uint64_t host_time(const struct npu_model *model, uint64_t time)
+{
+    uint64_t now = npu_now();
+    uint64_t lag = now - npu_clock_at(model, now);
+
+    return time < NPU_NEVER - lag ? time + lag : NPU_NEVER;
 }
 
 static void sleep_once(struct npu_model *model, uint64_t now)
@@ -210,33 +238,34 @@ static void sleep_once(struct npu_model *model, uint64_t now)
     words[0] =
         (struct futex_waitv){.val = 1, .uaddr = (uintptr_t)&model->asleep, .flags = FUTEX_32};
     __atomic_exchange_n(&model->asleep, 1, __ATOMIC_SEQ_CST);
-    cool(model);
+    while (model->hot_count)
+        cool(model);
     LIST_FOREACH (queue, &model->watches, watch_link) {
         uint64_t until = queue->watch_time ? queue->watch_target : now + OVERFLOW_POLL_NS;
         struct npu_semaphore *semaphore =
             queue->watch_time ? NULL : npu_queue_access(queue, queue->watch_address, true);
 
         if (semaphore && count < FUTEX_WAITV_MAX)
-            words[count++] = join_sleepers(semaphore, queue->watch_target);
+            words[count++] = join_sleepers(model, semaphore, queue->watch_target);
         else if (until < deadline)
             deadline = until;
     }
     if (!has_news(model, now) && !npu_jobs_have_work(model))
-        npu_futex_wait(words, count, deadline);
+        npu_futex_wait(words, count, host_time(model, deadline));
     __atomic_store_n(&model->asleep, 0, __ATOMIC_RELAXED);
 }
 
-/* WFI. */
+/* WFI. The spin is timed by the host's clock, which never stops. */
 void npu_core_idle(struct npu_model *model)
 {
     uint64_t now = npu_now();
 
-    for (uint64_t start = now; !has_news(model, now); now = npu_now()) {
+    for (uint64_t start = now; !has_news(model, npu_clock_at(model, now)); now = npu_now()) {
         if (npu_jobs_help(model))
             start = model->helped_at;
         else if (now - start < (model->engines_busy ? BUSY_SPIN_NS : SPIN_NS))
             npu_relax(now - start);
         else
-            sleep_once(model, now);
+            sleep_once(model, npu_clock_at(model, now));
     }
 }

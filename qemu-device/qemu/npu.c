@@ -3,37 +3,23 @@
  * The NPU as a PCI Express endpoint
  *
  * What the device does is in a shared library, the model (npu_model.h). This
- * file gives it configuration space, BARs, DMA and MSI-X.
- *
- * The model runs on threads of its own, which the code here never makes take
- * the BQL. An emulated IOMMU can, though, to report a fault. So nothing waits
- * for those threads with the BQL held while one of them is translating.
+ * file gives it configuration space, BARs and MSI-X, and stops it with the VM.
  */
 
 #include "qemu/osdep.h"
 #include <dlfcn.h>
 #include "hw/pci/msix.h"
-#include "hw/pci/pci.h"
 #include "hw/pci/pci_bridge.h"
 #include "hw/pci/pcie.h"
-#include "hw/qdev-properties.h"
-#include "hw/qdev-properties-system.h"
 #include "migration/vmstate.h"
 #include "qapi/error.h"
 #include "qemu/log.h"
-#include "qemu/main-loop.h"
 #include "qemu/module.h"
 #include "qemu/rcu.h"
 #include "qemu/timer.h"
 #include "qemu/units.h"
-#include "qemu/uuid.h"
-#include "npu-compat.h"
-#include "npu_model.h"
-#include "npu_regs.h"
+#include "npu.h"
 #include "trace.h"
-
-#define TYPE_NPU "npu"
-OBJECT_DECLARE_SIMPLE_TYPE(NpuState, NPU)
 
 #define NPU_CAP_PM          0x60
 #define NPU_CAP_EXPRESS     0x80
@@ -45,94 +31,7 @@ OBJECT_DECLARE_SIMPLE_TYPE(NpuState, NPU)
 
 #define NPU_REMOVAL_POLL_MS 100
 
-struct NpuState {
-    PCIDevice parent_obj;
-
-    MemoryRegion regs;
-    MemoryRegion doorbells;
-    MemoryRegion memory_bar;
-    MemoryRegion memory;
-    MemoryRegion absent;        /* covers the memory after surprise removal */
-
-    const struct npu_model_api *api;
-    struct npu_model *model;
-    bool removed;
-    QEMUTimer *removal_timer;
-
-    QEMUBH *irq_bh;
-    unsigned int irq_pending;   /* a bit for each vector; atomic */
-
-    /* Atomic; see npu_stop() */
-    bool dma_blocked;
-    unsigned int translating;
-
-    char *library;
-    uint64_t memory_size;
-    uint32_t threads;
-    QemuUUID uuid;
-};
-
 /* The model's callbacks */
-
-static void *npu_translate(NpuState *s, uint64_t address, uint64_t *size,
-                           bool write)
-{
-    hwaddr offset, length = *size;
-    MemoryRegion *mr;
-
-    RCU_READ_LOCK_GUARD();
-    /* This address space is empty while bus mastering is off. */
-    mr = address_space_translate(pci_get_address_space(PCI_DEVICE(s)), address,
-                                 &offset, &length, write,
-                                 MEMTXATTRS_UNSPECIFIED);
-    if (!memory_region_is_ram(mr) || memory_region_is_ram_device(mr) ||
-        (write && mr->readonly)) {
-        return NULL;
-    }
-
-    /* A peer's memory has to outlast that peer's removal. */
-    memory_region_ref(mr);
-    *size = length;
-    return memory_region_get_ram_ptr(mr) + offset;
-}
-
-static void *npu_host_map(void *opaque, uint64_t address, uint64_t *size,
-                          bool write)
-{
-    NpuState *s = opaque;
-    void *pointer = NULL;
-
-    qatomic_inc(&s->translating);
-    if (!qatomic_read(&s->dma_blocked)) {
-        pointer = npu_translate(s, address, size, write);
-    }
-    qatomic_dec(&s->translating);
-
-    if (pointer) {
-        trace_npu_map(s, address, *size, write);
-    } else {
-        trace_npu_map_refused(s, address, write);
-    }
-    return pointer;
-}
-
-static void npu_unref_bh(void *opaque)
-{
-    memory_region_unref(opaque);
-}
-
-static void npu_host_unmap(void *opaque, void *pointer)
-{
-    ram_addr_t offset;
-    MemoryRegion *mr = memory_region_from_host(pointer, &offset);
-
-    if (object_dynamic_cast(memory_region_owner(mr), TYPE_DEVICE)) {
-        /* The last reference finalizes the device, which needs the BQL. */
-        aio_bh_schedule_oneshot(qemu_get_aio_context(), npu_unref_bh, mr);
-    } else {
-        memory_region_unref(mr);
-    }
-}
 
 static void npu_host_discard(void *opaque, uint64_t offset, uint64_t size)
 {
@@ -157,8 +56,13 @@ static void npu_host_interrupt(void *opaque, unsigned int vector)
 static void npu_irq_bh(void *opaque)
 {
     NpuState *s = opaque;
-    unsigned int pending = qatomic_xchg(&s->irq_pending, 0);
+    unsigned int pending;
 
+    /* A message is a write by the device, so it waits for the VM too. */
+    if (s->paused) {
+        return;
+    }
+    pending = qatomic_xchg(&s->irq_pending, 0);
     if (!DEVICE(s)->realized || s->removed || !msix_enabled(PCI_DEVICE(s))) {
         return;
     }
@@ -185,35 +89,47 @@ static void npu_host_thread_stop(void *opaque)
     rcu_unregister_thread();
 }
 
-static void npu_host_guest_error(void *opaque, const char *message)
+void npu_guest_error(void *opaque, const char *message)
 {
     trace_npu_guest_error(opaque, message);
     qemu_log_mask(LOG_GUEST_ERROR, "npu: %s\n", message);
 }
 
 static const struct npu_model_host npu_host = {
-    .map = npu_host_map,
-    .unmap = npu_host_unmap,
+    .map = npu_dma_map,
+    .unmap = npu_dma_unmap,
+    .wrote = npu_dma_wrote,
     .discard = npu_host_discard,
     .interrupt = npu_host_interrupt,
     .thread_start = npu_host_thread_start,
     .thread_stop = npu_host_thread_stop,
-    .guest_error = npu_host_guest_error,
+    .guest_error = npu_guest_error,
 };
 
 /* Call the model's reset() or unplug(), both of which wait for its threads. */
 static void npu_stop(NpuState *s, void (*stop)(struct npu_model *model))
 {
-    qatomic_set(&s->dma_blocked, true);
-    smp_mb(); /* pairs with the increment in npu_host_map() */
-    while (qatomic_read(&s->translating)) {
-        bql_unlock();
-        g_usleep(50);
-        bql_lock();
-    }
+    npu_dma_set_blocked(s, true);
     stop(s->model);
     qatomic_set(&s->irq_pending, 0);
-    qatomic_set(&s->dma_blocked, false);
+    npu_dma_set_blocked(s, false);
+}
+
+static void npu_vm_state_changed(void *opaque, bool running, RunState state)
+{
+    NpuState *s = opaque;
+
+    trace_npu_paused(s, !running);
+    s->paused = !running;
+    if (running) {
+        s->api->set_paused(s->model, false);
+        qemu_bh_schedule(s->irq_bh);
+    } else {
+        /* See npu-dma.c. Stopping the vCPUs has just dropped the BQL too. */
+        bql_unlock();
+        s->api->set_paused(s->model, true);
+        bql_lock();
+    }
 }
 
 /* BARs */
@@ -248,34 +164,6 @@ static const MemoryRegionOps npu_regs_ops = {
     .endianness = DEVICE_LITTLE_ENDIAN,
     .valid = { .min_access_size = 4, .max_access_size = 8 },
     .impl = { .min_access_size = 4, .max_access_size = 8 },
-};
-
-static uint64_t npu_doorbell_read(void *opaque, hwaddr offset, unsigned size)
-{
-    NpuState *s = opaque;
-
-    return s->removed ? UINT64_MAX : 0;
-}
-
-static void npu_doorbell_write(void *opaque, hwaddr offset, uint64_t value,
-                               unsigned size)
-{
-    NpuState *s = opaque;
-    unsigned int queue = offset / NPU_DOORBELL_STRIDE;
-
-    if (offset % NPU_DOORBELL_STRIDE) {
-        npu_host_guest_error(s, "write beside a doorbell");
-        return;
-    }
-    trace_npu_doorbell(s, queue, value);
-    s->api->doorbell(s->model, queue, value);
-}
-
-static const MemoryRegionOps npu_doorbell_ops = {
-    .read = npu_doorbell_read,
-    .write = npu_doorbell_write,
-    .endianness = DEVICE_LITTLE_ENDIAN,
-    .valid = { .min_access_size = 4, .max_access_size = 4 },
 };
 
 static uint64_t npu_absent_read(void *opaque, hwaddr offset, unsigned size)
@@ -427,8 +315,8 @@ static bool npu_create_model(NpuState *s, Error **errp)
         .threads = s->threads,
     };
 
-    memory_region_init_ram_nomigrate(&s->memory, OBJECT(s), "npu-memory",
-                                     s->memory_size, errp);
+    memory_region_init_ram_flags_nomigrate(&s->memory, OBJECT(s), "npu-memory",
+                                           s->memory_size, 0, errp);
     if (*errp) {
         return false;
     }
@@ -458,10 +346,8 @@ static void npu_init_bars(NpuState *s)
     pci_register_bar(dev, NPU_BAR_REGS, PCI_BASE_ADDRESS_SPACE_MEMORY,
                      &s->regs);
 
-    memory_region_init_io(&s->doorbells, obj, &npu_doorbell_ops, s,
-                          "npu-doorbells", NPU_DOORBELL_SIZE);
     pci_register_bar(dev, NPU_BAR_DOORBELL, PCI_BASE_ADDRESS_MEM_TYPE_64,
-                     &s->doorbells);
+                     &s->doorbell_bar);
 
     memory_region_init(&s->memory_bar, obj, "npu-memory-bar", bar_size);
     memory_region_add_subregion(&s->memory_bar, 0, &s->memory);
@@ -523,10 +409,21 @@ static void npu_realize(PCIDevice *dev, Error **errp)
         qemu_uuid_generate(&s->uuid);
     }
 
-    if (npu_load_library(s, errp) && npu_create_model(s, errp) &&
-        npu_init_capabilities(dev, errp)) {
-        npu_init_bars(s);
+    if (!npu_load_library(s, errp) || !npu_create_model(s, errp) ||
+        !npu_doorbells_init(s, errp)) {
+        return;
     }
+    if (!npu_init_capabilities(dev, errp)) {
+        npu_doorbells_exit(s);
+        return;
+    }
+    npu_init_bars(s);
+    npu_dma_init(s);
+
+    /* A guest that suspends itself has not been stopped, and wakes unseen. */
+    s->paused = !runstate_is_running() && !runstate_check(RUN_STATE_SUSPENDED);
+    s->api->set_paused(s->model, s->paused);
+    s->vm_state = qemu_add_vm_change_state_handler(npu_vm_state_changed, s);
 }
 
 static void npu_exit(PCIDevice *dev)
@@ -534,7 +431,10 @@ static void npu_exit(PCIDevice *dev)
     NpuState *s = NPU(dev);
 
     timer_free(s->removal_timer);
+    qemu_del_vm_change_state_handler(s->vm_state);
     npu_stop(s, s->api->unplug);
+    npu_dma_exit(s);
+    npu_doorbells_exit(s);
     msix_unuse_all_vectors(dev);
     msix_uninit_exclusive_bar(dev);
     pcie_aer_exit(dev);
@@ -571,6 +471,7 @@ static NPU_PROPERTY_CONST Property npu_properties[] = {
     DEFINE_PROP_SIZE("memory", NpuState, memory_size, 4 * GiB),
     DEFINE_PROP_UINT32("threads", NpuState, threads, 0),
     DEFINE_PROP_UUID_NODEFAULT("uuid", NpuState, uuid),
+    DEFINE_PROP_ON_OFF_AUTO("ioeventfd", NpuState, ioeventfd, ON_OFF_AUTO_AUTO),
     NPU_PROPERTY_END
 };
 
@@ -579,7 +480,7 @@ static const VMStateDescription npu_vmstate = {
     .unmigratable = 1,
 };
 
-static void npu_class_init(ObjectClass *klass, void *data)
+static void npu_class_init(ObjectClass *klass, NPU_CLASS_DATA *data)
 {
     DeviceClass *dc = DEVICE_CLASS(klass);
     PCIDeviceClass *pc = PCI_DEVICE_CLASS(klass);

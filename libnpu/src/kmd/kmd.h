@@ -101,7 +101,7 @@ struct npu_kmd_ops {
                                struct npu_kmd_queue **out_queue);
     /* Aborts its work. */
     void (*queue_destroy)(struct npu_kmd_queue *queue);
-    /* Direct mode: the tail has moved. */
+    /* Direct mode: rings the doorbell, after all earlier stores. */
     void (*queue_kick)(struct npu_kmd_queue *queue);
 
     /* The sleep and the wake in the protocol of struct npu_semaphore. A sleep may end early. */

@@ -81,6 +81,9 @@ void npu_sim_poll(struct npu_sim *sim);
 void npu_sim_futex_wait(void *word, uint32_t value, uint64_t deadline);
 void npu_sim_futex_wake(void *word);
 
+/* sim_gdb.c: between creating the model and booting it. One device is opened at a time. */
+npu_status npu_sim_gdb_listen(struct npu_sim *sim);
+
 /* sim_memory.c */
 
 struct sim_memory {

@@ -4,6 +4,22 @@
 #include "runtime/shared_event.h"
 #include "runtime/submit.h"
 
+/* The host's side of the protocol of NPU_WATCH_*. In a guest a doorbell is a trap. */
+static void move_tail(npu_stream *stream, uint64_t tail)
+{
+    struct npu_queue_control *control = &stream->control->queue;
+
+    __atomic_store_n(&control->tail, tail, __ATOMIC_SEQ_CST);
+
+    uint32_t watch = __atomic_load_n(&control->watch, __ATOMIC_SEQ_CST);
+
+    if (watch == NPU_WATCH_ON)
+        return;
+    if (watch == NPU_WATCH_OFF)
+        __atomic_store_n(&control->watch, NPU_WATCH_ON, __ATOMIC_SEQ_CST);
+    npu_settings.ops->queue_kick(stream->queue);
+}
+
 static npu_status commit(npu_stream *stream, size_t size)
 {
     uint64_t tail = stream->tail;
@@ -13,8 +29,7 @@ static npu_status commit(npu_stream *stream, size_t size)
     if (npu_unlikely(offset + size > stream->ring_size))
         memcpy(stream->ring, stream->ring + stream->ring_size, offset + size - stream->ring_size);
     atomic_store_explicit(&stream->tail, tail + size, memory_order_release);
-    __atomic_store_n(&stream->control->queue.tail, tail + size, __ATOMIC_RELEASE);
-    npu_settings.ops->queue_kick(stream->queue);
+    move_tail(stream, tail + size);
     return NPU_OK;
 }
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Rings, calls and the packets that the firmware runs itself. */
+#include <stdlib.h>
 #include <time.h>
 
 #include "packets.h"
@@ -20,6 +21,64 @@ TEST(no_doorbell_is_lost_and_packets_wrap)
         ck_assert_uint_eq(b.words[0], i);
         for (uint64_t until = rig_now() + i % 80 * 1000; rig_now() < until;)
             ;
+    }
+    rig_destroy(b.rig);
+}
+
+/* The host's side of the protocol of NPU_WATCH_*. Returns whether it rang. */
+static bool submit(struct rig_queue *queue)
+{
+    __atomic_store_n(&queue->control->tail, queue->tail, __ATOMIC_SEQ_CST);
+    if (PEEK(queue->control->watch) == NPU_WATCH_ON)
+        return false;
+    __atomic_store_n(&queue->control->watch, NPU_WATCH_ON, __ATOMIC_SEQ_CST);
+    npu_model_api.doorbell(queue->rig->model, queue->request.queue.id, NPU_DOORBELL_WORK);
+    return true;
+}
+
+/* With more queues than the core polls, each launch races with the end of another's watch. */
+TEST_LOOP(no_launch_is_lost_for_want_of_a_doorbell, 2)
+{
+    struct bench b = bench_create(1);
+    struct rig_queue queues[6];
+    unsigned int count = _i ? COUNT(queues) : 1, seed = 1;
+
+    for (unsigned int i = 0; i < count; i++)
+        queues[i] = rig_queue(b.rig, 1, 2 + i);
+    for (uint64_t i = 1; i <= 4000; i++) {
+        struct rig_queue *queue = &queues[rand_r(&seed) % count];
+
+        PUT(queue, WRITE(b.words, i));
+        submit(queue);
+        RIG_AWAIT(rig_is_idle(queue));
+        ck_assert_uint_eq(b.words[0], i);
+        for (uint64_t until = rig_now() + (_i ? 0 : 45000 + i % 100 * 100); rig_now() < until;)
+            ;
+    }
+    rig_destroy(b.rig);
+}
+
+TEST(a_queue_is_rung_once_until_it_has_run_dry)
+{
+    struct bench b = bench_create(1);
+
+    for (uint64_t round = 1; round <= 2; round++) {
+        settle(b.rig);
+        RIG_AWAIT(PEEK(b.queue.control->watch) == NPU_WATCH_OFF);
+        PUT(&b.queue, PACKET(word, POLL, .address = VA(b.words), .value = round, .width = 8));
+        ck_assert(submit(&b.queue));
+        settle(b.rig);
+        /* A launch that comes just as the watch ends may find it ending once more. */
+        PUT(&b.queue, WRITE(&b.words[1], 0));
+        submit(&b.queue);
+        for (uint64_t i = 1; i <= 5; i++) {
+            settle(b.rig);
+            PUT(&b.queue, WRITE(&b.words[1], i));
+            ck_assert(!submit(&b.queue));
+        }
+        __atomic_store_n(b.words, round, __ATOMIC_SEQ_CST);
+        RIG_AWAIT(rig_is_idle(&b.queue));
+        ck_assert_uint_eq(b.words[1], 5);
     }
     rig_destroy(b.rig);
 }

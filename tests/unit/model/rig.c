@@ -49,7 +49,7 @@ static void *host_map(void *opaque, uint64_t address, uint64_t *size, bool write
     uint64_t offset = address - RIG_BUS_BASE;
 
     (void)write;
-    if (offset >= RIG_BUS_SIZE)
+    if (offset >= RIG_BUS_SIZE || (offset && offset == rig->absent))
         return NULL;
     if (*size > RIG_BUS_SIZE - offset)
         *size = RIG_BUS_SIZE - offset;
@@ -65,6 +65,16 @@ static void host_unmap(void *opaque, void *pointer)
 
     REQUIRE((uint64_t)((uint8_t *)pointer - rig->bus) < RIG_BUS_SIZE);
     REQUIRE(rig->mappings-- > 0);
+}
+
+static void host_wrote(void *opaque, void *pointer, uint64_t size)
+{
+    struct rig *rig = opaque;
+    uint64_t offset = (uint8_t *)pointer - rig->bus;
+
+    REQUIRE(size && offset < RIG_BUS_SIZE && size <= RIG_BUS_SIZE - offset && rig->mappings > 0);
+    for (uint64_t page = offset / NPU_PAGE_SIZE; page * NPU_PAGE_SIZE < offset + size; page++)
+        rig->dirty[page] = true;
 }
 
 static void host_discard(void *opaque, uint64_t offset, uint64_t size)
@@ -105,6 +115,7 @@ struct rig *rig_create(void)
     static const struct npu_model_host host = {
         .map = host_map,
         .unmap = host_unmap,
+        .wrote = host_wrote,
         .discard = host_discard,
         .interrupt = host_interrupt,
         .guest_error = host_guest_error,

@@ -27,8 +27,10 @@ struct rig {
     struct npu_model *model;
     uint8_t *memory;
     uint8_t *bus;
-    uint64_t used;        /* of memory */
-    uint64_t map_granule; /* the most that one map() covers; 0 for no limit */
+    uint64_t used;           /* of memory */
+    uint64_t map_granule;    /* the most that one map() covers; 0 for no limit */
+    _Atomic uint64_t absent; /* an offset in bus at which map() finds nothing, unless it is 0 */
+    atomic_bool dirty[RIG_BUS_SIZE / NPU_PAGE_SIZE];
     uint64_t roots[RIG_CONTEXTS];
     uint32_t sequence;
     atomic_int mappings;
