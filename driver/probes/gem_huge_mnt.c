@@ -2,4 +2,4 @@
 /* The GEM core can keep a device's objects in a tmpfs with huge pages. */
 #include <drm/drm_gem.h>
 
-typeof(&drm_gem_huge_mnt_create) probe;
+typeof(drm_gem_huge_mnt_create(NULL, NULL)) probe;
