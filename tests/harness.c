@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "harness.h"
 
-#include <fnmatch.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +8,7 @@
 #include <sys/mman.h>
 
 #include "../qemu-device/vm/guest/kernel_log.h"
+#include "selection.h"
 
 struct entry {
     const TTest *test;
@@ -45,21 +45,14 @@ void harness_skip(const char *test, const char *reason)
     ++*skips;
 }
 
-static bool selected(const char *name, int argc, char **argv)
+static void print_totals(const struct totals *totals)
 {
-    bool chosen = argc == 1 || argv[1][0] == '-';
-
-    for (int i = 1; i < argc; i++) {
-        bool excludes = argv[i][0] == '-';
-
-        if (fnmatch(argv[i] + excludes, name, 0) == 0)
-            chosen = !excludes;
-    }
-    return chosen;
+    printf("%d passed, %d failed, %d skipped\n", totals->passed, totals->failed, totals->skipped);
+    fflush(stdout);
 }
 
 /* The kernel's log is read once the test's process is gone, so that its exit is covered too. */
-static void run(const struct entry *entry, const char *name, int kernel_log, struct totals *totals)
+static struct totals run(const struct entry *entry, const char *name, int kernel_log)
 {
     Suite *suite = suite_create(name);
     TCase *tcase = tcase_create(name);
@@ -89,20 +82,21 @@ static void run(const struct entry *entry, const char *name, int kernel_log, str
             passed -= passed > 0;
         }
     }
-    totals->passed += passed;
-    totals->failed += failed;
-    totals->skipped += *skips;
+    return (struct totals){passed, failed, *skips};
 }
 
 int main(int argc, char **argv)
 {
     struct totals totals = {0};
+    bool list = argc > 1 && strcmp(argv[1], "--list") == 0;
+    bool each = argc > 1 && strcmp(argv[1], "--each") == 0;
     int kernel_log = -1;
 
-    /* Only in npu-vm's guest is the kernel under test. */
-    if (getenv("NPU_VM") && (kernel_log = kernel_log_open()) < 0) {
-        perror("/dev/kmsg");
-        return EXIT_FAILURE;
+    /* Only for npu-conformance and in npu-vm's guest is the kernel under test. */
+    if ((each || getenv("NPU_VM")) && (kernel_log = kernel_log_open()) < 0) {
+        perror("the kernel's warnings cannot be read: /dev/kmsg");
+        if (!each)
+            return EXIT_FAILURE;
     }
     skips = mmap(NULL, sizeof(*skips), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (skips == MAP_FAILED)
@@ -114,9 +108,24 @@ int main(int argc, char **argv)
 
         snprintf(name, sizeof(name), "%.*s.%s", (int)strcspn(file, "."), file,
                  entries[i].test->name);
-        if (selected(name, argc, argv))
-            run(&entries[i], name, kernel_log, &totals);
+        if (!selected(name, argv + 1 + (list || each)))
+            continue;
+        if (list) {
+            printf("%s %d\n", name, entries[i].count * entries[i].seconds);
+            continue;
+        }
+        struct totals result = run(&entries[i], name, kernel_log);
+
+        totals.passed += result.passed;
+        totals.failed += result.failed;
+        totals.skipped += result.skipped;
+        if (each) {
+            printf("\n%s: ", name);
+            print_totals(&result);
+        }
     }
-    printf("%d passed, %d failed, %d skipped\n", totals.passed, totals.failed, totals.skipped);
+    if (list)
+        return EXIT_SUCCESS;
+    print_totals(&totals);
     return totals.failed || !(totals.passed + totals.skipped) ? EXIT_FAILURE : EXIT_SUCCESS;
 }

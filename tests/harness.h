@@ -4,6 +4,10 @@
  * process of its own under a time limit. Arguments to the program select tests: each is a shell
  * pattern for "file.test", and after a "-" it leaves them out. In the guest, a kernel warning fails
  * the test that caused it.
+ *
+ * npu-conformance puts one of these options first:
+ *   --list  runs nothing, and prints "file.test SECONDS" for each test, with its whole time limit
+ *   --each  prints "file.test: N passed, N failed, N skipped" as each test ends
  */
 #ifndef NPU_TESTS_HARNESS_H
 #define NPU_TESTS_HARNESS_H
