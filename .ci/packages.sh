@@ -23,9 +23,12 @@ install() {
     'debian bookworm x86_64' | 'debian trixie x86_64') ;;
     *)
         refuse "The set-up knows Debian 12 and 13 on x86-64, and this is not one of them." \
-            "Install your system's equivalents of these Debian packages:" "" "$*" "" \
-            "Then 'make SETUP=no host' builds libnpu, the in-process device and the tools." \
-            "The guest is made from Debian's kernel and QEMU packages: for that, use a Debian container."
+            "On another x86-64 Linux, use the archive that 'make dist' builds in a Debian 12 container." \
+            "It has libnpu, the tools and the guest, and needs only Python and glibc." \
+            "See Documentation/guide/archive.md." "" \
+            "To build here instead, install your system's equivalents of these Debian packages:" \
+            "" "$*" "" \
+            "Then 'make SETUP=no host' builds libnpu, the in-process device and the tools, but no guest."
         ;;
     esac
 

@@ -3,12 +3,14 @@
 
 all.packages = $(PACKAGES)
 install.packages = $(PACKAGES)
+dist.packages = $(PACKAGES) $(DIST_PACKAGES)
 run.packages = $(PACKAGES)
 python-env.packages = $(PACKAGES) $(PYTHON_PACKAGES)
 wheel.packages = $(WHEEL_PACKAGES)
 vm-debug.packages = $(PACKAGES) $(DEBUG_KERNEL_PACKAGES)
 test.packages = $(python-env.packages) $(TEST_PACKAGES)
-test-full.packages = $(test.packages) $(DEBUG_KERNEL_PACKAGES) $(FULL_TEST_PACKAGES)
+test-full.packages = $(test.packages) $(DEBUG_KERNEL_PACKAGES) $(DIST_PACKAGES) \
+	$(FULL_TEST_PACKAGES)
 lint.packages = $(test.packages) $(LINT_PACKAGES) $(BENCH_PACKAGES)
 bench.packages = $(python-env.packages) $(BENCH_PACKAGES)
 bench-setup.packages = $(bench.packages)

@@ -119,8 +119,9 @@ print(importlib.util.find_spec(plugin.module).origin)
 
 
 def test_libudev_is_needed_only_where_the_driver_is_loaded(bare, system):
-    library = (system / "root/usr/lib/x86_64-linux-gnu/libudev.so.1").resolve()
-    no_udev = ["--ro-bind", "/dev/null", Path("/", library.relative_to(system / "root"))]
+    root = (system / "root").resolve()
+    library = (root / "usr/lib/x86_64-linux-gnu/libudev.so.1").resolve()
+    no_udev = ["--ro-bind", "/dev/null", Path("/", library.relative_to(root))]
     assert "in-process" in bare("npu-smi", mounts=no_udev).stdout
     driver = ["--tmpfs", "/sys", "--dir", "/sys/bus/pci/drivers/npu"]
     result = bare("npu-smi", mounts=no_udev + driver, check=False)
