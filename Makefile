@@ -84,7 +84,7 @@ LINT :=
 PARTS := firmware qemu-device qemu-device/* driver libnpu libnpu/src/* libnpu/tools \
 	libnpu/examples libnpu/bindings/* tests/* tests
 include $(wildcard $(addsuffix /rules.mk,$(PARTS)))
-include .ci/lint.mk .ci/setup.mk
+include .ci/dist.mk .ci/lint.mk .ci/setup.mk
 -include $(shell find $(B)/obj -name '*.d' 2>/dev/null)
 
 .PHONY: FORCE all host install clean help $(INSTALL)
