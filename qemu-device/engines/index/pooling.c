@@ -1,5 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* POOL. Every mode works out one result at a time from a box of the operand that it reads. */
+/*
+ * POOL. Every mode works out a result from a box of the operand that it reads. The maxima of f32
+ * are found for a run of neighbouring results at once.
+ */
+#include "index/pooling.h"
+
+#include "common/fp.h"
 #include "index/index.h"
 
 #define TILE_WORK   (128 << 10) /* elements read */
@@ -184,6 +190,69 @@ INLINE uint64_t find_maximum(const struct npu_packet_pool *packet, const struct 
     return best;
 }
 
+/* How many results from the one at `at` on have its box, moved along the walk's last dimension. */
+static uint64_t run_length(const struct npu_packet_pool *packet, const struct pool *state,
+                           const uint64_t *at, const struct window *box)
+{
+    const struct npu_pool_window *given = &packet->windows[SPATIAL - 1];
+    const uint64_t *size = &packet->image_shape.size[FIRST];
+    unsigned int last = state->order[NPU_POOL_DIMS - 1];
+    uint64_t rest = packet->pooled_shape.size[last] - at[last];
+    int64_t span = ((int64_t)given->kernel - 1) * given->dilation + 1;
+
+    for (int d = 0; d < SPATIAL; d++) {
+        if (box[d].first >= box[d].end)
+            return 1;
+    }
+    if (size[0] * size[1] > INT32_MAX / size[2])
+        return 1;
+    if (last < FIRST)
+        return rest;
+    if (packet->flags & NPU_POOL_ADAPTIVE || box[2].end - box[2].first != span)
+        return 1;
+    return npu_min(rest, (size[2] - box[2].end) / given->stride + 1);
+}
+
+/* Stores the maxima of such a run, and their positions. */
+static void store_maxima(const struct npu_packet_pool *packet, const struct pool *state,
+                         const float *plane, const uint64_t *at, const struct window *box,
+                         size_t count)
+{
+    const int64_t *stride = &state->source.stride[FIRST];
+    const int64_t height = (int64_t)packet->image_shape.size[FIRST + 1];
+    const int64_t width = (int64_t)packet->image_shape.size[FIRST + 2];
+    unsigned int last = state->order[NPU_POOL_DIMS - 1];
+    int64_t shift = last < FIRST ? 0 : packet->windows[SPATIAL - 1].stride;
+    int64_t step = last < FIRST ? state->source.stride[last] : shift * stride[2];
+    float best[INDEX_CHUNK];
+    int32_t winners[INDEX_CHUNK];
+    uint64_t bits[INDEX_CHUNK];
+
+    for (size_t i = 0; i < count; i++) {
+        best[i] = -__builtin_inff();
+        winners[i] = (int32_t)((box[0].first * height + box[1].first) * width + box[2].first);
+    }
+    FOR_WINDOW (z, box[0]) {
+        FOR_WINDOW (y, box[1]) {
+            FOR_WINDOW (x, box[2]) {
+                NPU_SIMD_PICK(npu_pool_offer)
+                (best, winners, plane + z * stride[0] + y * stride[1] + x * stride[2], step,
+                 (int32_t)((z * height + y) * width + x), count);
+            }
+        }
+    }
+    for (size_t i = 0; i < count; i++)
+        bits[i] = ((const uint32_t *)best)[i];
+    npu_index_store(&state->result, index_offset(&state->result, NPU_POOL_DIMS, at),
+                    state->result.stride[last], count, bits);
+    if (!state->positions.span)
+        return;
+    for (size_t i = 0; i < count; i++)
+        bits[i] = winners[i] + (int64_t)i * shift;
+    npu_index_store(&state->positions, index_offset(&state->positions, NPU_POOL_DIMS, at),
+                    state->positions.stride[last], count, bits);
+}
+
 static double divisor_of(const struct npu_packet_pool *packet, int64_t z, int64_t y, int64_t x)
 {
     return packet->divisor ? (double)packet->divisor : (double)z * (double)y * (double)x;
@@ -249,6 +318,20 @@ INLINE uint64_t average(const struct npu_packet_pool *packet, const struct pool 
     return index_from_real(type, total);
 }
 
+INLINE void store_result(const struct npu_packet_pool *packet, const struct pool *state,
+                         const uint32_t *data, int64_t plane, const uint64_t *at,
+                         const struct window *box)
+{
+    int64_t position = 0;
+    uint64_t bits = packet->mode == NPU_POOL_MAX
+                        ? find_maximum(packet, state, data, plane, box, &position)
+                        : average(packet, state, data, plane, box);
+
+    index_set(&state->result, index_offset(&state->result, NPU_POOL_DIMS, at), bits);
+    if (state->positions.span)
+        index_set(&state->positions, index_offset(&state->positions, NPU_POOL_DIMS, at), position);
+}
+
 INLINE void pool_results(const struct npu_job *job, uint64_t tile, const uint32_t *data)
 {
     const struct npu_packet_pool *packet = (const void *)job->packet;
@@ -258,7 +341,7 @@ INLINE void pool_results(const struct npu_job *job, uint64_t tile, const uint32_
     int changed = 0;
 
     npu_index_locate(&state->walk, NPU_POOL_DIMS, first, walk);
-    for (uint64_t left = npu_min(state->total - first, state->tile_results); left; left--) {
+    for (uint64_t left = npu_min(state->total - first, state->tile_results); left;) {
         for (int i = changed; i < NPU_POOL_DIMS; i++) {
             int d = (int)state->order[i] - FIRST;
 
@@ -270,16 +353,17 @@ INLINE void pool_results(const struct npu_job *job, uint64_t tile, const uint32_
             }
         }
 
-        int64_t plane = index_offset(&state->source, FIRST, at), position = 0;
-        uint64_t bits = packet->mode == NPU_POOL_MAX
-                            ? find_maximum(packet, state, data, plane, box, &position)
-                            : average(packet, state, data, plane, box);
+        int64_t plane = index_offset(&state->source, FIRST, at);
+        uint64_t count = 1;
 
-        index_set(&state->result, index_offset(&state->result, NPU_POOL_DIMS, at), bits);
-        if (state->positions.span) {
-            index_set(&state->positions, index_offset(&state->positions, NPU_POOL_DIMS, at),
-                      position);
-        }
+        if (data && packet->mode == NPU_POOL_MAX)
+            count = npu_min(run_length(packet, state, at, box), npu_min(left, INDEX_CHUNK));
+        if (count > 1)
+            store_maxima(packet, state, (const float *)data + plane, at, box, count);
+        else
+            store_result(packet, state, data, plane, at, box);
+        left -= count;
+        walk[NPU_POOL_DIMS - 1] += count - 1;
         for (changed = NPU_POOL_DIMS - 1; ++walk[changed] == state->walk.size[changed] && changed;)
             walk[changed--] = 0;
     }
@@ -295,6 +379,8 @@ static void pool_run(struct npu_job *job, uint64_t tile, void *scratch)
         pool_results(job, tile, data);
     else
         pool_results(job, tile, NULL);
+    if (((const struct npu_packet_pool *)job->packet)->mode == NPU_POOL_MAX)
+        npu_fp_clear(); /* of comparisons with NaN */
 }
 
 const struct npu_engine npu_index_pool = {pool_prepare, pool_run, NULL};
