@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Plain arithmetic on dense operands, the last of which is written past the cache. Such a program
- * waits for memory and for other cores' caches, so what counts is how many lines are on their way
- * at once. It runs on strips so short that the reads and writes of all operands overlap, and in
- * both halves of a tile in turn.
+ * Plain arithmetic on dense operands, which waits for memory and for other cores' caches. What
+ * counts is how many lines are on their way at once. So it runs on strips so short that the reads
+ * and writes of all operands overlap. A program whose last operand is written past the cache runs
+ * in both halves of a tile in turn. Any other fetches its operands a few strips ahead.
  */
 #include <immintrin.h>
 
@@ -12,8 +12,14 @@
 
 #define CACHE_LINE       64
 #define STRIP_BYTES      512 /* of the streamed operand */
-#define BUFFER_BYTES     (STRIP_BYTES * sizeof(uint64_t) + CACHE_LINE)
-#define MAX_INSTRUCTIONS 32
+#define MAX_INSTRUCTIONS 64
+#define STRIP_LENGTH     128 /* elements, where no operand is streamed */
+#define AHEAD_LENGTH     512
+#define NOT_STREAMED     NPU_VECTOR_MAX_OPERANDS
+
+_Static_assert(STRIP_LENGTH <= STRIP_BYTES &&
+                   MAX_INSTRUCTIONS * STRIP_BYTES * sizeof(uint64_t) <= NPU_TILE_SCRATCH_SIZE,
+               "the buffers fit in scratch");
 
 #if NPU_SIMD_BYTES >= 32
 typedef __m256_u chunk;
@@ -51,6 +57,7 @@ struct step {
     const struct npu_vector_instruction *in;
     npu_map_fn *kernel;
     struct place to, from[3];
+    const struct place *fetch, *fetch_end; /* cache lines to ask for first */
 };
 
 struct program {
@@ -83,15 +90,18 @@ static bool is_plain(const struct npu_vector_job *state, unsigned int index)
 
 static bool is_suitable(const struct npu_job *job, const struct npu_vector_job *state)
 {
-    const struct npu_packet_vector *packet = (const void *)job->packet;
+    const struct npu_axes *columns = &state->grid.columns;
 
-    if (packet->ndim != 1 || state->reductions || state->count > MAX_INSTRUCTIONS)
+    if (state->reductions || state->count > MAX_INSTRUCTIONS ||
+        columns->axis[0].size != state->elements)
         return false;
-    for (unsigned int i = 0; i < packet->operand_count; i++) {
-        const struct npu_vector_operand *operand = state->operands[i];
+    for (unsigned int i = 0; i < columns->operands; i++) {
+        unsigned int role = state->operands[i]->role;
+        int64_t stride = columns->axis[0].strides[i];
 
-        if (operand->role > NPU_VECTOR_OUTPUT || npu_operand_strides(operand)[0] != 1 ||
-            !job->spans[state->arrays[i].span].data)
+        if (role != NPU_VECTOR_IMMEDIATE &&
+            (role > NPU_VECTOR_OUTPUT || !job->spans[state->arrays[i].span].data ||
+             (stride != state->arrays[i].element_size && (stride || role == NPU_VECTOR_OUTPUT))))
             return false;
     }
     for (unsigned int i = 0; i < state->count; i++) {
@@ -125,29 +135,66 @@ static struct place choose_place(const struct npu_job *job, const struct npu_vec
     return place_of(job, &state->arrays[next->b]);
 }
 
-static void compile(struct program *program, const struct npu_job *job,
-                    const struct npu_vector_job *state, unsigned int streamed, uint8_t *scratch)
+static size_t buffer_element_size(const struct npu_vector_job *state, unsigned int index)
+{
+    const struct npu_vector_instruction *in = &state->code[index];
+
+    return in->opcode == NPU_VOP_STORE ? state->arrays[in->b].element_size
+                                       : npu_hw_type_size(state->values[index].type);
+}
+
+/* Fills a strip's buffer with a value that is the same for every element. Returns NPU_FP_* flags.
+ */
+static unsigned int fill(const struct npu_job *job, const struct npu_vector_job *state,
+                         const struct place *values, unsigned int index, size_t length)
+{
+    const struct npu_vector_instruction *in = &state->code[index];
+    unsigned int flags = 0;
+    uint64_t value;
+
+    if (in->opcode == NPU_VOP_IMMEDIATE) {
+        npu_convert(&value, in->type, &state->immediates[in->a], in->b, 1);
+    } else if (in->opcode == NPU_VOP_LOAD) {
+        const struct npu_vector_operand *operand = state->operands[in->a];
+
+        npu_convert(&value, in->type,
+                    operand->role == NPU_VECTOR_IMMEDIATE
+                        ? (const void *)&operand->address
+                        : place_of(job, &state->arrays[in->a]).data,
+                    operand->type, 1);
+    } else {
+        flags = npu_vector_map(in, &value, values[in->a].data, values[in->b].data,
+                               values[in->c].data, 1);
+    }
+    npu_repeat(values[index].data, &value, length, npu_hw_type_size(state->values[index].type));
+    return flags;
+}
+
+/* Returns the NPU_FP_* flags of the values that it has computed. */
+static unsigned int compile(struct program *program, const struct npu_job *job,
+                            const struct npu_vector_job *state, unsigned int streamed,
+                            size_t length, uint8_t *scratch)
 {
     struct place values[MAX_INSTRUCTIONS];
+    unsigned int flags = 0;
 
     program->end = program->steps;
     for (unsigned int i = 0; i < state->count; i++) {
         const struct npu_vector_instruction *in = &state->code[i];
-        struct place buffer = {scratch + i * BUFFER_BYTES, 0};
+        struct place buffer = {scratch, 0};
 
+        /* Side by side, so that they share no sets of the cache. */
+        scratch += length * buffer_element_size(state, i);
         values[i] = buffer;
-        if (in->opcode == NPU_VOP_LOAD) {
+        if (state->values[i].scope == NPU_SCOPE_TILE) {
+            flags |= fill(job, state, values, i, length);
+        } else if (in->opcode == NPU_VOP_LOAD) {
             const struct npu_array *array = &state->arrays[in->a];
 
             if (array->type == in->type)
                 values[i] = place_of(job, array);
             else
                 add_move(program, CONVERT, buffer, in->type, place_of(job, array), array->type);
-        } else if (in->opcode == NPU_VOP_IMMEDIATE) {
-            uint64_t value;
-
-            npu_convert(&value, in->type, &state->immediates[in->a], in->b, 1);
-            npu_repeat(buffer.data, &value, STRIP_BYTES, npu_hw_type_size(in->type));
         } else if (in->opcode == NPU_VOP_STORE) {
             const struct npu_array *array = &state->arrays[in->b];
             struct place from = values[in->a], to = place_of(job, array);
@@ -168,6 +215,7 @@ static void compile(struct program *program, const struct npu_job *job,
                                             .from = {values[in->a], values[in->b], values[in->c]}};
         }
     }
+    return flags;
 }
 
 static inline void *at(struct place place, uint64_t element)
@@ -183,6 +231,8 @@ static unsigned int run_strip(const struct program *program, uint64_t first, siz
     for (const struct step *step = program->steps; step < program->end; step++) {
         void *to = at(step->to, first), *from = at(step->from[0], first);
 
+        for (const struct place *line = step->fetch; line < step->fetch_end; line++)
+            __builtin_prefetch(at(*line, first), 0, 2);
         if (step->action == STREAM && count * step->to.stride == STRIP_BYTES) {
 #pragma GCC unroll 32
             for (size_t i = 0; i < STRIP_BYTES / sizeof(chunk); i++)
@@ -247,24 +297,48 @@ static inline void run_fused_strip(const struct program *program, enum fusion fu
     }
 }
 
-bool NPU_SIMD_NAME(npu_vector_stream)(struct npu_job *job, uint64_t first, uint64_t count,
-                                      void *scratch)
+static unsigned int run_cached(const struct npu_job *job, uint64_t first, uint64_t count,
+                               void *scratch)
 {
     const struct npu_vector_job *state = (const struct npu_vector_job *)job->state;
-    unsigned int streamed = ((const struct npu_packet_vector *)job->packet)->operand_count - 1;
-    unsigned int flags = 0;
+    struct place lines[NPU_VECTOR_MAX_OPERANDS * STRIP_LENGTH * sizeof(uint64_t) / CACHE_LINE];
     struct program program;
+    size_t line_count = 0, steps;
+    unsigned int flags = compile(&program, job, state, NOT_STREAMED, STRIP_LENGTH, scratch);
 
-    if (!is_suitable(job, state))
-        return false;
-    npu_fp_clear();
-    compile(&program, job, state, streamed, scratch);
+    for (size_t byte = 0; byte < STRIP_LENGTH * sizeof(uint64_t); byte += CACHE_LINE) {
+        for (unsigned int i = 0; i < state->grid.columns.operands; i++) {
+            size_t stride = state->grid.columns.axis[0].strides[i];
+
+            if (state->operands[i]->role == NPU_VECTOR_INPUT && byte < STRIP_LENGTH * stride)
+                lines[line_count++] = (struct place){
+                    at(place_of(job, &state->arrays[i]), AHEAD_LENGTH) + byte, stride};
+        }
+    }
+    /* Each step asks for its share, since a burst of requests would stall the core. */
+    steps = program.end - program.steps;
+    for (size_t i = 0; i < steps; i++) {
+        program.steps[i].fetch = lines + line_count * i / steps;
+        program.steps[i].fetch_end = lines + line_count * (i + 1) / steps;
+    }
+    for (uint64_t start = first, end = first + count; start < end; start += STRIP_LENGTH)
+        flags |= run_strip(&program, start, NPU_MIN(end - start, STRIP_LENGTH));
+    return flags;
+}
+
+static unsigned int run_streamed(const struct npu_job *job, uint64_t first, uint64_t count,
+                                 void *scratch)
+{
+    const struct npu_vector_job *state = (const struct npu_vector_job *)job->state;
+    unsigned int streamed = state->grid.columns.operands - 1;
+    struct program program;
 
     /* Whole strips start on the streamed operand's cache lines. */
     struct place output = place_of(job, &state->arrays[streamed]);
     uint64_t head = NPU_MIN(-(uintptr_t)at(output, first) % CACHE_LINE / output.stride, count);
     uint64_t length = STRIP_BYTES / output.stride, strips = (count - head) / length;
     uint64_t done = head + strips * length;
+    unsigned int flags = compile(&program, job, state, streamed, length, scratch);
     enum fusion fusion = find_fusion(&program);
 
     if (head)
@@ -282,6 +356,20 @@ bool NPU_SIMD_NAME(npu_vector_stream)(struct npu_job *job, uint64_t first, uint6
     if (done < count)
         flags |= run_strip(&program, first + done, count - done);
     _mm_sfence();
+    return flags;
+}
+
+bool NPU_SIMD_NAME(npu_vector_stream)(struct npu_job *job, uint64_t first, uint64_t count,
+                                      bool streams, void *scratch)
+{
+    const struct npu_vector_job *state = (const struct npu_vector_job *)job->state;
+    unsigned int flags;
+
+    if (!is_suitable(job, state) ||
+        (streams && state->operands[state->grid.columns.operands - 1]->role != NPU_VECTOR_OUTPUT))
+        return false;
+    npu_fp_clear();
+    flags = (streams ? run_streamed : run_cached)(job, first, count, scratch);
     npu_job_raise(job, flags | npu_fp_flags());
     return true;
 }

@@ -136,14 +136,29 @@ static bool streams_last_operand(const struct npu_job *job, const struct npu_vec
            state->streamed >> (packet->operand_count - 1) & 1;
 }
 
-/* A packet that can be streamed has one dimension, so its tiles are the segments of one row. */
-static bool stream_tile(struct npu_job *job, uint64_t index, void *scratch)
+/* Whether it changes several arrays by quick arithmetic, as an optimizer's step does. */
+static bool is_update(const struct npu_vector_job *state)
+{
+    unsigned int stores = 0;
+
+    for (unsigned int i = 0; i < state->count; i++) {
+        if (state->values[i].scope == NPU_SCOPE_ELEMENT && npu_is_muffled(&state->code[i]))
+            return false;
+        stores += state->code[i].opcode == NPU_VOP_STORE;
+    }
+    return stores > 1 && !state->streamed;
+}
+
+/* A packet that can run in strips has one dimension, so its tiles are the segments of one row. */
+static bool run_in_strips(struct npu_job *job, uint64_t index, void *scratch)
 {
     const struct npu_vector_job *state = (const struct npu_vector_job *)job->state;
     uint64_t length = state->blocks_per_segment * state->grid.columns.block, first = index * length;
+    bool streams = streams_last_operand(job, state);
 
-    return NPU_SIMD_PICK(npu_vector_stream)(job, first, NPU_MIN(length, state->elements - first),
-                                            scratch);
+    return (streams || is_update(state)) &&
+           NPU_SIMD_PICK(npu_vector_stream)(job, first, NPU_MIN(length, state->elements - first),
+                                            streams, scratch);
 }
 
 static void vector_run(struct npu_job *job, uint64_t index, void *scratch)
@@ -152,7 +167,7 @@ static void vector_run(struct npu_job *job, uint64_t index, void *scratch)
 
     if (state->is_short)
         npu_vector_run_short(job, state, scratch);
-    else if (!streams_last_operand(job, state) || !stream_tile(job, index, scratch))
+    else if (!run_in_strips(job, index, scratch))
         run_tile(job, index, scratch);
 }
 

@@ -5,8 +5,8 @@
  * decode.c checks the packet. plan.c cuts the shape into blocks of rows and columns, and those into
  * tiles. fuse.c joins some instructions, and schedule.c orders them and shares out buffers.
  * execute.c runs instructions on a block, and vector.c runs tiles and phases. A short job on dense
- * operands goes from decode.c straight to short.c. stream.simd.c runs the tiles of a STREAM packet
- * on such operands.
+ * operands goes from decode.c straight to short.c. stream.simd.c runs the tiles of a long one that
+ * waits for memory.
  *
  * Each value has a scope, which follows from the operands' strides, and is computed no more often
  * than that needs: once in a tile, once for a row, or for each element. It also has a level: how
@@ -210,8 +210,11 @@ void npu_vector_run_short(struct npu_job *job, const struct npu_vector_job *stat
 /* Needs the scopes, and whether blocks are vertical. Returns a bit for each fusion that it made. */
 unsigned int npu_vector_fuse(struct npu_vector_job *state);
 
-/* Runs count elements in strips. Returns false, having done nothing, if it cannot. */
-typedef bool npu_vector_stream_fn(struct npu_job *job, uint64_t first, uint64_t count,
+/*
+ * Runs count elements in strips, and if it streams, writes the last operand past the cache. Returns
+ * false, having done nothing, if it cannot.
+ */
+typedef bool npu_vector_stream_fn(struct npu_job *job, uint64_t first, uint64_t count, bool streams,
                                   void *scratch);
 NPU_SIMD_DECLARE(npu_vector_stream_fn, npu_vector_stream);
 

@@ -9,6 +9,9 @@
 
 #define I32 NPU_HW_I32
 
+/* Only what can run in strips: arrays that are dense or one element, and no index or cast. */
+static bool plain;
+
 struct trial {
     struct draft draft;
     struct ref_layout all;
@@ -58,6 +61,13 @@ static struct fixture_array new_array(const struct trial *trial, bool by_row, un
 {
     int64_t shape[NPU_HW_MAX_DIMS];
 
+    if (plain) {
+        struct ref_layout layout = trial->all;
+
+        if (repeats && ref_between(0, 1))
+            memset(layout.strides, 0, sizeof(layout.strides));
+        return fixture_array(layout, type, 0, 120);
+    }
     for (int d = 0; d < trial->draft.ndim; d++)
         shape[d] = by_row && trial->draft.row_dims >> d & 1 ? 1 : trial->draft.shape[d];
     return fixture_array(ref_random_layout(trial->draft.ndim, shape, repeats), type, 0, 120);
@@ -115,7 +125,7 @@ static void add_arithmetic(struct trial *trial)
     static const uint8_t opcodes[] = {NPU_VOP_ADD, NPU_VOP_ADD,    NPU_VOP_SUB,    NPU_VOP_MUL,
                                       NPU_VOP_XOR, NPU_VOP_XOR,    NPU_VOP_MIN,    NPU_VOP_MAX,
                                       NPU_VOP_LT,  NPU_VOP_SELECT, NPU_VOP_MULADD, NPU_VOP_CAST};
-    unsigned int opcode = opcodes[ref_between(0, sizeof(opcodes) - 1)],
+    unsigned int opcode = opcodes[ref_between(0, sizeof(opcodes) - 1 - plain)],
                  sources = npu_vop_sources(opcode);
     unsigned int a = pick(trial), b = sources > 1 ? pick(trial) : a,
                  c = sources > 2 ? pick(trial) : a;
@@ -183,7 +193,7 @@ static struct fixture_result run_trial(int ndim, const int64_t *shape, unsigned 
         unsigned int source = pick(trial), choice = ref_between(0, 5);
 
         if (choice == 0 && trial->draft.operand_count < NPU_VECTOR_MAX_OPERANDS - 3)
-            add_input(trial, (int)ref_between(0, 3));
+            add_input(trial, (int)ref_between(plain ? 2 : 0, 3));
         else if (choice == 1 && row_dims && trial->depth[source] < NPU_VECTOR_MAX_DEPTH)
             add_reduction(trial, source);
         else
@@ -224,6 +234,17 @@ TEST_ENGINE(random_programs_match_an_interpreter)
         run_trial(ndim, shape, i % 3 ? ref_between(1, (1 << ndim) - 1) : 0,
                   i % 37 ? ref_between(1, 16) : NPU_VECTOR_MAX_INSTRUCTIONS - 3);
     }
+}
+
+TEST_ENGINE(plain_programs_match_it_in_strips)
+{
+    plain = true;
+    for (int i = 0; i < 40; i++) {
+        const int64_t shape[] = {ref_between(1, 3), ref_between(1, i ? 1200 : 30000)};
+
+        run_trial(2, shape, 0, ref_between(1, i % 8 ? 16 : 64));
+    }
+    plain = false;
 }
 
 TEST_LOOP(long_rows_are_summed_in_phases, 2)
