@@ -373,6 +373,58 @@ npu_status npu_program_run(npu_stream *stream, const npu_program *program,
     return submit(stream, &launch);
 }
 
+static inline bool is_vector_like(const npu_tensor *tensor, const npu_tensor *first)
+{
+    return tensor->ndim == 1 && !tensor->flags && tensor->strides[0] == 1 &&
+           tensor->shape[0] == first->shape[0] && tensor->dtype == first->dtype &&
+           !((uintptr_t)tensor->data & (npu_hw_type_size(first->dtype) - 1));
+}
+
+/*
+ * Whether the tensors are valid, dense vectors of one type and length, as those of most small
+ * launches are. These need no broadcasting. Any mistake is left for the general way to name.
+ */
+static bool find_vectors(const npu_stream *stream, const npu_program *program,
+                         const npu_program_args *args, const void **inputs, void **outputs)
+{
+    const npu_tensor *first = args->outputs;
+
+    if (program->reduces || args->row_dims || !program->output_count || first->ndim != 1 ||
+        (unsigned int)first->dtype >= NPU_DTYPE_COUNT || first->shape[0] < 1 ||
+        first->shape[0] > NPU_MAX_ELEMENTS || npu_tracing())
+        return false;
+    for (unsigned int i = 0; i < program->operand_count; i++) {
+        const struct npu_program_operand *operand = &program->operands[i];
+        const npu_tensor *tensor;
+
+        if (operand->origin == NPU_FROM_INPUT) {
+            tensor = &args->inputs[operand->number];
+            inputs[operand->number] = tensor->data;
+        } else if (operand->origin == NPU_FROM_OUTPUT) {
+            tensor = &args->outputs[operand->number];
+            outputs[operand->number] = tensor->data;
+        } else {
+            return false;
+        }
+        if (!is_vector_like(tensor, first) ||
+            npu_check_range(stream, tensor->data, first->shape[0] * npu_hw_type_size(first->dtype),
+                            program->name, "a tensor") != NPU_OK)
+            return false;
+    }
+    return true;
+}
+
+static npu_status submit_vectors(npu_stream *stream, const npu_program *program,
+                                 const struct npu_program_vectors *vectors)
+{
+    unsigned int size = npu_program_packet_size(program, 1);
+    void *space;
+
+    NPU_TRY(npu_launch_reserve(stream, program->name, size, &space));
+    npu_program_put_vectors(program, vectors, space);
+    return npu_launch_commit(stream, size, NULL);
+}
+
 static npu_status check_count(const char *name, const char *what, const void *array, uint32_t count,
                               unsigned int needed)
 {
@@ -411,6 +463,8 @@ npu_status npu_program_launch(npu_stream *stream, const npu_program *program,
     static const char *const names[][NPU_PROGRAM_MAX_TENSORS] = {
         NUMBERED("inputs"), NUMBERED("outputs"), NUMBERED("scalars")};
     const npu_tensor *inputs[NPU_PROGRAM_MAX_TENSORS], *outputs[NPU_PROGRAM_MAX_TENSORS];
+    const void *sources[NPU_PROGRAM_MAX_TENSORS];
+    void *targets[NPU_PROGRAM_MAX_TENSORS];
 
     NPU_TRY(npu_check_stream(stream, __func__));
     NPU_REQUIRE_POINTER(program);
@@ -433,6 +487,11 @@ npu_status npu_program_launch(npu_stream *stream, const npu_program *program,
 
         NPU_TRY(npu_check_scalar(&args->scalars[index], program->name, names[2][index]));
     }
+    if (find_vectors(stream, program, args, sources, targets))
+        return submit_vectors(stream, program,
+                              &(struct npu_program_vectors){args->outputs->dtype,
+                                                            args->outputs->shape[0], sources,
+                                                            targets, args->scalars});
     for (unsigned int i = 0; i < program->input_count; i++)
         inputs[i] = &args->inputs[i];
     for (unsigned int i = 0; i < program->output_count; i++)
