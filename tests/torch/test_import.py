@@ -20,6 +20,7 @@ def test_pytorch_is_patched_only_at_the_first_need():
     replaced = {step: set(names) for step, *names in map(str.split, lines)}
     # Registering a back end makes a new enumeration.
     enumeration = {f"torch.distributed.rpc.{at}BackendType" for at in ("", "backend_registry.")}
+    optimizers = ("adadelta", "adagrad", "adam", "adamax", "nadam", "radam", "rmsprop", "sgd")
     assert replaced == {
         "import": enumeration,
         "cpu": set(),
@@ -30,6 +31,7 @@ def test_pytorch_is_patched_only_at_the_first_need():
             "torch._C._conv_determine_backend_memory_format",
             "torch.distributed.rpc.options._to_device",
             "reducer:torch.storage.UntypedStorage",
+            *(f"torch.optim.{name}._multi_tensor_{name}" for name in optimizers),
         },
         "blocked": {
             "torch.Tensor.new",

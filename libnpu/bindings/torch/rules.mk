@@ -68,7 +68,8 @@ TORCH_WARNINGS = -Wall -Wextra $(WERROR) -Wno-unused-parameter \
 TORCH_CXXFLAGS = -std=c++20 -pthread -fPIC -fvisibility=hidden -fvisibility-inlines-hidden -DNDEBUG \
 	$(TORCH_WARNINGS) -DAT_PER_OPERATOR_HEADERS @$(TORCH_B)/cxxflags \
 	-Ilibnpu/include -I$(TORCH_DIR)/include -I$(TORCH_DIR)/csrc $(TORCH_OPTIMIZE) $(CXXFLAGS)
-TORCH_HOT := $(patsubst %,$(TORCH_DIR)/csrc/%.cpp,core/Device core/Stream core/Allocator aten/Empty)
+TORCH_HOT := $(patsubst %,$(TORCH_DIR)/csrc/%.cpp,core/Device core/Stream core/Allocator aten/Empty \
+	ops/direct)
 $(call torch_objects,$(TORCH_HOT)): private TORCH_OPTIMIZE := -O2
 
 # ccache reads the small .sum file in place of the precompiled header, and neither that nor the
@@ -143,6 +144,7 @@ $(PYTHON_ENV): $(TORCH_DIR)/scripts/link_package.py $(TORCH_DIR)/pyproject.toml 
 		| torch-package
 	$(call say,INSTALL)
 	$(Q)$(ENV_PYTHON) $< $(TORCH_SITE) $(VERSION)
+	$(Q)$(ENV_PYTHON) -m compileall -q $(TORCH_SITE)
 	$(Q)touch $@
 
 include $(TORCH_DIR)/wheel.mk

@@ -10,7 +10,16 @@ import torch
 
 from torch_npu import _C, _identity, _sharing, distributed, npu
 from torch_npu._attention import flash
-from torch_npu._patches import attention, compiler, dlpack, kernels, nested, rpc, sharing
+from torch_npu._patches import (
+    attention,
+    compiler,
+    dlpack,
+    kernels,
+    nested,
+    optimizers,
+    rpc,
+    sharing,
+)
 from torch_npu._patches.imports import when_imported
 from torch_npu.distributed import _rpc_backends
 
@@ -55,6 +64,7 @@ def register() -> None:
         compiler.apply,
         dlpack.apply,
         kernels.apply,
+        optimizers.apply,
         sharing.apply,
         rpc.apply_to_options,
     ):

@@ -6,6 +6,7 @@
 #include <npu/device.h>
 #include <npu/pool.h>
 
+#include "core/HeldWork.h"
 #include "core/Internal.h"
 #include "core/Interposer.h"
 #include "core/Pools.h"
@@ -20,6 +21,8 @@ using c10::CachingAllocator::StatArray;
 // This fails only in a forked child, which has no memory to give back.
 void free_block(void *pointer)
 {
+    if (C10_UNLIKELY(held_work))
+        held_work->before_free(pointer);
     free_to_pool(pointer);
 }
 
@@ -118,7 +121,7 @@ thread_local constinit Interposer *interposer = nullptr;
 
 c10::DataPtr allocate_in(npu_pool *pool, c10::DeviceIndex device, size_t size)
 {
-    void *pointer = allocate_from_pool(pool, current_stream(device), size);
+    void *pointer = allocate_from_pool(pool, peek_current_stream(device), size);
 
     return {pointer, pointer, free_block, c10::Device(kNPU, device)};
 }

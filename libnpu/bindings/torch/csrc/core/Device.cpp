@@ -4,6 +4,7 @@
 #include <npu/trace.h>
 
 #include "aten/Kernel.h"
+#include "core/HeldWork.h"
 #include "core/Internal.h"
 
 namespace c10_npu
@@ -12,6 +13,7 @@ namespace
 {
 
 thread_local c10::DeviceIndex this_threads_device = 0;
+thread_local int open_operators = 0;
 
 // Only a success is remembered, so that each later call reports a failure's cause again.
 std::atomic<int> known_count = 0;
@@ -99,6 +101,8 @@ c10::DeviceIndex resolve_device(c10::DeviceIndex device)
 
 void device_synchronize(c10::DeviceIndex device)
 {
+    if (held_work)
+        held_work->launch();
     gave_up_waiting = false;
     NPU_CHECK(npu_device_synchronize(resolve_device(device)));
 }
@@ -107,6 +111,11 @@ void stream_synchronize(npu_stream *stream)
 {
     warn_or_error_on_sync();
     NPU_CHECK(npu_stream_synchronize(stream));
+}
+
+bool is_operator_nested()
+{
+    return open_operators > 1;
 }
 
 WarningState &warning_state()
@@ -142,12 +151,14 @@ OpScope::OpScope(const char *name, c10::Device device)
     if (device.type() == kNPU && device.has_index() && device.index() != previous_device_)
         c10_npu::set_device(device.index());
     previous_name_ = npu_trace_set_label(name);
+    c10_npu::open_operators++;
 }
 
 OpScope::~OpScope()
 {
-    npu_trace_set_label(previous_name_);
+    c10_npu::open_operators--;
     c10_npu::this_threads_device = previous_device_;
+    npu_trace_set_label(previous_name_);
 }
 
 } // namespace at_npu::native

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "core/HeldWork.h"
 #include "core/Internal.h"
 
 namespace c10_npu
@@ -64,8 +65,12 @@ npu_stream *handle_of(c10::DeviceIndex device, c10::StreamId id)
 
 } // namespace
 
+thread_local constinit HeldWork *held_work = nullptr;
+
 npu_stream *NPUStream::stream() const
 {
+    if (C10_UNLIKELY(held_work))
+        held_work->launch();
     return handle_of(resolve_device(device_index()), id());
 }
 
@@ -144,10 +149,16 @@ void setCurrentNPUStream(NPUStream stream)
     current_ids[resolve_device(stream.device_index())] = stream.id();
 }
 
+npu_stream *peek_current_stream(c10::DeviceIndex device)
+{
+    return handle_of(device, current_ids[device]);
+}
+
 npu_stream *current_stream(c10::DeviceIndex device)
 {
-    device = resolve_device(device);
-    return handle_of(device, current_ids[device]);
+    if (C10_UNLIKELY(held_work))
+        held_work->launch();
+    return peek_current_stream(resolve_device(device));
 }
 
 } // namespace c10_npu

@@ -3,6 +3,7 @@
 
 #include <unordered_map>
 
+#include "ops/chains.h"
 #include "ops/complex.h"
 
 namespace torch_npu::ops
@@ -21,23 +22,27 @@ void Formula::check_fits(const Scalar &number, uint32_t parameter, ScalarType ty
         ops::check_fits(number, held == own ? type : at::kFloat);
 }
 
-void Formula::launch(ScalarType type, LaunchArgs &&args, c10::ArrayRef<Parameter> numbers) const
+Formula::Scalars Formula::checked(ScalarType type, size_t inputs,
+                                  c10::ArrayRef<Parameter> numbers) const
 {
-    npu_scalar scalars[NPU_FORMULA_MAX_PARAMETERS];
-    const npu_dtype dtype = engine_type(type);
+    Scalars scalars;
 
-    check_takes(npu_formula_takes(handle, dtype), npu_formula_name(handle), type);
-    TORCH_INTERNAL_ASSERT(numbers.size() <= std::size(scalars));
+    check_takes(npu_formula_takes(handle, engine_type(type)), npu_formula_name(handle), type);
     for (size_t i = 0; i < numbers.size(); i++) {
         if (numbers[i].checked && numbers[i].checked->isComplex())
             unsupported("a complex number beside real ones");
         if (numbers[i].checked)
-            check_fits(*numbers[i].checked, args.input_count + i, type);
-        scalars[i] = numbers[i].number;
+            check_fits(*numbers[i].checked, inputs + i, type);
+        scalars.push_back(numbers[i].number);
     }
-    args.scalars = scalars;
-    args.scalar_count = numbers.size();
-    check(npu_formula_launch(stream(), handle, dtype, &args));
+    return scalars;
+}
+
+void Formula::launch(ScalarType type, LaunchArgs &&args, const Scalars &scalars) const
+{
+    args.scalars = scalars.data();
+    args.scalar_count = scalars.size();
+    check(npu_formula_launch(stream(), handle, engine_type(type), &args));
 }
 
 namespace
@@ -114,14 +119,17 @@ void Formula::operator()(const TensorIteratorBase &iter, Parameters numbers, Sca
         type = iter.maybe_common_dtype().value_or(iter.dtype());
     if (C10_UNLIKELY(c10::isComplexType(type) || c10::isComplexType(iter.dtype(0))))
         return launch_on_parts(iter, numbers, type);
-    launch(type, LaunchArgs(iter), numbers);
+
+    const Scalars scalars = checked(type, iter.ninputs(), numbers);
+    if (!hold_in_chain(handle, type, iter, scalars))
+        launch(type, LaunchArgs(iter), scalars);
 }
 
 void Formula::operator()(ScalarType type, c10::ArrayRef<Operand> outputs,
                          c10::ArrayRef<Operand> inputs, c10::ArrayRef<Parameter> numbers,
                          uint32_t rows) const
 {
-    launch(type, LaunchArgs(outputs, inputs, rows), numbers);
+    launch(type, LaunchArgs(outputs, inputs, rows), checked(type, inputs.size(), numbers));
 }
 
 // A formula over rows as an operator, for the compile back end's decompositions to stand on. The

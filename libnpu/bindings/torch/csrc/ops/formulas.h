@@ -47,7 +47,10 @@ public:
     const npu_formula *const handle;
 
 private:
-    void launch(ScalarType type, LaunchArgs &&args, c10::ArrayRef<Parameter> numbers) const;
+    using Scalars = c10::SmallVector<npu_scalar, NPU_FORMULA_MAX_PARAMETERS>;
+
+    Scalars checked(ScalarType type, size_t inputs, c10::ArrayRef<Parameter> numbers) const;
+    void launch(ScalarType type, LaunchArgs &&args, const Scalars &scalars) const;
     void launch_on_parts(const TensorIteratorBase &iter, Parameters numbers, ScalarType type) const;
 };
 

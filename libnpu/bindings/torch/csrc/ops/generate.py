@@ -31,6 +31,14 @@ from torchgen.model import (
 BANNER = "// Written by generate.py.\n"
 STUB_HEADERS = ("Activation", "BinaryOps", "PointwiseOps", "TensorCompare", "UnaryOps")
 
+# The operators that first try a DirectFormula: its name, a condition, and its arguments.
+DIRECT = {
+    "add.Tensor": ("add", "is_default_alpha(alpha)", "self, &other, 1"),
+    "sub.Tensor": ("add", "is_default_alpha(alpha)", "self, &other, -1"),
+    **{f"{name}.Tensor": (name, "true", "self, &other") for name in ("mul", "div")},
+    **{name: (name, "true", "self") for name in ("neg", "rsqrt", "sigmoid", "silu", "tanh")},
+}
+
 
 def identifier(name: OperatorName) -> str:
     return f"wrap_{name.unambiguous_name()}"
@@ -40,6 +48,17 @@ def call(context: list[Binding | Expr], wanted: list[Binding]) -> str:
     return ", ".join(e.expr for e in translate(context, wanted))
 
 
+def direct_call(function: NativeFunction) -> list[str]:
+    if str(function.func.name) not in DIRECT:
+        return []
+    formula, condition, arguments = DIRECT[str(function.func.name)]
+    return [
+        f'static const DirectFormula direct("{formula}");',
+        f"if (Tensor result = {condition} ? direct({arguments}) : Tensor(); result.defined())",
+        "    return result;",
+    ]
+
+
 def structured_body(group: NativeFunctionsGroup, function: NativeFunction, base: str) -> list[str]:
     """Calls meta() and impl() for one of the functional, in-place and out= forms."""
     context: list[Binding | Expr] = [*DispatcherSignature(function.func, symint=False).arguments()]
@@ -47,7 +66,7 @@ def structured_body(group: NativeFunctionsGroup, function: NativeFunction, base:
     given = (
         ["self"] if kind is SchemaKind.inplace else [a.name for a in function.func.arguments.out]
     )
-    lines = [f"Structured<{base}> op;"]
+    lines = [*direct_call(function), f"Structured<{base}> op;"]
     if given:
         pointers = ", ".join(f"&{name}" for name in given)
         lines.append(f"op.outputs.use({{{pointers}}}, {str(kind is SchemaKind.inplace).lower()});")
@@ -113,6 +132,7 @@ def source(headers: list[str], declaration: str, wrappers: dict[OperatorName, st
     return "\n".join(
         [
             BANNER + "".join(f"#include <ATen/ops/{h}.h>\n" for h in sorted(set(headers))),
+            *(['#include "ops/direct.h"'] if DIRECT.keys() & map(str, wrappers) else []),
             '#include "ops/structured.h"\n\nnamespace torch_npu::ops::structured\n{\n',
             declaration,
             *wrappers.values(),

@@ -2,6 +2,7 @@
 // What every operator needs: its stream, new tensors, and tensors as libnpu describes them.
 #pragma once
 
+#include <ATen/TensorIterator.h>
 #include <ATen/core/Tensor.h>
 #include <npu/ops.h>
 

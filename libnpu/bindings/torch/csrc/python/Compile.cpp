@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// What the torch.compile back end builds its graphs from.
+// What the torch.compile back end builds its graphs from, and the fusing of eager operators.
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
@@ -8,6 +8,7 @@
 #include "aten/Kernel.h"
 #include "compile/Launches.h"
 #include "compile/Replayer.h"
+#include "ops/chains.h"
 #include "ops/formulas.h"
 #include "python/Bindings.h"
 
@@ -170,6 +171,16 @@ py::object run_compiled(Replayer *replayer, const py::object &function, const py
     return to_python(std::move(values));
 }
 
+void run_in_chains(const py::object &body)
+{
+    const py::gil_scoped_release released;
+
+    torch_npu::ops::run_in_chains([&] {
+        const py::gil_scoped_acquire gil;
+        body();
+    });
+}
+
 } // namespace
 
 TORCH_NPU_BINDINGS(module)
@@ -187,6 +198,7 @@ TORCH_NPU_BINDINGS(module)
 
     py::class_<Replayer>(module, "Replayer").def(py::init<c10::DeviceIndex, bool>());
     module.def("run_compiled", torch::wrap_pybind_function(run_compiled));
+    module.def("run_in_chains", torch::wrap_pybind_function(run_in_chains));
     module.def("replay_counts", [](bool reset) {
         const auto read = [&](std::atomic<uint64_t> &count) {
             return reset ? count.exchange(0) : count.load();

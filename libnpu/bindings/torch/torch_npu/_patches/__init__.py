@@ -10,6 +10,7 @@
     groups     when the first hccl group is made
     kernels    as attention, and only if Triton is installed
     nested     as attention
+    optimizers when the npu is initialised
     sharing    when the npu is initialised
     rpc        when RPC starts, or is given options for the npu
 
