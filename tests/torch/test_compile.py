@@ -7,7 +7,7 @@ import unittest
 import pytest
 import torch
 import torch.nn.functional as F
-from compiling import assert_counts, check, fresh_compiler, randn  # noqa: F401
+from compiling import assert_counts, check, compile_directly, fresh_compiler, randn  # noqa: F401
 from support import no_synchronization, run_python
 from torch import nn
 
@@ -100,6 +100,48 @@ def test_a_product_that_is_needed_twice_keeps_its_value():
 
     check(twice, randn(3, 4), randn(4, 5))
     assert_counts(folded_matmuls=0, programs=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "programs"), [({}, 0), ({"padding_idx": 2}, 0), ({"scale_grad_by_freq": True}, 1)]
+)
+def test_a_tied_embedding_adds_its_rows_to_the_products_gradient(options, programs):
+    def tied(table, tokens):
+        return F.linear(F.embedding(tokens, table, **options), table)
+
+    tokens = torch.tensor([[5, 2, 0], [5, 5, 2]], device="npu")
+    check(tied, randn(7, 4, requires_grad=True), tokens, compiled=compile_directly(tied))
+    assert_counts(programs=programs, replays=4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"reduction": "sum", "ignore_index": 2}, {"reduction": "none"}, {"label_smoothing": 0.1}],
+    ids=str,
+)
+def test_cross_entropy_has_eagers_gradient(options):
+    def loss(x, labels):
+        return F.cross_entropy(x, labels, **options)
+
+    labels = torch.tensor([4, options.get("ignore_index", -100), 0, 2], device="npu")
+    check(loss, randn(4, 5, requires_grad=True), labels, compiled=compile_directly(loss))
+    assert_counts(replays=4)
+
+
+@pytest.mark.parametrize(
+    ("diagonal", "shares_keys", "grad"),
+    [(0, False, True), (0, False, False), (1, False, True), (0, True, True)],
+)
+def test_a_causal_mask_and_repeated_heads_become_options(diagonal, shares_keys, grad):
+    def attend(q, k, v):
+        k, v = (x[:, :, None].expand(2, 2, 3, 7, 8).reshape(2, 6, 7, 8) for x in (k, v))
+        mask = torch.arange(5, device="npu")[:, None] + diagonal >= torch.arange(7, device="npu")
+        out = F.scaled_dot_product_attention(q, k, v, mask)
+        return (out, k) if shares_keys else out
+
+    shapes = [(2, 6, 5, 8), (2, 2, 7, 8), (2, 2, 7, 8)]
+    check(attend, *(randn(*shape, requires_grad=grad) for shape in shapes))
+    assert bool(torch.npu.compile_counts()["programs"]) == bool(diagonal or shares_keys)
 
 
 def test_a_transformer_layer_trains_with_eagers_dropout():

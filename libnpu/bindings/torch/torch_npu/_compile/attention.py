@@ -13,12 +13,12 @@ from torch.fx import Graph
 from torch_npu._compile import nodes
 from torch_npu._compile.nodes import aten
 
-_FORWARD = aten._scaled_dot_product_fused_attention_overrideable.default
-_BACKWARD = aten._scaled_dot_product_fused_attention_overrideable_backward.default
+FORWARD = aten._scaled_dot_product_fused_attention_overrideable.default
+BACKWARD = aten._scaled_dot_product_fused_attention_overrideable_backward.default
 
 
 def attention(**arguments: Any) -> tuple[Any, ...]:
-    out, logsumexp, state, _, queries, keys, seed, offset, _ = _FORWARD(**arguments)
+    out, logsumexp, state, _, queries, keys, seed, offset, _ = FORWARD(**arguments)
     if not arguments["dropout_p"]:
         state = out.new_empty(0, dtype=torch.int64)
     elif state is None:
@@ -34,11 +34,11 @@ def attention(**arguments: Any) -> tuple[Any, ...]:
 def attention_backward(**arguments: Any) -> Any:
     zero = torch.zeros((), dtype=torch.int64, device="cpu")
     state = {"cum_seq_q": arguments["philox_seed"], "philox_seed": zero, "philox_offset": zero}
-    return _BACKWARD(**arguments | state)
+    return BACKWARD(**arguments | state)
 
 
 def keep_seeds_on_device(graph: Graph) -> None:
     for node in graph.nodes:
-        if node.target in (_FORWARD, _BACKWARD) and nodes.is_on_npu(nodes.example(node.args[0])):
+        if node.target in (FORWARD, BACKWARD) and nodes.is_on_npu(nodes.example(node.args[0])):
             node.args, node.kwargs = (), nodes.arguments_of(node)
-            node.target = attention if node.target is _FORWARD else attention_backward
+            node.target = attention if node.target is FORWARD else attention_backward

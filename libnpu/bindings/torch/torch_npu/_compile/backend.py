@@ -13,6 +13,7 @@ from torch.fx import GraphModule
 from torch.utils import _pytree
 from torch.utils.checkpoint import CheckpointPolicy
 
+from torch_npu._compile import attention_operands
 from torch_npu._compile.decompositions import DECOMPOSITIONS
 from torch_npu._compile.lowering import lower
 
@@ -29,6 +30,7 @@ def uses_npu(module: GraphModule) -> bool:
 
 
 def _partition(joint: GraphModule, inputs: Any, **options: Any) -> Any:
+    attention_operands.simplify(joint.graph)
     # A checkpoint would draw its random numbers again, which PyTorch can do only on its own
     # devices. Here they are saved.
     for node in joint.graph.nodes:
@@ -46,8 +48,14 @@ def compile_graph(module: GraphModule, inputs: Sequence[Any], settings: dict[str
         folds=settings.get("epilogue_fusion", True),
         replays=settings.get("triton.cudagraphs", True),
     )
+
+    def for_inference(module: GraphModule, inputs: Any) -> Any:
+        attention_operands.simplify(module.graph)
+        return compiler(module, inputs)
+
     return aot_autograd(
         fw_compiler=compiler,
+        inference_compiler=for_inference,
         decompositions=DECOMPOSITIONS,
         partition_fn=_partition,
         keep_inference_input_mutations=True,

@@ -144,30 +144,6 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> Any:
     return aten.native_dropout_backward(x, keep, 1 / (1 - p)), keep
 
 
-def _nll_loss_backward(
-    grad: Tensor,
-    x: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    reduction: int,
-    ignored: int,
-    total_weight: Tensor,
-) -> Any:
-    """The forward pass has checked the targets."""
-    if not nodes.fits_engines(x) or x.dim() != 2 or weight is not None:
-        return NotImplemented
-    target = target.unsqueeze(1).long()
-    share = -_wide(grad.unsqueeze(1) if reduction == _NO_REDUCTION else grad)
-    if reduction == _MEAN:
-        share = share / total_weight
-    chosen = torch.where(target == ignored, -1, target)
-    classes = torch.arange(x.shape[1], device=x.device)
-    return torch.where(classes == chosen, share, 0).to(x.dtype)
-
-
-DECOMPOSITIONS[aten.nll_loss_backward.default] = _nll_loss_backward
-
-
 def _one_by_one(name: str) -> Callable[..., Any]:
     def each(*args: Any, **kwargs: Any) -> Any:
         lists = [arg for arg in args if isinstance(arg, (list, tuple))]

@@ -12,9 +12,11 @@ from torch.fx import Graph, GraphModule
 from torch_npu import _C
 from torch_npu._compile import (
     attention,
+    embeddings,
     flex,
     kernels,
     layouts,
+    losses,
     mutations,
     nodes,
     products,
@@ -42,7 +44,9 @@ def lower(module: GraphModule, _: Any, *, folds: bool, replays: bool) -> Callabl
 
     attention.keep_seeds_on_device(graph)
     flex.work_in_pieces(graph)
+    losses.shorten_cross_entropy(graph)
     if folds:
+        embeddings.add_rows_to_products(graph)
         products.fold_epilogues(graph)
     fuser = Fuser(graph)
     graph = fuser.graph

@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: MIT
 """What tracing has found out about a graph's nodes. Nothing here adds a guard."""
 
+import itertools
 import operator
 from collections.abc import Hashable
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from torch_npu import _C
 
@@ -138,3 +139,8 @@ def is_barrier(node: Node) -> bool:
     if is_operator(node):
         return bool(node.target._schema.is_mutable) or not is_built_in(node)  # type: ignore[union-attr]
     return isinstance(node.target, torch._ops.HigherOrderOperator) or "barrier" in node.meta
+
+
+def epochs_of(graph: Graph) -> dict[Node, int]:
+    """For each node, the number of barriers up to it. Work may move between nodes of one epoch."""
+    return dict(zip(graph.nodes, itertools.accumulate(map(is_barrier, graph.nodes)), strict=True))

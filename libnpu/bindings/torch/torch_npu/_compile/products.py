@@ -141,10 +141,7 @@ def _fold(graph: Graph, product: _Product, epochs: dict[Node, int]) -> None:
 
 def fold_epilogues(graph: Graph) -> None:
     # A product moves down to the last node that it takes in, but never past a barrier.
-    epochs, epoch = {}, 0
-    for node in graph.nodes:
-        epoch += nodes.is_barrier(node)
-        epochs[node] = epoch
+    epochs = nodes.epochs_of(graph)
     for node in list(graph.nodes):
         if product := _start(node):
             _fold(graph, product, epochs)
