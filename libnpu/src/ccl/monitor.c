@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* The thread that listens to the peers, and notices deaths, disagreements and time-outs. */
 #include <inttypes.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "checked.h"
@@ -18,6 +21,8 @@
 #define RESLEEP_MS 2000
 /* For the rest of a message that has begun to arrive. */
 #define MESSAGE_MS 10000
+/* A live host answers TCP's keep-alive probes, which start after 10 s and come every 5 s. */
+#define SILENCE_MS 24000
 
 static void check_agreement(npu_ccl_comm *comm, struct ccl_token *token, int peer)
 {
@@ -95,8 +100,23 @@ static void check_wait(npu_ccl_comm *comm, struct ccl_token *token, int rank)
     }
 }
 
+/* TCP's own time-out starts afresh when a message is sent, so it can take twice as long. */
+static void drop_silent_peers(npu_ccl_comm *comm)
+{
+    for (int rank = 0; rank < comm->rank_count; rank++) {
+        const struct ccl_peer *peer = &comm->peers[rank];
+        struct tcp_info info;
+
+        if (peer->fd >= 0 && peer->host != comm->host &&
+            !getsockopt(peer->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)}) &&
+            info.tcpi_last_ack_recv > SILENCE_MS && info.tcpi_last_data_recv > SILENCE_MS)
+            shutdown(peer->fd, SHUT_RDWR);
+    }
+}
+
 static void tick(npu_ccl_comm *comm)
 {
+    drop_silent_peers(comm);
     npu_dependencies_settle();
     ccl_comm_check_device(comm);
     if (ccl_comm_status(comm))
