@@ -99,6 +99,7 @@
 #define OP_NAME(name, mask, match, what)     OP_##name,
 #define OP_ENCODING(name, mask, match, what) [OP_##name] = {mask, match},
 #define OP_LABEL(name, mask, match, what)    [OP_##name] = &&do_##name,
+#define OP_SIZE(name, mask, match, type)     [OP_##name] = sizeof(type),
 
 enum op {
     OP_UNDECODED,
@@ -169,6 +170,13 @@ static enum npu_cpu_exit trap(struct npu_cpu *cpu, uint64_t pc, enum npu_cpu_cau
     cpu->cause = cause;
     cpu->trap_value = value;
     return NPU_CPU_TRAP;
+}
+
+static bool has_breakpoint(const struct npu_cpu *cpu, uint64_t pc)
+{
+    if (cpu->step_end)
+        return pc == cpu->step_end;
+    return cpu->breakpoints && cpu->breakpoints[pc / 4];
 }
 
 /*
@@ -284,6 +292,10 @@ undecoded:
     target = PC;
     if (target == NPU_CORE_CODE_SIZE)
         goto leave;
+    if (has_breakpoint(cpu, target)) {
+        cpu->pc = target;
+        return NPU_CPU_BREAK;
+    }
     memcpy(&bits, &cpu->ram[target], sizeof(bits));
     if (!decode(bits, insn))
         return trap(cpu, target, NPU_CAUSE_ILLEGAL, bits);
@@ -296,3 +308,40 @@ leave:
     return NPU_CPU_BUDGET;
 }
 // clang-format on
+
+void npu_cpu_forget(struct npu_cpu *cpu, uint64_t address)
+{
+    if (address < NPU_CORE_CODE_SIZE)
+        cpu->code[address / 4] = (struct npu_insn){0};
+}
+
+/* An instruction either jumps, which uses up the budget, or runs into the one after it. */
+enum npu_cpu_exit npu_cpu_step(struct npu_cpu *cpu)
+{
+    uint64_t pc = cpu->pc;
+
+    cpu->step_end = pc + 4;
+    npu_cpu_forget(cpu, cpu->step_end);
+
+    enum npu_cpu_exit exit = npu_cpu_run(cpu, 1);
+
+    cpu->step_end = 0;
+    npu_cpu_forget(cpu, pc);
+    return exit == NPU_CPU_BREAK ? NPU_CPU_BUDGET : exit;
+}
+
+struct npu_cpu_access npu_cpu_next_access(const struct npu_cpu *cpu)
+{
+    static const uint8_t loads[OP_COUNT] = {LOAD_OPS(OP_SIZE)};
+    static const uint8_t stores[OP_COUNT] = {STORE_OPS(OP_SIZE)};
+    struct npu_insn insn = {0};
+    uint32_t bits;
+
+    if (cpu->pc < NPU_CORE_CODE_SIZE) {
+        memcpy(&bits, &cpu->ram[cpu->pc], sizeof(bits));
+        decode(bits, &insn);
+    }
+    return (struct npu_cpu_access){.address = cpu->x[insn.rs1] + (uint64_t)(int64_t)insn.imm,
+                                   .size = loads[insn.op] + stores[insn.op],
+                                   .write = stores[insn.op]};
+}

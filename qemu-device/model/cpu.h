@@ -12,6 +12,7 @@ enum npu_cpu_exit {
     NPU_CPU_BUDGET,
     NPU_CPU_WFI,
     NPU_CPU_TRAP,
+    NPU_CPU_BREAK, /* before an instruction that has one of the breakpoints */
 };
 
 /* RISC-V's exception codes. */
@@ -47,11 +48,33 @@ struct npu_cpu {
     bool (*store)(void *opaque, uint64_t address, unsigned int size, uint64_t value);
     void *opaque;
 
+    /*
+     * A debugger's, one for each instruction; or NULL. They are looked at only as an instruction is
+     * decoded, so they cost nothing, and setting one takes npu_cpu_forget().
+     */
+    const bool *breakpoints;
+    uint64_t step_end; /* within npu_cpu_step(), the only breakpoint; else 0 */
+
     struct npu_insn code[NPU_CORE_CODE_SIZE / 4 + 1]; /* the last catches running off the end */
     uint8_t ram[NPU_CORE_RAM_SIZE];
 };
 
-/* Runs until WFI, a trap, or the given number of jumps, which is at least 1. */
+struct npu_cpu_access {
+    uint64_t address;
+    unsigned int size; /* 0 for none */
+    bool write;
+};
+
+/* Runs until WFI, a trap, a breakpoint, or the given number of jumps, which is at least 1. */
 enum npu_cpu_exit npu_cpu_run(struct npu_cpu *cpu, unsigned int jumps);
+
+/* Runs one instruction, even if it has a breakpoint. */
+enum npu_cpu_exit npu_cpu_step(struct npu_cpu *cpu);
+
+/* Has the instruction that holds this byte, if any does, decoded afresh. */
+void npu_cpu_forget(struct npu_cpu *cpu, uint64_t address);
+
+/* What the next instruction is going to load or store. */
+struct npu_cpu_access npu_cpu_next_access(const struct npu_cpu *cpu);
 
 #endif

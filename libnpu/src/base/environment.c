@@ -32,6 +32,7 @@ const struct npu_env_variable npu_env_variables[NPU_ENV_COUNT] = {
     [NPU_ENV_SIM_MEMORY] = {.name = "NPU_SIM_MEMORY", .low = 16, .high = 1 << 18},
     [NPU_ENV_THREADS] = {.name = "NPU_THREADS", .low = 1, .high = 256},
     [NPU_ENV_FIRMWARE] = {.name = "NPU_FIRMWARE"},
+    [NPU_ENV_GDB_FIRMWARE] = {.name = "NPU_GDB_FIRMWARE"},
     [NPU_ENV_RUN_DIR] = {.name = "NPU_RUN_DIR"},
     [NPU_ENV_CUDA_VISIBLE_DEVICES] = {.name = "CUDA_VISIBLE_DEVICES", .may_be_empty = true},
     [NPU_ENV_ASCEND_VISIBLE_DEVICES] = {.name = "ASCEND_RT_VISIBLE_DEVICES", .may_be_empty = true},

@@ -25,6 +25,7 @@ enum npu_env {
     NPU_ENV_SIM_MEMORY,
     NPU_ENV_THREADS,
     NPU_ENV_FIRMWARE,
+    NPU_ENV_GDB_FIRMWARE,
     NPU_ENV_RUN_DIR,
 
     /* CUDA's and Ascend's names. */
