@@ -11,6 +11,12 @@ machine.cmd = $(MACHINE_TESTS) machine
 machine-guest.deps = $(VM) $(B)/tests/launch-sample
 machine-guest.cmd = $(MACHINE_TESTS) machine_guest
 
+# The doorbells as KVM would have them, through resets and removals.
+FULL_SUITES += faults-ioeventfd
+faults-ioeventfd.deps = $(faults.deps)
+faults-ioeventfd.cmd = $(B)/bin/npu-vm --npus 2 --root --qemu-arg=-global \
+	--qemu-arg=npu.ioeventfd=on -- $(B)/tests/faults '-fairness.*'
+
 # $(call newer_qemu,NAME,RELEASE): the glue and the patches build on that QEMU, and the tests pass.
 define newer_qemu
 FULL_SUITES += $(1)

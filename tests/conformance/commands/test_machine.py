@@ -37,7 +37,10 @@ class Machine:
         library = str(MODEL).replace(",", ",,")
         command = [QEMU, "-nodefaults", "-display", "none", "-S", "-machine", "q35", "-m", "64M"]
         command += ["-accel", "tcg", "-bios", folder / "bios", "-D", self.log, *options]
-        command += ["-device", f"npu,addr={SLOT},memory=16M,threads=2,library={library}{properties}"]
+        command += [
+            "-device",
+            f"npu,addr={SLOT},memory=16M,threads=2,library={library}{properties}",
+        ]
         command += ["-chardev", f"socket,id=test,fd={qtest_end.fileno()}"]
         command += ["-object", "qtest,id=test,chardev=test,log=/dev/null"]
         command += ["-chardev", f"socket,id=qmp,fd={qmp_end.fileno()}"]

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""What test_machine.py cannot show: Linux's own IOMMU driver, and the doorbells of real launches."""
+"""What test_machine.py cannot show: Linux's IOMMU driver, and the doorbells of real launches."""
 
 from pathlib import Path
 
@@ -13,7 +13,9 @@ class Guest(TestCase):
     def setUpClass(cls):
         cls.log = temporary_folder(cls.addClassCleanup) / "log"
         trace = [f"--qemu-arg={word}" for word in ("-trace", "npu_doorbell", "-D", cls.log)]
-        cls.boot("--npus", "2", "--npu-memory", "64m", "--iommu", "--root", "--accel", "tcg", *trace)
+        cls.boot(
+            "--npus", "2", "--npu-memory", "64m", "--iommu", "--root", "--accel", "tcg", *trace
+        )
 
     def traps(self, mode, how, launches):
         before = self.log.read_text().count("npu_doorbell ")

@@ -120,6 +120,23 @@ TEST_LOOP(a_contiguous_span_is_one_pointer, 2)
     tear_down();
 }
 
+TEST(unknown_writes_dirty_each_writable_page_in_the_tlb)
+{
+    set_up();
+    for (uint64_t page = 0; page < 3; page++)
+        *rig_pte(rig, 0, BASE + page * NPU_PAGE_SIZE, 0) =
+            (RIG_BUS_BASE + page * NPU_PAGE_SIZE) | NPU_PTE_BUS | (page ? WRITABLE : NPU_PTE_VALID);
+    *rig_pte(rig, 0, BASE + NPU_HUGE_SIZE, 1) =
+        (RIG_BUS_BASE + NPU_HUGE_SIZE) | WRITABLE | NPU_PTE_BUS | NPU_PTE_HUGE;
+    ck_assert_ptr_nonnull(npu_mmu_lookup(&mmu, BASE, false, &fault));
+    ck_assert_ptr_nonnull(npu_mmu_lookup(&mmu, BASE + NPU_PAGE_SIZE, true, &fault));
+    ck_assert_ptr_nonnull(npu_mmu_lookup(&mmu, BASE + NPU_HUGE_SIZE, true, &fault));
+    npu_mmu_wrote_anywhere(&mmu);
+    for (unsigned int page = 0; page < 3 * NPU_PT_ENTRIES; page++)
+        ck_assert_int_eq(rig->dirty[page], page == 1 || page / NPU_PT_ENTRIES == 1);
+    tear_down();
+}
+
 TEST(fragmented_spans_become_merged_runs)
 {
     enum {
