@@ -2,7 +2,7 @@
 /*
  * The device as its firmware sees it: the RV64IM core's address map, and the registers of the units
  * around it. The core has no privilege levels and takes no interrupts. Any exception halts it in
- * NPU_CORE_CRASHED, and WFI returns once NPU_IO_NEXT has something to report.
+ * NPU_CORE_CRASHED, and WFI returns once NPU_IO_NEXT has something to report, or sooner.
  */
 #ifndef NPU_CORE_H
 #define NPU_CORE_H

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "gdb.h"
+
 /* How long the core runs before it looks whether it must halt. */
 #define JUMPS_PER_RUN 256
 
@@ -65,7 +67,8 @@ static enum npu_core_state run_firmware(struct npu_model *model)
             npu_core_stand_by(model);
             continue;
         }
-        exit = npu_cpu_run(cpu, JUMPS_PER_RUN);
+        exit =
+            model->gdb ? npu_gdb_run(model->gdb, JUMPS_PER_RUN) : npu_cpu_run(cpu, JUMPS_PER_RUN);
         if (exit == NPU_CPU_WFI)
             npu_core_idle(model);
     }
@@ -93,6 +96,22 @@ static void release_units(struct npu_model *model)
     model->spare_workspace = (struct npu_workspace){0};
 }
 
+static enum npu_core_state boot_and_run(struct npu_model *model)
+{
+    npu_gdb_begin_change(model->gdb);
+
+    bool loaded = load_firmware(model);
+
+    npu_gdb_end_change(model->gdb, loaded);
+
+    enum npu_core_state state = loaded ? run_firmware(model) : NPU_CORE_BAD_IMAGE;
+
+    npu_gdb_begin_change(model->gdb);
+    release_units(model);
+    npu_gdb_end_change(model->gdb, false);
+    return state;
+}
+
 static void *core_main(void *argument)
 {
     struct npu_model *model = argument;
@@ -108,9 +127,8 @@ static void *core_main(void *argument)
         }
         pthread_mutex_unlock(&model->lock);
 
-        enum npu_core_state state = load_firmware(model) ? run_firmware(model) : NPU_CORE_BAD_IMAGE;
+        enum npu_core_state state = boot_and_run(model);
 
-        release_units(model);
         if (state != model->state)
             npu_device_set_state(model, state);
         pthread_mutex_lock(&model->lock);
@@ -226,7 +244,22 @@ static void model_unplug(struct npu_model *model)
 {
     pthread_mutex_lock(&model->control_lock);
     npu_device_unplug(model);
+    npu_gdb_destroy(model->gdb);
+    model->gdb = NULL;
     pthread_mutex_unlock(&model->control_lock);
+}
+
+static int model_debug(struct npu_model *model, const char *socket_path, bool wait)
+{
+    int error = EBUSY;
+
+    pthread_mutex_lock(&model->control_lock);
+    if (!model->gdb && model->state == NPU_CORE_OFF) {
+        model->gdb = npu_gdb_create(model, socket_path, wait);
+        error = model->gdb ? 0 : errno;
+    }
+    pthread_mutex_unlock(&model->control_lock);
+    return error;
 }
 
 static void model_destroy(struct npu_model *model)
@@ -277,4 +310,5 @@ const struct npu_model_api npu_model_api = {
     .unplug = model_unplug,
     .revoke = npu_device_revoke,
     .set_paused = npu_device_set_paused,
+    .debug = model_debug,
 };

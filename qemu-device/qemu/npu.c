@@ -104,6 +104,7 @@ static const struct npu_model_host npu_host = {
     .thread_start = npu_host_thread_start,
     .thread_stop = npu_host_thread_stop,
     .guest_error = npu_guest_error,
+    .hold = npu_gdb_host_hold,
 };
 
 /* Call the model's reset() or unplug(), both of which wait for its threads. */
@@ -118,6 +119,10 @@ static void npu_stop(NpuState *s, void (*stop)(struct npu_model *model))
 static void npu_vm_state_changed(void *opaque, bool running, RunState state)
 {
     NpuState *s = opaque;
+
+    if (npu_gdb_vm_state_changed(s, running)) {
+        return; /* the core has to step while the machine stands still */
+    }
 
     trace_npu_paused(s, !running);
     s->paused = !running;
@@ -410,7 +415,7 @@ static void npu_realize(PCIDevice *dev, Error **errp)
     }
 
     if (!npu_load_library(s, errp) || !npu_create_model(s, errp) ||
-        !npu_doorbells_init(s, errp)) {
+        !npu_gdb_init(s, errp) || !npu_doorbells_init(s, errp)) {
         return;
     }
     if (!npu_init_capabilities(dev, errp)) {
@@ -449,6 +454,7 @@ static void npu_finalize(Object *obj)
     if (s->model) {
         s->api->destroy(s->model);
     }
+    npu_gdb_finalize(s);
     if (s->irq_bh) {
         qemu_bh_delete(s->irq_bh);
     }
@@ -472,6 +478,8 @@ static NPU_PROPERTY_CONST Property npu_properties[] = {
     DEFINE_PROP_UINT32("threads", NpuState, threads, 0),
     DEFINE_PROP_UUID_NODEFAULT("uuid", NpuState, uuid),
     DEFINE_PROP_ON_OFF_AUTO("ioeventfd", NpuState, ioeventfd, ON_OFF_AUTO_AUTO),
+    DEFINE_PROP_STRING("gdb", NpuState, gdb),
+    DEFINE_PROP_BOOL("gdb-wait", NpuState, gdb_wait, false),
     NPU_PROPERTY_END
 };
 

@@ -57,6 +57,7 @@ static npu_status bring_up(struct npu_sim *sim, int index)
     sim->base.trouble = &sim->trouble;
     NPU_TRY(npu_sim_heap_init(sim));
     NPU_TRY(npu_sim_create_model(sim));
+    NPU_TRY(npu_sim_gdb_listen(sim));
     NPU_TRY(npu_sim_start(sim));
     return npu_sim_service_start();
 }

@@ -30,7 +30,7 @@
 
 void npu_sim_futex_wait(void *word, uint32_t value, uint64_t deadline)
 {
-    struct timespec until = npu_timespec(deadline);
+    struct timespec until = npu_wake_time(deadline);
 
     syscall(SYS_futex, word, FUTEX_WAIT_BITSET, value, &until, NULL, FUTEX_BITSET_MATCH_ANY);
 }
@@ -91,12 +91,19 @@ static void host_error(void *opaque, const char *message)
     npu_log(NPU_LOG_WARN, "the device model says: %s", message);
 }
 
+static void host_hold(void *opaque, bool hold)
+{
+    (void)opaque;
+    npu_clock_hold(hold);
+}
+
 static const struct npu_model_host host = {
     .map = host_map,
     .unmap = host_unmap,
     .discard = host_discard,
     .interrupt = host_interrupt,
     .guest_error = host_error,
+    .hold = host_hold,
 };
 
 static char library_folder[PATH_MAX];
