@@ -40,7 +40,7 @@ class Controller:
         if words == ["exec"]:
             guests = self._guests if node == "all" else [self._guest(node)]
             for guest in guests:
-                guest.wait_until(lambda guest=guest: guest.ready)  # type: ignore[misc]
+                guest.await_ready()
             nodes = json.dumps([guest.node for guest in guests])
             return nodes, [guest.sessions.open() for guest in guests]
         return self._dispatch(words, self._guest(node)) or "", []
@@ -57,7 +57,7 @@ class Controller:
             case ["gdb"]:
                 debugger.require("gdb")
                 guest.wait_until(lambda: guest.has_symbols)
-                guest.ask_qemu("query-status")
+                guest.require_running()
                 return json.dumps(debugger.kernel_command(guest.node, guest.waits_for_gdb))
             case ["gdb-firmware", slot]:
                 debugger.require("gdb-firmware")
@@ -67,7 +67,6 @@ class Controller:
             case ["cut" | "restore" as verb, node]:
                 self._set_link(self._guest(node), up=verb == "restore")
             case ["power-off", node]:
-                self._guest(node).ask_qemu("query-status")
                 self._guest(node).power_off()
             case _:
                 with self._slots_busy[guest.node]:

@@ -72,6 +72,16 @@ class Guest:
         with self._changed:
             self._changed.wait_for(lambda: self.ended or condition())
 
+    def await_ready(self) -> None:
+        self.wait_until(lambda: self.ready)
+
+    def require_running(self) -> Monitor:
+        """Waits for QEMU to start. Raises VmError if the guest has ended."""
+        self.wait_until(lambda: self._monitor is not None)
+        if self.ended or not self._monitor:
+            raise VmError(f"{self._label}the guest has ended")
+        return self._monitor
+
     def is_debugged(self) -> bool:
         """Whether it stands still for gdb, so that no time limit should count."""
         debugging = self._options.gdb or self._options.gdb_firmware
@@ -81,10 +91,7 @@ class Guest:
         return "".join(self._log.copy())
 
     def ask_qemu(self, command: str, arguments: dict[str, object] | None = None) -> object:
-        self.wait_until(lambda: self._monitor is not None)
-        if self.ended or not self._monitor:
-            raise VmError(f"{self._label}the guest has ended")
-        return self._monitor.execute(command, arguments)
+        return self.require_running().execute(command, arguments)
 
     def can_answer(self) -> bool:
         return self.ready and not self.paused and not (self._asleep and self._options.no_wake)
@@ -104,9 +111,10 @@ class Guest:
             self._qemu.stop()
 
     def power_off(self) -> None:
+        self.require_running()
         self.powered_off = True
         self.kill()
-        self.wait_until(lambda: False)
+        self.wait_until(lambda: self.ended)
 
     def _send(self, kind: int, data: bytes = b"", command: int = 0) -> None:
         if self._channel:

@@ -26,7 +26,7 @@ class Relay:
         self._on_failure = on_failure
         self._channels: dict[int, Channel] = {}
         # Each node's status, None if it was powered off, or a failure to write.
-        self._results: queue.SimpleQueue[tuple[int, int | OSError | None]] = queue.SimpleQueue()
+        self._results: queue.SimpleQueue[int | OSError | None] = queue.SimpleQueue()
         self._input_wanted = threading.Semaphore(0)
         self._writing = threading.Lock()
         # Set once the command is being killed, which needs no remark.
@@ -65,13 +65,11 @@ class Relay:
         """Returns the first status that was not 0. Raises OSError as soon as a write fails."""
         statuses = []
         for _ in self._channels:
-            node, result = self._results.get()
+            result = self._results.get()
             if isinstance(result, OSError):
                 raise result
             if result is not None:
                 statuses.append(result)
-            if result and len(self._channels) > 1 and not self.quiet:
-                say(f"node {node}: the command ended with status {result}")
         return next(filter(None, statuses), 0) if statuses else EXIT_FAILED
 
     def _receive(self, node: int, channel: Channel) -> None:
@@ -102,7 +100,9 @@ class Relay:
             self._write(fd, rest)
         if failure:
             self._on_failure(node, failure)
-        self._results.put((node, EXIT_FAILED if failure else status))
+        elif status and len(self._channels) > 1 and not self.quiet:
+            say(f"node {node}: the command ended with status {status}")
+        self._results.put(EXIT_FAILED if failure else status)
 
     def _write_lines(self, fd: int, data: bytes) -> bytes:
         """Returns what it holds back, so that the lines of several nodes stay whole."""
@@ -120,7 +120,7 @@ class Relay:
                     select.select([], [fd], [])
                     data = data[os.write(fd, data) :]
         except OSError as error:
-            self._results.put((0, error))
+            self._results.put(error)
 
     def _send_input(self, channel: Channel) -> None:
         data = b"more"

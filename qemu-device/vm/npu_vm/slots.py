@@ -26,8 +26,8 @@ class Slot:
             "path": f"/machine/peripheral/{self._device}",
             "property": "removed",
         }
-        # Fails if the guest has ended, where every slot would look empty.
-        guest.ask_qemu("query-status")
+        # Afterwards, every slot would look empty.
+        guest.require_running()
 
     def unplug(self) -> None:
         self._require_device()

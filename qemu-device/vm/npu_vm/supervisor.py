@@ -118,7 +118,7 @@ class Supervisor:
     def _relay(self, relay: Relay) -> None:
         try:
             for guest in self.guests:
-                guest.wait_until(lambda guest=guest: guest.ready)  # type: ignore[misc]
+                guest.await_ready()
             if not self._must_end():
                 guests = self.guests if self._options.command else self.guests[:1]
                 relay.start({guest.node: guest.sessions.open() for guest in guests})
