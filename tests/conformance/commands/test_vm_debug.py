@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: MIT
 """The debug kernel has the checks that the long suites count on."""
 
-from support import NPU_VM, ROOT, TestCase, run
+import re
+import subprocess
+
+from support import NPU_VM, NPU_VM_CTL, ROOT, TestCase, environment, gdb, run
 
 CHECKED = ["--debug-kernel", "--leak-check", "--memory", "512M", "--root"]
 LEAKY_MODULE = ROOT / "build/vm/debug-kernel/headers/samples/kmemleak/kmemleak-test.ko"
@@ -40,3 +43,26 @@ class Boot(TestCase):
         result = run(NPU_VM, "--debug-kernel", "--append", "rdinit=/missing", "true")
         self.fails(result, 125, "the guest did not start")
         self.assertEqual(result.stderr.count("booting again after"), 1)
+
+
+class Gdb(TestCase):
+    def test_no_watchdog_fires_in_a_long_stop(self):
+        # The longest of the guest's is that for hung tasks, at 120 s.
+        limit, stop = 200, 210
+        script = f"{ROOT}/build/examples/custom_kernel && cat /proc/uptime && dmesg"
+        with subprocess.Popen(
+            [NPU_VM, "--debug-kernel", "--gdb", "--timeout", str(limit), "sh", "-c", script],
+            env=environment({"NPU_SUBMIT": "fenced"}),
+            text=True,
+            **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE),
+        ) as guest:
+            self.addCleanup(guest.kill)
+            self.assertTrue(any("waits for gdb" in line for line in guest.stderr))
+            # After the ioctl, a job is under way.
+            commands = gdb("tbreak npu_ioctl_submit", "continue", "finish", f"shell sleep {stop}")
+            session = run(NPU_VM_CTL, "--vm", str(guest.pid), *commands, timeout=limit + stop)
+            output, errors = guest.communicate(timeout=limit)
+        self.assertRegex(self.succeeds(session), r"drm_ioctl_kernel \(\)\nValue returned is .* = 0")
+        self.assertEqual(guest.returncode, 0, errors)
+        self.assertLess(float(re.search(r"^([0-9.]+) [0-9.]+$", output, re.M)[1]), limit)
+        self.assertNotRegex(output, "(?i)stall|lockup|timed out|unstable|npu.*reset")
