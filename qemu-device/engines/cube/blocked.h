@@ -12,6 +12,7 @@
 #include "cube/taps.h"
 
 #define COPY_COLUMNS 192
+#define FEWEST_ROWS  4 /* that hide the latency of a multiply-add */
 
 static enum spacing choose_spacing(const struct tile *tile, struct taps *taps)
 {
@@ -20,29 +21,38 @@ static enum spacing choose_spacing(const struct tile *tile, struct taps *taps)
     if (!a->operand.along_depth)
         return IN_PANELS;
     if (a->operand.type != SUM_TYPE || !a->span->data || a->round ||
-        (!a->operand.windows && tile->task->columns >= COPY_COLUMNS))
+        (!a->operand.windows && a->other->dense && tile->task->columns >= COPY_COLUMNS))
         return COPIED;
-    return find_taps(taps, a) ? IN_PLACE : COPIED;
+    if (find_taps(taps, a))
+        return IN_PLACE;
+    return SUM_IS_F32 && !a->operand.windows ? ANYWHERE : COPIED;
 }
 
-/* Points a strip at a fresh copy of its rows, or at their place in the panels of a. */
-static void find_copied_rows(struct tile *tile, struct strip *strip, unsigned int first,
-                             unsigned int height)
+/* Points a strip at its rows as one run: in a fresh copy, in the panels of a, or where they lie. */
+static void find_whole_rows(struct tile *tile, struct strip *strip, unsigned int first,
+                            unsigned int height)
 {
     struct view *a = &tile->views[NPU_CUBE_A];
     struct run *run = strip->runs;
 
+    /* Only the last strips are short, and only the tallest kernel takes a table. */
+    if (strip->spacing == ANYWHERE && height < STRIP_ROWS)
+        strip->spacing = COPIED;
     if (strip->spacing == COPIED) {
         a->range = EMPTY_RANGE;
         load_factor(tile, NPU_CUBE_A, tile->a, PLAIN_LINES(ROW_PITCH), first, height);
     }
     for (size_t i = 0, row = first; i < height; i++, row++) {
-        run->rows[i] = strip->spacing == COPIED ? &tile->a[i * ROW_PITCH]
-                                                : &tile->a[row / 8 * panel_pitch(a, 8) + row % 8];
+        if (strip->spacing == ANYWHERE)
+            run->rows[i] = (const sum *)a->span->data + (a->base + a->own->offset[row]);
+        else if (strip->spacing == COPIED)
+            run->rows[i] = &tile->a[i * ROW_PITCH];
+        else
+            run->rows[i] = &tile->a[row / 8 * panel_pitch(a, 8) + row % 8];
     }
     run->first = 0;
     run->count = step_count(tile);
-    run->ahead = strip->ahead_step ? a->other->offset[0] * a->size : 0;
+    run->ahead = strip->ahead_step && strip->spacing == COPIED ? a->other->offset[0] * a->size : 0;
     strip->runs_end = run + 1;
 }
 
@@ -74,12 +84,12 @@ static inline sum *plain_row(const struct view *view, unsigned int row)
     return (sum *)view->span->data + (view->base + view->other->offset[row] + view->own->low);
 }
 
-/* Fewer than four rows cannot hide the latency of a multiply-add, so the end is shared out. */
+/* The last rows are shared out, so that no strip has too few. */
 static unsigned int strip_height(unsigned int left)
 {
-    if (left == STRIP_ROWS || left >= STRIP_ROWS + 4)
+    if (left == STRIP_ROWS || left >= STRIP_ROWS + FEWEST_ROWS)
         return STRIP_ROWS;
-    return left <= CUBE_ROW_STEP ? left : NPU_MIN(left - 4, CUBE_ROW_STEP);
+    return left <= CUBE_ROW_STEP ? left : NPU_MIN(left - FEWEST_ROWS, CUBE_ROW_STEP);
 }
 
 static struct lookahead look_ahead(struct tile *tile)
@@ -109,6 +119,7 @@ static void start_strips(struct strip *strip, struct tile *tile, struct taps *ta
 
     strip->spacing = choose_spacing(tile, taps);
     strip->product = SINGLES;
+    strip->steps = a->other->offset;
     strip->columns = tile->task->columns;
     strip->panels = panels;
     strip->panel_pitch = panel_pitch(b, PANEL);
@@ -161,8 +172,8 @@ static void multiply_blocked(struct tile *tile)
     struct taps taps = {.inside = inside};
 
     start_strips(&strip, tile, &taps, panels);
-    /* The kernel fetches the rows that are copied strip by strip. */
-    a->lines_ahead = strip.ahead_step ? 0 : PREFETCH_LINES;
+    /* The kernel fetches dense rows that are copied strip by strip. */
+    a->lines_ahead = strip.ahead_step && a->other->dense ? 0 : PREFETCH_LINES;
     if (strip.spacing == IN_PANELS) {
         struct layout layout = {panel_pitch(a, 8), panel_pitch(a, PANEL), 8};
 
@@ -172,18 +183,23 @@ static void multiply_blocked(struct tile *tile)
     if (!tile->packed)
         pack_b(tile, panels);
 
+    bool sorted = strip.spacing == IN_PLACE && a->operand.windows;
+
     for (unsigned int row = 0; row < rows; row++)
         order[row] = row;
     taps.skipping = findings->finite;
-    if (strip.spacing == IN_PLACE && a->operand.windows)
+    if (sorted)
         sort_rows(&taps, a, order);
 
-    for (unsigned int done = 0, height; done < rows; done += height) {
-        height = strip_height(rows - done);
+    for (unsigned int done = 0, end = 0, height; done < rows; done += height) {
+        /* A strip ends with the rows that are alike, unless too few of them are left. */
+        if (end <= done)
+            end = sorted ? done + count_alike(&taps, order + done, rows - done) : rows;
+        height = strip_height(end - done >= FEWEST_ROWS ? end - done : rows - done);
         if (strip.spacing == IN_PLACE)
             find_runs(&strip, &taps, a, order + done, height);
         else
-            find_copied_rows(tile, &strip, done, height);
+            find_whole_rows(tile, &strip, done, height);
         if (is_paired(tile))
             strip.product = product_for(a->range, findings->range);
         find_rows_ahead(&strip, a, order, done + height);

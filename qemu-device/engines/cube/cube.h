@@ -17,12 +17,13 @@
 #include "common/simd.h"
 #include "npu_packet_cube.h"
 
-#define CUBE_BLOCK_DEPTH 320  /* a few rows of a and a panel of b fit in a level 1 cache */
-#define CUBE_LINE        2048 /* the most positions in a table */
-#define CUBE_THIN        4    /* up to this many rows, packing b costs more than it saves */
-#define CUBE_ROW_STEP    6    /* rows that the kernel holds in registers */
-#define CUBE_TALL_STEP   12   /* the same in f32 with AVX-512, which has twice the registers */
-#define CUBE_COLUMN_STEP 32   /* a multiple of every variant's panel width */
+#define CUBE_BLOCK_DEPTH  320  /* a few rows of a and a panel of b fit in a level 1 cache */
+#define CUBE_LINE         2048 /* the most positions in a table */
+#define CUBE_THIN         4    /* up to this many rows, packing b costs more than it saves */
+#define CUBE_SHORTEST_RUN 16   /* of neighbours along the depth, for a to be read in place */
+#define CUBE_ROW_STEP     6    /* rows that the kernel holds in registers */
+#define CUBE_TALL_STEP    12   /* the same in f32 with AVX-512, which has twice the registers */
+#define CUBE_COLUMN_STEP  32   /* a multiple of every variant's panel width */
 
 enum cube_sum {
     CUBE_SUM_F32,

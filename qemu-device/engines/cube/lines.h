@@ -180,6 +180,13 @@ INLINE void prefetch_line(const struct view *view, const struct cube_table *alon
         __builtin_prefetch((const void *)(first + done), 0, 2);
 }
 
+/* In elements, from a line that is being copied to the one that is prefetched meanwhile. */
+INLINE int64_t distance_ahead(const struct view *view, const struct cube_table *across, size_t line)
+{
+    return across->offset[NPU_MIN(line + view->lines_ahead, across->count - 1)] -
+           across->offset[line];
+}
+
 /* What a loop over a line is specialised for. */
 struct form {
     unsigned int type;
@@ -197,6 +204,7 @@ INLINE void copy_line(sum *to, struct layout layout, const struct view *view, st
     size_t groups = whole_panels(along->count) / 8;
     int64_t low = along->low;
     bool round = !form.simple && view->round;
+    uintptr_t ahead = (uintptr_t)memory + (distance_ahead(view, across, line) - low) * view->size;
 
     /* With the sign bit flipped, one signed comparison checks both ends. */
     for (unsigned int w = 0; w < form.windows; w++) {
@@ -209,6 +217,8 @@ INLINE void copy_line(sum *to, struct layout layout, const struct view *view, st
             size_t group = first + i;
             sum8 value;
 
+            if (i % 2 == 0)
+                __builtin_prefetch((const void *)(ahead + along->offset[8 * group] * view->size));
             fetch(&value, form.type, memory, low, &along->offset[8 * group],
                   form.simple ? CUBE_ADJACENT : along->pattern[group]);
             for (unsigned int w = 0; w < form.windows; w++) {
@@ -264,9 +274,6 @@ INLINE void copy_lines(sum *to, struct layout layout, const struct view *view, u
         const uint8_t *memory = line_memory(view, along, view->base + across->offset[line]);
         unsigned int windows = is_inside(view, along, across, line) ? 0 : view->operand.windows;
 
-        /* Neighbouring windows overlap, and so are mostly in cache already. */
-        if (!view->operand.windows && view->lines_ahead)
-            prefetch_line(view, along, across, line + view->lines_ahead);
         if (!memory)
             copy_line_slowly(to, layout, view, along, across, line);
         else if (windows == 0)
@@ -291,12 +298,11 @@ INLINE void copy_dense_lines(sum *to, struct layout layout, const struct view *v
                              unsigned int count)
 {
     const int64_t size = npu_hw_type_size(type), start = view->base + along->low, zero = 0;
-    const size_t whole = along->count / PANEL, last = across->count - 1;
+    const size_t whole = along->count / PANEL;
 
     for (size_t line = first; line < first + count; line++, to += layout.line) {
         const uint8_t *memory = view->span->data + (start + across->offset[line]) * size;
-        int64_t ahead =
-            (across->offset[NPU_MIN(line + view->lines_ahead, last)] - across->offset[line]) * size;
+        int64_t ahead = distance_ahead(view, across, line) * size;
         sum8 value;
 
         for (size_t panel = 0; panel < whole; panel++) {

@@ -13,6 +13,7 @@
 #define WORK_PER_CYCLE   16
 #define LOAD_WORK        24          /* fetching or storing one element */
 #define FETCH_WORK       3           /* bringing one into a core's cache, while the kernel runs */
+#define STRIP_WORK       3           /* its share of setting up a strip, which windows double */
 #define LINE_WORK        4096        /* starting on a line of b that comes from memory */
 #define PRODUCT_WORK     4096        /* starting on one product of a batch */
 #define START_WORK       (128 << 10) /* starting on a tile */
@@ -20,18 +21,17 @@
 #define NARROW_PANELS    8    /* this block of b and the next both fit in a level 2 cache */
 #define SHARED_ROWS      768  /* from here on, packing b just once pays for a phase of its own */
 #define SHARED_DEPTH     8192 /* deeper sums need several passes */
-#define SHARING_SUMS     (192 * 256) /* these and a block of b fill a level 2 cache */
-#define SHARED_BYTES     (8 << 20)   /* for up to SHARING_THREADS; more get up to four times that */
+#define SHARING_UNIT     96   /* rows; their sums and a wide block of b fit in a level 2 cache */
+#define SHARED_BYTES     (8 << 20) /* for up to SHARING_THREADS; more get up to four times that */
 #define SHARING_THREADS  8
 #define MOST_WIDTHS      40
+#define USUAL_DEPTH      288         /* of a block; a deeper one pays only if it is the whole sum */
 #define AXPY_DEPTH       192         /* of a block; see divide_by_blocks() */
 #define LONG_LINE        8192ULL     /* bytes */
 #define SMALL_B          (256 << 10) /* bytes; not worth a second phase */
 #define MOST_BLOCK_LANES 64
 #define MAX_LANES        16
 #define MIN_LANE_DEPTH   2048
-
-#define DENSE_COST 0.2 /* see line_cost() */
 
 /* The size of equal pieces of total, none above limit, in whole steps where the limit allows. */
 static uint64_t piece_size(uint64_t total, uint64_t limit, uint64_t step)
@@ -42,31 +42,44 @@ static uint64_t piece_size(uint64_t total, uint64_t limit, uint64_t step)
                    limit);
 }
 
+/* How many of a group's positions are evenly spaced in an operand. */
+static uint64_t run_length(const struct cube_group *group, enum npu_cube_slot slot)
+{
+    const struct npu_cube_axis *inner = &group->axes[group->count - 1];
+    uint64_t run = inner->size;
+
+    for (const struct npu_cube_axis *axis = inner; axis > group->axes; axis--) {
+        if (axis[-1].stride[slot] != (int64_t)run * inner->stride[slot])
+            break;
+        run *= axis[-1].size;
+    }
+    return run;
+}
+
 /* Rough cycles per element to read or write an operand in lines along a group. */
 static double line_cost(const struct cube_group *group, enum npu_cube_slot slot)
 {
     const struct npu_cube_axis *inner = &group->axes[group->count - 1];
     int64_t stride = llabs(inner->stride[slot]);
-    uint64_t run = inner->size;
 
     if (group->size == 1)
         return 8;
     if (stride > 2)
         return stride < 16 ? 1.5 : 3;
-    for (const struct npu_cube_axis *axis = inner; axis > group->axes && run < 8; axis--) {
-        if (axis[-1].stride[slot] != (int64_t)run * inner->stride[slot])
-            break;
-        run *= axis[-1].size;
-    }
-    if (run < 8 || inner->stride[slot] <= 0)
+    if (inner->stride[slot] <= 0 || run_length(group, slot) < 8)
         return 1;
-    return stride == 1 ? DENSE_COST : 2 * DENSE_COST;
+    return stride == 1 ? 0.2 : 0.4;
 }
 
 static bool is_used_in_place(const struct cube_plan *plan, enum npu_cube_slot a, bool hf32)
 {
-    return plan->operands[a].along_depth && !hf32 &&
-           line_cost(&plan->groups[NPU_CUBE_DEPTH], a) == DENSE_COST;
+    const struct cube_group *depth = &plan->groups[NPU_CUBE_DEPTH];
+    const struct npu_cube_axis *inner = &depth->axes[depth->count - 1];
+
+    /* If the window moves with every step, the taps are too many; see taps.h. */
+    if (!plan->operands[a].along_depth || hf32 || (plan->operands[a].windows && inner->window))
+        return false;
+    return inner->stride[a] == 1 && run_length(depth, a) >= npu_min(depth->size, CUBE_SHORTEST_RUN);
 }
 
 /* Rough cycles per element to copy a factor: into panels, or as the rows that meet them. */
@@ -150,7 +163,7 @@ static void choose_method(struct cube_plan *plan, bool hf32)
 static void choose_order(struct cube_plan *plan)
 {
     static const unsigned int deepest[] = {
-        [CUBE_BLOCKED] = CUBE_BLOCK_DEPTH, [CUBE_DOT] = CUBE_LINE, [CUBE_AXPY] = AXPY_DEPTH};
+        [CUBE_BLOCKED] = USUAL_DEPTH, [CUBE_DOT] = CUBE_LINE, [CUBE_AXPY] = AXPY_DEPTH};
     uint64_t depth = plan->groups[NPU_CUBE_DEPTH].size;
     uint64_t results = plan->groups[NPU_CUBE_BATCH].size * plan->groups[NPU_CUBE_ROW].size *
                        plan->groups[NPU_CUBE_COLUMN].size;
@@ -161,6 +174,8 @@ static void choose_order(struct cube_plan *plan)
            results <= most_results / lanes / 2)
         lanes *= 2;
     plan->block_depth = piece_size(npu_divide_up(depth, lanes), deepest[plan->method], 16);
+    if (depth > plan->block_depth && depth <= CUBE_BLOCK_DEPTH)
+        plan->block_depth = depth;
     plan->lane_depth = npu_divide_up(depth ? depth : 1, (uint64_t)lanes * plan->block_depth);
     plan->lane_depth *= plan->block_depth;
     plan->lanes = depth ? npu_divide_up(depth, plan->lane_depth) : 1;
@@ -243,6 +258,12 @@ struct width {
     uint64_t units, rounds, rest; /* columns of units in a round, whole rounds, and columns left */
 };
 
+/* Wide sums have to fit in the same scratch. */
+static uint64_t largest_side(const struct cube_plan *plan)
+{
+    return (size_t)NPU_CUBE_MAX_TILE * 4 / cube_sum_size(plan->sum);
+}
+
 static struct choice describe_choice(const struct cube_plan *plan, bool hf32, unsigned int threads)
 {
     bool avx512 = npu_simd_level == NPU_SIMD_AVX512;
@@ -252,8 +273,7 @@ static struct choice describe_choice(const struct cube_plan *plan, bool hf32, un
         .threads = threads,
         .shared = shares_b(plan),
         .depth = shares_b(plan) ? plan->lane_depth : npu_min(plan->lane_depth, 4096),
-        /* Wide sums have to fit in the same scratch. */
-        .high = (size_t)NPU_CUBE_MAX_TILE * 4 / cube_sum_size(plan->sum),
+        .high = largest_side(plan),
         .wide = plan->paired ? 512 : 256,
         .row_step = avx512 && plan->sum == CUBE_SUM_F32 ? CUBE_TALL_STEP : CUBE_ROW_STEP,
         .column_step = avx512 ? CUBE_COLUMN_STEP : CUBE_COLUMN_STEP / 2,
@@ -270,7 +290,10 @@ static struct choice describe_choice(const struct cube_plan *plan, bool hf32, un
     choice.a_work =
         FETCH_WORK + (in_place ? 0 : copy_cost(plan, NPU_CUBE_A, false) * WORK_PER_CYCLE);
     choice.b_work = FETCH_WORK + copy_cost(plan, NPU_CUBE_B, true) * WORK_PER_CYCLE;
-    if (in_place && !choice.shared)
+    choice.a_work += plan->operands[NPU_CUBE_A].windows ? 2 * STRIP_WORK : STRIP_WORK;
+    if (choice.shared && !plan->operands[NPU_CUBE_A].windows)
+        choice.high = SHARING_UNIT;
+    else if (in_place)
         choice.wide = NARROW_PANELS * choice.column_step;
     return choice;
 }
@@ -286,7 +309,7 @@ static uint64_t next_size(uint64_t total, uint64_t size, uint64_t step)
 /* In tiles' times. Threads differ in speed, so they end a part of a tile apart. */
 static double phase_length(uint64_t tiles, unsigned int threads)
 {
-    return tiles && threads > 1 ? (double)npu_divide_up(tiles, threads) + 0.25 : (double)tiles;
+    return tiles && threads > 1 ? (double)npu_divide_up(tiles, threads) + 0.2 : (double)tiles;
 }
 
 /* The time that all tiles take, in work. Each column of units has so many tiles. */
@@ -336,7 +359,7 @@ static void search_units(struct cube_plan *plan, const struct choice *choice)
         for (unsigned int i = 0; i < count; i++) {
             uint64_t work = step_work(plan, height, widths[i].size) * choice->depth;
 
-            if (work > TILE_WORK || (choice->shared && height * widths[i].size > SHARING_SUMS))
+            if (work > TILE_WORK)
                 continue;
 
             double time = estimate(choice, height, &widths[i], tiles);
@@ -364,9 +387,9 @@ static void choose_units(struct cube_plan *plan, const struct npu_packet_cube *p
         search_units(plan, &choice);
 
     if (packet->tile_rows)
-        plan->unit_rows = npu_min(npu_min(packet->tile_rows, choice.high), rows);
+        plan->unit_rows = npu_min(npu_min(packet->tile_rows, largest_side(plan)), rows);
     if (packet->tile_columns)
-        plan->unit_columns = npu_min(npu_min(packet->tile_columns, choice.high), columns);
+        plan->unit_columns = npu_min(npu_min(packet->tile_columns, largest_side(plan)), columns);
     plan->row_units = npu_divide_up(rows, plan->unit_rows);
     plan->column_units = npu_divide_up(columns, plan->unit_columns);
     plan->columns_ahead = threads / plan->row_units;

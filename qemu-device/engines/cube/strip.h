@@ -15,6 +15,7 @@ enum spacing {
     IN_PLACE,  /* side by side */
     COPIED,    /* the same, and the rows are ROW_PITCH apart */
     IN_PANELS, /* eight elements apart */
+    ANYWHERE,  /* at the strip's steps; looking each one up costs up to a tenth of the speed */
 };
 
 /* Steps along the depth over which each row is evenly spaced. */
@@ -34,6 +35,7 @@ struct lookahead {
 struct strip {
     enum spacing spacing;
     enum product product;
+    const int64_t *steps;
     size_t columns;
     const sum *panels;
     size_t panel_pitch;
@@ -155,11 +157,18 @@ INLINE void prefetch_sums(const struct strip *strip, unsigned int height, size_t
  */
 #define FORGET(value) __asm__ volatile("" : "+r"(value))
 
-/* A row's elements are step apart. With one pointer, the rows are those of a copy. */
+/* How the kernel finds an element. */
+enum reach {
+    BY_ROW,   /* from each row's pointer, so many steps on */
+    BY_FIRST, /* the same from the first row's, in a copy */
+    BY_TABLE, /* from each row's pointer, at the strip's steps */
+};
+
 INLINE void multiply_run(wide sums[][2], struct strip *strip, const struct run *run,
                          const int64_t **b_lines, unsigned int height, size_t step,
-                         bool one_pointer, enum product product)
+                         enum reach reach, enum product product)
 {
+    const int64_t *steps = strip->steps;
     const sum *panel = strip->panel + (size_t)run->first * PANEL, *rows[STRIP_ROWS];
     /* Each panel's turn fetches two rows of the next strip. */
     const uintptr_t *ahead = &strip->ahead[strip->column / WIDTH * 2 % STRIP_ROWS];
@@ -168,33 +177,37 @@ INLINE void multiply_run(wide sums[][2], struct strip *strip, const struct run *
 
     UNROLLED
     for (unsigned int i = 0; i < height; i++)
-        rows[i] = one_pointer ? run->rows[0] + i * ROW_PITCH : run->rows[i];
+        rows[i] = reach == BY_FIRST ? run->rows[0] + i * ROW_PITCH : run->rows[i];
     for (size_t end = run->count / 8 * 8 * step; k < end; k += 8 * step, panel += 8 * PANEL) {
         FORGET(k);
         FORGET(panel);
         FORGET(strip);
 
-        uintptr_t later = next + strip->ahead_step;
+        uintptr_t later = reach == BY_TABLE ? next : next + strip->ahead_step;
 
-        __builtin_prefetch((const void *)next, 0, 2);
+        __builtin_prefetch((const void *)(next + (reach == BY_TABLE ? steps[k] * sizeof(sum) : 0)),
+                           0, 2);
         __builtin_prefetch((const void *)(strip->next_b.base + *(*b_lines)++), 0, 2);
         FORGET(*b_lines);
         next = other;
         other = later;
         UNROLLED
         for (size_t i = 0; i < 8; i++)
-            multiply_step(sums, height, rows, k + i * step, panel + i * PANEL, product);
+            multiply_step(sums, height, rows,
+                          reach == BY_TABLE ? steps[k + i] : (int64_t)(k + i * step),
+                          panel + i * PANEL, product);
     }
     FORGET(run);
 #pragma GCC unroll 1
     for (size_t end = run->count * step; k < end; k += step, panel += PANEL) {
         FORGET(k);
-        multiply_step(sums, height, rows, k, panel, product);
+        multiply_step(sums, height, rows, reach == BY_TABLE ? steps[k] : (int64_t)k, panel,
+                      product);
     }
 }
 
 INLINE void multiply_strip_of(struct strip *strip, unsigned int height, size_t step,
-                              bool one_pointer, enum product product)
+                              enum reach reach, enum product product)
 {
     for (strip->column = 0; strip->column < strip->columns; strip->column += WIDTH) {
         const int64_t *b_lines = take_share(&strip->next_b, CUBE_BLOCK_DEPTH / 8);
@@ -207,7 +220,7 @@ INLINE void multiply_strip_of(struct strip *strip, unsigned int height, size_t s
         for (unsigned int i = 0; i < height; i++)
             sums[i][0] = sums[i][1] = (wide){0};
         for (const struct run *run = strip->runs; run < strip->runs_end; run++) {
-            multiply_run(sums, strip, run, &b_lines, height, step, one_pointer, product);
+            multiply_run(sums, strip, run, &b_lines, height, step, reach, product);
             FORGET(strip);
         }
         store_sums(strip, sums, height, strip->column);
@@ -221,28 +234,30 @@ INLINE void multiply_strip_as(struct strip *strip, unsigned int height, enum pro
 
     switch (height) {
     case 1:
-        return multiply_strip_of(strip, 1, step, false, product);
+        return multiply_strip_of(strip, 1, step, BY_ROW, product);
     case 2:
-        return multiply_strip_of(strip, 2, step, false, product);
+        return multiply_strip_of(strip, 2, step, BY_ROW, product);
     case 3:
-        return multiply_strip_of(strip, 3, step, false, product);
+        return multiply_strip_of(strip, 3, step, BY_ROW, product);
     case 4:
-        return multiply_strip_of(strip, 4, step, false, product);
+        return multiply_strip_of(strip, 4, step, BY_ROW, product);
     case 5:
-        return multiply_strip_of(strip, 5, step, false, product);
+        return multiply_strip_of(strip, 5, step, BY_ROW, product);
     default:
         break;
     }
     if (STRIP_ROWS == CUBE_TALL_STEP && height == CUBE_ROW_STEP)
-        multiply_strip_of(strip, CUBE_ROW_STEP, step, false, product);
+        multiply_strip_of(strip, CUBE_ROW_STEP, step, BY_ROW, product);
     else if (!SUM_IS_F32)
-        multiply_strip_of(strip, STRIP_ROWS, step, false, product);
+        multiply_strip_of(strip, STRIP_ROWS, step, BY_ROW, product);
     else if (strip->spacing == IN_PANELS)
-        multiply_strip_of(strip, STRIP_ROWS, 8, false, product);
+        multiply_strip_of(strip, STRIP_ROWS, 8, BY_ROW, product);
+    else if (strip->spacing == ANYWHERE && product == SINGLES)
+        multiply_strip_of(strip, STRIP_ROWS, 1, BY_TABLE, product);
     else if (strip->spacing == IN_PLACE && product == SINGLES)
-        multiply_strip_of(strip, STRIP_ROWS, 1, false, product);
+        multiply_strip_of(strip, STRIP_ROWS, 1, BY_ROW, product);
     else
-        multiply_strip_of(strip, STRIP_ROWS, 1, true, product);
+        multiply_strip_of(strip, STRIP_ROWS, 1, BY_FIRST, product);
 }
 
 static __attribute__((noinline)) void multiply_strip(struct strip *strip, unsigned int height)

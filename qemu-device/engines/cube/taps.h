@@ -8,8 +8,6 @@
  * so that the kernel can leave it out.
  */
 
-#define SHORTEST_RUN 8 /* on average; with less, a copy is quicker */
-
 /* Sets of taps have a bit for each. */
 struct taps {
     unsigned int count;
@@ -40,7 +38,7 @@ static bool find_taps(struct taps *taps, const struct view *a)
         taps->first[taps->count++] = k;
     }
     taps->first[taps->count] = depth->count;
-    return (__builtin_popcountll(taps->jumps) - 1U) * SHORTEST_RUN < depth->count;
+    return (__builtin_popcountll(taps->jumps) - 1U) * CUBE_SHORTEST_RUN < depth->count;
 }
 
 static inline uint64_t all_taps(const struct taps *taps)
@@ -79,6 +77,16 @@ static void sort_rows(struct taps *taps, const struct view *a, uint16_t *order)
     }
     for (unsigned int done = 0; done < rows;)
         done += gather_rows(taps, order + done, rows - done, taps->inside[order[done]]);
+}
+
+/* How many rows at the front of the list have the same taps inside. */
+static unsigned int count_alike(const struct taps *taps, const uint16_t *rows, unsigned int most)
+{
+    unsigned int count = 1;
+
+    while (count < most && taps->inside[rows[count]] == taps->inside[rows[0]])
+        count++;
+    return count;
 }
 
 /* A run ends at a jump, or where any of the rows enters or leaves the padding. */

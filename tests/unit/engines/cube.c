@@ -298,6 +298,23 @@ TEST_ENGINE(every_number_of_rows)
     }
 }
 
+/* As the filters of an input's gradient are: the depth runs along memory, but in short pieces. */
+TEST_ENGINE(a_depth_in_pieces)
+{
+    struct problem problem;
+
+    for (int piece = 9; piece <= 24; piece += 15) {
+        struct npu_packet_cube *cube = begin(&problem, NPU_HW_F32, NPU_HW_F32);
+
+        add_axis(cube, NPU_CUBE_DEPTH, 37);
+        add_axis(cube, NPU_CUBE_ROW, 29);
+        add_axis(cube, NPU_CUBE_DEPTH, piece);
+        add_axis(cube, NPU_CUBE_COLUMN, 48);
+        allocate(&problem, true, true);
+        check(&problem, 0);
+    }
+}
+
 TEST_ENGINE(convolutions_in_both_layouts)
 {
     struct problem problem;
