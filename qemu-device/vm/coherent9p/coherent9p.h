@@ -14,6 +14,7 @@
  *   the file has changed, its cached pages are dropped.
  * - For a moment after that check, its answer also serves fstat() and a read at
  *   the end of the file. A request is dear, and most programs make both calls.
+ * - The sender of a request takes the answer itself, if it is there at once.
  *
  * The directories on the way need no check, because QEMU knows a file that is
  * not open by its path, and resolves all of that path for each request.
@@ -36,6 +37,7 @@ extern struct file_operations coherent9p_file_ops;
 struct p9_fid *coherent9p_fid_get(struct dentry *dentry);
 void coherent9p_file_init(const struct file_operations *stock);
 void coherent9p_file_adopt(struct file *file);
+void coherent9p_transport_init(struct p9_client *client);
 
 /* d_time is when the host last told us about the file. */
 static inline bool coherent9p_just_checked(const struct dentry *dentry)

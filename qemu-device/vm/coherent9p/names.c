@@ -263,6 +263,7 @@ static int coherent9p_overlay_revalidate(REVALIDATE_PARAMETERS struct dentry *de
 
 static void __init coherent9p_take_9p(struct super_block *sb, void *unused)
 {
+	struct p9_fid *fid = coherent9p_fid_get(sb->s_root);
 	struct inode *root = d_inode(sb->s_root);
 
 	if (!stock_dir_ops) {
@@ -281,6 +282,8 @@ static void __init coherent9p_take_9p(struct super_block *sb, void *unused)
 
 	coherent9p_set_dentry_ops(sb, &dentry_ops);
 	coherent9p_adopt(root);
+	coherent9p_transport_init(fid->clnt);
+	p9_fid_put(fid);
 }
 
 static void __init coherent9p_take_overlay(struct super_block *sb, void *unused)
