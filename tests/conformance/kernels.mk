@@ -17,7 +17,7 @@ vm-files-latest.deps = $(LATEST_VM)
 vm-files-latest.cmd = GUEST_KERNEL=latest $(RUN_COMMAND_TESTS) vm_files
 vm-files-latest.seconds = 60
 
-# Here KASAN and lockdep watch coherent9p. The other tests need a SysRq key, which this kernel lacks.
+# Here KASAN and lockdep watch coherent9p. The endings need SysRq, which this kernel lacks.
 vm-files-own.deps = $(VM) $(DEBUG_KERNEL)
 vm-files-own.cmd = GUEST_KERNEL=$(DEBUG_KERNEL_HEADERS) $(RUN_COMMAND_TESTS) vm_files .User. .Root.
 vm-files-own.seconds = 120

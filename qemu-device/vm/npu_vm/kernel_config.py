@@ -51,8 +51,10 @@ def problems(path: Path, options: argparse.Namespace, layout: Layout) -> str:
         needs.append(("--iommu", "INTEL_IOMMU"))
     if options.leak_check:
         needs.append(("--leak-check", "DEBUG_FS DEBUG_KMEMLEAK MODULE_UNLOAD"))
-    if getattr(options, "nodes", None):
+    if options.nodes:
         needs.append(("--nodes", "VIRTIO_NET"))
+    if options.gdb:
+        needs.append(("--gdb", "KALLSYMS"))
 
     changes: dict[str, str] = {}
     for user, names in needs:

@@ -7,10 +7,9 @@ import hashlib
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
-from . import VmError, kernel_config
+from . import VmError, kernel_config, say
 from .layout import Layout
 
 IMAGE = "arch/x86/boot/bzImage"
@@ -93,9 +92,8 @@ def _index_modules(tree: Path, folder: Path, layout: Layout) -> None:
         if not (tree / module).exists():
             raise VmError(f"{tree} has no {module}; run `make modules` there")
     stamp = folder / "root/indexed"
-    state = str(
-        [release, *((name, (tree / name).stat().st_mtime_ns) for name in [IMAGE, *modules])]
-    )
+    files = [tree / IMAGE, *(tree / module for module in modules)]
+    state = str([(file, file.stat().st_mtime_ns) for file in files])
     if stamp.exists() and stamp.read_text() == state:
         return
 
@@ -133,8 +131,10 @@ def _build_modules(tree: Path, folder: Path, layout: Layout) -> None:
     (folder / "Kbuild").write_text("".join(f"obj-m += {name}/\n" for name in names))
 
     if not all(any((folder / name).glob("*.ko")) for name in names):
-        print(f"npu-vm: building the modules for {tree}", file=sys.stderr)
-    make = ["make", "--silent", f"-j{len(os.sched_getaffinity(0))}", "-C", str(tree), f"M={folder}"]
+        say(f"building the modules for {tree}")
+    make = ["make", "--silent", f"-j{len(os.sched_getaffinity(0))}", "-C", str(tree)]
+    # Without MO=, Linux 6.13 and later would build inside a tree that is a copy of another.
+    make += [f"M={folder}", f"MO={folder}"]
     # gdb wants the debugging information. BTF would need pahole, and nothing here reads it.
     make += [*_toolchain(tree), "KCFLAGS=-g", "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"]
     _run(make, f"cannot build the modules for {tree}; Linux 6.12 to 7.3 are known to work")

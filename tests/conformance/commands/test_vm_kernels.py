@@ -2,11 +2,13 @@
 """--kernel boots the latest kernel, and a user's build tree."""
 
 import lzma
+import shutil
 from pathlib import Path
 
 from support import NPU_VM, ROOT, TestCase, run
 
 LATEST = ROOT / "build/vm/latest-kernel"
+LATEST_DRIVER = ROOT / "build/driver-latest/npu.ko"
 DEBUG = ROOT / "build/vm/debug-kernel"
 REPORT = ["sh", "-c", "uname -r; ls /dev/accel"]
 
@@ -55,14 +57,18 @@ class OwnTree(TestCase):
     def test_a_kernel_whose_parts_are_modules(self):
         """Debian's latest, with the modules that the guest needs laid out as in a build tree."""
         tree = self.folder()
-        for name in "Makefile", ".config", "Module.symvers", "include":
-            (tree / name).symlink_to(LATEST / "headers" / name)
+        for name in "Makefile", ".config", "Module.symvers":
+            shutil.copy(LATEST / "headers" / name, tree)
+        (tree / "include/config").mkdir(parents=True)
+        for name in "auto.conf", "kernel.release":
+            shutil.copy(LATEST / "headers/include/config" / name, tree / "include/config")
         (tree / "arch/x86/boot").mkdir(parents=True)
         (tree / "arch/x86/boot/bzImage").symlink_to(LATEST / "vmlinuz")
         for name in "modules.builtin", "modules.builtin.modinfo":
             (tree / name).symlink_to(LATEST / "modules" / name)
 
-        wanted = ("9p", "9pnet_virtio", "overlay", "drm_gpuvm", "gpu-sched", "drm_shmem_helper")
+        needs = self.succeeds(run("/sbin/modinfo", "--field", "depends", LATEST_DRIVER))
+        wanted = ["9p", "9pnet_virtio", "overlay", *needs.strip().split(",")]
         modules = set()
         for line in (LATEST / "modules/modules.dep").read_text().splitlines():
             files = line.replace(":", "").split()
@@ -77,6 +83,8 @@ class OwnTree(TestCase):
             order.append(f"{name}.o\n")
         (tree / "modules.order").write_text("".join(order))
 
+        before = times(tree)
         cache = {"XDG_CACHE_HOME": str(self.folder())}
-        result = run(NPU_VM, "--kernel", tree, *REPORT, env=cache)
+        result = run(NPU_VM, "--kernel", tree, "--driver", LATEST_DRIVER, *REPORT, env=cache)
         self.assertEqual(self.succeeds(result), report_of(LATEST))
+        self.assertEqual(times(tree), before)
