@@ -62,6 +62,32 @@ at::Tensor empty_in_format(at::IntArrayRef sizes, at::ScalarType type, c10::Devi
     return empty_with_format(sizes, at::dtype(type).device(device), format);
 }
 
+void add_place(std::vector<int64_t> &words, const at::Tensor &tensor)
+{
+    if (!tensor.defined() || !tensor.has_storage()) {
+        words.push_back(tensor.defined() ? -2 : -1);
+        return;
+    }
+    words.insert(words.end(),
+                 {tensor.dim(), reinterpret_cast<intptr_t>(tensor.storage().data()),
+                  tensor.storage_offset(), static_cast<int64_t>(tensor.scalar_type())});
+    words.insert(words.end(), tensor.sizes().begin(), tensor.sizes().end());
+    words.insert(words.end(), tensor.strides().begin(), tensor.strides().end());
+}
+
+// Bytes that change whenever one of the parameters or gradients is replaced or moved.
+py::bytes describe_parameters(const std::vector<at::Tensor> &parameters)
+{
+    std::vector<int64_t> words;
+
+    for (const at::Tensor &parameter : parameters) {
+        words.push_back(reinterpret_cast<intptr_t>(parameter.unsafeGetTensorImpl()));
+        add_place(words, parameter);
+        add_place(words, parameter.grad());
+    }
+    return {reinterpret_cast<const char *>(words.data()), words.size() * sizeof(int64_t)};
+}
+
 // Blocked tensors also come from C++ extensions, so only the library knows of the first.
 void patch_for_blocked_tensors()
 {
@@ -94,6 +120,7 @@ TORCH_NPU_BINDINGS(module)
     before_first_blocked(patch_for_blocked_tensors);
 
     module.def("place_storage", place_storage);
+    module.def("describe_parameters", describe_parameters);
     module.def("export_storage", export_storage);
     module.def("import_storage", import_storage);
 }

@@ -97,8 +97,11 @@ class Bucket:
     def _find_places(self) -> list[tuple[Any, ...]]:
         return [(m.data_ptr(), m.dtype, m.shape, m.stride()) for m in self.members]
 
-    def _is_intact(self, states: dict[Tensor, Any]) -> bool:
-        return self._places == self._find_places() and all(
+    def _has_moved(self) -> bool:
+        return self._places != self._find_places()
+
+    def _has_states(self, states: dict[Tensor, Any]) -> bool:
+        return all(
             states[member] is state
             for member, state in zip(self.members, self._states, strict=True)
         )
@@ -146,6 +149,7 @@ class NpuFusedOptimizerBase(torch.optim.Optimizer):
 
     def _forget_fusion(self) -> None:
         self._members: list[list[int]] = []
+        self._description: list[bytes] | None = None  # of the groups, when all was last in place
         self._buckets: list[tuple[int, Bucket]] = []  # each with its group's index
         self._flats: list[tuple[Tensor, Tensor]] = []
 
@@ -182,18 +186,27 @@ class NpuFusedOptimizerBase(torch.optim.Optimizer):
                 states = [self.state[p] for p in members]
                 self._buckets.append((index, Bucket(members, states, *parts)))
 
+    def _describe(self) -> list[bytes]:
+        return [_C.describe_parameters(group["params"]) for group in self.param_groups]
+
     @torch.no_grad()
     def _refresh(self) -> None:
-        groups = self._with_grads()
-        members = [[id(p) for p in group] for group in groups]
-        if members != self._members or not all(b._is_intact(self.state) for _, b in self._buckets):
-            self._fuse(groups)
-            self._members = members
+        has_states = all(bucket._has_states(self.state) for _, bucket in self._buckets)
+        if not has_states or self._description != self._describe():
+            groups = self._with_grads()
+            members = [[id(p) for p in group] for group in groups]
+            has_moved = any(bucket._has_moved() for _, bucket in self._buckets)
+            if members != self._members or has_moved or not has_states:
+                self._fuse(groups)
+                self._members = members
+            self._gather_grads()
+            self._description = self._describe()
 
         for _, bucket in self._buckets:
             for member, view in bucket._mirrored:
                 view.copy_(member)
 
+    def _gather_grads(self) -> None:
         # A stray gradient may lie elsewhere in our buffers, so those are all read first.
         own = [range(grads.data_ptr(), grads.data_ptr() + grads.nbytes) for _, grads in self._flats]
         strays = [
