@@ -51,7 +51,7 @@ class Guest:
         self.wants_boot = True
         self.has_symbols = False  # for --gdb
         self.waits_for_gdb = False
-        self.paused = False
+        self.paused: bool | None = None  # until QEMU has said
         self.ready = False  # stays set
         self.ended = False
         self.powered_off = False
@@ -132,8 +132,7 @@ class Guest:
         watchdog.daemon = True
         if self._accel == "kvm":
             watchdog.start()
-        self._monitor = Monitor(qemu.monitor, self._on_event)
-        self._change()
+        self._open_monitor(qemu)
         started = done = False
         try:
             for kind, data, command in channel.frames():
@@ -159,6 +158,16 @@ class Guest:
                 self._end(self._explain_early_end(status))
             elif not self._try_again():
                 self._end("the guest did not start")
+
+    def _open_monitor(self, qemu: Qemu) -> None:
+        self._monitor = Monitor(qemu.monitor, self._on_event)
+        # A gdb that was quicker than us has stopped the guest without an event.
+        with contextlib.suppress(VmError):
+            running = self._monitor.execute("query-status")["running"]
+            with self._changed:
+                if self.paused is None and not running:
+                    self._on_event("STOP")
+        self._change()
 
     def _handle(self, kind: int, data: bytes) -> None:
         if kind == Frame.HELLO and self._options.gdb_firmware and self.node == 0:
