@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 # The archive of `make dist`, on systems that have none of our packages.
 
+FULL_TEST_PACKAGES += bubblewrap debootstrap
 FULL_SUITES += dist
 dist.deps = $(ALL) $(CONFORMANCE)
 dist.cmd := /usr/bin/python3 -B tests/conformance/commands/run.py dist

@@ -17,11 +17,10 @@ HOME = "/opt/a folder, moved"
 LIBRARIES = "usr/lib/x86_64-linux-gnu"
 GLIBC = re.compile(r"(libc|libm|ld-linux-x86-64)\.so\.\d")
 LONG = 3000
-
-
-def setUpModule():
-    if platform.freedesktop_os_release().get("VERSION_CODENAME") != "bookworm":
-        raise unittest.SkipTest("the archive is built on Debian 12")
+on_debian_12 = unittest.skipUnless(
+    platform.freedesktop_os_release().get("VERSION_CODENAME") == "bookworm",
+    "the archive is built on Debian 12",
+)
 
 
 @functools.cache
@@ -35,6 +34,7 @@ def unpacked():
     return tree
 
 
+@on_debian_12
 class Contents(TestCase):
     @classmethod
     def setUpClass(cls):
@@ -76,9 +76,10 @@ class Contents(TestCase):
 
     def test_it_has_the_source_of_our_changes_to_gpl_programs(self):
         (source,) = self.tree.glob("src/*.tar.gz")
-        names = {name.partition("/")[2] for name in run("tar", "-tf", source).stdout.splitlines()}
+        listing = run("tar", "-tf", source).stdout.splitlines()
+        names = {name.partition("/")[2].rstrip("/") for name in listing}
         ours = [*ROOT.glob("qemu-device/qemu/**/*.*"), *ROOT.glob("driver/*.c"), ROOT / "Makefile"]
-        self.assertLess({str(path.relative_to(ROOT)) for path in ours}, names)
+        self.assertEqual({str(path.relative_to(ROOT)) for path in ours} - names, set())
 
     def test_a_program_builds_with_pkg_config(self):
         folder = self.folder()
@@ -101,6 +102,7 @@ class Contents(TestCase):
         self.assertEqual(results(result.stdout), {EASY: "ok", "ioctl.query.bad_queries": "not ok"})
 
 
+@on_debian_12
 class Bare:
     """An ordinary user with no network, on a read-only system. The archive has been moved."""
 
@@ -159,6 +161,13 @@ class Bare:
         guest = ["npu-vm", "--standalone", "--copy", "bin/npu-smi", "--", "sh", "-c", script]
         self.assertIn("0000:01:00.0", self.succeeds(self.inside(*guest)))
 
+    def test_kept_nodes_have_a_network_and_run_commands(self):
+        script = (
+            "npu-vm --keep --nodes 2 --npus 0 --no-driver >/dev/null && "
+            "npu-vm-ctl --node 1 exec -- ls /sys/class/net && npu-vm-ctl stop"
+        )
+        self.assertEqual(self.succeeds(self.inside("sh", "-c", script)).split(), ["eth0", "lo"])
+
     def test_the_driver_conforms(self):
         command = ["npu-conformance", "--private", *self.patterns]
         names = self.succeeds(self.inside(*command, "--list")).split()
@@ -171,7 +180,7 @@ class Bare:
 
 class Debian12(Bare, TestCase):
     suite = "bookworm"
-    patterns = ("ioctl.query.*", "*.event.*", "private.removal.the_module_unloads_*")
+    patterns = ("ioctl.query.*", "direct.copy.*", "private.removal.the_module_unloads_*")
 
 
 class Debian13(Bare, TestCase):

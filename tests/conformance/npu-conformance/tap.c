@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
-/* The output. Only results and "Bail out!" are not comments, so no test can forge a result. */
+/* The output. Whatever a test prints becomes a comment, so it cannot upset the TAP. */
 #include <ctype.h>
+#include <err.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,6 +55,8 @@ int tap_finish(void)
         tap_bail_out("every test was skipped, so nothing was judged");
     tap_comment("%d passed, %d failed, %d skipped", totals[PASSED], totals[FAILED],
                 totals[SKIPPED]);
+    if (ferror(stdout))
+        errx(EXIT_BAILED_OUT, "cannot write the results");
     return totals[FAILED] ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
