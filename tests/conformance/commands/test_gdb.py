@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 
 from support import BIN, LIMIT, NPU_VM, ROOT, TestCase, environment, run, wait_for
 
@@ -12,7 +13,8 @@ SAMPLE = ROOT / "build/tests/gdb-sample"
 ELF = ROOT / "build/lib/firmware/npu/npu-fw.elf"
 # The sample's own time-out. The firmware's are 3 s, on sim and in the driver.
 PATIENCE_MS = 4000
-LONG_STOP = "shell sleep 6"
+STOP_MS = 6000
+LONG_STOP = f"shell sleep {STOP_MS // 1000}"
 SHARED = "((struct npu_shared *)0x10000000)"
 DELAY = "((struct npu_packet_delay *)0x20000000)"
 
@@ -29,7 +31,7 @@ class Process:
                 command, env=environment(env), stdin=subprocess.PIPE, stdout=log, stderr=log
             )
         test.addCleanup(self.popen.communicate)
-        test.addCleanup(self.popen.kill)
+        test.addCleanup(self.popen.terminate)
 
     def await_text(self, text):
         wait_for(lambda: self.popen.poll() is not None or text in self._log.read_text(), text)
@@ -106,8 +108,7 @@ class Sim(Debugging):
         program = self.start()
         self.gdb("break run_delay", "continue", LONG_STOP).finish()
         device, host = self.times(program)
-        self.assertLess(device, PATIENCE_MS)
-        self.assertGreater(host, PATIENCE_MS)
+        self.assertLess(device, host - STOP_MS / 2)
 
     def test_a_gdb_that_dies_is_a_detach_and_the_next_can_interrupt(self):
         program = self.start()
@@ -139,6 +140,7 @@ class Guest(Debugging):
         )
         control = (BIN / "npu-vm-ctl", "--vm", name)
         guest.await_text("the kernel waits for gdb")
+        start = time.monotonic()
 
         # The third job follows the first time stamp and a fill, and holds the DELAY packet.
         stop = ("break *npu_ioctl_submit", "ignore $bpnum 2", "continue", LONG_STOP, "delete")
@@ -155,4 +157,5 @@ class Guest(Debugging):
         output = kernel.finish()
         self.assertRegex(output, r"(?s), npu_ioctl_submit \(.*, npu_context_destroy \(")
         self.assertNotIn("received signal", output)
-        self.assertLess(max(self.times(guest)), PATIENCE_MS)
+        # Both clocks have left both stops out.
+        self.assertLess(max(self.times(guest)), 1000 * (time.monotonic() - start) - 2 * STOP_MS)

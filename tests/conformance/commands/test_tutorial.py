@@ -81,7 +81,7 @@ class Steps(Reader):
             **streams,
         )
         self.addCleanup(process.wait)
-        self.addCleanup(process.kill)
+        self.addCleanup(process.terminate)
         return process
 
     def start(self, command, shown):
