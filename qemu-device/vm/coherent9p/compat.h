@@ -7,13 +7,13 @@
 #include <linux/fs.h>
 #include <linux/netfs.h>
 
-/* What d_revalidate() takes before the dentry. */
+/* What d_revalidate() takes before the dentry, and a call that hands it on. */
 #ifdef HAVE_REVALIDATE_WITH_NAME
-#define REVALIDATE_PARAMETERS	struct inode *dir, const struct qstr *name,
-#define REVALIDATE_ARGUMENTS	dir, name,
+#define REVALIDATE_PARAMETERS		struct inode *dir, const struct qstr *name,
+#define REVALIDATE_WITH(ops, ...)	((ops)->d_revalidate(dir, name, __VA_ARGS__))
 #else
 #define REVALIDATE_PARAMETERS
-#define REVALIDATE_ARGUMENTS
+#define REVALIDATE_WITH(ops, ...)	((ops)->d_revalidate(__VA_ARGS__))
 #endif
 
 /* For the names that are looked up from now on. They are kept for as long as d_delete() says. */

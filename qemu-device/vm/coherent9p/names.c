@@ -253,7 +253,7 @@ static int coherent9p_delete(const struct dentry *dentry)
 static int coherent9p_overlay_revalidate(REVALIDATE_PARAMETERS struct dentry *dentry,
 					 unsigned int flags)
 {
-	int ret = stock_overlay_ops->d_revalidate(REVALIDATE_ARGUMENTS dentry, flags);
+	int ret = REVALIDATE_WITH(stock_overlay_ops, dentry, flags);
 
 	if (ret > 0 && !(flags & LOOKUP_RCU))
 		return d_inode(dentry)->i_mode == d_real_inode(dentry)->i_mode;
