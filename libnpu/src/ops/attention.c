@@ -244,13 +244,9 @@ static npu_status hide_outside_band(const struct attention *at, const struct blo
                                  npu_scalar_int(pattern->last_diagonal + row - from),
                                  npu_scalar_int(pattern->prefix - from)};
 
-    return npu_kernel_launch(at->stream, &band_kernel,
-                             &(struct npu_kernel_call){.name = at->name,
-                                                       .type = at->sum_type,
-                                                       .variant = hides_earlier || pattern->prefix,
-                                                       .inputs = {&scores},
-                                                       .outputs = {&scores},
-                                                       .scalars = limits});
+    return NPU_KERNEL(at->stream, &band_kernel, .name = at->name, .type = at->sum_type,
+                      .variant = hides_earlier || pattern->prefix, .inputs = {&scores},
+                      .outputs = {&scores}, .scalars = limits);
 }
 
 /* Leaves the block's weights in at->weights, and which of them survive dropout in at->kept. */
@@ -320,11 +316,8 @@ static npu_status known_softmax_backward(const struct attention *at, const struc
 {
     npu_tensor dots = for_queries(&at->dots, block);
 
-    return npu_kernel_launch(at->stream, &grad_scores_kernel,
-                             &(struct npu_kernel_call){.name = at->name,
-                                                       .type = at->sum_type,
-                                                       .inputs = {grad, &dots, weights},
-                                                       .outputs = {grad}});
+    return NPU_KERNEL(at->stream, &grad_scores_kernel, .name = at->name, .type = at->sum_type,
+                      .inputs = {grad, &dots, weights}, .outputs = {grad});
 }
 
 /* The diagonal for attend_describe(), for a block that starts at this query. */
@@ -670,20 +663,14 @@ static npu_status start_sums(const struct attention *at, const npu_tensor *gradi
 /* Leaves each query's dot of output and grad_output in at->dots, and writes grad_sink. */
 static npu_status use_results(struct attention *at)
 {
-    struct npu_kernel_call dots = {.name = at->name,
-                                   .type = at->sum_type,
-                                   .row_dims = 1U << WIDTH,
-                                   .inputs = {&at->grad_output, &at->output},
-                                   .outputs = {&at->dots}};
-    struct npu_kernel_call sink = {
-        .name = at->name,
-        .type = at->sum_type,
-        .inputs = {&at->dots, [SINK] = &at->sink, &at->row_max, present(&at->row_sum)},
-        .outputs = {&at->grad_sink}};
-
     NPU_TRY(npu_tensor_scratch(at->stream, at->sum_type, DIMS, at->row_max.shape, &at->dots));
-    NPU_TRY(npu_kernel_launch(at->stream, &dots_kernel, &dots));
-    return at->grad_sink.ndim ? npu_kernel_launch(at->stream, &grad_sink_kernel, &sink) : NPU_OK;
+    NPU_TRY(NPU_KERNEL(at->stream, &dots_kernel, .name = at->name, .type = at->sum_type,
+                       .row_dims = 1U << WIDTH, .inputs = {&at->grad_output, &at->output},
+                       .outputs = {&at->dots}));
+    return NPU_KERNEL(
+        at->stream, &grad_sink_kernel, .name = at->name, .type = at->sum_type,
+        .inputs = {&at->dots, [SINK] = &at->sink, &at->row_max, present(&at->row_sum)},
+        .outputs = {present(&at->grad_sink)});
 }
 
 static npu_status backward(struct attention *at)

@@ -43,14 +43,9 @@ npu_status npu_queue_complex_mul(npu_stream *stream, const npu_tensor *output, c
         npu_part(a, 0), npu_part_count(a) == 2 ? npu_part(a, 1) : npu_tensor_immediate(&zero),
         npu_part(b, 0), npu_part(b, 1)};
 
-    return npu_kernel_launch(
-        stream, &kernel,
-        &(struct npu_kernel_call){
-            .name = name,
-            .type = npu_float_type_for(b),
-            .inputs = {&inputs[0], &inputs[1], &inputs[2], &inputs[3]},
-            .outputs = {&outputs[0], npu_part_count(output) == 2 ? &outputs[1] : NULL},
-        });
+    return NPU_KERNEL(stream, &kernel, .name = name, .type = npu_float_type_for(b),
+                      .inputs = {&inputs[0], &inputs[1], &inputs[2], &inputs[3]},
+                      .outputs = {&outputs[0], npu_part_count(output) == 2 ? &outputs[1] : NULL});
 }
 
 static npu_status check_input(const npu_stream *stream, const npu_tensor *tensor, const char *name,

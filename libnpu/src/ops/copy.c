@@ -100,13 +100,9 @@ npu_status npu_arange(npu_stream *stream, const npu_tensor *output, npu_scalar s
     NPU_TRY(npu_check_layout(output, __func__, "output"));
     NPU_TRY(npu_check_scalar(&start, __func__, "start"));
     NPU_TRY(npu_check_scalar(&step, __func__, "step"));
-    return npu_kernel_launch(stream, &kernel,
-                             &(struct npu_kernel_call){
-                                 .name = __func__,
-                                 .type = start.dtype == step.dtype ? start.dtype : NPU_F64,
-                                 .outputs = {output},
-                                 .scalars = (const npu_scalar[]){start, step},
-                             });
+    return NPU_KERNEL(stream, &kernel, .name = __func__,
+                      .type = start.dtype == step.dtype ? start.dtype : NPU_F64,
+                      .outputs = {output}, .scalars = (const npu_scalar[]){start, step});
 }
 
 /* Checks the tensors of a window, and fills in what they say. Each dimension reads its own axis. */

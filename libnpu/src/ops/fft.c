@@ -103,14 +103,10 @@ static npu_status make_chirp(const struct pass *pass, int ndim, int64_t count, i
     NPU_TRY(npu_planar_scratch(plan->stream, plan->dtype, &like, out_chirp));
     for (int part = 0; part < 2; part++)
         parts[part] = npu_part(out_chirp, part);
-    return npu_kernel_launch(plan->stream, &kernel,
-                             &(struct npu_kernel_call){
-                                 .name = plan->name,
-                                 .type = NPU_F64,
-                                 .outputs = {&parts[0], &parts[1]},
-                                 .scalars = (npu_scalar[]){npu_scalar_int(2 * pass->length * sign),
-                                                           npu_scalar_int(plan->length)},
-                             });
+    return NPU_KERNEL(plan->stream, &kernel, .name = plan->name, .type = NPU_F64,
+                      .outputs = {&parts[0], &parts[1]},
+                      .scalars = (npu_scalar[]){npu_scalar_int(2 * pass->length * sign),
+                                                npu_scalar_int(plan->length)});
 }
 
 static npu_status prepare_convolution(struct pass *pass, int ndim, int sign)
@@ -182,15 +178,9 @@ static npu_status weigh_half_spectrum(const struct pass *pass, const npu_tensor 
                                 npu_part(to, 1)};
     const npu_scalar length = npu_scalar_int(pass->length);
 
-    return npu_kernel_launch(pass->plan.stream, &kernel,
-                             &(struct npu_kernel_call){
-                                 .name = pass->plan.name,
-                                 .type = pass->plan.dtype,
-                                 .variant = pass->plan.dim,
-                                 .inputs = {&parts[0], &parts[1]},
-                                 .outputs = {&parts[2], &parts[3]},
-                                 .scalars = &length,
-                             });
+    return NPU_KERNEL(pass->plan.stream, &kernel, .name = pass->plan.name, .type = pass->plan.dtype,
+                      .variant = pass->plan.dim, .inputs = {&parts[0], &parts[1]},
+                      .outputs = {&parts[2], &parts[3]}, .scalars = &length);
 }
 
 /* The next buffer, cut down to the length and the parts of like. */

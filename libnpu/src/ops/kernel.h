@@ -48,6 +48,10 @@ npu_status npu_kernel_program(const struct npu_kernel *kernel, struct npu_recipe
 npu_status npu_kernel_launch(npu_stream *stream, const struct npu_kernel *kernel,
                              const struct npu_kernel_call *call);
 
+/* The same, with the call's fields as the last arguments. */
+#define NPU_KERNEL(stream, kernel, ...)                                                            \
+    npu_kernel_launch(stream, kernel, &(struct npu_kernel_call){__VA_ARGS__})
+
 static inline bool npu_recipe_has(const struct npu_recipe *recipe, int input)
 {
     return recipe->inputs >> input & 1;

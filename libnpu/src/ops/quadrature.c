@@ -69,16 +69,9 @@ static npu_status integrate(npu_stream *stream, enum integral integral, const np
     if (integral != AIRY_AI)
         NPU_TRY(repeat(a, output, nodes, name, "a", &views[1]));
 
-    return npu_kernel_launch(stream, &kernel,
-                             &(struct npu_kernel_call){
-                                 .name = name,
-                                 .type = NPU_F64,
-                                 .variant = integral,
-                                 .row_dims = 1U << output->ndim,
-                                 .inputs = {&views[0], a ? &views[1] : NULL},
-                                 .outputs = {&result},
-                                 .scalars = &depth,
-                             });
+    return NPU_KERNEL(stream, &kernel, .name = name, .type = NPU_F64, .variant = integral,
+                      .row_dims = 1U << output->ndim, .inputs = {&views[0], a ? &views[1] : NULL},
+                      .outputs = {&result}, .scalars = &depth);
 }
 
 npu_status npu_airy_ai(npu_stream *stream, const npu_tensor *output, const npu_tensor *x)

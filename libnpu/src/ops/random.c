@@ -208,13 +208,7 @@ npu_status npu_dropout_apply(npu_stream *stream, const npu_tensor *output, const
                            __func__, (npu_count(input) + 7) / 8);
     }
 
-    return npu_kernel_launch(stream, &kernel,
-                             &(struct npu_kernel_call){
-                                 .name = __func__,
-                                 .type = npu_float_type_for(input),
-                                 .variant = mask->dtype == NPU_U8,
-                                 .inputs = {input, mask},
-                                 .outputs = {output},
-                                 .scalars = &scale,
-                             });
+    return NPU_KERNEL(stream, &kernel, .name = __func__, .type = npu_float_type_for(input),
+                      .variant = mask->dtype == NPU_U8, .inputs = {input, mask},
+                      .outputs = {output}, .scalars = &scale);
 }

@@ -53,16 +53,10 @@ npu_status npu_reduce(npu_stream *stream, npu_reduction reduction, const npu_ten
     if (position || reduction == NPU_REDUCE_MIN || reduction == NPU_REDUCE_MAX)
         NPU_TRY(check_not_empty(input, dims, __func__));
 
-    return npu_kernel_launch(
-        stream, &kernel,
-        &(struct npu_kernel_call){
-            .name = __func__,
-            .type = truth ? NPU_BOOL : wider(input->dtype, position ? NPU_I32 : output->dtype),
-            .variant = reduction,
-            .row_dims = dims,
-            .inputs = {input},
-            .outputs = {&view},
-        });
+    return NPU_KERNEL(
+        stream, &kernel, .name = __func__,
+        .type = truth ? NPU_BOOL : wider(input->dtype, position ? NPU_I32 : output->dtype),
+        .variant = reduction, .row_dims = dims, .inputs = {input}, .outputs = {&view});
 }
 
 npu_status npu_reduce_with_indices(npu_stream *stream, npu_reduction reduction,
@@ -80,15 +74,9 @@ npu_status npu_reduce_with_indices(npu_stream *stream, npu_reduction reduction,
     NPU_TRY(npu_view_reduced(indices, input, dims, __func__, "indices", &views[1]));
     NPU_TRY(check_not_empty(input, dims, __func__));
 
-    return npu_kernel_launch(stream, &kernel,
-                             &(struct npu_kernel_call){
-                                 .name = __func__,
-                                 .type = npu_vector_register_type(input->dtype),
-                                 .variant = reduction,
-                                 .row_dims = dims,
-                                 .inputs = {input},
-                                 .outputs = {&views[0], &views[1]},
-                             });
+    return NPU_KERNEL(stream, &kernel, .name = __func__,
+                      .type = npu_vector_register_type(input->dtype), .variant = reduction,
+                      .row_dims = dims, .inputs = {input}, .outputs = {&views[0], &views[1]});
 }
 
 /* Two passes, since the mean of squares less the square of the mean cancels badly. */
@@ -105,13 +93,8 @@ npu_status npu_variance(npu_stream *stream, const npu_tensor *variance, const np
     if (mean)
         NPU_TRY(npu_view_reduced(mean, input, dims, __func__, "mean", &views[1]));
 
-    return npu_kernel_launch(stream, &kernel,
-                             &(struct npu_kernel_call){
-                                 .name = __func__,
-                                 .type = wider(input->dtype, variance->dtype),
-                                 .row_dims = dims,
-                                 .inputs = {input},
-                                 .outputs = {&views[0], mean ? &views[1] : NULL},
-                                 .scalars = &scalar,
-                             });
+    return NPU_KERNEL(stream, &kernel, .name = __func__,
+                      .type = wider(input->dtype, variance->dtype), .row_dims = dims,
+                      .inputs = {input}, .outputs = {&views[0], mean ? &views[1] : NULL},
+                      .scalars = &scalar);
 }

@@ -76,10 +76,8 @@ static npu_status scale_blocks(npu_stream *stream, const npu_tensor *to,
     npu_tensor result = blocks_of(to, factor->block, stretches);
 
     scales.shape[1] = scales.shape[3] = 1;
-    return npu_kernel_launch(
-        stream, &kernels[scales.dtype == NPU_U8],
-        &(struct npu_kernel_call){
-            .name = NAME, .type = NPU_F32, .inputs = {&values, &scales}, .outputs = {&result}});
+    return NPU_KERNEL(stream, &kernels[scales.dtype == NPU_U8], .name = NAME, .type = NPU_F32,
+                      .inputs = {&values, &scales}, .outputs = {&result});
 }
 
 /* Gives the factor's elements in scratch memory, laid out the way that its values are. */
@@ -154,8 +152,6 @@ npu_status npu_scaled_matmul(npu_stream *stream, const npu_tensor *output,
 
     NPU_TRY(npu_tensor_scratch(stream, NPU_F32, 2, output->shape, &sums));
     NPU_TRY(multiply_matrices(stream, NAME, &sums, &left, &right, &options));
-    return npu_kernel_launch(
-        stream, &divide,
-        &(struct npu_kernel_call){
-            .name = NAME, .type = NPU_F32, .inputs = {&sums, output_scale}, .outputs = {output}});
+    return NPU_KERNEL(stream, &divide, .name = NAME, .type = NPU_F32,
+                      .inputs = {&sums, output_scale}, .outputs = {output});
 }

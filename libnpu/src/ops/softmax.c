@@ -16,15 +16,9 @@ static npu_status launch(npu_stream *stream, const struct npu_kernel *kernel,
     if (!npu_count(first))
         return NPU_OK;
 
-    return npu_kernel_launch(
-        stream, kernel,
-        &(struct npu_kernel_call){
-            .name = name,
-            .type = npu_float_type_for(result->dtype == NPU_F64 ? result : first),
-            .row_dims = 1U << dim,
-            .inputs = {first, second},
-            .outputs = {result},
-        });
+    return NPU_KERNEL(stream, kernel, .name = name,
+                      .type = npu_float_type_for(result->dtype == NPU_F64 ? result : first),
+                      .row_dims = 1U << dim, .inputs = {first, second}, .outputs = {result});
 }
 
 npu_status npu_softmax(npu_stream *stream, const npu_tensor *output, const npu_tensor *input,
