@@ -52,7 +52,7 @@ void contraction_quantize(struct contraction *contraction, const struct npu_cube
     contraction->weight = weight;
 }
 
-void contraction_add(struct contraction *contraction, struct npu_cube_axis axis)
+void contraction_add_axis(struct contraction *contraction, struct npu_cube_axis axis)
 {
     struct npu_packet_cube *packet = &contraction->packet;
 

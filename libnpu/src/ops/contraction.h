@@ -29,7 +29,16 @@ void contraction_configure(struct contraction *contraction, const npu_matmul_opt
 void contraction_quantize(struct contraction *contraction, const struct npu_cube_weight *weight);
 
 /* Adds an axis inside the others of its role. Axes of size 1 are left out, but for a weight's. */
-void contraction_add(struct contraction *contraction, struct npu_cube_axis axis);
+void contraction_add_axis(struct contraction *contraction, struct npu_cube_axis axis);
+
+/* The same for an axis with no window, from its strides in the four operands. */
+static inline void contraction_add(struct contraction *contraction, enum npu_cube_role role,
+                                   int64_t size, int64_t a, int64_t b, int64_t addend,
+                                   int64_t output)
+{
+    contraction_add_axis(contraction,
+                         (struct npu_cube_axis){size, {a, b, addend, output}, .role = role});
+}
 
 npu_status contraction_launch(npu_stream *stream, const char *name,
                               struct contraction *contraction);

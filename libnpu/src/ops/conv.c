@@ -52,12 +52,6 @@ static void start(const struct conv *conv, struct contraction *product, const np
         product->packet.flags |= NPU_CUBE_HF32;
 }
 
-static void add(struct contraction *product, enum npu_cube_role role, int64_t size, int64_t a,
-                int64_t b, int64_t bias, int64_t result)
-{
-    contraction_add(product, (struct npu_cube_axis){size, {a, b, bias, result}, .role = role});
-}
-
 /* Gives a slide a window if it can leave b, or else plain strides. */
 static void bound(struct contraction *product, struct slide *slide, const npu_tensor *b, int dim)
 {
@@ -96,14 +90,14 @@ static npu_status finish(const struct conv *conv, struct contraction *product, s
     bool channels_last = llabs(b->strides[1]) < llabs(b->strides[b->ndim - 1]);
 
     if (!channels_last)
-        contraction_add(product, channel);
+        contraction_add_axis(product, channel);
     for (int d = 0; d < conv->spatial; d++) {
         bound(product, &slides[d], b, 2 + d);
-        contraction_add(product, slides[d].column);
-        contraction_add(product, slides[d].depth);
+        contraction_add_axis(product, slides[d].column);
+        contraction_add_axis(product, slides[d].depth);
     }
     if (channels_last)
-        contraction_add(product, channel);
+        contraction_add_axis(product, channel);
     return contraction_launch(conv->stream, conv->name, product);
 }
 
@@ -118,10 +112,10 @@ static npu_status compute_response(const struct conv *conv)
     struct slide slides[3];
 
     start(conv, &product, conv->response, conv->filters, conv->image);
-    add(&product, NPU_CUBE_BATCH, options->groups, outs * w[0], ins * x[1], outs * bias,
-        outs * y[1]);
-    add(&product, NPU_CUBE_ROW, outs, w[0], 0, bias, y[1]);
-    add(&product, NPU_CUBE_COLUMN, conv->image->shape[0], 0, x[0], 0, y[0]);
+    contraction_add(&product, NPU_CUBE_BATCH, options->groups, outs * w[0], ins * x[1], outs * bias,
+                    outs * y[1]);
+    contraction_add(&product, NPU_CUBE_ROW, outs, w[0], 0, bias, y[1]);
+    contraction_add(&product, NPU_CUBE_COLUMN, conv->image->shape[0], 0, x[0], 0, y[0]);
     for (int d = 0; d < conv->spatial; d++) {
         slides[d] = (struct slide){
             .column = {conv->response->shape[2 + d],
@@ -145,9 +139,10 @@ static npu_status compute_filters(const struct conv *conv)
     struct slide slides[3];
 
     start(conv, &product, conv->filters, conv->response, conv->image);
-    add(&product, NPU_CUBE_BATCH, options->groups, outs * y[1], ins * x[1], 0, outs * w[0]);
-    add(&product, NPU_CUBE_ROW, outs, y[1], 0, 0, w[0]);
-    add(&product, NPU_CUBE_DEPTH, conv->image->shape[0], y[0], x[0], 0, 0);
+    contraction_add(&product, NPU_CUBE_BATCH, options->groups, outs * y[1], ins * x[1], 0,
+                    outs * w[0]);
+    contraction_add(&product, NPU_CUBE_ROW, outs, y[1], 0, 0, w[0]);
+    contraction_add(&product, NPU_CUBE_DEPTH, conv->image->shape[0], y[0], x[0], 0, 0);
     for (int d = 0; d < conv->spatial; d++) {
         slides[d] = (struct slide){
             .column = {conv->filters->shape[2 + d],
@@ -188,10 +183,10 @@ static npu_status compute_image_phase(const struct conv *conv, const int64_t *ph
     /* Unlike an image's padding, what lies around the response is not there to be multiplied. */
     if (npu_dtype_is_float(conv->image->dtype))
         product.packet.flags |= NPU_CUBE_OMIT_OUTSIDE;
-    add(&product, NPU_CUBE_BATCH, options->groups, outs * w[0], outs * y[1], ins * bias,
-        ins * x[1]);
-    add(&product, NPU_CUBE_ROW, ins, w[1], 0, bias, x[1]);
-    add(&product, NPU_CUBE_COLUMN, conv->image->shape[0], 0, y[0], 0, x[0]);
+    contraction_add(&product, NPU_CUBE_BATCH, options->groups, outs * w[0], outs * y[1], ins * bias,
+                    ins * x[1]);
+    contraction_add(&product, NPU_CUBE_ROW, ins, w[1], 0, bias, x[1]);
+    contraction_add(&product, NPU_CUBE_COLUMN, conv->image->shape[0], 0, y[0], 0, x[0]);
     for (int d = 0; d < conv->spatial; d++) {
         int64_t stride = options->stride[d], dilation = options->dilation[d];
         int64_t kernel = conv->filters->shape[2 + d], padded = phase[d] + options->padding[d];

@@ -138,13 +138,6 @@ struct block {
     double scale;
 };
 
-static void add_axis(struct contraction *product, enum npu_cube_role role, int64_t size,
-                     int64_t in_matrix, int64_t in_from, int64_t in_to)
-{
-    contraction_add(product,
-                    (struct npu_cube_axis){size, {in_matrix, in_from, 0, in_to}, .role = role});
-}
-
 static npu_status multiply(const struct fft_plan *plan, const struct fft_work *work,
                            const npu_tensor *to, const npu_tensor *from, struct block block)
 {
@@ -161,18 +154,22 @@ static npu_status multiply(const struct fft_plan *plan, const struct fft_work *w
     options.alpha = block.scale;
     contraction_init(&product, &start, &matrix, from);
     contraction_configure(&product, &options);
-    add_axis(&product, NPU_CUBE_ROW, to->shape[last], 2 * radix * radix, 0, to->strides[last]);
-    add_axis(&product, NPU_CUBE_ROW, block.frequencies, 2 * radix, 0, block.done * rest * out);
-    add_axis(&product, NPU_CUBE_DEPTH, from->shape[last], radix, from->strides[last], 0);
-    add_axis(&product, NPU_CUBE_DEPTH, radix, 1, rest * in, 0);
+    contraction_add(&product, NPU_CUBE_ROW, to->shape[last], 2 * radix * radix, 0, 0,
+                    to->strides[last]);
+    contraction_add(&product, NPU_CUBE_ROW, block.frequencies, 2 * radix, 0, 0,
+                    block.done * rest * out);
+    contraction_add(&product, NPU_CUBE_DEPTH, from->shape[last], radix, from->strides[last], 0, 0);
+    contraction_add(&product, NPU_CUBE_DEPTH, radix, 1, rest * in, 0, 0);
     /* The columns follow the buffers' memory. */
     for (int d = 0; d < last; d++) {
         if (d == (work->outer == 1 ? 0 : plan->dim)) {
-            add_axis(&product, NPU_CUBE_COLUMN, block.columns, 0, radix * rest * in, rest * out);
-            add_axis(&product, NPU_CUBE_COLUMN, rest, 0, in, out);
+            contraction_add(&product, NPU_CUBE_COLUMN, block.columns, 0, radix * rest * in, 0,
+                            rest * out);
+            contraction_add(&product, NPU_CUBE_COLUMN, rest, 0, in, 0, out);
         }
         if (d != plan->dim)
-            add_axis(&product, NPU_CUBE_COLUMN, to->shape[d], 0, from->strides[d], to->strides[d]);
+            contraction_add(&product, NPU_CUBE_COLUMN, to->shape[d], 0, from->strides[d], 0,
+                            to->strides[d]);
     }
     return contraction_launch(plan->stream, plan->name, &product);
 }

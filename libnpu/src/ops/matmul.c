@@ -44,32 +44,25 @@ npu_status multiply_matrices(npu_stream *stream, const char *name, const npu_ten
 
     for (int back = ndim > output->ndim ? ndim : output->ndim; back > 2; back--) {
         int64_t from_a = stride_at(a, back), from_b = stride_at(b, back);
-        struct npu_cube_axis axis = {
-            .size = size_at(output, back),
-            .stride = {from_a, from_b, stride_at(addend, back), stride_at(output, back)},
-            /* Matrices that share the other operand make one large product. */
-            .role = !from_b   ? NPU_CUBE_ROW
-                    : !from_a ? NPU_CUBE_COLUMN
-                              : NPU_CUBE_BATCH,
-        };
+        int64_t size = size_at(output, back);
+        /* Matrices that share the other operand make one large product. */
+        enum npu_cube_role role = !from_b   ? NPU_CUBE_ROW
+                                  : !from_a ? NPU_CUBE_COLUMN
+                                            : NPU_CUBE_BATCH;
 
-        if (axis.size == 1) {
-            axis.size = size_at(a, back) != 1 ? size_at(a, back) : size_at(b, back);
-            axis.role = NPU_CUBE_DEPTH;
+        if (size == 1) {
+            size = size_at(a, back) != 1 ? size_at(a, back) : size_at(b, back);
+            role = NPU_CUBE_DEPTH;
         }
-        contraction_add(&product, axis);
+        contraction_add(&product, role, size, from_a, from_b, stride_at(addend, back),
+                        stride_at(output, back));
     }
-    contraction_add(&product, (struct npu_cube_axis){
-                                  size_at(output, 2),
-                                  {stride_at(a, 2), 0, stride_at(addend, 2), stride_at(output, 2)},
-                                  .role = NPU_CUBE_ROW});
-    contraction_add(&product, (struct npu_cube_axis){
-                                  size_at(output, 1),
-                                  {0, stride_at(b, 1), stride_at(addend, 1), stride_at(output, 1)},
-                                  .role = NPU_CUBE_COLUMN});
-    contraction_add(&product, (struct npu_cube_axis){size_at(a, 1),
-                                                     {stride_at(a, 1), stride_at(b, 2)},
-                                                     .role = NPU_CUBE_DEPTH});
+    contraction_add(&product, NPU_CUBE_ROW, size_at(output, 2), stride_at(a, 2), 0,
+                    stride_at(addend, 2), stride_at(output, 2));
+    contraction_add(&product, NPU_CUBE_COLUMN, size_at(output, 1), 0, stride_at(b, 1),
+                    stride_at(addend, 1), stride_at(output, 1));
+    contraction_add(&product, NPU_CUBE_DEPTH, size_at(a, 1), stride_at(a, 1), stride_at(b, 2), 0,
+                    0);
     return contraction_launch(stream, name, &product);
 }
 

@@ -121,18 +121,11 @@ npu_status npu_quantized_matmul(npu_stream *stream, const npu_tensor *output, co
     contraction_init(&product, output, a, weight->values);
     contraction_configure(&product, options);
     contraction_quantize(&product, &described);
-    contraction_add(&product, (struct npu_cube_axis){
-                                  output->shape[last],
-                                  {0, strides[1], addend.strides[last], output->strides[last]},
-                                  .role = NPU_CUBE_COLUMN});
-    contraction_add(&product, (struct npu_cube_axis){a->shape[last],
-                                                     {a->strides[last], strides[0]},
-                                                     .role = NPU_CUBE_DEPTH});
-    for (int d = 0; d < last; d++) {
-        contraction_add(&product, (struct npu_cube_axis){
-                                      a->shape[d],
-                                      {a->strides[d], 0, addend.strides[d], output->strides[d]},
-                                      .role = NPU_CUBE_ROW});
-    }
+    contraction_add(&product, NPU_CUBE_COLUMN, output->shape[last], 0, strides[1],
+                    addend.strides[last], output->strides[last]);
+    contraction_add(&product, NPU_CUBE_DEPTH, a->shape[last], a->strides[last], strides[0], 0, 0);
+    for (int d = 0; d < last; d++)
+        contraction_add(&product, NPU_CUBE_ROW, a->shape[d], a->strides[d], 0, addend.strides[d],
+                        output->strides[d]);
     return contraction_launch(stream, name, &product);
 }
