@@ -194,9 +194,7 @@ npu_status npu_ldl(npu_stream *stream, const npu_tensor *ld, const npu_tensor *p
     int64_t n = rows_of(to);
 
     NPU_TRY(linalg_input(&op, a, "a", n, n, &from));
-    NPU_TRY(linalg_check(&op, pivots,
-                         (struct linalg_operand){"pivots", LINALG_OUTPUT, LINALG_INDICES, 1, {n}},
-                         &chosen));
+    NPU_TRY(LINALG_VECTOR(&op, pivots, LINALG_OUTPUT, LINALG_INDICES, n, &chosen));
     NPU_TRY(linalg_info(&op, info, &status));
     if (!npu_count(ld))
         return linalg_fill(&op, status, 0);
@@ -331,7 +329,7 @@ npu_status npu_ldl_solve(npu_stream *stream, const npu_tensor *x, const npu_tens
 
     int64_t n = rows_of(system.a);
 
-    NPU_TRY(pivots_check(&op, pivots, n, &chosen));
+    NPU_TRY(LINALG_VECTOR(&op, pivots, LINALG_INPUT, LINALG_INDICES, n, &chosen));
     if (!npu_count(x))
         return NPU_OK;
     NPU_TRY(linalg_scratch(&op, LINALG_INDICES, n, PLAN_COLUMNS + 1, &plan));

@@ -80,9 +80,7 @@ npu_status npu_lu(npu_stream *stream, const npu_tensor *lu, const npu_tensor *pi
     int64_t n = columns_of(to), steps = least(rows_of(to), n);
 
     NPU_TRY(linalg_input(&op, a, "a", rows_of(to), n, &from));
-    NPU_TRY(linalg_check(
-        &op, pivots, (struct linalg_operand){"pivots", LINALG_OPTIONAL, LINALG_INDICES, 1, {steps}},
-        &chosen));
+    NPU_TRY(LINALG_VECTOR(&op, pivots, LINALG_OPTIONAL, LINALG_INDICES, steps, &chosen));
     NPU_TRY(linalg_info(&op, info, &status));
     if (npu_count(lu)) {
         NPU_TRY(linalg_scratch(&op, LINALG_INDICES, 2, 1, &pair));
@@ -105,7 +103,7 @@ npu_status npu_lu_solve(npu_stream *stream, const npu_tensor *x, const npu_tenso
 
     NPU_TRY(linalg_begin_system(&op, stream, __func__, flags, LINALG_ORIENTATIONS, x, lu, "lu", b,
                                 &system));
-    NPU_TRY(pivots_check(&op, pivots, rows_of(system.a), &chosen));
+    NPU_TRY(LINALG_VECTOR(&op, pivots, LINALG_INPUT, LINALG_INDICES, rows_of(system.a), &chosen));
     if (!npu_count(x))
         return NPU_OK;
     NPU_TRY(linalg_scratch(&op, LINALG_INDICES, rows_of(chosen), 1, &places));

@@ -213,6 +213,11 @@ static inline npu_status linalg_input(const struct linalg *op, const npu_tensor 
         out_matrices);
 }
 
+/* The same for a vector. The variable that holds it has the argument's name. */
+#define LINALG_VECTOR(op, tensor, use, element, length, out_matrices)                              \
+    linalg_check(op, tensor, (struct linalg_operand){#tensor, use, element, 1, {length}},          \
+                 out_matrices)
+
 static inline npu_status linalg_info(const struct linalg *op, const npu_tensor *info,
                                      struct matrices *out_matrices)
 {

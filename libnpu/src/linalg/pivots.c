@@ -6,14 +6,6 @@
 
 #define AT_ONCE (STEP_INPUTS - 1)
 
-npu_status pivots_check(const struct linalg *op, const npu_tensor *pivots, int64_t count,
-                        struct matrices *out_pivots)
-{
-    return linalg_check(op, pivots,
-                        (struct linalg_operand){"pivots", LINALG_INPUT, LINALG_INDICES, 1, {count}},
-                        out_pivots);
-}
-
 static void build_count(const struct step *s)
 {
     step_output_real(s, 0, step_row(s));
@@ -73,10 +65,8 @@ npu_status npu_lu_order(npu_stream *stream, const npu_tensor *order, const npu_t
     NPU_TRY(npu_check_ndim(order, 1, NPU_MAX_DIMS - 1, __func__, "order"));
     op.batch_ndim = order->ndim - 1;
     memcpy(op.batch, order->shape, sizeof(op.batch));
-    NPU_TRY(linalg_check(
-        &op, order, (struct linalg_operand){"order", LINALG_OUTPUT, LINALG_INDICES, 1, {ANY_SIZE}},
-        &to));
-    NPU_TRY(pivots_check(&op, pivots, ANY_SIZE, &from));
+    NPU_TRY(LINALG_VECTOR(&op, order, LINALG_OUTPUT, LINALG_INDICES, ANY_SIZE, &to));
+    NPU_TRY(LINALG_VECTOR(&op, pivots, LINALG_INPUT, LINALG_INDICES, ANY_SIZE, &from));
     NPU_REQUIRE(rows_of(from) <= rows_of(to), "there are %" PRId64 " pivots for %" PRId64 " rows",
                 rows_of(from), rows_of(to));
     if (!npu_count(order))

@@ -5,10 +5,6 @@
 
 #include "linalg/step.h"
 
-/* Checks an input of pivots. count may be ANY_SIZE. */
-npu_status pivots_check(const struct linalg *op, const npu_tensor *pivots, int64_t count,
-                        struct matrices *out_pivots);
-
 /*
  * Sets places[i] to where row i ends up, after each row j in turn has been exchanged with row
  * pivots[j] - 1. A pivot that names no row faults the device.

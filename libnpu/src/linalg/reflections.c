@@ -164,9 +164,7 @@ npu_status npu_qr(npu_stream *stream, const npu_tensor *qr, const npu_tensor *ta
     int64_t m = rows_of(to), n = columns_of(to);
 
     NPU_TRY(linalg_input(&op, a, "a", m, n, &from));
-    NPU_TRY(linalg_check(
-        &op, tau, (struct linalg_operand){"tau", LINALG_OUTPUT, LINALG_NUMBERS, 1, {least(m, n)}},
-        &scales));
+    NPU_TRY(LINALG_VECTOR(&op, tau, LINALG_OUTPUT, LINALG_NUMBERS, least(m, n), &scales));
     NPU_TRY(linalg_copy(&op, to, from));
     return op.empty ? NPU_OK : reflections_factorise(&op, to, scales);
 }
@@ -177,9 +175,7 @@ static npu_status check_reflections(const struct linalg *op, const npu_tensor *q
                                     struct matrices *out_v, struct matrices *out_tau)
 {
     NPU_TRY(linalg_input(op, qr, "qr", height, ANY_SIZE, out_v));
-    NPU_TRY(linalg_check(
-        op, tau, (struct linalg_operand){"tau", LINALG_INPUT, LINALG_NUMBERS, 1, {ANY_SIZE}},
-        out_tau));
+    NPU_TRY(LINALG_VECTOR(op, tau, LINALG_INPUT, LINALG_NUMBERS, ANY_SIZE, out_tau));
     limit = least(limit, columns_of(*out_v));
     if (rows_of(*out_tau) > limit)
         return npu_invalid("%s: tau has %" PRId64 " elements, but the matrices allow %" PRId64,

@@ -417,19 +417,14 @@ static _Atomic(struct loaded *) modules;
 
 static npu_status load(const struct band *band, npu_dtype type, npu_module **out_module)
 {
-    char *text = NULL;
+    NPU_AUTO_FREE char *text = NULL;
     size_t size;
     FILE *file = open_memstream(&text, &size);
 
     NPU_TRY_ALLOC(file);
     write_text(file, band->kind == BAND_TRIDIAGONAL ? tridiagonal : bidiagonal, band->width, type,
                given(band->columns));
-
-    npu_status status =
-        fclose(file) ? npu_fail_no_memory() : npu_module_load(text, size, out_module);
-
-    free(text);
-    return status;
+    return fclose(file) ? npu_fail_no_memory() : npu_module_load(text, size, out_module);
 }
 
 /* Two threads may both load one module; the copy that ends up second is never found. */
@@ -442,15 +437,12 @@ static npu_status find_module(const struct band *band, npu_dtype type, npu_modul
     while (entry && entry->key != key)
         entry = entry->next;
     if (!entry) {
-        NPU_TRY_ALLOC(entry = malloc(sizeof(*entry)));
-        *entry = (struct loaded){.next = atomic_load(&modules), .key = key};
+        NPU_AUTO_FREE struct loaded *fresh = malloc(sizeof(*fresh));
 
-        npu_status status = load(band, type, &entry->module);
-
-        if (status != NPU_OK) {
-            free(entry);
-            return status;
-        }
+        NPU_TRY_ALLOC(fresh);
+        *fresh = (struct loaded){.next = atomic_load(&modules), .key = key};
+        NPU_TRY(load(band, type, &fresh->module));
+        entry = NPU_STEAL(fresh);
         while (!atomic_compare_exchange_weak(&modules, &entry->next, entry))
             continue;
     }

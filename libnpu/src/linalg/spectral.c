@@ -52,9 +52,7 @@ static void spectrum_free(const struct spectrum *spectrum)
 static npu_status check_results(const struct linalg *op, const npu_tensor *values,
                                 const npu_tensor *info, int64_t count, struct spectrum *spectrum)
 {
-    NPU_TRY(linalg_check(op, values,
-                         (struct linalg_operand){"values", LINALG_OUTPUT, LINALG_REALS, 1, {count}},
-                         &spectrum->values));
+    NPU_TRY(LINALG_VECTOR(op, values, LINALG_OUTPUT, LINALG_REALS, count, &spectrum->values));
     if (count > NPU_SPECTRAL_MAX_VALUES)
         return npu_fail(NPU_ERROR_LIMIT, "%s: a has %" PRId64 " values, past the limit of %d",
                         op->name, count, NPU_SPECTRAL_MAX_VALUES);

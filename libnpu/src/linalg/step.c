@@ -132,11 +132,6 @@ struct number number_negate(npu_program *p, struct number x)
     return (struct number){negative(p, x.re), negative(p, x.im)};
 }
 
-struct number number_add(npu_program *p, struct number x, struct number y)
-{
-    return (struct number){ADD(x.re, y.re), x.im && y.im ? ADD(x.im, y.im) : x.im | y.im};
-}
-
 struct number number_subtract(npu_program *p, struct number x, struct number y)
 {
     return (struct number){SUB(x.re, y.re),

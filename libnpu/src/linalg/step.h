@@ -76,7 +76,6 @@ npu_value step_first(const struct step *s, npu_value condition);
 struct number number_of(const struct step *s, double value);
 struct number number_conjugate(npu_program *p, struct number x);
 struct number number_negate(npu_program *p, struct number x);
-struct number number_add(npu_program *p, struct number x, struct number y);
 struct number number_subtract(npu_program *p, struct number x, struct number y);
 struct number number_multiply(npu_program *p, struct number x, struct number y);
 struct number number_less_product(npu_program *p, struct number z, struct number x,
