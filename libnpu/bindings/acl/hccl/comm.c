@@ -9,6 +9,11 @@
 
 _Static_assert(sizeof(HcclRootInfo) == sizeof(npu_ccl_root_info), "a root info is libnpu's");
 
+/* Declares a variable that holds the communicator which an argument stands for. */
+#define HCCL_COMM(variable, argument)                                                              \
+    struct hccl_comm *variable;                                                                    \
+    HCCL_TRY(hccl_find(__func__, argument, &variable))
+
 static const HcclCommConfig defaults = {.structSize = sizeof(HcclCommConfig)};
 
 HcclResult hccl_find(const char *call, HcclComm comm, struct hccl_comm **out_comm)
@@ -52,15 +57,14 @@ static HcclResult read_config(const char *call, const HcclCommConfig *config,
 /* Takes over ccl, also if it fails. */
 static HcclResult wrap(const char *call, npu_ccl_comm *ccl, const char *name, HcclComm *out_comm)
 {
-    struct hccl_comm *comm = malloc(sizeof(*comm));
     npu_ccl_info info = NPU_CCL_INFO_INIT;
 
     npu_ccl_comm_info(ccl, &info);
-    if (comm) {
-        *comm = (struct hccl_comm){.ccl = ccl, .rank = info.rank, .size = info.rank_count};
-        snprintf(comm->name, sizeof(comm->name), "%s", name);
-    }
-    *out_comm = npu_acl_handle_create(call, ACL_KIND_COMM, comm);
+
+    struct hccl_comm comm = {.ccl = ccl, .rank = info.rank, .size = info.rank_count};
+
+    snprintf(comm.name, sizeof(comm.name), "%s", name);
+    *out_comm = npu_acl_handle_copy(call, ACL_KIND_COMM, &comm, sizeof(comm));
     if (*out_comm)
         return HCCL_SUCCESS;
     npu_ccl_comm_destroy(ccl);
@@ -209,9 +213,7 @@ HcclResult HcclCreateSubCommConfig(const HcclComm *comm, uint32_t rankNum, const
 
 HcclResult HcclCommDestroy(HcclComm comm)
 {
-    struct hccl_comm *found;
-
-    HCCL_TRY(hccl_find(__func__, comm, &found));
+    HCCL_COMM(found, comm);
 
     npu_status status = npu_ccl_comm_destroy(found->ccl);
 
@@ -222,9 +224,7 @@ HcclResult HcclCommDestroy(HcclComm comm)
 
 HcclResult HcclGetRankId(HcclComm comm, uint32_t *rank)
 {
-    struct hccl_comm *found;
-
-    HCCL_TRY(hccl_find(__func__, comm, &found));
+    HCCL_COMM(found, comm);
     HCCL_REQUIRE_POINTER(__func__, rank);
     *rank = found->rank;
     return HCCL_SUCCESS;
@@ -232,9 +232,7 @@ HcclResult HcclGetRankId(HcclComm comm, uint32_t *rank)
 
 HcclResult HcclGetRankSize(HcclComm comm, uint32_t *rankSize)
 {
-    struct hccl_comm *found;
-
-    HCCL_TRY(hccl_find(__func__, comm, &found));
+    HCCL_COMM(found, comm);
     HCCL_REQUIRE_POINTER(__func__, rankSize);
     *rankSize = found->size;
     return HCCL_SUCCESS;
@@ -242,9 +240,7 @@ HcclResult HcclGetRankSize(HcclComm comm, uint32_t *rankSize)
 
 HcclResult HcclGetCommName(HcclComm comm, char *commName)
 {
-    struct hccl_comm *found;
-
-    HCCL_TRY(hccl_find(__func__, comm, &found));
+    HCCL_COMM(found, comm);
     HCCL_REQUIRE_POINTER(__func__, commName);
     memcpy(commName, found->name, strlen(found->name) + 1);
     return HCCL_SUCCESS;
@@ -252,9 +248,7 @@ HcclResult HcclGetCommName(HcclComm comm, char *commName)
 
 HcclResult HcclGetCommAsyncError(HcclComm comm, HcclResult *asyncError)
 {
-    struct hccl_comm *found;
-
-    HCCL_TRY(hccl_find(__func__, comm, &found));
+    HCCL_COMM(found, comm);
     HCCL_REQUIRE_POINTER(__func__, asyncError);
     *asyncError = hccl_status(__func__, npu_ccl_comm_query(found->ccl));
     return HCCL_SUCCESS;

@@ -42,10 +42,7 @@ aclnnStatus aclDestroyAclOpExecutor(aclOpExecutor *executor)
 
 aclnnStatus aclSetAclOpExecutorRepeatable(aclOpExecutor *executor)
 {
-    struct executor_head *self = npu_acl_handle_find(ACL_KIND_EXECUTOR, executor);
-
-    if (!self)
-        return npu_acl_bad_handle(__func__, "executor", executor);
+    ACL_OBJECT(struct executor_head, self, ACL_KIND_EXECUTOR, executor);
     self->repeatable = true;
     return ACL_SUCCESS;
 }
@@ -75,10 +72,7 @@ aclIntArray *aclCreateIntArray(const int64_t *value, uint64_t size)
 
 aclnnStatus aclGetIntArraySize(const aclIntArray *array, uint64_t *size)
 {
-    const struct int_array *self = npu_acl_handle_find(ACL_KIND_INT_ARRAY, array);
-
-    if (!self)
-        return npu_acl_bad_handle(__func__, "array", array);
+    ACL_OBJECT(const struct int_array, self, ACL_KIND_INT_ARRAY, array);
     ACL_REQUIRE_POINTER(size);
     *size = self->count;
     return ACL_SUCCESS;
@@ -117,10 +111,7 @@ aclnnStatus aclDestroyTensorList(const aclTensorList *array)
 
 aclnnStatus aclGetTensorListSize(const aclTensorList *tensorList, uint64_t *size)
 {
-    const struct tensor_list *self = npu_acl_handle_find(ACL_KIND_TENSOR_LIST, tensorList);
-
-    if (!self)
-        return npu_acl_bad_handle(__func__, "tensorList", tensorList);
+    ACL_OBJECT(const struct tensor_list, self, ACL_KIND_TENSOR_LIST, tensorList);
     ACL_REQUIRE_POINTER(size);
     *size = self->count;
     return ACL_SUCCESS;

@@ -69,15 +69,6 @@ static aclError check_format(aclFormat format, const int64_t *storageDims, uint6
     }
 }
 
-static void *create_operand(const char *call, enum acl_kind kind, const struct operand *content)
-{
-    struct operand *operand = malloc(sizeof(*operand));
-
-    if (operand)
-        *operand = *content;
-    return npu_acl_handle_create(call, kind, operand);
-}
-
 aclTensor *aclCreateTensor(const int64_t *viewDims, uint64_t viewDimsNum, aclDataType dataType,
                            const int64_t *stride, int64_t offset, aclFormat format,
                            const int64_t *storageDims, uint64_t storageDimsNum, void *tensorData)
@@ -93,15 +84,12 @@ aclTensor *aclCreateTensor(const int64_t *viewDims, uint64_t viewDimsNum, aclDat
         place(&tensor, tensorData, offset) ||
         check_format(format, storageDims, storageDimsNum, viewDimsNum))
         return NULL;
-    return create_operand(__func__, ACL_KIND_TENSOR, &tensor);
+    return npu_acl_handle_copy(__func__, ACL_KIND_TENSOR, &tensor, sizeof(tensor));
 }
 
 aclnnStatus aclGetDataType(const aclTensor *tensor, aclDataType *dataType)
 {
-    const struct operand *self = npu_acl_handle_find(ACL_KIND_TENSOR, tensor);
-
-    if (!self)
-        return npu_acl_bad_handle(__func__, "tensor", tensor);
+    ACL_OBJECT(const struct operand, self, ACL_KIND_TENSOR, tensor);
     ACL_REQUIRE_POINTER(dataType);
     *dataType = self->type;
     return ACL_SUCCESS;
@@ -109,10 +97,7 @@ aclnnStatus aclGetDataType(const aclTensor *tensor, aclDataType *dataType)
 
 aclnnStatus aclGetFormat(const aclTensor *tensor, aclFormat *format)
 {
-    const struct operand *self = npu_acl_handle_find(ACL_KIND_TENSOR, tensor);
-
-    if (!self)
-        return npu_acl_bad_handle(__func__, "tensor", tensor);
+    ACL_OBJECT(const struct operand, self, ACL_KIND_TENSOR, tensor);
     ACL_REQUIRE_POINTER(format);
     *format = self->format;
     return ACL_SUCCESS;
@@ -171,8 +156,9 @@ aclScalar *aclCreateScalar(const void *value, aclDataType dataType)
                      value ? "dataType is not a type of scalars" : "value is NULL");
         return NULL;
     }
-    return create_operand(__func__, ACL_KIND_SCALAR,
-                          &(struct operand){.number = read_number(value, dataType),
-                                            .is_number = true,
-                                            .type = dataType});
+
+    const struct operand scalar = {
+        .number = read_number(value, dataType), .is_number = true, .type = dataType};
+
+    return npu_acl_handle_copy(__func__, ACL_KIND_SCALAR, &scalar, sizeof(scalar));
 }

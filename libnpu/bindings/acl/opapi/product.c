@@ -168,10 +168,7 @@ aclError prepare_weight(struct call *call, operand weight)
 aclnnStatus aclnnCalculateMatmulWeightSizeV2(const aclIntArray *tensorShape, aclDataType dataType,
                                              uint64_t *weightTensorSize)
 {
-    const struct int_array *shape = npu_acl_handle_find(ACL_KIND_INT_ARRAY, tensorShape);
-
-    if (!shape)
-        return npu_acl_bad_handle(__func__, "tensorShape", tensorShape);
+    ACL_OBJECT(const struct int_array, shape, ACL_KIND_INT_ARRAY, tensorShape);
     ACL_REQUIRE(aclDataTypeSize(dataType), "dataType %d is not a type of such weights", dataType);
     ACL_REQUIRE_POINTER(weightTensorSize);
 

@@ -72,11 +72,7 @@ static aclError check_device(const char *call, const char *argument, int32_t dev
 
 static aclrtContext new_context(const char *call, struct context content)
 {
-    struct context *context = malloc(sizeof(*context));
-
-    if (context)
-        *context = content;
-    return npu_acl_handle_create(call, ACL_KIND_CONTEXT, context);
+    return npu_acl_handle_copy(call, ACL_KIND_CONTEXT, &content, sizeof(content));
 }
 
 aclError aclrtGetDeviceCount(uint32_t *count)
@@ -162,10 +158,7 @@ aclError aclrtCreateContext(aclrtContext *context, int32_t deviceId)
 
 aclError aclrtDestroyContext(aclrtContext context)
 {
-    struct context *self = npu_acl_handle_find(ACL_KIND_CONTEXT, context);
-
-    if (!self)
-        return npu_acl_bad_handle(__func__, "context", context);
+    ACL_OBJECT(struct context, self, ACL_KIND_CONTEXT, context);
     ACL_REQUIRE(!self->is_default, "context is the default one of device %d", self->device);
     ACL_TRY(ACL_STATUS(npu_stream_destroy(self->stream)));
     acl_forget_subscriber(self->stream);
@@ -181,8 +174,7 @@ aclError aclrtDestroyContext(aclrtContext context)
 
 aclError aclrtSetCurrentContext(aclrtContext context)
 {
-    if (!npu_acl_handle_find(ACL_KIND_CONTEXT, context))
-        return npu_acl_bad_handle(__func__, "context", context);
+    ACL_OBJECT(const struct context, self, ACL_KIND_CONTEXT, context);
     current = context;
     return ACL_SUCCESS;
 }

@@ -10,10 +10,7 @@ struct event {
     unsigned int flags;
 };
 
-#define ACL_EVENT(variable, argument)                                                              \
-    struct event *variable = npu_acl_handle_find(ACL_KIND_EVENT, argument);                        \
-    if (!variable)                                                                                 \
-    return npu_acl_bad_handle(__func__, #argument, argument)
+#define ACL_EVENT(variable, argument) ACL_OBJECT(struct event, variable, ACL_KIND_EVENT, argument)
 
 static aclError create(const char *call, aclrtEvent *event, uint32_t flag)
 {
@@ -25,12 +22,8 @@ static aclError create(const char *call, aclrtEvent *event, uint32_t flag)
     ACL_REQUIRE_IN(call, !(flag & ~known), "flag is %#x, which has unknown bits", flag);
     ACL_TRY(npu_acl_status(call, npu_event_create(flags, &inner)));
 
-    struct event *self = malloc(sizeof(*self));
-
-    if (self)
-        *self = (struct event){inner, flags};
-
-    aclrtEvent created = npu_acl_handle_create(call, ACL_KIND_EVENT, self);
+    const struct event self = {inner, flags};
+    aclrtEvent created = npu_acl_handle_copy(call, ACL_KIND_EVENT, &self, sizeof(self));
 
     if (!created) {
         npu_event_destroy(inner);

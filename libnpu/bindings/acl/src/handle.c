@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "internal.h"
 
@@ -72,6 +73,13 @@ void *npu_acl_handle_create(const char *call, enum acl_kind kind, void *object)
     slot->object = object;
     atomic_store_explicit(&slot->handle, handle, memory_order_release);
     return (void *)handle;
+}
+
+void *npu_acl_handle_copy(const char *call, enum acl_kind kind, const void *object, size_t size)
+{
+    void *copy = malloc(size);
+
+    return npu_acl_handle_create(call, kind, copy ? memcpy(copy, object, size) : NULL);
 }
 
 static struct slot *find_slot(enum acl_kind kind, uintptr_t handle)

@@ -66,6 +66,10 @@ enum acl_kind {
  */
 ACL_API void *npu_acl_handle_create(const char *call, enum acl_kind kind, void *object);
 
+/* The same for a copy of an object, which stays the caller's. */
+ACL_API void *npu_acl_handle_copy(const char *call, enum acl_kind kind, const void *object,
+                                  size_t size);
+
 /* The object, or NULL if the handle is not a live one of this kind. Takes no lock. */
 ACL_API void *npu_acl_handle_find(enum acl_kind kind, const void *handle);
 
@@ -74,5 +78,11 @@ ACL_API void *npu_acl_handle_take(enum acl_kind kind, const void *handle);
 
 /* Fails with the reason why there is no object for an argument. */
 ACL_API aclError npu_acl_bad_handle(const char *call, const char *argument, const void *handle);
+
+/* Declares a variable that holds an argument's object, or fails the public function. */
+#define ACL_OBJECT(type, variable, kind, argument)                                                 \
+    type *variable = npu_acl_handle_find(kind, argument);                                          \
+    if (!variable)                                                                                 \
+    return npu_acl_bad_handle(__func__, #argument, argument)
 
 #endif
