@@ -37,6 +37,10 @@ static inline void npu_api_leave(const struct npu_api_call *call)
 #define NPU_REQUIRE_FLAGS(flags, known)                                                            \
     NPU_REQUIRE(!((flags) & ~(known)), #flags " has the unknown bits %#x", (flags) & ~(known))
 
+/* Makes room for one more element in an array that holds count, or fails the calling function. */
+#define NPU_TRY_GROW(array, capacity, count)                                                       \
+    NPU_TRY_ALLOC(npu_array_grow(&(array), &(capacity), count, sizeof(*(array))))
+
 /* Every struct is still at its first size. Once one grows, its first size goes here. */
 #define NPU_REQUIRE_STRUCT(pointer)                                                                \
     do {                                                                                           \

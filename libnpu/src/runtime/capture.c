@@ -91,10 +91,8 @@ static npu_status make_room(struct npu_capture *capture, size_t size)
         return npu_fail(NPU_ERROR_INVALID_STATE, "the stream's capture is ending");
     if (graph->packets_size + size > MAX_BYTES)
         return npu_fail(NPU_ERROR_LIMIT, "a graph may hold at most %u bytes of packets", MAX_BYTES);
-    NPU_TRY_ALLOC(npu_array_grow(&graph->nodes, &graph->node_capacity, graph->node_count,
-                                 sizeof(*graph->nodes)));
-    NPU_TRY_ALLOC(
-        npu_array_grow(&graph->packets, &graph->packets_capacity, graph->packets_size + size, 1));
+    NPU_TRY_GROW(graph->nodes, graph->node_capacity, graph->node_count);
+    NPU_TRY_GROW(graph->packets, graph->packets_capacity, graph->packets_size + size);
     return NPU_OK;
 }
 
@@ -154,8 +152,7 @@ npu_status npu_capture_on_release(npu_stream *stream, void (*release)(void *user
 
     npu_graph *graph = stream->capture->graph;
 
-    NPU_TRY_ALLOC(npu_array_grow(&graph->hooks, &graph->hook_capacity, graph->hook_count,
-                                 sizeof(*graph->hooks)));
+    NPU_TRY_GROW(graph->hooks, graph->hook_capacity, graph->hook_count);
     graph->hooks[graph->hook_count++] = (struct npu_graph_hook){release, user};
     return NPU_OK;
 }
@@ -171,8 +168,7 @@ npu_status npu_capture_add_dependency(npu_stream *stream, struct npu_dependency 
     for (size_t i = 0; i < graph->dependency_count; i++)
         if (graph->dependencies[i] == dependency)
             return NPU_OK;
-    NPU_TRY_ALLOC(npu_array_grow(&graph->dependencies, &graph->dependency_capacity,
-                                 graph->dependency_count, sizeof(struct npu_dependency *)));
+    NPU_TRY_GROW(graph->dependencies, graph->dependency_capacity, graph->dependency_count);
     graph->dependencies[graph->dependency_count++] = dependency;
     return NPU_OK;
 }

@@ -23,7 +23,7 @@ static size_t capacity;
 npu_status npu_countdown_start(const struct npu_device *device, struct npu_countdown countdown)
 {
     NPU_GUARD(&lock);
-    NPU_TRY_ALLOC(npu_array_grow(&list, &capacity, npu_countdowns, sizeof(*list)));
+    NPU_TRY_GROW(list, capacity, npu_countdowns);
     list[npu_countdowns++] = (struct waiting){countdown, device, false};
     return NPU_OK;
 }

@@ -177,15 +177,34 @@ static npu_status run_step(const npu_graph *graph, const struct npu_graph_node *
     return npu_ring_append(stream, &call, sizeof(call));
 }
 
+/* With bases, it uses up the node's relocations, of which *next is the first. */
+static npu_status launch_node(const npu_graph *graph, const struct npu_graph_node *node,
+                              npu_stream *stream, void *const *bases, size_t *next)
+{
+    void *space;
+
+    NPU_TRY(npu_launch_reserve(stream, node->name, node->size, &space));
+    stream->launch.note = node->note;
+    memcpy(space, graph->packets + node->offset, node->size);
+    for (; bases && *next < graph->relocation_count; ++*next) {
+        const struct npu_relocation *entry = &graph->relocations[*next];
+
+        if (entry->offset >= node->offset + node->size)
+            break;
+        ((uint64_t *)space)[(entry->offset - node->offset) / sizeof(uint64_t)] +=
+            (uintptr_t)bases[entry->buffer] - (uintptr_t)graph->buffers[entry->buffer].base;
+    }
+    return npu_launch_commit(stream, node->size, &node->cost);
+}
+
 static npu_status run_node(const npu_graph *graph, const struct npu_graph_node *node,
-                           npu_stream *stream)
+                           npu_stream *stream, void *const *bases, size_t *next)
 {
     if (node->function)
         return npu_stream_queue_callback(stream, node->function, node->user, node->is_programs);
 
     const char *label = npu_trace_set_label(node->label);
-    npu_status status = npu_launch_noted(stream, node->name, graph->packets + node->offset,
-                                         node->size, &node->cost, node->note);
+    npu_status status = launch_node(graph, node, stream, bases, next);
 
     npu_trace_set_label(label);
     return status;
@@ -240,7 +259,7 @@ npu_status npu_graph_launch(npu_graph *graph, npu_stream *stream)
                    npu_settings.launch_blocking || checker_on || npu_countdowns;
 
     for (size_t i = 0; i < (watched ? graph->node_count : graph->step_count); i++) {
-        NPU_TRY(watched ? run_node(graph, &graph->nodes[i], stream)
+        NPU_TRY(watched ? run_node(graph, &graph->nodes[i], stream, NULL, NULL)
                         : run_step(graph, &graph->steps[i], stream));
         NPU_TRY(pass_on_dependencies(graph, stream));
     }
@@ -269,26 +288,6 @@ npu_status npu_graph_set_movable(npu_graph *graph, const npu_graph_buffer *buffe
         graph->buffer_count = graph->relocation_count = 0;
     }
     return status;
-}
-
-/* Uses up the node's relocations, of which *next is the first. */
-static npu_status run_moved(const npu_graph *graph, const struct npu_graph_node *node,
-                            npu_stream *stream, void *const *bases, size_t *next)
-{
-    void *space;
-
-    NPU_TRY(npu_launch_reserve(stream, node->name, node->size, &space));
-    stream->launch.note = node->note;
-    memcpy(space, graph->packets + node->offset, node->size);
-    for (; *next < graph->relocation_count; ++*next) {
-        const struct npu_relocation *entry = &graph->relocations[*next];
-
-        if (entry->offset >= node->offset + node->size)
-            break;
-        ((uint64_t *)space)[(entry->offset - node->offset) / sizeof(uint64_t)] +=
-            (uintptr_t)bases[entry->buffer] - (uintptr_t)graph->buffers[entry->buffer].base;
-    }
-    return npu_launch_commit(stream, node->size, &node->cost);
 }
 
 npu_status npu_graph_launch_moved(npu_graph *graph, npu_stream *stream, void *const *bases,
@@ -322,15 +321,8 @@ npu_status npu_graph_launch_moved(npu_graph *graph, npu_stream *stream, void *co
         return npu_graph_launch(graph, stream);
 
     NPU_TRY(note_use(graph, stream));
-    for (size_t i = 0, next = 0; i < graph->node_count; i++) {
-        const struct npu_graph_node *node = &graph->nodes[i];
-        const char *label = npu_trace_set_label(node->label);
-        npu_status status = node->function ? run_node(graph, node, stream)
-                                           : run_moved(graph, node, stream, bases, &next);
-
-        npu_trace_set_label(label);
-        NPU_TRY(status);
-    }
+    for (size_t i = 0, next = 0; i < graph->node_count; i++)
+        NPU_TRY(run_node(graph, &graph->nodes[i], stream, bases, &next));
     return NPU_OK;
 }
 

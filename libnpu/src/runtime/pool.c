@@ -251,11 +251,11 @@ static void poison(const npu_pool *pool, npu_stream *stream, void *address, size
     pthread_mutex_unlock(&stream->lock);
 }
 
-static void trace_block(const struct npu_block *block, int sign, npu_trace_record *out_record)
+static void trace_block(const struct npu_block *block, int sign)
 {
     const struct npu_heap *heap = block->segment->pool->heap;
 
-    *out_record = (npu_trace_record){
+    npu_trace_instant(&(npu_trace_record){
         .kind = NPU_TRACE_MEMORY,
         .name = sign > 0 ? "npu_pool_alloc" : "npu_pool_free",
         .device = heap->device->ordinal,
@@ -265,7 +265,7 @@ static void trace_block(const struct npu_block *block, int sign, npu_trace_recor
         .allocated_bytes =
             heap->stats.allocated_bytes[NPU_SIZE_ALL].current - (sign > 0 ? 0 : block->size),
         .reserved_bytes = reserved_bytes(heap),
-    };
+    });
 }
 
 /* A graph's blocks are not in its stream's order, so its pool neither lends nor borrows. */
@@ -288,7 +288,6 @@ static struct npu_block *borrow(const npu_pool *pool, npu_stream *stream, size_t
 static npu_status try_alloc(npu_pool *pool, npu_stream *stream, size_t size, void **out_pointer)
 {
     struct npu_heap *heap = pool->heap;
-    npu_trace_record record;
 
     NPU_GUARD(&heap->lock);
     NPU_TRY(npu_pool_prepare_bins(pool, stream));
@@ -305,10 +304,8 @@ static npu_status try_alloc(npu_pool *pool, npu_stream *stream, size_t size, voi
         else if (status != NPU_ERROR_OUT_OF_MEMORY || !(block = borrow(pool, stream, size)))
             return status;
     }
-    if (npu_unlikely(npu_trace_kinds & NPU_TRACE_MEMORY)) {
-        trace_block(block, 1, &record);
-        npu_trace_instant(&record);
-    }
+    if (npu_unlikely(npu_trace_kinds & NPU_TRACE_MEMORY))
+        trace_block(block, 1);
     *out_pointer = block->address;
     return NPU_OK;
 }
@@ -453,7 +450,6 @@ static npu_status free_block(void *pointer)
 {
     static const char name[] = "npu_pool_free";
     struct npu_block *block;
-    npu_trace_record record;
 
     if (!pointer)
         return NPU_OK;
@@ -475,10 +471,8 @@ static npu_status free_block(void *pointer)
         poison(pool, stream, pointer, size);
         NPU_TRY(lock_block(pointer, name, &block));
     }
-    if (npu_unlikely(npu_trace_kinds & NPU_TRACE_MEMORY)) {
-        trace_block(block, -1, &record);
-        npu_trace_instant(&record);
-    }
+    if (npu_unlikely(npu_trace_kinds & NPU_TRACE_MEMORY))
+        trace_block(block, -1);
     npu_block_give(block);
     if (npu_unlikely(is_abandoned(pool)))
         release_abandoned(heap);

@@ -83,24 +83,19 @@ npu_status npu_pool_reset_totals(int device)
     return NPU_OK;
 }
 
-struct snapshot {
-    npu_block_info *blocks;
-    size_t count;
-    size_t capacity;
-};
-
-static npu_status take_snapshot(struct npu_heap *heap, struct snapshot *snapshot)
+/* The caller frees *blocks, also after a failure. */
+static npu_status take_snapshot(struct npu_heap *heap, npu_block_info **blocks, size_t *count)
 {
     const struct npu_segment *segment;
+    size_t capacity = 0;
 
     NPU_GUARD(&heap->lock);
     npu_heap_settle_pending(heap);
     npu_heap_report(heap, &(npu_pool_event){.action = NPU_POOL_SNAPSHOT});
     TAILQ_FOREACH (segment, &heap->segments, link) {
         for (const struct npu_block *block = segment->first; block; block = block->after) {
-            NPU_TRY_ALLOC(npu_array_grow(&snapshot->blocks, &snapshot->capacity, snapshot->count,
-                                         sizeof(*snapshot->blocks)));
-            snapshot->blocks[snapshot->count++] = (npu_block_info){
+            NPU_TRY_GROW(*blocks, capacity, *count);
+            (*blocks)[(*count)++] = (npu_block_info){
                 .struct_size = sizeof(npu_block_info),
                 .address = block->address,
                 .size = block->size,
@@ -119,16 +114,14 @@ static npu_status take_snapshot(struct npu_heap *heap, struct snapshot *snapshot
 
 npu_status npu_pool_snapshot(int device, npu_block_fn visit, void *user)
 {
-    struct snapshot snapshot = {0};
+    NPU_AUTO_FREE npu_block_info *blocks = NULL;
+    size_t count = 0;
 
     NPU_API_ENTER();
     NPU_REQUIRE_POINTER(visit);
     NPU_HEAP(heap, device);
-
-    npu_status status = take_snapshot(heap, &snapshot);
-
-    for (size_t i = 0; status == NPU_OK && i < snapshot.count; i++)
-        visit(&snapshot.blocks[i], user);
-    free(snapshot.blocks);
-    return status;
+    NPU_TRY(take_snapshot(heap, &blocks, &count));
+    for (size_t i = 0; i < count; i++)
+        visit(&blocks[i], user);
+    return NPU_OK;
 }

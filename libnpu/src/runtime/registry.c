@@ -148,7 +148,7 @@ npu_status npu_memory_register(void *pointer, size_t size, unsigned int flags)
     NPU_REQUIRE(index == count || table[index].start >= entry.end,
                 "pointer %p overlaps the range that is registered at %p", pointer,
                 (void *)table[index].start);
-    NPU_TRY_ALLOC(npu_array_grow(&table, &capacity, count, sizeof(*table)));
+    NPU_TRY_GROW(table, capacity, count);
 
     npu_status status = pin_pieces(device, &entry, index);
 

@@ -47,8 +47,7 @@ static npu_status note(struct search *search, const uint64_t *field, bool is_arg
         return NPU_OK;
     if (is_argument)
         confine((struct npu_module_buffer *)field, *found);
-    NPU_TRY_ALLOC(npu_array_grow(&graph->relocations, &search->capacity, graph->relocation_count,
-                                 sizeof(*graph->relocations)));
+    NPU_TRY_GROW(graph->relocations, search->capacity, graph->relocation_count);
     graph->relocations[graph->relocation_count++] = (struct npu_relocation){
         .offset = (const uint8_t *)field - graph->packets, .buffer = *found - graph->buffers};
     return NPU_OK;

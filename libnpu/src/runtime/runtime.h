@@ -59,7 +59,7 @@ npu_status npu_launch_commit(npu_stream *stream, size_t size, const struct npu_c
 /* The same for packets built elsewhere. */
 npu_status npu_launch(npu_stream *stream, const char *name, const void *packets, size_t size,
                       const struct npu_cost *cost);
-/* The same for a collective or a replay, of which the checker needs to know more. */
+/* The same for a collective, of which the checker needs to know more. */
 npu_status npu_launch_noted(npu_stream *stream, const char *name, const void *packets, size_t size,
                             const struct npu_cost *cost, struct checker_note note);
 

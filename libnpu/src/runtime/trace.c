@@ -72,7 +72,8 @@ uint64_t npu_trace_set_external_id(uint64_t id)
     return previous;
 }
 
-void npu_trace_stamp(npu_trace_record *record)
+/* Fills in what the calling thread contributes. */
+static void stamp(npu_trace_record *record)
 {
     struct npu_thread_marks *marks = &npu_thread_marks;
 
@@ -99,7 +100,7 @@ void npu_trace_deliver(const npu_trace_record *record)
 void npu_trace_instant(npu_trace_record *record)
 {
     record->start_ns = record->end_ns = npu_now();
-    npu_trace_stamp(record);
+    stamp(record);
     npu_trace_deliver(record);
 }
 
@@ -111,7 +112,7 @@ void npu_trace_api_call(const struct npu_api_call *call)
                                .start_ns = call->start_ns,
                                .end_ns = npu_now()};
 
-    npu_trace_stamp(&record);
+    stamp(&record);
     npu_trace_deliver(&record);
 }
 
@@ -145,7 +146,7 @@ void npu_trace_launch(const struct npu_graph_node *node, uint64_t start_ns, stru
                                .correlation = timing ? ++last_correlation : 0,
                                .stream_id = end.stream->id};
 
-    npu_trace_stamp(&record);
+    stamp(&record);
     npu_trace_deliver(&record);
     if (!timing)
         return;
@@ -215,7 +216,7 @@ static npu_status begin_range(const char *name, struct range **list)
                                        .device = -1,
                                        .name = memcpy(range->name, name, size),
                                        .start_ns = npu_now()};
-    npu_trace_stamp(&range->record);
+    stamp(&range->record);
     *list = range;
     return NPU_OK;
 }

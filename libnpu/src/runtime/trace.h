@@ -15,10 +15,8 @@ extern _Thread_local struct npu_thread_marks npu_thread_marks;
 
 /* trace.c */
 
-/* Fills in what the calling thread contributes. */
-void npu_trace_stamp(npu_trace_record *record);
 void npu_trace_deliver(const npu_trace_record *record);
-/* Stamps a record with the present time too, and delivers it. */
+/* Fills in the present time and what the calling thread contributes, and delivers the record. */
 void npu_trace_instant(npu_trace_record *record);
 /* A launch that has entered a stream, up to end. Takes timing over, which may be NULL. */
 struct npu_timing;

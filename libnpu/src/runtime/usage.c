@@ -7,8 +7,7 @@ npu_status npu_usage_add(struct npu_usage *usage, npu_stream *stream)
     for (size_t i = 0; i < usage->count; i++)
         if (usage->points[i].stream == stream)
             return NPU_OK;
-    NPU_TRY_ALLOC(
-        npu_array_grow(&usage->points, &usage->capacity, usage->count, sizeof(*usage->points)));
+    NPU_TRY_GROW(usage->points, usage->capacity, usage->count);
     usage->points[usage->count++] = (struct npu_point){.stream = stream};
     return NPU_OK;
 }
