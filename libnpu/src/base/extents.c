@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "base/extents.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* Puts count holes in the place of removed ones. */

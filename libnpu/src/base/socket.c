@@ -5,7 +5,6 @@
 #include <netinet/tcp.h>
 #include <string.h>
 #include <sys/un.h>
-#include <unistd.h>
 
 #define FLAGS (SOCK_CLOEXEC | SOCK_NONBLOCK)
 

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Each plot's recent accesses, and the races of new ones with them. */
-#include <string.h>
-
 #include "check/state.h"
 
 /* Past this many in a plot, the older half is forgotten. */

@@ -16,7 +16,6 @@
 #include <npu/module.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 /* clang-format off */
 #define EPSILON "0x1p-53"

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Turns a launch into its packet. Each pointer goes with the bounds of its allocation. */
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "module/module.h"
 #include "npu_packet_dma.h"

@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: MIT */
 /* Turns the values that a program's outputs need into the code and tables of a packet. */
-#include <stdlib.h>
-
 #include "ops/program.h"
 
 _Static_assert(NPU_PROGRAM_MAX_TENSORS == NPU_VECTOR_MAX_OPERANDS &&

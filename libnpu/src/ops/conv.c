@@ -7,7 +7,6 @@
 #include <inttypes.h>
 #include <npu/ops/conv.h>
 #include <npu/ops/reduce.h>
-#include <stdlib.h>
 
 #include "ops/check.h"
 #include "ops/contraction.h"

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include <inttypes.h>
 #include <npu/ops.h>
-#include <stdlib.h>
 
 #include "ops/copy.h"
 #include "ops/index_packet.h"

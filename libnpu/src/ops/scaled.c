@@ -2,7 +2,6 @@
 /* The vector engine applies the scales, and the cube engine multiplies the results. */
 #include <inttypes.h>
 #include <npu/ops/scaled.h>
-#include <stdlib.h>
 
 #include "ops/contraction.h"
 #include "ops/copy.h"

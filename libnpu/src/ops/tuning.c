@@ -2,10 +2,7 @@
 /* The problems that a process has met, for recording them once and for their plans. */
 #include "ops/tuning.h"
 
-#include <pthread.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 /* Beyond this many problems, new ones keep the generic plan. */
 #define MAX_PROBLEMS 8192

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "runtime/api.h"
 
-#include <stdlib.h>
-
 /* How many objects stay dead before one is used again. */
 #define QUARANTINE 64
 

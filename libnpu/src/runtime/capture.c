@@ -5,7 +5,6 @@
  * stream which began the capture has waited for all of it.
  */
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "runtime/graph.h"
 #include "runtime/pool.h"

@@ -8,8 +8,6 @@
  * them, the dependency is asked. If it is well they are good for ever, and the span shrinks or
  * goes. A stream that waits for a point in a span gets a span of its own.
  */
-#include <stdlib.h>
-
 #include "runtime/graph.h"
 
 #define OPEN UINT64_MAX

@@ -2,7 +2,6 @@
 /* Events. A plain one is only a point in a stream, and recording it sends the device nothing. */
 #include <fcntl.h>
 #include <inttypes.h>
-#include <unistd.h>
 
 #include "runtime/checked.h"
 #include "runtime/graph.h"

@@ -9,8 +9,6 @@
  */
 #include "runtime/graph.h"
 
-#include <stdlib.h>
-
 #include "runtime/countdown.h"
 #include "runtime/pool.h"
 #include "runtime/submit.h"

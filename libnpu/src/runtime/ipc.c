@@ -3,9 +3,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <sys/queue.h>
-#include <unistd.h>
 
 #include "base/socket.h"
 

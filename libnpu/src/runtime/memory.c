@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Memory straight from the back end, what a pointer is, and sharing between processes. */
 #include <inttypes.h>
-#include <unistd.h>
 
 #include "runtime/countdown.h"
 #include "runtime/pool.h"

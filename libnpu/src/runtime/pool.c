@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "npu_packet_dma.h"
 #include "runtime/countdown.h"

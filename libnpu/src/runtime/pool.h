@@ -9,8 +9,6 @@
 #ifndef NPU_RUNTIME_POOL_H
 #define NPU_RUNTIME_POOL_H
 
-#include <sys/queue.h>
-
 #include "runtime/region.h"
 #include "runtime/stream.h"
 

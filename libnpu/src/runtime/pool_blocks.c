@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Segments and blocks: finding, splitting and merging them, and keeping count. */
-#include <stdlib.h>
-
 #include "runtime/checked.h"
 #include "runtime/pool.h"
 

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* The pools' limit, statistics, snapshot and watcher. */
-#include <stdlib.h>
-
 #include "runtime/pool.h"
 
 _Atomic npu_pool_watcher npu_heap_watcher;

@@ -2,7 +2,6 @@
 #include "runtime/region.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/extents.h"
 

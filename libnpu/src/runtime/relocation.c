@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Finds the fields of a graph's packets that point into its movable buffers. */
-#include <stdlib.h>
-
 #include "npu_packet_operands.h"
 #include "runtime/graph.h"
 

@@ -9,9 +9,6 @@
  * workers of the streams on both sides keep watch: the recorder's marks it as lost, and the
  * waiter's lets its stream go on.
  */
-#include <stdlib.h>
-#include <unistd.h>
-
 #include "runtime/graph.h"
 #include "runtime/region.h"
 #include "runtime/shared_event.h"

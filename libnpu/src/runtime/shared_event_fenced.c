@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Events between processes in fenced mode: a syncobj that holds the fence of the current record. */
 #include <fcntl.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "runtime/graph.h"
 #include "runtime/shared_event.h"

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Slots, where devices store timestamps and status. Their number follows the peak demand. */
-#include <stdlib.h>
-
 #include "runtime/region.h"
 #include "runtime/stream.h"
 

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "runtime/staging.h"
 
-#include <stdlib.h>
-
 #include "runtime/region.h"
 
 #define SMALL_SIZE (64U << 10)

@@ -3,7 +3,6 @@
 #include "runtime/stream.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "runtime/checked.h"
 #include "runtime/graph.h"

@@ -3,8 +3,6 @@
 #include "runtime/trace.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #define MAX_SUBSCRIBERS 8
 #define ALL_KINDS                                                                                  \

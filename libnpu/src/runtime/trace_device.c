@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* Device records: packets round a launch store the clock in a slot, which is read later. */
-#include <stdlib.h>
-
 #include "runtime/trace.h"
 
 #define BATCH         1024

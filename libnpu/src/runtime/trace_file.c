@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <stdio_ext.h>
 #include <sys/file.h>
-#include <unistd.h>
 
 #include "base/environment.h"
 #include "base/json_string.h"

@@ -2,7 +2,6 @@
 /* Lists, arrays and executors, and the end of every object. */
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "objects.h"
 
