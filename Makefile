@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 # The entry point. Each part keeps its own rules in a rules.mk in its folder.
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 PREFIX ?= /usr/local
 B := build
 
