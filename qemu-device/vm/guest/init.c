@@ -28,8 +28,10 @@ void die(const char *format, ...)
     _exit(EXIT_FAILURE);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+    if (argc == 2 && strcmp(argv[1], "--tsc-khz") == 0)
+        return printf("%lu\n", tsc_measure_khz()) < 0;
     if (getpid() != 1) {
         fputs("This is the first process of npu-vm's guest, and of no use elsewhere.\n", stderr);
         return EXIT_FAILURE;

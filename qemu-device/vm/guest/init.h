@@ -54,6 +54,11 @@ void system_configure(void);
 void system_load_driver(void);
 void system_report_leaks(void);
 
+/* tsc.c */
+
+/* The rate of this CPU's time stamp counter. Blocks for 10 ms. */
+unsigned long tsc_measure_khz(void);
+
 /* debugger.c */
 
 /* Does what --gdb needs before the driver is loaded. Can block until gdb has attached. */

@@ -92,10 +92,14 @@ def _export(tag: str, path: Path, extra: str = "") -> list[str]:
     ]
 
 
-def _kernel_parameters(setup: Setup, node: int) -> str:
+def _kernel_parameters(setup: Setup, node: int, accel: str) -> str:
     """Those in capitals become init's variables."""
     options = setup.options
     parameters = [*KERNEL_PARAMETERS, "loglevel=7" if options.verbose else "loglevel=5"]
+    if accel == "tcg":
+        # On a busy host the kernel's own measurement can be far off, and tsc=reliable keeps it.
+        rate = int(subprocess.check_output([setup.layout.init, "--tsc-khz"]))
+        parameters.append(f"tsc_early_khz={rate}")
     if options.iommu:
         parameters += ["intel_iommu=on", "iommu.strict=1"]
     if options.nodes:
@@ -142,7 +146,7 @@ def _machine(setup: Setup, node: int, accel: str) -> list[str]:
         arguments += _export(f"share{index}", folder)
 
     arguments += ["-machine", machine, "-kernel", str(layout.kernel / "vmlinuz")]
-    return [*arguments, "-append", _kernel_parameters(setup, node)]
+    return [*arguments, "-append", _kernel_parameters(setup, node, accel)]
 
 
 class Qemu:

@@ -55,6 +55,15 @@ def is_running(pid):
         return False
 
 
+def qemu_of(pid):
+    """The process id of this npu-vm's QEMU, once that runs."""
+    for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if "qemu" in Path(f"/proc/{child}/comm").read_text():
+                return int(child)
+    return None
+
+
 def temporary_folder(cleanup, parent=None):
     folder = Path(tempfile.mkdtemp(prefix="npu-test-", dir=parent))
     cleanup(shutil.rmtree, folder)
@@ -93,8 +102,7 @@ class Shell:
         wait_for(lambda: self.run(script)[0] == 0, script)
 
     def qemu_pid(self):
-        pid = self.process.pid
-        return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+        return qemu_of(self.process.pid)
 
     def close(self):
         with contextlib.suppress(BrokenPipeError):

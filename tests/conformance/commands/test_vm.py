@@ -16,6 +16,7 @@ from support import (
     TestCase,
     environment,
     is_running,
+    qemu_of,
     run,
     wait_for,
 )
@@ -90,6 +91,17 @@ class Guest(TestCase):
         text = self.sh('echo "$NPU_BACKEND|$NPU_X|$SET|$NAMED|$SECRET"')
         self.assertEqual(text, "drm|x y|a b|named|")
 
+    def test_clock_runs_at_the_hosts_rate(self):
+        def sample():
+            before = time.monotonic()
+            return before, float(self.sh("cat /proc/uptime").split()[0]), time.monotonic()
+
+        first = sample()
+        time.sleep(1)
+        last = sample()
+        self.assertGreater(last[1] - first[1], 0.95 * (last[0] - first[2]))
+        self.assertLess(last[1] - first[1], 1.05 * (last[2] - first[0]))
+
     def test_idle_guest_is_cheap(self):
         def cpu_seconds():
             fields = Path(f"/proc/{self.sh.qemu_pid()}/stat").read_text().rpartition(")")[2].split()
@@ -129,10 +141,7 @@ class Failures(TestCase):
                     stdin=subprocess.DEVNULL,
                 ) as process,
             ):
-                children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
-                qemu = int(wait_for(children.read_text, "QEMU to start"))
-                name = Path(f"/proc/{qemu}/comm")
-                wait_for(lambda name=name: "qemu" in name.read_text(), "QEMU to start")
+                qemu = wait_for(lambda: qemu_of(process.pid), "QEMU to start")
                 process.send_signal(number)
                 self.assertEqual(process.wait(100), -number)
                 wait_for(lambda qemu=qemu: not is_running(qemu), "QEMU to end")
