@@ -2,6 +2,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <limits.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,21 +11,71 @@
 
 #include "init.h"
 
-static int port = -1;
+#define DRIVER         "/sys/bus/virtio/drivers/virtio_console/"
+#define NAP_US         2000
+#define POLL_MS        100
+#define RECONNECT_NAPS 250
 
-int channel_open(void)
+static int port = -1;
+/* Since the port last carried something. Before its first use it has all the time it needs. */
+static long naps = LONG_MIN;
+
+static int open_port(void)
 {
+    int fd = -1;
+
     /* The port appears some time after its driver has loaded. */
-    while (port < 0) {
+    while (fd < 0) {
         glob_t found;
 
         if (glob("/dev/vport*", 0, NULL, &found) == 0)
-            port = open(found.gl_pathv[0], O_RDWR | O_CLOEXEC);
+            fd = open(found.gl_pathv[0], O_RDWR | O_NONBLOCK | O_CLOEXEC);
         globfree(&found);
-        if (port < 0)
-            usleep(2000);
+        if (fd < 0)
+            usleep(NAP_US);
     }
+    return fd;
+}
+
+int channel_open(void)
+{
+    if (port < 0)
+        port = open_port();
     return port;
+}
+
+/*
+ * On waking from a suspend, Linux 7.3 asks whether the port is connected before it has a buffer for
+ * the answer, which QEMU then drops. Binding the driver anew makes it ask again.
+ */
+static void reconnect(void)
+{
+    glob_t found;
+
+    if (glob(DRIVER "virtio[0-9]*", 0, NULL, &found) != 0)
+        die("find the channel in " DRIVER);
+    system_write_file(DRIVER "unbind", found.gl_pathv[0] + strlen(DRIVER));
+    system_write_file(DRIVER "bind", found.gl_pathv[0] + strlen(DRIVER));
+    globfree(&found);
+
+    int fd = open_port();
+
+    if (dup3(fd, port, O_CLOEXEC) < 0)
+        die("reopen the channel");
+    close(fd);
+    naps = 0;
+}
+
+/* Waits until it is worth trying again. The port is disconnected for a while after a suspend. */
+static void await(short event)
+{
+    struct pollfd watch = {.fd = port, .events = event};
+
+    if (poll(&watch, 1, POLL_MS) < 0 || !(watch.revents & POLLHUP))
+        return;
+    usleep(NAP_US);
+    if (++naps == RECONNECT_NAPS)
+        reconnect();
 }
 
 void channel_send(enum frame_type type, uint32_t command, const void *data, size_t size)
@@ -37,9 +89,14 @@ void channel_send(enum frame_type type, uint32_t command, const void *data, size
     for (size_t done = 0; done < sizeof(header) + size;) {
         ssize_t count = write(port, buffer + done, sizeof(header) + size - done);
 
-        if (count < 0 && errno != EINTR)
+        if (count > 0) {
+            done += count;
+            naps = 0;
+            continue;
+        }
+        if (count < 0 && errno != EINTR && errno != EAGAIN)
             die("write to the host");
-        done += count < 0 ? 0 : count;
+        await(POLLOUT);
     }
 }
 
@@ -62,7 +119,7 @@ bool channel_send_file(enum frame_type type, const char *path)
     return sent;
 }
 
-/* The port reads as ended while it is disconnected, as it briefly is after a suspend. */
+/* The port reads as ended while it is disconnected. */
 static bool receive(void *data, size_t size, bool may_be_absent)
 {
     for (size_t done = 0; done < size;) {
@@ -70,11 +127,12 @@ static bool receive(void *data, size_t size, bool may_be_absent)
 
         if (count > 0) {
             done += count;
+            naps = 0;
             continue;
         }
-        if (count < 0 && errno != EINTR)
+        if (count < 0 && errno != EINTR && errno != EAGAIN)
             die("read from the host");
-        usleep(2000);
+        await(POLLIN);
         if (may_be_absent && !done)
             return false;
     }

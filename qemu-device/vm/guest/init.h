@@ -48,6 +48,7 @@ void network_start(void);
 
 /* system.c */
 
+void system_write_file(const char *path, const char *text);
 void system_load_module(const char *path, const char *parameters);
 void system_load_boot_modules(void);
 void system_configure(void);

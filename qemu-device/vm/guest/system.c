@@ -14,7 +14,7 @@
 
 #define KMEMLEAK "/sys/kernel/debug/kmemleak"
 
-static void write_file(const char *path, const char *text)
+void system_write_file(const char *path, const char *text)
 {
     int fd = open(path, O_WRONLY | O_CLOEXEC);
 
@@ -51,10 +51,10 @@ void system_load_boot_modules(void)
 void system_configure(void)
 {
     /* Only stores to mapped files are held back, and a panic loses those. */
-    write_file("/proc/sys/vm/dirty_expire_centisecs", "100");
-    write_file("/proc/sys/vm/dirty_writeback_centisecs", "100");
+    system_write_file("/proc/sys/vm/dirty_expire_centisecs", "100");
+    system_write_file("/proc/sys/vm/dirty_writeback_centisecs", "100");
     /* Tests run as an ordinary user, and read the log and import these kinds of dma-buf. */
-    write_file("/proc/sys/kernel/dmesg_restrict", "0");
+    system_write_file("/proc/sys/kernel/dmesg_restrict", "0");
     chmod("/dev/udmabuf", 0666);
     chmod("/dev/dma_heap/system", 0666);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){4096, 524288});
@@ -122,9 +122,9 @@ void system_report_leaks(void)
     /* What the driver still points at is a leak only once it is gone. */
     unload_driver();
     /* kmemleak ignores objects younger than 5 s, and those that changed since the last scan. */
-    write_file(KMEMLEAK, "scan");
+    system_write_file(KMEMLEAK, "scan");
     sleep(6);
-    write_file(KMEMLEAK, "scan");
+    system_write_file(KMEMLEAK, "scan");
     if (channel_send_file(FRAME_STDERR, KMEMLEAK))
-        write_file("/dev/kmsg", "<3>BUG: kmemleak found unreferenced objects\n");
+        system_write_file("/dev/kmsg", "<3>BUG: kmemleak found unreferenced objects\n");
 }
