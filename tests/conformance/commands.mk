@@ -14,6 +14,7 @@ vm.deps = $(VM) $(B)/tests/harness-sample
 vm-files.deps = $(VM)
 vm-gdb.deps = $(VM) $(TOOLS)
 vm-keep.deps = $(VM) $(TOOLS)
+vm-keep.seconds := 30
 pcie.deps = $(VM)
 tools.deps = $(VM) $(TOOLS) $(B)/examples/fashion_mnist
 npu-run.deps = $(VM) $(NPU_RUN) $(TOOLS) $(B)/tests/run-sample
