@@ -81,7 +81,7 @@ class Gdb(TestCase):
         output, errors = guest.communicate(timeout=LIMIT)
         self.assertRegex(self.succeeds(session), r"(?s)Value returned is \$1 = 0\n.*\$3 = 1\n")
         self.assertEqual(guest.returncode, 0, errors)
-        self.assertNotRegex(output, "(?i)stall|lockup|timed out|npu.*reset")
+        self.assertNotRegex(output, r"(?i)\bstall|lockup|timed out|npu.*reset")
 
     def test_the_time_limit_does_not_count_a_stop(self):
         work, limit = self.folder(), 30
