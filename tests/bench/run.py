@@ -192,7 +192,9 @@ def main() -> int:
     results = [row for row in kept if row["name"] not in chosen]
 
     failures, start, roles = 0, time.monotonic(), dict(options.role)
-    print(f"{'row':32} {'unit':9} {'ours':>10} {'peer':>10} {'ratio':>7} {'spread':>15}", flush=True)
+    print(
+        f"{'row':32} {'unit':9} {'ours':>10} {'peer':>10} {'ratio':>7} {'spread':>15}", flush=True
+    )
     for labelled, names in groups.items():
         rows = [Side(name) for name in names]
         peers = (peer.split("=", 1) for peer in labelled)
