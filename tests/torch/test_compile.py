@@ -133,7 +133,10 @@ def test_cross_entropy_has_eagers_gradient(options):
     [(0, False, True), (0, False, False), (1, False, True), (0, True, True)],
 )
 def test_a_causal_mask_and_repeated_heads_become_options(diagonal, shares_keys, grad):
+    weight = randn(8, 8) / 3
+
     def attend(q, k, v):
+        k, v = k @ weight, v @ weight
         k, v = (x[:, :, None].expand(2, 2, 3, 7, 8).reshape(2, 6, 7, 8) for x in (k, v))
         mask = torch.arange(5, device="npu")[:, None] + diagonal >= torch.arange(7, device="npu")
         out = F.scaled_dot_product_attention(q, k, v, mask)
@@ -142,6 +145,23 @@ def test_a_causal_mask_and_repeated_heads_become_options(diagonal, shares_keys, 
     shapes = [(2, 6, 5, 8), (2, 2, 7, 8), (2, 2, 7, 8)]
     check(attend, *(randn(*shape, requires_grad=grad) for shape in shapes))
     assert bool(torch.npu.compile_counts()["programs"]) == bool(diagonal or shares_keys)
+
+
+def test_keys_that_were_repeated_may_change_before_the_backward_pass():
+    def attend(q, k, v):
+        repeated = [x[:, :, None].expand(1, 2, 2, 16, 8).reshape(1, 4, 16, 8) for x in (k, v)]
+        out = F.scaled_dot_product_attention(q, *repeated)
+        k.mul_(2)
+        return out
+
+    q, k, v = randn(1, 4, 16, 8, requires_grad=True), randn(1, 2, 16, 8), randn(1, 2, 16, 8)
+    grads = []
+    for function in attend, torch.compile(attend):
+        values = v.clone()
+        loss = function(q, k.clone(), values).square().sum()
+        values.zero_()
+        grads += torch.autograd.grad(loss, q)
+    torch.testing.assert_close(*grads)
 
 
 def test_a_transformer_layer_trains_with_eagers_dropout():

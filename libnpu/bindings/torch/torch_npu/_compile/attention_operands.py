@@ -68,7 +68,9 @@ def _drop_mask(calls: list[Node], is_causal: Callable[..., bool], constants: set
     lengths = [shape_of(given[name])[2] for name in ("query", "key")]
     if given["attn_bias"] not in constants or given["dropout_p"] or given["is_causal"]:
         return
-    if all(isinstance(each, int) for each in lengths) and is_causal(given["attn_bias"], *lengths):
+    mask = given["attn_bias"]
+    is_fixed = all(isinstance(each, int) for each in lengths)
+    if is_fixed and list(shape_of(mask)[-2:]) == lengths and is_causal(mask, *lengths):
         for call in calls:
             _update(call, attn_bias=None, is_causal=True)
 
@@ -106,10 +108,17 @@ def _sum_over_repeats(grad: Node, base: Node) -> Node | None:
     return total if shape_of(total) == (*shape[:2], 1, *shape[2:]) else None
 
 
+def _is_input(node: Any) -> bool:
+    return _is_input(node.args[0]) if nodes.is_view(node) else bool(node.op == "placeholder")
+
+
 def _group_heads(calls: list[Node]) -> None:
     given = nodes.arguments_of(calls[0])
     key, value = _unrepeated(given["key"]), _unrepeated(given["value"])
     if not key or not value or shape_of(key)[1] != shape_of(value)[1] or given["dropout_p"]:
+        return
+    # Repeating makes a copy, so the program may change an input before the backward pass.
+    if calls[1:] and (_is_input(key) or _is_input(value)):
         return
     bases = {1: key, 2: value}
     sums = {
