@@ -57,10 +57,14 @@ class Controller:
             case ["gdb"]:
                 debugger.require("gdb")
                 guest.wait_until(lambda: guest.has_symbols)
-                guest.require_running()
+                # The firmware's gdb stops the VM in that state, and would later start it under ours.
+                if guest.require_running().execute("query-status")["status"] == "save-vm":
+                    raise VmError("the firmware is stopped; let it go on in its gdb first")
                 return json.dumps(debugger.kernel_command(guest.node, guest.waits_for_gdb))
             case ["gdb-firmware", slot]:
                 debugger.require("gdb-firmware")
+                if guest.expects_kernel_gdb():
+                    raise VmError("the kernel waits too; run `npu-vm-ctl gdb` first")
                 return json.dumps(debugger.firmware_command(guest.node, Slot(guest, slot).number))
             case ["wake"]:
                 guest.ask_qemu("system_wakeup")

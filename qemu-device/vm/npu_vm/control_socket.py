@@ -2,10 +2,12 @@
 """Both ends of the socket on which npu-vm takes requests. guest/control.h describes it."""
 
 import contextlib
+import errno
 import os
 import socket
 import struct
 import threading
+import time
 from collections.abc import Callable
 
 from . import VmError, start_thread
@@ -77,18 +79,26 @@ class Server:
             client.join(seconds)
 
     def _accept(self) -> None:
-        with contextlib.suppress(OSError):
-            while True:
-                thread = start_thread(self._serve, self._listener.accept()[0])
+        while True:
+            try:
+                client = self._listener.accept()[0]
+            except OSError as error:
+                if error.errno == errno.EINVAL:  # close() has shut it down
+                    return
+                time.sleep(0.1)  # descriptors come free as other requests end
+                continue
+            if _is_ours(client):
+                thread = start_thread(self._serve, client)
                 self._clients = [*filter(threading.Thread.is_alive, self._clients), thread]
+                continue
+            # At once, so that a stranger holds no thread or descriptor.
+            with client, contextlib.suppress(OSError):
+                client.send(b"this is another user's guest", socket.MSG_DONTWAIT)
 
     def _serve(self, client: socket.socket) -> None:
         with client, contextlib.suppress(OSError):
             client.settimeout(5)
             request = client.recv(REQUEST_MAX)
-            if not _is_ours(client):
-                client.send(b"this is another user's guest")
-                return
             message, connections = reply(lambda: self._handle(request))
             socket.send_fds(client, [message], [each.fileno() for each in connections])
             for connection in connections:

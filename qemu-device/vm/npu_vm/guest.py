@@ -82,6 +82,10 @@ class Guest:
             raise VmError(f"{self._label}the guest has ended")
         return self._monitor
 
+    def expects_kernel_gdb(self) -> bool:
+        """Then the next stop of the VM is taken for that gdb's arrival."""
+        return bool(self._options.gdb and self.node == 0 and not self._gdb_came)
+
     def is_debugged(self) -> bool:
         """Whether it stands still for gdb, so that no time limit should count."""
         debugging = self._options.gdb or self._options.gdb_firmware
@@ -171,7 +175,8 @@ class Guest:
 
     def _handle(self, kind: int, data: bytes) -> None:
         if kind == Frame.HELLO and self._options.gdb_firmware and self.node == 0:
-            say(f"the firmware waits for gdb; run: {self._control_command()} gdb-firmware")
+            when = "after the kernel's gdb, " if self._options.gdb else ""
+            say(f"the firmware waits for gdb; {when}run: {self._control_command()} gdb-firmware")
         elif kind == Frame.SYMBOLS and data:
             self._symbols += data
         elif kind == Frame.SYMBOLS:
@@ -197,7 +202,7 @@ class Guest:
         self.setup.debugger.save_symbols(self.node, self._symbols)
         self._symbols.clear()
         with self._changed:
-            if self.node == 0 and not self._gdb_came:
+            if self.expects_kernel_gdb():
                 say(f"the kernel waits for gdb; run: {self._control_command()} gdb")
                 self.waits_for_gdb = True
             else:

@@ -140,6 +140,7 @@ class Guest(Debugging):
         )
         control = (BIN / "npu-vm-ctl", "--vm", name)
         guest.await_text("the kernel waits for gdb")
+        self.assertIn("the kernel waits too", run(*control, "gdb-firmware").stderr)
         start = time.monotonic()
 
         # The third job follows the first time stamp and a fill, and holds the DELAY packet.

@@ -90,10 +90,10 @@ class Exec(TestCase):
     def test_another_user_is_refused(self):
         program = (
             "import socket; s = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET); "
-            f"s.connect('\\0npu-vm.0.{vm.name}'); s.send(b'exec'); print(s.recvmsg(99, 99)[:2])"
+            f"s.connect('\\0npu-vm.0.{vm.name}'); print(s.recvmsg(99, 99)[:2], s.recv(9))"
         )
         result = run("/usr/bin/python3", "-Sc", program, user=65534, cwd="/")
-        self.assertEqual(self.succeeds(result), '(b"this is another user\'s guest", [])\n')
+        self.assertEqual(self.succeeds(result), '(b"this is another user\'s guest", []) b\'\'\n')
 
 
 class Network(TestCase):
