@@ -105,8 +105,9 @@ TEST_FULL(with_files_open_and_memory_mapped, REMOVALS, 120)
     for (uint32_t mode = FENCED; mode <= DIRECT; mode++) {
         int result = workload_join(&workloads[mode]);
 
-        /* After a crash, the waiter may have left before the driver gave up. */
-        if (_i != FIRMWARE_NEVER_RESTARTS || result != ECANCELED)
+        /* A heartbeat may find the firmware dead first, and then the waiter hears of a reset. */
+        if ((_i != FIRMWARE_NEVER_RESTARTS && _i != UNBIND_WITH_DEAD_FIRMWARE) ||
+            result != ECANCELED)
             EXPECT(ENODEV, result);
         expect_gone(&workloads[mode]);
     }
