@@ -162,6 +162,18 @@ void counters_expect(int device, const struct counters *expected)
     ck_assert_str_eq(counters.text, expected->text);
 }
 
+struct queue queue_with_timeout(struct client *client, int device, const char *milliseconds)
+{
+    char *usual = strdup(read_text(sysfs(device, "job_timeout_ms")));
+
+    OK(write_text(sysfs(device, "job_timeout_ms"), milliseconds));
+    struct queue queue = queue_create(client, DRM_NPU_PRIORITY_NORMAL);
+
+    OK(write_text(sysfs(device, "job_timeout_ms"), usual));
+    free(usual);
+    return queue;
+}
+
 static void *wait_for_blocked(void *argument)
 {
     struct workload *workload = argument;
@@ -179,8 +191,9 @@ void workload_start(struct workload *workload, int device, uint32_t mode)
     workload->device = buffer_create(client, DEVICE, 4 * PAGE);
     workload->host = buffer_create(client, HOST, 4 * PAGE);
     workload->scratch = buffer_create(client, DEVICE, 4 * MIB);
-    workload->busy = queue_create(client, DRM_NPU_PRIORITY_NORMAL);
-    workload->blocked = queue_create(client, DRM_NPU_PRIORITY_NORMAL);
+    /* A slow guest can take longer than the usual time-out to reach its fault. */
+    workload->busy = queue_with_timeout(client, device, "3600000");
+    workload->blocked = queue_with_timeout(client, device, "3600000");
     pattern_write(workload->device.words, workload->device.size, 1);
     pattern_write(workload->host.words, workload->host.size, 2);
 

@@ -37,6 +37,9 @@ struct counters {
 struct counters counters_read(int device);
 void counters_expect(int device, const struct counters *expected);
 
+/* The client is of that device, whose setting is put back afterwards. */
+struct queue queue_with_timeout(struct client *client, int device, const char *milliseconds);
+
 /* A client with memory mapped, a queue that computes, and a thread that waits for another. */
 struct workload {
     struct client client;

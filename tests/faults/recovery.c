@@ -3,7 +3,6 @@
 #include "admin.h"
 
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -68,22 +67,10 @@ TEST(a_correctable_error_costs_nothing)
     EXPECT(DRM_NPU_STATE_OK, client.status->state);
 }
 
-static struct queue queue_with_timeout(struct client *client, const char *milliseconds)
-{
-    char *usual = strdup(read_text(sysfs(0, "job_timeout_ms")));
-
-    OK(write_text(sysfs(0, "job_timeout_ms"), milliseconds));
-    struct queue queue = queue_create(client, DRM_NPU_PRIORITY_NORMAL);
-
-    OK(write_text(sysfs(0, "job_timeout_ms"), usual));
-    free(usual);
-    return queue;
-}
-
 TEST_LOOP(a_job_that_times_out_costs_only_its_queue, 2)
 {
     struct client client = client_open(0, FENCED);
-    struct queue guilty = queue_with_timeout(&client, "1000");
+    struct queue guilty = queue_with_timeout(&client, 0, "1000");
     struct queue innocent = queue_create(&client, DRM_NPU_PRIORITY_NORMAL);
     struct buffer buffer = buffer_create(&client, DEVICE, 4 * MIB);
     uint32_t resets = device_usage(client.fd).resets;
@@ -110,7 +97,7 @@ TEST_LOOP(a_job_that_times_out_costs_only_its_queue, 2)
 TEST(later_jobs_do_not_put_off_a_time_out)
 {
     struct client client = client_open(0, FENCED);
-    struct queue queue = queue_with_timeout(&client, "1000");
+    struct queue queue = queue_with_timeout(&client, 0, "1000");
     struct npu_packet_header nop = {.type = NPU_PACKET_NOP, .size = sizeof(nop)};
     int jobs = 0;
 
@@ -129,7 +116,7 @@ TEST(a_queue_is_destroyed_as_its_job_times_out)
     uint32_t resets = device_usage(client.fd).resets;
 
     for (int round = 0; round < 40; round++) {
-        struct queue queue = queue_with_timeout(&client, "8");
+        struct queue queue = queue_with_timeout(&client, 0, "8");
 
         queue_delay(&queue, NPU_DELAY_MAX);
         int fence = syncobj_to_sync_file(client.fd, queue.syncobj);
