@@ -197,6 +197,17 @@ void npu_job_progress(struct npu_device *ndev)
 		npu_ring_progress(ring);
 }
 
+/* For when the driver itself has held the jobs up. */
+void npu_job_restart_clocks(struct npu_device *ndev)
+{
+	struct npu_ring *ring;
+
+	guard(spinlock_irqsave)(&ndev->job_lock);
+
+	list_for_each_entry(ring, &ndev->busy_rings, busy_link)
+		ring->oldest_since = jiffies;
+}
+
 /* Returns true with the buffer of a job that is overdue, or else sets the timer for the oldest. */
 static bool npu_ring_check_time(struct npu_ring *ring, u64 *address)
 {

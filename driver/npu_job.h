@@ -16,6 +16,7 @@ void npu_ring_stop(struct npu_ring *ring, int error);
 void npu_ring_destroy(struct npu_ring *ring);
 
 void npu_job_progress(struct npu_device *ndev);
+void npu_job_restart_clocks(struct npu_device *ndev);
 int npu_ioctl_submit(struct drm_device *drm, void *data, struct drm_file *file);
 
 #endif

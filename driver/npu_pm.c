@@ -30,6 +30,8 @@
 #define NPU_PAUSE_TRY_MS	100
 #define NPU_PAUSE_GAP_MS	20
 #define NPU_PAUSE_TIMEOUT_MS	10000
+#define NPU_PAUSE_GRACES	10
+#define NPU_PAUSE_GRACE_MS	1000
 
 /* Returns false if a packet is still half done after the time, and then @reply says whose. */
 static bool npu_pm_try_pause(struct npu_device *ndev, unsigned int timeout_ms,
@@ -53,7 +55,7 @@ static void npu_pm_pause(struct npu_device *ndev)
 	struct npu_request resume = npu_fw_request(NPU_CMD_RESUME, 0);
 	struct npu_reply reply = {};
 	struct npu_context *ctx;
-	unsigned int i, ms;
+	unsigned int i, ms = NPU_PAUSE_TIMEOUT_MS;
 
 	/* A called buffer may be waiting for a queue that the pause itself holds up. */
 	for (i = 0; i < NPU_PAUSE_TRIES; i++) {
@@ -64,7 +66,7 @@ static void npu_pm_pause(struct npu_device *ndev)
 	}
 
 	/* Each round stops a context that was running, or the core, so this ends. */
-	for (ms = NPU_PAUSE_TIMEOUT_MS; !npu_pm_try_pause(ndev, ms, &reply); ms = 0) {
+	for (i = 0; !npu_pm_try_pause(ndev, ms, &reply); i++) {
 		ctx = npu_context_find(ndev, le64_to_cpu(reply.busy_context));
 		if (!ctx || npu_context_error(ctx)) {
 			npu_recovery_reset(ndev, DRM_NPU_CAUSE_SUSPEND);
@@ -74,6 +76,9 @@ static void npu_pm_pause(struct npu_device *ndev)
 		drm_info(&ndev->drm, "%s[%d]: stopped for suspend: a packet does not end\n",
 			 ctx->process, ctx->pid);
 		npu_context_abort(ctx, DRM_NPU_STATE_DEVICE_RESET, DRM_NPU_CAUSE_SUSPEND);
+
+		/* Others may only have been starved by it. But a user can have many contexts. */
+		ms = i < NPU_PAUSE_GRACES ? NPU_PAUSE_GRACE_MS : 0;
 	}
 }
 
@@ -103,6 +108,7 @@ static void npu_pm_wake(struct npu_device *ndev)
 	ndev->asleep = false;
 	trace_npu_power(ndev, true);
 	npu_recovery_start(ndev);
+	npu_job_restart_clocks(ndev);
 }
 
 static int npu_pm_runtime_suspend(struct device *dev)

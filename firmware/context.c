@@ -111,15 +111,18 @@ void queue_destroy(struct queue *queue)
     queue->state = QUEUE_FREE;
 }
 
-/* A queue that could not start again from its head, or NULL. */
+/* A queue that could not start again from its head, or NULL. The highest: it may starve others. */
 const struct queue *queue_find_half_done(void)
 {
+    const struct queue *found = NULL;
+
     for (const struct queue *queue = queues; queue < queues + NPU_HW_QUEUES; queue++) {
         if (queue->state == QUEUE_FREE || queue->state == QUEUE_STOPPED)
             continue;
         io_write(NPU_IO_QUEUE, queue->id);
-        if (io_read(NPU_IO_DEPTH) || queue->runlist != FRONT_END)
-            return queue;
+        if ((io_read(NPU_IO_DEPTH) || queue->runlist != FRONT_END) &&
+            (!found || queue->level > found->level))
+            found = queue;
     }
-    return NULL;
+    return found;
 }

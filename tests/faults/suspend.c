@@ -164,3 +164,27 @@ TEST_FULL(a_packet_that_does_not_end_costs_only_its_context, 1, 120)
     OK(queue_finish(&waiting));
     EXPECT(resets, device_usage(bystander.fd).resets);
 }
+
+TEST_FULL(jobs_that_were_starved_or_held_up_survive, 1, 120)
+{
+    struct client bystander = client_open(0, FENCED);
+    struct client guilty = client_open(0, FENCED);
+    struct queue starved = queue_create(&bystander, DRM_NPU_PRIORITY_LOW);
+    struct queue held = queue_with_timeout(&bystander, 0, "6000");
+    struct queue hog = queue_create(&guilty, DRM_NPU_PRIORITY_NORMAL);
+    struct buffer scratch = buffer_create(&guilty, DEVICE, 16 * MIB);
+    struct buffer result = buffer_create(&bystander, DEVICE, 4 * MIB);
+
+    queue_keep_busy(&hog, &scratch);
+    queue_fill(&starved, result.address, 7, result.size);
+    /* The first ends during the long pause, which holds the second up for more than 6 s. */
+    queue_delay(&held, 3500 * MS);
+    queue_delay(&held, 1000 * MS);
+    suspend();
+
+    EXPECT(ECANCELED, queue_finish(&hog));
+    OK(queue_finish(&held));
+    OK(queue_finish(&starved));
+    ck_assert(all_words_are(result.words, result.size, 7));
+    EXPECT(DRM_NPU_STATE_OK, bystander.status->state);
+}
