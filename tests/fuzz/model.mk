@@ -16,8 +16,9 @@ $(FUZZERS): $(B)/fuzz/%: $$(call objects,fuzz,tests/fuzz/$$*.c tests/fuzz/job.c 
 
 # These two also need libnpu's assembler. The interpreter's sets the engine's clock.
 MODULE_FUZZ_TARGETS := verifier interpreter
-MODULE_FUZZ_SOURCES := tests/fuzz/module.c $(patsubst %,libnpu/src/%.c,base/environment base/error \
-	base/interrupt base/support $(addprefix module/,assemble builder disassemble image layout token))
+MODULE_FUZZ_SOURCES := tests/fuzz/module.c $(patsubst %,libnpu/src/%.c,\
+	$(addprefix base/,clock environment error interrupt support) \
+	$(addprefix module/,assemble builder disassemble image layout token))
 interpreter.fuzz-sources = $(ENGINE_SOURCES)
 interpreter.fuzz-libs = $(ENGINE_LIBS) -Wl,--wrap=clock_gettime
 
