@@ -57,7 +57,7 @@ class Controller:
             case ["gdb"]:
                 debugger.require("gdb")
                 guest.wait_until(lambda: guest.has_symbols)
-                # The firmware's gdb stops the VM in that state, and would later start it under ours.
+                # The firmware's gdb stops the VM so, and would later start it under ours.
                 if guest.require_running().execute("query-status")["status"] == "save-vm":
                     raise VmError("the firmware is stopped; let it go on in its gdb first")
                 return json.dumps(debugger.kernel_command(guest.node, guest.waits_for_gdb))
