@@ -29,6 +29,7 @@ class Interrupted(BaseException):
 class Supervisor:
     def __init__(self, setup: Setup, background: Background | None) -> None:
         self._options = setup.options
+        self._debugger = setup.debugger
         self._background = background
         # A signal handler may put into this kind of queue.
         self._changes: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -78,6 +79,8 @@ class Supervisor:
             for guest in self.guests:
                 guest.kill()
             server.close()
+            # Before `stop` is answered, so that nothing is left when it returns.
+            self._debugger.close()
             self._ended.set()
             server.flush(FLUSH_SECONDS)
         if self._reason:
