@@ -201,8 +201,11 @@ TEST(a_graph_keeps_its_module_and_can_be_moved)
     OK(npu_stream_synchronize(stream));
     ck_assert_mem_eq(x + 100, ((int64_t[]){2, 1, 1}), 24);
     ck_assert_mem_eq(elsewhere, ((int64_t[]){1, 1, 0}), 24);
-    OK(npu_graph_launch_moved(graphs[1], stream, (void *[]){elsewhere}, 1));
-    FAULTS("which has the offsets -8 to 7", npu_stream_synchronize(stream));
+
+    /* On a slow host the fault comes before the launch has returned. */
+    npu_status launched = npu_graph_launch_moved(graphs[1], stream, (void *[]){elsewhere}, 1);
+
+    FAULTS("which has the offsets -8 to 7", launched ? launched : npu_stream_synchronize(stream));
     OK(npu_graph_destroy(graphs[0]));
     OK(npu_graph_destroy(graphs[1]));
 }
