@@ -93,7 +93,7 @@ class Exec(TestCase):
             f"s.connect('\\0npu-vm.0.{vm.name}'); print(s.recvmsg(99, 99)[:2], s.recv(9))"
         )
         result = run("/usr/bin/python3", "-Sc", program, user=65534, cwd="/")
-        self.assertEqual(self.succeeds(result), '(b"this is another user\'s guest", []) b\'\'\n')
+        self.assertEqual(self.succeeds(result), "(b\"this is another user's guest\", []) b''\n")
 
 
 class Network(TestCase):
