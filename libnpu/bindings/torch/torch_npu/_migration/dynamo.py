@@ -6,7 +6,6 @@ originals or our replacements.
 """
 
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,9 +13,8 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from torch_npu import _patches, npu
 from torch_npu._migration import views
+from torch_npu._patches import Function
 from torch_npu._patches.imports import when_imported
-
-Method = Callable[..., Any]
 
 
 def _know_aliases() -> None:
@@ -61,7 +59,7 @@ def _name(tx: Any, true_name: str) -> Any:
     return ConstantVariable.create(views.cuda_name(true_name) if _traces_program(tx) else true_name)
 
 
-def _with_device_type(get_attribute: Method) -> Method:
+def _with_device_type(get_attribute: Function) -> Function:
     def get(self: Any, tx: Any, name: str) -> Any:
         if name == "type" and isinstance(self.value, torch.device):
             return _name(tx, self.value.type)
@@ -70,7 +68,7 @@ def _with_device_type(get_attribute: Method) -> Method:
     return get
 
 
-def _with_mesh_type(get_attribute: Method) -> Method:
+def _with_mesh_type(get_attribute: Function) -> Function:
     def get(self: Any, tx: Any, name: str) -> Any:
         if name == "device_type" and isinstance(self.as_python_constant(), DeviceMesh):
             return _name(tx, get_attribute(self, tx, "_device_type").as_python_constant())
@@ -79,7 +77,7 @@ def _with_mesh_type(get_attribute: Method) -> Method:
     return get
 
 
-def _with_tensor_type(call_method: Method) -> Method:
+def _with_tensor_type(call_method: Function) -> Function:
     from torch._dynamo.variables import ConstantVariable
 
     def call(self: Any, tx: Any, name: str, args: Any, kwargs: Any) -> Any:

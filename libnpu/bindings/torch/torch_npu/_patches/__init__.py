@@ -26,6 +26,8 @@ from typing import Any
 
 import torch
 
+Function = Callable[..., Any]
+
 _lock = threading.RLock()
 
 
@@ -53,7 +55,7 @@ def require(condition: bool, expectation: str) -> None:
 
 
 def replace(
-    owner: Any, name: str, make: Callable[[Any], Any], used_by: Callable[..., Any] | None = None
+    owner: Any, name: str, make: Callable[[Any], Any], used_by: Function | None = None
 ) -> None:
     """Sets an attribute to make(its value).
 

@@ -3,7 +3,6 @@
 
 import functools
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,17 +10,15 @@ from torch import Tensor
 from torch.utils import dlpack
 
 from torch_npu import _C, _sharing
-from torch_npu._patches import once, replace
+from torch_npu._patches import Function, once, replace
 from torch_npu._patches.sharing import replace_reducer
-
-Method = Callable[..., Any]
 
 # The plain storage that a running pickler has been given for the blocked one at an address. The
 # pickler's memo is what keeps an entry alive.
 _stand_ins: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
-def _on_plain_tensor(method: Method) -> Method:
+def _on_plain_tensor(method: Function) -> Function:
     """For a method that takes its result's device from the dispatch keys, and trips over ours."""
 
     @functools.wraps(method)
@@ -31,7 +28,7 @@ def _on_plain_tensor(method: Method) -> Method:
     return wrapper
 
 
-def _reduce_as_plain(reduce: Method) -> Method:
+def _reduce_as_plain(reduce: Function) -> Function:
     """A checkpoint holds the plain layout, so that it opens without this package."""
 
     @functools.wraps(reduce)
@@ -54,7 +51,7 @@ def _reduce_as_plain(reduce: Method) -> Method:
     return wrapper
 
 
-def _deepcopy_with_format(deepcopy: Method) -> Method:
+def _deepcopy_with_format(deepcopy: Function) -> Function:
     @functools.wraps(deepcopy)
     def wrapper(self: Tensor, memo: dict[int, Any]) -> Any:
         copy = deepcopy(self, memo)
@@ -65,7 +62,7 @@ def _deepcopy_with_format(deepcopy: Method) -> Method:
     return wrapper
 
 
-def _refusing_blocked(original: Method) -> Method:
+def _refusing_blocked(original: Function) -> Function:
     """For a function that makes a DLPack capsule, which can describe only strides."""
 
     @functools.wraps(original)

@@ -2,15 +2,12 @@
 """Brings npu graphs to our back end of torch.compile. It loads neither that nor Dynamo."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch._subclasses import fake_impls
 
-from torch_npu._patches import once, replace, require
-
-Function = Callable[..., Any]
+from torch_npu._patches import Function, once, replace, require
 
 
 def _take_npu_graphs(inductor: Function) -> Function:

@@ -2,7 +2,6 @@
 """DLPack for npu tensors. PyTorch's Python side knows neither the device's name nor its streams."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,9 +9,7 @@ from torch import Tensor
 from torch.utils.dlpack import DLDeviceType
 
 from torch_npu import npu
-from torch_npu._patches import once, replace
-
-Method = Callable[..., Any]
+from torch_npu._patches import Function, once, replace
 
 # What the protocol means by these streams.
 _UNORDERED = -1
@@ -23,7 +20,7 @@ def _is_plain_call(tensor: Tensor) -> bool:
     return tensor.device.type == "npu" and not torch.overrides.has_torch_function_unary(tensor)
 
 
-def _naming_the_npu(original: Method) -> Method:
+def _naming_the_npu(original: Function) -> Function:
     @functools.wraps(original)
     def device(self: Tensor) -> Any:
         if _is_plain_call(self):
@@ -33,7 +30,7 @@ def _naming_the_npu(original: Method) -> Method:
     return device
 
 
-def _ordering_streams(original: Method) -> Method:
+def _ordering_streams(original: Function) -> Function:
     """The consumer's stream, an npu_stream's address, waits for the current one."""
 
     @functools.wraps(original)

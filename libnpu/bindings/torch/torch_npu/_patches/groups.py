@@ -2,7 +2,6 @@
 """Lets groups of the npu past two checks in PyTorch that name other back ends."""
 
 import functools
-from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -11,9 +10,7 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d
 from torch.nn.parallel import DistributedDataParallel
 
-from torch_npu._patches import once, replace
-
-Function = Callable[..., Any]
+from torch_npu._patches import Function, once, replace
 
 
 def _allow_bf16_hooks(check: Function) -> Function:

@@ -5,16 +5,13 @@ Its other way, the formula, is slower and has no causal form.
 """
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.backends import cuda
 
-from torch_npu._patches import once, replace
+from torch_npu._patches import Function, once, replace
 from torch_npu._patches.imports import when_imported
-
-Function = Callable[..., Any]
 
 _MODULE = "torch.nested._internal.sdpa"
 
