@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: MIT
 """Makes the device known to PyTorch's Python side, through its hooks. _patches has the rest."""
 
-import importlib
 import multiprocessing
 import sys
 from multiprocessing import reduction, util
@@ -20,7 +19,7 @@ from torch_npu._patches import (
     rpc,
     sharing,
 )
-from torch_npu._patches.imports import when_imported
+from torch_npu._patches.imports import import_after
 from torch_npu.distributed import _rpc_backends
 
 
@@ -31,10 +30,7 @@ def _finish_trace_in_worker() -> None:
 
 
 def _serve_torchvision() -> None:
-    def load() -> None:
-        importlib.import_module("torch_npu._vision")
-
-    when_imported("torchvision", load)
+    import_after("torchvision", "torch_npu._vision")
 
 
 def register() -> None:

@@ -1,8 +1,6 @@
 # SPDX-License-Identifier: MIT
 """Tells the parts of PyTorch that list devices or attention operators about ours."""
 
-import functools
-import importlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_npu._patches import once, replace
-from torch_npu._patches.imports import when_imported
+from torch_npu._patches.imports import import_after, when_imported
 
 _AUTOCAST = torch._C.DispatchKey.AutocastPrivateUse1  # type: ignore[attr-defined]
 _FLEX = "torch.nn.attention.flex_attention"
@@ -49,13 +47,9 @@ def _let_autocast_through() -> None:
             operator.fallthrough(_AUTOCAST)
 
 
-def _load(name: str) -> None:
-    importlib.import_module(f"torch_npu._attention.{name}")
-
-
 @once
 def apply() -> None:
     _let_autocast_through()
     when_imported(_FLEX, _patch_flex)
-    when_imported("torch.utils.flop_counter", functools.partial(_load, "flops"))
-    when_imported("torch.distributed.tensor", functools.partial(_load, "sharding"))
+    import_after("torch.utils.flop_counter", "torch_npu._attention.flops")
+    import_after("torch.distributed.tensor", "torch_npu._attention.sharding")

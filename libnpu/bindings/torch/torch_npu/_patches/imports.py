@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
-_waiting: dict[str, list[Callable[[], None]]] = {}
+_waiting: dict[str, list[Callable[[], object]]] = {}
 
 
 class _Finder:
@@ -29,7 +29,7 @@ class _Finder:
         return spec
 
 
-def when_imported(name: str, action: Callable[[], None]) -> None:
+def when_imported(name: str, action: Callable[[], object]) -> None:
     """Calls action at the end of the module's import, or now if that is past.
 
     The module is then in sys.modules, but may not yet be an attribute of its package.
@@ -41,3 +41,8 @@ def when_imported(name: str, action: Callable[[], None]) -> None:
     _waiting.setdefault(name, []).append(action)
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
+
+
+def import_after(name: str, follower: str) -> None:
+    """Imports follower once the module of that name has been imported."""
+    when_imported(name, lambda: importlib.import_module(follower))
