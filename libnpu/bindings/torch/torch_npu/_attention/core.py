@@ -77,6 +77,13 @@ class Call(NamedTuple):
         return list(torch.ops.npu._attention_backward.default(*results, wants_bias, *self))
 
 
+def pair(queries: list[tuple[int, int]], keys: list[tuple[int, int]]) -> list[Span]:
+    """Takes the start and the length of each sequence's queries, and of its keys."""
+    if len(keys) != len(queries):
+        raise ValueError(f"There are {len(queries)} sequences of queries, but {len(keys)} of keys")
+    return [Span(*own, *other) for own, other in zip(queries, keys, strict=True)]
+
+
 def longest(spans: list[Span]) -> tuple[int, int]:
     """The most queries and the most keys of a sequence."""
     queries: Any = 0

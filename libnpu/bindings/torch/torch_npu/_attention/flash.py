@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_npu._attention import core, layouts
-from torch_npu._attention.core import UNLIMITED, Call, Span
+from torch_npu._attention.core import UNLIMITED, Call
 from torch_npu._fused.library import refuse
 
 _library = torch.library.Library("aten", "IMPL")
@@ -73,10 +73,6 @@ def _prepare(
                 ):
                     raise ValueError(f"seqused_k is {used}, but the keys' lengths are {room}")
                 keys = [(start, n) for (start, _), n in zip(keys, used, strict=True)]
-        if len(keys) != len(queries):
-            raise ValueError(
-                f"There are {len(queries)} sequences of queries, but {len(keys)} of keys"
-            )
 
     before, after = (
         UNLIMITED if size is None or size < 0 else size
@@ -84,8 +80,7 @@ def _prepare(
     )
     scale = 1 / math.sqrt(query.size(3) or 1) if scale is None else scale
     call = Call(query, key, value, order=layouts.ORDERS[layout], scale=scale, dropout=dropout_p)
-    spans = (Span(*own, *other) for own, other in zip(queries, keys, strict=True))
-    call = call.over(span.band(before, after, from_end=True) for span in spans)
+    call = call.over(span.band(before, after, from_end=True) for span in core.pair(queries, keys))
     return call._replace(name=f"aten::{name}"), layout
 
 

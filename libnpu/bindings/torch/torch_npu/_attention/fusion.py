@@ -100,7 +100,7 @@ class _Arguments:
             raise ValueError("TND needs actual_seq_qlen and actual_seq_kvlen, of one length")
         queries = layouts.unpack("actual_seq_qlen", self.query_ends, self.query.size(0))
         keys = layouts.unpack("actual_seq_kvlen", self.key_ends, self.key.size(0))
-        return [Span(*own, *other) for own, other in zip(queries, keys, strict=True)]
+        return core.pair(queries, keys)
 
     def _batch_spans(self, query: Tensor, key: Tensor) -> list[Span]:
         for ends, tensor in ((self.query_ends, query), (self.key_ends, key)):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_npu._attention import core, layouts
-from torch_npu._attention.core import UNLIMITED, Call, Span
+from torch_npu._attention.core import UNLIMITED, Call
 from torch_npu._fused.library import refuse
 
 _NAME = "npu_fused_infer_attention_score"
@@ -143,8 +143,7 @@ def npu_fused_infer_attention_score(
         keys = layouts.unpack(name, actual_seq_lengths_kv or [], key.size(2))
     else:
         keys = [(0, n) for n in _per_item(name, actual_seq_lengths_kv, key.size(0), key.size(2))]
-    if len(keys) != batch:
-        raise ValueError(f"There are {batch} sequences of queries, but {len(keys)} of keys")
+    spans = core.pair(queries, keys)
     key, value, *rest = cached
     key = torch.cat([key, rest[0].to(key.dtype)], 3) if rest else key
 
@@ -160,11 +159,10 @@ def npu_fused_infer_attention_score(
             torch.cat([first[:, :, :extra].to(own.dtype).expand(batch, -1, -1, -1), own], 2)
             for first, own in zip(shared, (key, value), strict=True)
         )
-        keys = [(0, extra + length) for _, length in keys]
+        spans = [span._replace(keys=extra + span.keys) for span in spans]
     elif actual_shared_prefix_len:
         raise ValueError("actual_shared_prefix_len needs the shared prefixes")
 
-    spans = [Span(*own, *other) for own, other in zip(queries, keys, strict=True)]
     reads_mask = sparse_mode < 2
     if query.size(2) == 1 and not packed and not ropes:
         # Ascend's kernel for one query knows no bands, and takes a mask with a row for each item.
