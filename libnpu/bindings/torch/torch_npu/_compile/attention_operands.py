@@ -93,23 +93,14 @@ def _unrepeated(node: Any) -> Node | None:
     return base if matches and shape_of(result) == (batch, times * heads, length, width) else None
 
 
-def _only_user(node: Node, targets: Any) -> Node | None:
-    user = next(iter(node.users), None)
-    return user if user and len(node.users) == 1 and user.target in targets else None
-
-
 def _sum_over_repeats(grad: Node, base: Node) -> Node | None:
     """The node that adds up the gradients of a head's repeats, if nothing else reads them."""
-    split = _only_user(grad, nodes.RESHAPES)
-    total = split and _only_user(split, [aten.sum.dim_IntList])
+    split = nodes.only_user(grad, nodes.RESHAPES)
+    total = split and nodes.only_user(split, [aten.sum.dim_IntList])
     if not total or list(nodes.arguments_of(total).values())[1:] != [[2], True, None]:
         return None
     shape = shape_of(base)
     return total if shape_of(total) == (*shape[:2], 1, *shape[2:]) else None
-
-
-def _is_input(node: Any) -> bool:
-    return _is_input(node.args[0]) if nodes.is_view(node) else bool(node.op == "placeholder")
 
 
 def _group_heads(calls: list[Node]) -> None:
@@ -118,7 +109,7 @@ def _group_heads(calls: list[Node]) -> None:
     if not key or not value or shape_of(key)[1] != shape_of(value)[1] or given["dropout_p"]:
         return
     # Repeating makes a copy, so the program may change an input before the backward pass.
-    if calls[1:] and (_is_input(key) or _is_input(value)):
+    if calls[1:] and (nodes.is_input(key) or nodes.is_input(value)):
         return
     bases = {1: key, 2: value}
     sums = {

@@ -36,8 +36,7 @@ def add_rows_to_products(graph: Graph) -> None:
     epochs = nodes.epochs_of(graph)
     for rows in graph.find_nodes(op="call_function", target=aten.embedding_dense_backward.default):
         grad, indices, _, padding, by_frequency = nodes.arguments_of(rows).values()
-        total = next(iter(rows.users), None)
-        if total is None or len(rows.users) != 1 or total.target is not aten.add.Tensor:
+        if (total := nodes.only_user(rows, [aten.add.Tensor])) is None:
             continue
         first, second, alpha = nodes.arguments_of(total).values()
         table = second if first is rows else first

@@ -134,6 +134,18 @@ def is_view(node: Node) -> bool:
     return node.target in RESHAPES or (is_operator(node) and node.target.is_view)  # type: ignore[union-attr]
 
 
+def is_input(node: Any) -> bool:
+    """Whether it is one of the graph's inputs, or a view of one."""
+    while is_view(node):
+        node = node.args[0]
+    return bool(node.op == "placeholder")
+
+
+def only_user(node: Node, targets: Any) -> Node | None:
+    user = next(iter(node.users), None)
+    return user if user and len(node.users) == 1 and user.target in targets else None
+
+
 def is_barrier(node: Node) -> bool:
     """Whether it may change a tensor or the current stream, so that no work can move past it."""
     if is_operator(node):

@@ -61,12 +61,8 @@ def _can_be_passed(node: Node) -> bool:
 
 
 def _reads_storage(node: Node) -> bool:
-    if getattr(node.target, "overloadpacket", None) not in _READ_STORAGES:
-        return False
-    source: Any = node.args[0]
-    while nodes.is_view(source):
-        source = source.args[0]
-    return bool(source.op == "placeholder")
+    packet = getattr(node.target, "overloadpacket", None)
+    return packet in _READ_STORAGES and nodes.is_input(node.args[0])
 
 
 def make_replayer(graph: Graph) -> _C.Replayer | None:
