@@ -19,7 +19,7 @@ _T = TypeVar("_T")
 
 LIBRARY = torch.library.Library("npu", "FRAGMENT")
 
-_AUTOCAST = torch.DispatchKeySet(torch.DispatchKey.AutocastPrivateUse1)  # type: ignore[attr-defined]
+AUTOCAST = torch.DispatchKeySet(torch.DispatchKey.AutocastPrivateUse1)  # type: ignore[attr-defined]
 
 
 def operator(
@@ -45,7 +45,7 @@ def operator(
     overload = getattr(packet, parsed.overload_name or "default")
 
     def with_autocast(*args: Any, **kwargs: Any) -> Any:
-        with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST):
+        with torch._C._ExcludeDispatchKeyGuard(AUTOCAST):
             if autocast:
                 args = (*_cast(args[:casts], autocast(**kwargs)), *args[casts:])
             return overload(*args, **kwargs)

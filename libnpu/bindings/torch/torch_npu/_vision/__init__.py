@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils import _pytree
 
 from torch_npu import _C
+from torch_npu._fused.library import AUTOCAST
 from torch_npu._vision import deformation, regions, suppression
 
 Kernel = Callable[..., Any]
@@ -29,7 +30,6 @@ _KERNELS: dict[str, Kernel] = {
     "deform_conv2d": deformation.convolve,
     "_deform_conv2d_backward": deformation.convolve_backward,
 }
-_AUTOCAST = torch.DispatchKeySet(torch.DispatchKey.AutocastPrivateUse1)  # type: ignore[attr-defined]
 _LIBRARY = torch.library.Library("torchvision", "IMPL")
 
 
@@ -64,13 +64,13 @@ def _register(name: str, function: Kernel) -> None:
         # A trace names each launch after its step, so this shows whose steps they are.
         _C.range_push(f"torchvision::{name}")
         try:
-            with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST):
+            with torch._C._ExcludeDispatchKeyGuard(AUTOCAST):
                 return _in_float32(function, *args)
         finally:
             _C.range_pop()
 
     def with_autocast(*args: Any) -> Any:
-        with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST):
+        with torch._C._ExcludeDispatchKeyGuard(AUTOCAST):
             return _in_float32(getattr(torch.ops.torchvision, name), *args)
 
     _LIBRARY.impl(name, kernel, "PrivateUse1")
