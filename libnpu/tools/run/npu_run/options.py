@@ -30,6 +30,12 @@ def _mebibytes(text: str) -> int:
     return size
 
 
+def _file(text: str) -> Path:
+    if Path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"{text!r} is a folder, not a file")
+    return Path(text)
+
+
 def _input_file(text: str) -> Path:
     path = Path(text).absolute()
     if not path.is_file() or not os.access(path, os.R_OK):
@@ -39,9 +45,7 @@ def _input_file(text: str) -> Path:
 
 def _output_file(text: str) -> Path:
     # The command may change its working directory.
-    path = Path(text).absolute()
-    if path.is_dir():
-        raise argparse.ArgumentTypeError(f"{text!r} is a folder, not a file")
+    path = _file(text).absolute()
     if not os.access(path if path.exists() else f"{path.parent}/", os.W_OK):
         raise argparse.ArgumentTypeError(f"cannot write {str(path)!r}")
     return path
@@ -80,12 +84,6 @@ def _pattern(text: str) -> re.Pattern[str]:
         raise argparse.ArgumentTypeError(f"{text!r} is no regular expression: {error}") from None
 
 
-def _result_file(text: str) -> Path:
-    if Path(text).is_dir():
-        raise argparse.ArgumentTypeError(f"{text!r} is a folder, not a file")
-    return Path(text)
-
-
 def _add_campaign(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("fault campaigns", "The others need --faults.").add_argument
     add("--faults", action="store_true", help="run COMMAND many times, with one fault in each run")
@@ -98,7 +96,7 @@ def _add_campaign(parser: argparse.ArgumentParser) -> None:
     add("--fault-match", type=_pattern, metavar="REGEX", help="compare only this of the output")
     add(
         "--fault-result",
-        type=_result_file,
+        type=_file,
         action="append",
         default=[],
         metavar="FILE",

@@ -5,7 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Iterator
 
-from .tally import Step, Use
+from .tally import DEVICE_FAILURES, Step, Use
 
 # Each kind's option that says when, and the steps that it counts. The first that the job has wins.
 AT_LAUNCH = ("launch", Step.LAUNCH)
@@ -13,14 +13,10 @@ KINDS = {
     "bit-flip": [("after", Step.LAUNCH)],
     "out-of-memory": [("after", Step.ALLOCATION)],
     "kill": [("after", Step.COLLECTIVE), AT_LAUNCH],
-    "memory-error": [AT_LAUNCH],
-    "engine-hang": [AT_LAUNCH],
-    "firmware-crash": [AT_LAUNCH],
-    "firmware-lockup": [AT_LAUNCH],
-    "device-gone": [AT_LAUNCH],
+    **{kind: [AT_LAUNCH] for kind in DEVICE_FAILURES},
 }
 # The others need root on the driver.
-DEFAULT_KINDS = list(KINDS)[:5]
+DEFAULT_KINDS = ["bit-flip", "out-of-memory", "kill", "memory-error", "engine-hang"]
 
 
 def _places(uses: list[Use], step: Step) -> Counter[str]:
