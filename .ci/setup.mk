@@ -1,11 +1,10 @@
 # SPDX-License-Identifier: MIT
 # The goals that users type install what they need first; SETUP=no leaves that to the user.
 
-all.packages = $(PACKAGES)
-install.packages = $(PACKAGES)
+$(foreach goal,all host vm install run,$(eval $(goal).packages = $$(PACKAGES)))
 dist.packages = $(PACKAGES) $(DIST_PACKAGES)
-run.packages = $(PACKAGES)
 python-env.packages = $(PACKAGES) $(PYTHON_PACKAGES)
+triton-env.packages = $(python-env.packages)
 wheel.packages = $(WHEEL_PACKAGES)
 vm-debug.packages = $(PACKAGES) $(DEBUG_KERNEL_PACKAGES)
 test.packages = $(python-env.packages) $(TEST_PACKAGES)
@@ -15,6 +14,11 @@ lint.packages = $(test.packages) $(LINT_PACKAGES) $(BENCH_PACKAGES)
 bench.packages = $(python-env.packages) $(BENCH_PACKAGES)
 bench-setup.packages = $(bench.packages)
 setup.packages = $(test-full.packages) $(lint.packages)
+# Below `make test` and its like, that goal has seen to the suites' packages.
+ifeq ($(MAKELEVEL),0)
+$(foreach name,$(SUITES),$(eval suite-$(name).packages ?= $$(test.packages)))
+$(foreach name,$(FULL_SUITES),$(eval suite-$(name).packages ?= $$(test-full.packages)))
+endif
 
 WANTED_PACKAGES := $(sort $(foreach goal,$(or $(MAKECMDGOALS),all),$($(goal).packages)))
 

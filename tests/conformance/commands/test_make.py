@@ -310,6 +310,13 @@ class SetUp(TestCase):
             with self.subTest(options):
                 self.assertIn("gcc-riscv64-unknown-elf", self.installed_by(*options, "setup"))
 
+    def test_each_goal_of_the_manual_installs_its_packages(self):
+        goals = {"host": "gcc", "vm": "kmod", "triton-env": "g++", "suite-ioctl": "check"}
+        for goal, package in goals.items():
+            with self.subTest(goal):
+                # An old goal has nothing to build.
+                self.assertIn(package, self.installed_by("--assume-old", goal, goal))
+
     def test_make_can_be_told_to_install_nothing(self):
         self.assertEqual(self.installed_by("-n", "setup"), [])
         self.assertEqual(self.installed_by("SETUP=no", "setup"), [])
