@@ -30,10 +30,11 @@ def main() -> None:
         lines += [f"[{group}]", *(f"{key} = {target}" for key, target in entries.items())]
     (info / "entry_points.txt").write_text("\n".join(lines) + "\n")
 
-    # PyTorch's own launcher would start the workers in its environment, which lacks our package.
-    launcher = Path(sysconfig.get_path("scripts")) / "torchrun"
-    launcher.write_text('#!/bin/sh\nexec "${0%/*}/python" -m torch.distributed.run "$@"\n')
-    launcher.chmod(0o755)
+    # The packages' own commands run in PyTorch's environment, which lacks our package.
+    for command, module in {"torchrun": "torch.distributed.run", "pytest": "pytest"}.items():
+        launcher = Path(sysconfig.get_path("scripts")) / command
+        launcher.write_text(f'#!/bin/sh\nexec "${{0%/*}}/python" -m {module} "$@"\n')
+        launcher.chmod(0o755)
 
 
 if __name__ == "__main__":
