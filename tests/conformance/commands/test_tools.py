@@ -77,6 +77,15 @@ class InProcess(TestCase):
         self.assertEqual(rows, [("launch_sync", "us", True), ("copy_h2d", "GB/s", True)])
         self.fails(run(BENCH, "frobnicate", env=SIM), 1, "frobnicate")
 
+    def test_bench_prints_a_collectives_table(self):
+        options = ["--ranks", "2", "--min", "1K", "--max", "4K", "reduce_scatter"]
+        title, _, *lines = self.succeeds(run(BENCH, "ccl", *options, env=SIM)).splitlines()
+        self.assertIn("reduce_scatter of f32 on 2 ranks", title)
+        rows = [line.split() for line in lines]
+        self.assertEqual((rows[0][0], rows[-1][0]), ("1024", "4096"))
+        self.assertEqual({row[-1] for row in rows}, {"0"})
+        self.fails(run(BENCH, "ccl", "--min", "2K", "--max", "1K", env=SIM), 1, "--min is above")
+
     def test_bench_gives_no_figure_for_work_that_failed(self):
         result = run(
             BENCH, "--json", "launch_sync", env=SIM | {"NPU_INJECT": "memory-error,after=9"}
