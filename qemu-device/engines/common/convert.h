@@ -28,9 +28,4 @@ static inline void npu_convert(void *to, unsigned int to_type, const void *from,
     NPU_SIMD_PICK(npu_convert)(to, to_type, from, from_type, count);
 }
 
-static inline bool npu_type_is_float(unsigned int type)
-{
-    return npu_hw_type_is_float(type);
-}
-
 #endif

@@ -71,7 +71,8 @@ static uint64_t visit_piece(const struct npu_job *job, uint64_t piece, uint64_t 
     const struct npu_index_shape *shape = &((const struct npu_packet_compact *)job->packet)->shape;
     const struct compact *state = (const void *)job->state;
     const struct index_operand *mask = &state->mask;
-    uint64_t significant = npu_type_is_float(mask->type) ? ~index_sign_bit(mask->type) : UINT64_MAX;
+    uint64_t significant =
+        npu_hw_type_is_float(mask->type) ? ~index_sign_bit(mask->type) : UINT64_MAX;
     uint64_t at[NPU_HW_MAX_DIMS], bits[INDEX_CHUNK];
     unsigned int ndim = shape->ndim, last = ndim - 1;
 

@@ -195,7 +195,7 @@ static inline uint64_t index_infinity(unsigned int type)
 
 static inline bool index_is_nan(unsigned int type, uint64_t bits)
 {
-    return npu_type_is_float(type) && (bits & ~index_sign_bit(type)) > index_infinity(type);
+    return npu_hw_type_is_float(type) && (bits & ~index_sign_bit(type)) > index_infinity(type);
 }
 
 /* A number that orders as the element does, with the zeros equal, and every NaN equal and last. */
@@ -203,7 +203,7 @@ static inline uint64_t index_rank(unsigned int type, uint64_t bits)
 {
     uint64_t sign = index_sign_bit(type), magnitude = bits & ~sign;
 
-    if (!npu_type_is_float(type))
+    if (!npu_hw_type_is_float(type))
         return type == NPU_HW_BOOL ? bits != 0 : bits ^ sign;
     if (magnitude > index_infinity(type))
         return sign | (sign - 1);

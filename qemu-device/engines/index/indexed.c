@@ -177,7 +177,7 @@ static uint64_t combine(unsigned int how, unsigned int type, uint64_t old, uint6
         return (index_rank(type, new) < index_rank(type, old)) == (how == NPU_COMBINE_MIN) ? new
                                                                                            : old;
     }
-    if (npu_type_is_float(type)) {
+    if (npu_hw_type_is_float(type)) {
         double a = index_to_real(type, old), b = index_to_real(type, new);
 
         return index_from_real(type, how == NPU_COMBINE_ADD ? a + b : a * b);

@@ -74,7 +74,7 @@ static bool pool_prepare(struct npu_job *job)
     if (packet->flags & ~(NPU_POOL_ADAPTIVE | NPU_POOL_COUNT_PADDING))
         return npu_job_reject(job, &packet->flags);
     if (packet->pooled.type != packet->image.type ||
-        (packet->mode == NPU_POOL_SPREAD && !npu_type_is_float(packet->pooled.type)))
+        (packet->mode == NPU_POOL_SPREAD && !npu_hw_type_is_float(packet->pooled.type)))
         return npu_job_reject(job, &packet->pooled.type);
     if (packet->positions.address &&
         (packet->mode != NPU_POOL_MAX || packet->positions.type != NPU_HW_I64))
@@ -164,7 +164,7 @@ INLINE uint64_t find_maximum(const struct npu_packet_pool *packet, const struct 
     const int64_t *stride = &state->source.stride[FIRST];
     const uint64_t *size = &packet->image_shape.size[FIRST];
     unsigned int type = data ? NPU_HW_F32 : state->source.type;
-    uint64_t best = index_sign_bit(type) | (npu_type_is_float(type) ? index_infinity(type) : 0);
+    uint64_t best = index_sign_bit(type) | (npu_hw_type_is_float(type) ? index_infinity(type) : 0);
     uint64_t best_rank = 0;
     int64_t position = -1;
 
@@ -295,7 +295,7 @@ INLINE uint64_t average(const struct npu_packet_pool *packet, const struct pool 
         if (box[d].first >= box[d].end)
             return 0;
     }
-    if (!npu_type_is_float(type))
+    if (!npu_hw_type_is_float(type))
         return average_integers(state, plane, box, packet->divisor);
 
     FOR_WINDOW (z, box[0]) {

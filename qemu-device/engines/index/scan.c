@@ -53,7 +53,8 @@ static bool scan_prepare(struct npu_job *job)
     if (packet->combine == NPU_COMBINE_SET || packet->combine >= NPU_COMBINE_COUNT)
         return npu_job_reject(job, &packet->combine);
     NPU_REJECT_IF(job, packet->reserved, &packet->reserved);
-    if (!npu_type_is_float(state->out.type) && (logarithmic || npu_type_is_float(state->in.type)))
+    if (!npu_hw_type_is_float(state->out.type) &&
+        (logarithmic || npu_hw_type_is_float(state->in.type)))
         return npu_job_reject(job, &packet->out.type);
     if (state->positions.span && (!extreme || state->positions.type != NPU_HW_I64))
         return npu_job_reject(job, &packet->positions.type);
@@ -151,7 +152,7 @@ static void scan_chunk(const struct npu_packet_scan *packet, const struct scan *
     at[last] = first;
     npu_index_load(&state->in, index_offset(&state->in, ndim, at), state->in.stride[last], count,
                    bits);
-    if (npu_type_is_float(state->out.type))
+    if (npu_hw_type_is_float(state->out.type))
         scan_reals(state, packet->combine, running, first, count, bits, positions);
     else
         scan_integers(state, packet->combine, running, first, count, bits, positions);

@@ -128,7 +128,7 @@ static uint64_t value_of(const struct sort *state, struct item item)
 {
     uint64_t rank = item.rank ^ state->flip, sign = index_sign_bit(state->in.type);
 
-    if (!npu_type_is_float(state->in.type))
+    if (!npu_hw_type_is_float(state->in.type))
         return rank ^ sign;
     if (item.position & NEGATIVE_ZERO)
         return sign;

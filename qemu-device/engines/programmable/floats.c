@@ -232,7 +232,7 @@ void npu_pe_choose_floats(const struct pe_launch *launch, uint32_t index)
     if (is_sum_of_line(registers, step))
         step->run = run_sum;
     if (step->run != npu_pe_map || !step->map.direct || step->releases ||
-        !npu_type_is_float(shape->type) || shape->is_lane)
+        !npu_hw_type_is_float(shape->type) || shape->is_lane)
         return;
 
     /* Whether only the next step reads the result. */

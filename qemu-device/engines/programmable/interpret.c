@@ -31,7 +31,7 @@ static int64_t element_of(uint64_t bits, const struct pe_register *reg)
 {
     uint64_t element = bits;
 
-    if (npu_type_is_float(reg->type))
+    if (npu_hw_type_is_float(reg->type))
         npu_convert(&element, reg->type, &bits, NPU_HW_F64, 1);
     return reg->type == NPU_HW_BOOL ? (int64_t)(bits & 1) : pe_sign_extend(element, reg->size);
 }

@@ -30,7 +30,7 @@ static bool is_invariant(const struct pe_launch *launch, const struct pe_step *s
             return false;
     }
     /* floats.c may give a tile of floats no value, and do the next step's work instead. */
-    return result->assignments == 1 && !(result->full && npu_type_is_float(result->type));
+    return result->assignments == 1 && !(result->full && npu_hw_type_is_float(result->type));
 }
 
 void npu_pe_find_invariants(const struct pe_launch *launch)

@@ -48,7 +48,7 @@ static unsigned int lane_for(unsigned int opcode, unsigned int type)
 {
     bool is_wide = npu_hw_type_size(type) == 8;
 
-    if (npu_type_is_float(type))
+    if (npu_hw_type_is_float(type))
         return is_wide ? NPU_HW_F64 : NPU_HW_F32;
     /* The vector engine's kernels have signs, but for 64 bits. Ours know their own. */
     if (is_unsigned(opcode) && vector_opcodes[opcode] && npu_hw_type_size(type) >= 4)
@@ -164,7 +164,7 @@ static unsigned int cost_of(const struct pe_map *map)
     unsigned int cost = opcode ? npu_vector_opcodes[opcode].cost : own_costs[map->opcode];
 
     /* That of a float's remainder would make all index arithmetic look slow. */
-    if (opcode == NPU_VOP_REM && !npu_type_is_float(map->to))
+    if (opcode == NPU_VOP_REM && !npu_hw_type_is_float(map->to))
         cost = npu_vector_opcodes[NPU_VOP_DIV].cost;
     return cost + (map->direct ? 1 : PLAIN_COST);
 }

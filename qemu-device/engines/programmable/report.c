@@ -174,7 +174,7 @@ static void append_element(struct text *text, const uint8_t *element, unsigned i
     memcpy(&bits, element, size);
     if (notation == NPU_BC_BITS || type == NPU_BC_PTR) {
         append(text, "0x%0*" PRIx64, (int)(2 * size), bits);
-    } else if (npu_type_is_float(type)) {
+    } else if (npu_hw_type_is_float(type)) {
         npu_convert(&real, NPU_HW_F64, &bits, type, 1);
         append(text, "%f", real);
     } else if (notation == NPU_BC_UNSIGNED) {

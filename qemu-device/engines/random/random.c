@@ -45,7 +45,7 @@ static bool check_fields(struct npu_job *job, const struct npu_packet_random *pa
     if (packet->distribution >= NPU_RANDOM_DISTRIBUTION_COUNT)
         return npu_job_reject(job, &packet->distribution);
     if (packet->type >= NPU_HW_TYPE_COUNT ||
-        (packet->distribution <= NPU_RANDOM_NORMAL && !npu_type_is_float(packet->type)) ||
+        (packet->distribution <= NPU_RANDOM_NORMAL && !npu_hw_type_is_float(packet->type)) ||
         (packet->distribution == NPU_RANDOM_MASK && packet->type != NPU_HW_U8))
         return npu_job_reject(job, &packet->type);
     if (packet->distribution >= NPU_RANDOM_BERNOULLI &&

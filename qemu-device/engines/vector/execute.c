@@ -324,7 +324,7 @@ static inline void map(const struct block *block, const struct npu_vector_instru
     unsigned int sources = npu_vop_sources(in->opcode);
     const void *a, *b, *c;
 
-    if (linear && npu_type_is_float(in->type) && map_by_row(block, in, out))
+    if (linear && npu_hw_type_is_float(in->type) && map_by_row(block, in, out))
         return;
     a = source(block, in->a);
     b = sources > 1 ? source(block, in->b) : a;

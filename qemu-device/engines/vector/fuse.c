@@ -36,7 +36,7 @@ static struct npu_vector_reads reads_of_sum(const struct npu_vector_job *state, 
 static struct npu_vector_reads reads_of(const struct npu_vector_job *state, unsigned int value)
 {
     const struct npu_vector_instruction *in = &state->code[value];
-    bool real = npu_type_is_float(in->type);
+    bool real = npu_hw_type_is_float(in->type);
 
     if (real && in->opcode == NPU_VOP_REDUCE_SUM)
         return reads_of_sum(state, in->a);

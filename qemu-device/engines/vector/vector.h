@@ -149,7 +149,7 @@ static inline const uint8_t *npu_sources_of(const struct npu_vector_instruction 
 
 static inline bool npu_is_muffled(const struct npu_vector_instruction *in)
 {
-    return npu_vector_opcodes[in->opcode].muffled && npu_type_is_float(in->type);
+    return npu_vector_opcodes[in->opcode].muffled && npu_hw_type_is_float(in->type);
 }
 
 /* Runs an instruction's map kernel. Returns the NPU_FP_* flags that the host's own will not hold.
