@@ -132,8 +132,7 @@ struct f8_format {
 static const struct f8_format e4m3 = {3, 7, 0x7f, 0x7f, 0x43e00000, 0x43e80001};
 static const struct f8_format e5m2 = {2, 15, 0x7c, 0x7d, 0x47800000, 0x47700000};
 
-static inline __attribute__((always_inline)) void widen_f8(uint32_t *out, const uint8_t *in,
-                                                           size_t count, struct f8_format format)
+NPU_INLINE void widen_f8(uint32_t *out, const uint8_t *in, size_t count, struct f8_format format)
 {
     const float least = float_of((128 - format.bias - format.digits) << 23);
 
@@ -149,8 +148,7 @@ static inline __attribute__((always_inline)) void widen_f8(uint32_t *out, const 
     }
 }
 
-static inline __attribute__((always_inline)) void narrow_f8(uint8_t *out, const uint32_t *in,
-                                                            size_t count, struct f8_format format)
+NPU_INLINE void narrow_f8(uint8_t *out, const uint32_t *in, size_t count, struct f8_format format)
 {
     const unsigned int dropped = 23 - format.digits;
     /* This number's last bit is worth the least subnormal, so a sum with it does the rounding. */

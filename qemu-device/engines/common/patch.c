@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "common/patch.h"
 
-#include "common/convert.h"
-
 /* Below this length, converting a line at a time costs more than packing the lines first. */
 #define LONG_LINE 64
 

@@ -3,6 +3,7 @@
 #ifndef NPU_ENGINES_PATCH_H
 #define NPU_ENGINES_PATCH_H
 
+#include "common/convert.h"
 #include "common/extent.h"
 
 /* lines times length elements, none of them outside the span. Offsets and strides are in bytes. */

@@ -8,9 +8,8 @@
 #define PREFETCH_LINES 16
 
 /* Each of these is instantiated for the four element sizes. */
-#define SPECIALISED static inline __attribute__((always_inline))
 
-SPECIALISED void repeat(uint8_t *to, const void *element, size_t count, size_t size)
+NPU_INLINE void repeat(uint8_t *to, const void *element, size_t count, size_t size)
 {
     uint64_t pattern = 0;
     size_t bytes = count * size;
@@ -32,7 +31,7 @@ SPECIALISED void repeat(uint8_t *to, const void *element, size_t count, size_t s
     _mm_storeu_si128((__m128i_u *)(to + bytes - 16), vector);
 }
 
-SPECIALISED void interleave(__m128i a, __m128i b, __m128i *out, size_t size)
+NPU_INLINE void interleave(__m128i a, __m128i b, __m128i *out, size_t size)
 {
     out[0] = size == 1   ? _mm_unpacklo_epi8(a, b)
              : size == 2 ? _mm_unpacklo_epi16(a, b)
@@ -45,8 +44,8 @@ SPECIALISED void interleave(__m128i a, __m128i b, __m128i *out, size_t size)
 }
 
 /* Transposes a square whose side is one vector: log2(side) perfect shuffles of its rows. */
-SPECIALISED void transpose_square(uint8_t *to, int64_t to_stride, const uint8_t *from,
-                                  int64_t from_stride, size_t size)
+NPU_INLINE void transpose_square(uint8_t *to, int64_t to_stride, const uint8_t *from,
+                                 int64_t from_stride, size_t size)
 {
     const int side = (int)(16 / size);
     __m128i rows[2][16];
@@ -70,8 +69,8 @@ SPECIALISED void transpose_square(uint8_t *to, int64_t to_stride, const uint8_t 
  * Both sides are at least a vector long; a last square overlaps the one before. The inner loop
  * follows the side whose lines are far apart, since those can all fall into one set of the cache.
  */
-SPECIALISED void transpose(struct npu_plane to, struct npu_plane from, int64_t lines,
-                           int64_t length, size_t size)
+NPU_INLINE void transpose(struct npu_plane to, struct npu_plane from, int64_t lines, int64_t length,
+                          size_t size)
 {
     const int64_t side = (int64_t)(16 / size);
     bool follow_source = npu_magnitude(from.stride) > npu_magnitude(to.line_stride);
@@ -100,7 +99,7 @@ SPECIALISED void transpose(struct npu_plane to, struct npu_plane from, int64_t l
 }
 
 /* For 16 to a few hundred bytes, where a call to memmove would dominate. */
-SPECIALISED void copy_short(uint8_t *to, const uint8_t *from, size_t bytes)
+NPU_INLINE void copy_short(uint8_t *to, const uint8_t *from, size_t bytes)
 {
     for (size_t next = 0; next < bytes; next += 16) {
         size_t i = NPU_MIN(next, bytes - 16);
@@ -109,13 +108,13 @@ SPECIALISED void copy_short(uint8_t *to, const uint8_t *from, size_t bytes)
     }
 }
 
-SPECIALISED void swap_axes(struct npu_plane *plane)
+NPU_INLINE void swap_axes(struct npu_plane *plane)
 {
     *plane = (struct npu_plane){plane->data, plane->stride, plane->line_stride};
 }
 
-SPECIALISED void copy(struct npu_plane to, struct npu_plane from, int64_t lines, int64_t length,
-                      size_t size)
+NPU_INLINE void copy(struct npu_plane to, struct npu_plane from, int64_t lines, int64_t length,
+                     size_t size)
 {
     const int64_t unit = (int64_t)size, side = 16 / unit;
 

@@ -53,6 +53,9 @@ const char *npu_simd_name(enum npu_simd_level level);
 #define NPU_SIMD_BYTES 16
 #endif
 
+/* For a function that each caller specialises with constants. */
+#define NPU_INLINE static inline __attribute__((always_inline))
+
 /* Precedes a loop whose iterations are independent, though an output may be an input. */
 #ifdef __clang__
 #define NPU_INDEPENDENT

@@ -13,8 +13,6 @@
 #define SPATIAL     3
 #define FIRST       (NPU_POOL_DIMS - SPATIAL)
 
-#define INLINE static inline __attribute__((always_inline))
-
 struct pool {
     struct index_operand source, result, positions;
     struct npu_index_shape walk;       /* the results' shape, in the order of their visit */
@@ -111,7 +109,7 @@ static bool pool_prepare(struct npu_job *job)
 }
 
 /* The image's elements that make up pooled element i. */
-INLINE struct window forward_window(const struct npu_packet_pool *packet, int d, int64_t i)
+NPU_INLINE struct window forward_window(const struct npu_packet_pool *packet, int d, int64_t i)
 {
     const struct npu_pool_window *given = &packet->windows[d];
     int64_t image = (int64_t)packet->image_shape.size[FIRST + d];
@@ -152,14 +150,14 @@ static struct window backward_window(const struct npu_packet_pool *packet, int d
 #define FOR_WINDOW(i, window) for (int64_t i = (window).first; i < (window).end; i += (window).step)
 
 /* data is the source's memory if that is f32 and in one piece, for the sake of speed; or NULL. */
-INLINE uint64_t read_source(const struct pool *state, const uint32_t *data, int64_t offset)
+NPU_INLINE uint64_t read_source(const struct pool *state, const uint32_t *data, int64_t offset)
 {
     return data ? data[offset] : index_get(&state->source, offset);
 }
 
-INLINE uint64_t find_maximum(const struct npu_packet_pool *packet, const struct pool *state,
-                             const uint32_t *data, int64_t plane, const struct window *box,
-                             int64_t *out_position)
+NPU_INLINE uint64_t find_maximum(const struct npu_packet_pool *packet, const struct pool *state,
+                                 const uint32_t *data, int64_t plane, const struct window *box,
+                                 int64_t *out_position)
 {
     const int64_t *stride = &state->source.stride[FIRST];
     const uint64_t *size = &packet->image_shape.size[FIRST];
@@ -283,8 +281,8 @@ static uint64_t average_integers(const struct pool *state, int64_t plane, const 
                               divisor == -1 ? (int64_t)-total : (int64_t)total / divisor);
 }
 
-INLINE uint64_t average(const struct npu_packet_pool *packet, const struct pool *state,
-                        const uint32_t *data, int64_t plane, const struct window *box)
+NPU_INLINE uint64_t average(const struct npu_packet_pool *packet, const struct pool *state,
+                            const uint32_t *data, int64_t plane, const struct window *box)
 {
     const int64_t *stride = &state->source.stride[FIRST];
     unsigned int type = data ? NPU_HW_F32 : state->source.type;
@@ -318,9 +316,9 @@ INLINE uint64_t average(const struct npu_packet_pool *packet, const struct pool 
     return index_from_real(type, total);
 }
 
-INLINE void store_result(const struct npu_packet_pool *packet, const struct pool *state,
-                         const uint32_t *data, int64_t plane, const uint64_t *at,
-                         const struct window *box)
+NPU_INLINE void store_result(const struct npu_packet_pool *packet, const struct pool *state,
+                             const uint32_t *data, int64_t plane, const uint64_t *at,
+                             const struct window *box)
 {
     int64_t position = 0;
     uint64_t bits = packet->mode == NPU_POOL_MAX
@@ -332,7 +330,7 @@ INLINE void store_result(const struct npu_packet_pool *packet, const struct pool
         index_set(&state->positions, index_offset(&state->positions, NPU_POOL_DIMS, at), position);
 }
 
-INLINE void pool_results(const struct npu_job *job, uint64_t tile, const uint32_t *data)
+NPU_INLINE void pool_results(const struct npu_job *job, uint64_t tile, const uint32_t *data)
 {
     const struct npu_packet_pool *packet = (const void *)job->packet;
     const struct pool *state = (const void *)job->state;

@@ -1,10 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "index/pooling.h"
 
-static inline __attribute__((always_inline)) void offer(float *restrict best,
-                                                        int32_t *restrict winners,
-                                                        const float *restrict values, int64_t step,
-                                                        int32_t position, size_t count)
+NPU_INLINE void offer(float *restrict best, int32_t *restrict winners, const float *restrict values,
+                      int64_t step, int32_t position, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         float value = values[(int64_t)i * step];

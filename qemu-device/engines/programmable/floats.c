@@ -21,8 +21,8 @@ static inline enum pe_outcome set_f32(struct pe_machine *m, unsigned int reg, fl
     return pe_set_uniform(m, reg, bits);
 }
 
-static inline __attribute__((always_inline)) enum pe_outcome
-map_floats(struct pe_machine *m, const struct pe_step *step, unsigned int arity)
+NPU_INLINE enum pe_outcome map_floats(struct pe_machine *m, const struct pe_step *step,
+                                      unsigned int arity)
 {
     const struct pe_register *shape = &m->registers[step->result];
     const struct pe_value *a = &m->values[step->sources[0]];

@@ -74,8 +74,8 @@ static void combine(const struct fold *fold, uint32_t lanes)
                      (const void *[3]){fold->left[0], fold->right[0]}, lanes);
 }
 
-static inline __attribute__((always_inline)) void
-transfer_as(const struct fold *fold, uint8_t *lanes, uint8_t *tile, size_t size, bool to_tile)
+NPU_INLINE void transfer_as(const struct fold *fold, uint8_t *lanes, uint8_t *tile, size_t size,
+                            bool to_tile)
 {
     for (uint32_t lane = 0; lane < fold->lanes; lane++) {
         uint8_t *own = lanes + lane * size, *element = tile + fold->starts[lane] * size;

@@ -110,9 +110,9 @@ static void copy_rectangle(const struct rectangle *r, uint8_t *tile, size_t size
 }
 
 /* Moves the wanted elements between memory and consecutive ones. False after a fault. */
-static inline __attribute__((always_inline)) bool
-move_elements(struct pe_machine *m, struct pe_access *access, const struct pe_targets *targets,
-              uint32_t count, uint8_t *elements, size_t size)
+NPU_INLINE bool move_elements(struct pe_machine *m, struct pe_access *access,
+                              const struct pe_targets *targets, uint32_t count, uint8_t *elements,
+                              size_t size)
 {
     bool is_watched = access->write && m->launch->packet->shadow_count;
 

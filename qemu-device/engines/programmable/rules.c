@@ -9,15 +9,14 @@ struct bounds {
     int64_t low, high;
 };
 
-/* Values are built in the host's registers: a copy of one just built in memory would stall. */
-#define INLINE       static inline __attribute__((always_inline))
 #define EACH_AXIS(d) _Pragma("GCC unroll 4") for (int d = 0; d < PE_RANK; d++)
 
+/* Values are built in the host's registers: a copy of one just built in memory would stall. */
 struct line {
     int64_t base, strides[PE_RANK];
 };
 
-INLINE struct line line_of(const struct pe_value *value)
+NPU_INLINE struct line line_of(const struct pe_value *value)
 {
     const int64_t *s = value->strides;
 
@@ -25,8 +24,8 @@ INLINE struct line line_of(const struct pe_value *value)
 }
 
 /* False if they are beyond 64 bits. */
-INLINE bool find_bounds(struct line line, const struct pe_register *shape,
-                        struct bounds *out_bounds)
+NPU_INLINE bool find_bounds(struct line line, const struct pe_register *shape,
+                            struct bounds *out_bounds)
 {
     int64_t low = line.base, high = line.base, reach;
 
@@ -41,7 +40,7 @@ INLINE bool find_bounds(struct line line, const struct pe_register *shape,
     return true;
 }
 
-INLINE uint32_t varying_of(struct line line)
+NPU_INLINE uint32_t varying_of(struct line line)
 {
     uint32_t varying = 0;
 
@@ -59,13 +58,13 @@ static struct bounds bounds_of(const struct pe_value *value, const struct pe_reg
     return bounds;
 }
 
-INLINE bool add_term(int64_t *sum, int64_t term, int64_t factor)
+NPU_INLINE bool add_term(int64_t *sum, int64_t term, int64_t factor)
 {
     return !__builtin_mul_overflow(term, factor, &term) && !__builtin_add_overflow(*sum, term, sum);
 }
 
 /* Adds value * factor. False if a term is beyond 64 bits. */
-INLINE bool add_scaled(struct line *line, const struct pe_value *value, int64_t factor)
+NPU_INLINE bool add_scaled(struct line *line, const struct pe_value *value, int64_t factor)
 {
     if (value->varying) {
         EACH_AXIS (d) {
@@ -77,8 +76,8 @@ INLINE bool add_scaled(struct line *line, const struct pe_value *value, int64_t 
 }
 
 /* Gives the step's result a strided value, unless that leaves its type's range. */
-INLINE bool set_strided(struct pe_machine *m, const struct pe_step *step, struct line line,
-                        uint64_t origins)
+NPU_INLINE bool set_strided(struct pe_machine *m, const struct pe_step *step, struct line line,
+                            uint64_t origins)
 {
     const struct pe_register *shape = &m->registers[step->result];
     struct pe_value *result = &m->values[step->result];
@@ -117,7 +116,7 @@ static inline bool compute_uniform(unsigned int opcode, int64_t a, int64_t b, ui
 }
 
 /* a / divisor or a % divisor, if the quotient is the same throughout. */
-INLINE bool divide(struct bounds bounds, int64_t divisor, bool wants_rest, struct line *a)
+NPU_INLINE bool divide(struct bounds bounds, int64_t divisor, bool wants_rest, struct line *a)
 {
     if (divisor <= 0 || bounds.low < 0 || bounds.low / divisor != bounds.high / divisor)
         return false;
@@ -128,8 +127,9 @@ INLINE bool divide(struct bounds bounds, int64_t divisor, bool wants_rest, struc
     return true;
 }
 
-INLINE bool compute_strided(unsigned int opcode, const struct pe_value *a, const struct pe_value *b,
-                            const struct pe_register *shape, struct line *out_line)
+NPU_INLINE bool compute_strided(unsigned int opcode, const struct pe_value *a,
+                                const struct pe_value *b, const struct pe_register *shape,
+                                struct line *out_line)
 {
     *out_line = opcode == NPU_BC_MUL || opcode == NPU_BC_SHL ? (struct line){0} : line_of(a);
     switch (opcode) {
@@ -191,8 +191,8 @@ static enum pe_outcome run_addptr(struct pe_machine *m, const struct pe_step *st
 }
 
 /* Gives the result a + b * factor, unless the general rule is needed. */
-INLINE bool add_rows(struct pe_machine *m, const struct pe_step *step, const struct pe_value *a,
-                     const struct pe_value *b, int64_t factor, uint64_t origins)
+NPU_INLINE bool add_rows(struct pe_machine *m, const struct pe_step *step, const struct pe_value *a,
+                         const struct pe_value *b, int64_t factor, uint64_t origins)
 {
     struct line line = {a->base, {a->strides[0]}};
 
