@@ -65,4 +65,14 @@ void npu_copy_streaming(uint8_t *to, const uint8_t *from, size_t size);
 /* Stores count copies of an element. */
 void npu_repeat(void *to, const void *element, size_t count, size_t element_size);
 
+/* The same with an element of another type. */
+static inline void npu_repeat_as(void *to, unsigned int to_type, const void *element,
+                                 unsigned int element_type, size_t count)
+{
+    uint64_t value;
+
+    npu_convert(&value, to_type, element, element_type, 1);
+    npu_repeat(to, &value, count, npu_hw_type_size(to_type));
+}
+
 #endif

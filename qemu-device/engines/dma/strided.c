@@ -138,13 +138,9 @@ void npu_dma_strided_run(struct npu_job *job, uint64_t tile, void *scratch)
     struct npu_cursor row, column;
 
     npu_fp_clear();
-    if (packet->flags & NPU_DMA_IMMEDIATE) {
-        uint64_t element;
-
-        npu_convert(&element, packet->to_type, &packet->from, packet->from_type, 1);
-        npu_repeat(scratch, &element, grid->rows.block * grid->columns.block,
-                   state->arrays[TO].element_size);
-    }
+    if (packet->flags & NPU_DMA_IMMEDIATE)
+        npu_repeat_as(scratch, packet->to_type, &packet->from, packet->from_type,
+                      grid->rows.block * grid->columns.block);
 
     npu_cursor_seek(&row, &grid->rows, first / grid->columns.blocks);
     npu_cursor_seek(&column, &grid->columns, first % grid->columns.blocks);

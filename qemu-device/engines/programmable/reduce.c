@@ -20,7 +20,6 @@ static void start_sums(uint8_t *sums, unsigned int opcode, unsigned int lane, co
 {
     unsigned int type = npu_sum_type(opcode, lane);
     int64_t size = npu_hw_type_size(type);
-    uint64_t identity;
 
     if (opcode == NPU_VOP_REDUCE_MIN || opcode == NPU_VOP_REDUCE_MAX) {
         npu_plane_copy((struct npu_plane){sums, split.inner * size, size},
@@ -28,8 +27,8 @@ static void start_sums(uint8_t *sums, unsigned int opcode, unsigned int lane, co
                        split.outer, split.inner, size);
         return;
     }
-    npu_convert(&identity, type, &(double){opcode == NPU_VOP_REDUCE_SUM ? -0.0 : 1}, NPU_HW_F64, 1);
-    npu_repeat(sums, &identity, split.outer * split.inner, size);
+    npu_repeat_as(sums, type, &(double){opcode == NPU_VOP_REDUCE_SUM ? -0.0 : 1}, NPU_HW_F64,
+                  split.outer * split.inner);
 }
 
 static bool has_nan(const void *data, unsigned int lane, size_t count)

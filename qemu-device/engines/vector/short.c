@@ -63,15 +63,6 @@ bool npu_vector_plan_short(struct npu_job *job, struct npu_vector_job *state)
     return state->is_short;
 }
 
-static void repeat_as(void *out, unsigned int type, const void *element, unsigned int element_type,
-                      size_t count)
-{
-    uint64_t value;
-
-    npu_convert(&value, type, element, element_type, 1);
-    npu_repeat(out, &value, count, npu_hw_type_size(type));
-}
-
 static struct npu_patch whole(const struct npu_array *array, size_t count)
 {
     return (struct npu_patch){.stride = array->element_size,
@@ -94,7 +85,7 @@ static inline const void *load(const struct npu_job *job, const struct npu_vecto
                                   ? (const void *)&operand->address
                                   : npu_span_at(span, 0, &contiguous);
 
-        repeat_as(out, in->type, element, operand->type, state->elements);
+        npu_repeat_as(out, in->type, element, operand->type, state->elements);
         return out;
     }
     if (span->data && array->type == in->type)
@@ -124,7 +115,7 @@ void npu_vector_run_short(struct npu_job *job, const struct npu_vector_job *stat
             continue;
         }
         if (in->opcode == NPU_VOP_IMMEDIATE) {
-            repeat_as(out, in->type, &state->immediates[in->a], in->b, count);
+            npu_repeat_as(out, in->type, &state->immediates[in->a], in->b, count);
         } else {
             if (i + 2 == state->count && store->a == i && span->data && output->type == store->type)
                 out = span->data;
