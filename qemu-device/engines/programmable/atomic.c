@@ -92,12 +92,11 @@ static bool apply_all(const struct pe_step *step, struct update *update, uint32_
 
 enum pe_outcome npu_pe_atomic(struct pe_machine *m, const struct pe_step *step)
 {
-    static const struct pe_value everything = {.base = 1};
     const struct pe_register *shape = &m->registers[step->result];
     const struct pe_value *pointer = &m->values[step->sources[0]];
     unsigned int last = step->in->opcode == NPU_BC_CAS ? 2 : 1;
     const struct pe_value *mask =
-        last + 1 < step->in->sources ? &m->values[pe_source(step, last + 1)] : &everything;
+        last + 1 < step->in->sources ? &m->values[pe_source(step, last + 1)] : &pe_everything;
     struct pe_access access = {.what = "an atomic operation",
                                .origins = pointer->origins,
                                .size = m->registers[step->sources[1]].size,

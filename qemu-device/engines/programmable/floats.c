@@ -8,11 +8,6 @@
 #define MIN_LINE     8  /* elements; reduce.c sums fewer in another order */
 #define MAX_LIFETIME 32 /* steps of a centred row, all of which decoding looks through */
 
-static inline bool is_whole(const struct pe_value *value, const struct pe_register *shape)
-{
-    return value->form == PE_DENSE && value->varying == shape->full;
-}
-
 static inline enum pe_outcome set_f32(struct pe_machine *m, unsigned int reg, float value)
 {
     int32_t bits;
@@ -37,8 +32,8 @@ NPU_INLINE enum pe_outcome map_floats(struct pe_machine *m, const struct pe_step
     uint8_t *memory = step->is_stored ? npu_pe_store_early(m, step + 1) : NULL;
     uint8_t *out = memory ? memory : pe_slot(m, step->result);
 
-    if (!is_whole(a, shape) || !is_whole(c, shape) ||
-        !(b->varying ? is_whole(b, shape) : step->by_row != NULL))
+    if (!pe_is_dense(a, shape->full) || !pe_is_dense(c, shape->full) ||
+        !(b->varying ? pe_is_dense(b, shape->full) : step->by_row != NULL))
         return npu_pe_map(m, step);
     if (b->varying)
         step->map.kernel(out, a->data, b->data, c->data, shape->count);
@@ -70,7 +65,7 @@ static enum pe_outcome run_centre(struct pe_machine *m, const struct pe_step *st
     const struct pe_value *x = &m->values[step->sources[0]], *mean = &m->values[step->sources[1]];
     uint32_t bits = mean->base;
 
-    if (!is_whole(x, shape) || !x->borrowed || mean->varying)
+    if (!pe_is_dense(x, shape->full) || !x->borrowed || mean->varying)
         return map_two(m, step);
     npu_pe_borrow(m, step->result, x->data, shape->full);
     m->values[step->result].mean = bits;
@@ -110,7 +105,8 @@ static enum pe_outcome run_norm(struct pe_machine *m, const struct pe_step *step
     const struct pe_value *biases = &m->values[step[1].sources[2]];
     uint8_t *out = scale->varying ? NULL : npu_pe_store_early(m, step + 2);
 
-    if (!out || !is_whole(x, shape) || !is_whole(weights, shape) || !is_whole(biases, shape)) {
+    if (!out || !pe_is_dense(x, shape->full) || !pe_is_dense(weights, shape->full) ||
+        !pe_is_dense(biases, shape->full)) {
         settle(m, step->sources[0]);
         return map_two(m, step);
     }
@@ -140,7 +136,7 @@ static enum pe_outcome run_sum(struct pe_machine *m, const struct pe_step *step)
     const struct pe_register *shape = &m->registers[step->sources[0]];
     const struct pe_value *a = &m->values[step->sources[0]];
 
-    if (!is_whole(a, shape))
+    if (!pe_is_dense(a, shape->full))
         return npu_pe_reduce(m, step);
     return set_f32(m, step->result,
                    sum_line(NPU_SIMD_PICK(npu_row_kernels)->along[NPU_VOP_REDUCE_SUM], a->data,
@@ -154,7 +150,7 @@ static enum pe_outcome run_sum_of_products(struct pe_machine *m, const struct pe
     const struct pe_value *a = &m->values[step->sources[0]], *b = &m->values[step->sources[1]];
     const struct npu_row_kernels *kernels = NPU_SIMD_PICK(npu_row_kernels);
 
-    if (!is_whole(a, shape) || !is_whole(b, shape)) {
+    if (!pe_is_dense(a, shape->full) || !pe_is_dense(b, shape->full)) {
         settle(m, step->sources[0]);
         return map_two(m, step);
     }

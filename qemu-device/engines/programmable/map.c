@@ -188,11 +188,6 @@ void npu_pe_decode_map(const struct pe_register *registers, struct pe_step *step
     step->run = npu_pe_choose_rule(registers, step);
 }
 
-static bool is_whole(const struct pe_value *value, uint32_t varying)
-{
-    return value->form == PE_DENSE && value->varying == varying;
-}
-
 /* For a * b + c or a with b, where b, and perhaps c, have one value for each row of a. */
 static bool run_by_rows(const struct pe_step *step, const struct pe_value *const values[3],
                         const struct pe_range *all, uint8_t *out)
@@ -202,17 +197,17 @@ static bool run_by_rows(const struct pe_step *step, const struct pe_value *const
     unsigned int opcode = step->map.opcode;
     uint64_t factors[PE_STRIP], addends[PE_STRIP];
 
-    if (!is_whole(a, all->varying) && opcode != NPU_BC_SUB && opcode != NPU_BC_DIV) {
+    if (!pe_is_dense(a, all->varying) && opcode != NPU_BC_SUB && opcode != NPU_BC_DIV) {
         a = values[1];
         b = values[0];
     }
 
-    bool c_by_row = c && !is_whole(c, all->varying);
+    bool c_by_row = c && !pe_is_dense(c, all->varying);
     struct pe_range rows = {shape, b->varying | (c_by_row ? c->varying : 0), 0, 0};
     uint32_t column_axes = all->varying & ~rows.varying, columns = pe_count(shape, column_axes);
 
     rows.count = pe_count(shape, rows.varying);
-    if (!is_whole(a, all->varying) || rows.varying >= (column_axes & -column_axes) ||
+    if (!pe_is_dense(a, all->varying) || rows.varying >= (column_axes & -column_axes) ||
         columns < MIN_ROW || rows.count > PE_STRIP)
         return false;
 
@@ -277,7 +272,7 @@ enum pe_outcome npu_pe_map(struct pe_machine *m, const struct pe_step *step)
         if (values[i]->form == PE_DENSE && values[i]->data == out &&
             values[i]->varying != varying && m->registers[step->sources[i]].count == shape->count)
             npu_pe_spread(m, step->sources[i], varying);
-        is_plain &= !varying || is_whole(values[i], varying);
+        is_plain &= !varying || pe_is_dense(values[i], varying);
         in[i] = varying ? values[i]->data : (const void *)&values[i]->base;
     }
     if (is_plain)

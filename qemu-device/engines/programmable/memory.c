@@ -11,7 +11,7 @@
 #define MIN_AHEAD     512          /* bytes of a run that is worth fetching ahead */
 #define MAX_AHEAD     65536
 
-static const struct pe_value zero, everything = {.base = 1};
+static const struct pe_value zero;
 
 /* A load or a store, whichever instruction it came from. */
 struct transfer {
@@ -347,7 +347,7 @@ static const struct pe_value *optional(const struct pe_machine *m, const struct 
 
 enum pe_outcome npu_pe_load(struct pe_machine *m, const struct pe_step *step)
 {
-    enum pe_outcome outcome = load(m, step, optional(m, step, 1, &everything),
+    enum pe_outcome outcome = load(m, step, optional(m, step, 1, &pe_everything),
                                    &m->values[step->sources[0]], optional(m, step, 2, &zero));
 
     if (step->ordered && outcome == PE_NEXT) {
@@ -359,12 +359,12 @@ enum pe_outcome npu_pe_load(struct pe_machine *m, const struct pe_step *step)
 
 uint8_t *npu_pe_store_early(struct pe_machine *m, const struct pe_step *store)
 {
-    return open_run(m, store, optional(m, store, 2, &everything), &m->values[store->sources[0]]);
+    return open_run(m, store, optional(m, store, 2, &pe_everything), &m->values[store->sources[0]]);
 }
 
 enum pe_outcome npu_pe_store(struct pe_machine *m, const struct pe_step *step)
 {
-    return store(m, step, optional(m, step, 2, &everything), &m->values[step->sources[0]]);
+    return store(m, step, optional(m, step, 2, &pe_everything), &m->values[step->sources[0]]);
 }
 
 /* The pointers and the mask that a block's operands stand for. */
@@ -391,7 +391,7 @@ static void describe_block(const struct pe_machine *m, const struct pe_step *ste
         out_mask->varying |= (high - low < shape->dims[d]) << d;
     }
     if (!out_mask->varying)
-        *out_mask = everything;
+        *out_mask = pe_everything;
 }
 
 enum pe_outcome npu_pe_load_block(struct pe_machine *m, const struct pe_step *step)

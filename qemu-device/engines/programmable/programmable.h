@@ -61,6 +61,9 @@ struct pe_value {
     uint32_t mean; /* an f32 that is yet to be subtracted, where only floats.c reads the value */
 };
 
+/* The mask of an instruction that has none. */
+static const struct pe_value pe_everything = {.base = 1};
+
 struct pe_register {
     const uint32_t *dims;
     uint32_t reach[PE_RANK]; /* each size less 1, and then zeros */
@@ -241,6 +244,12 @@ static inline uint32_t pe_count(const struct pe_register *shape, uint32_t varyin
     return count;
 }
 
+/* Whether a value is in memory, and varies along just these axes. */
+static inline bool pe_is_dense(const struct pe_value *value, uint32_t varying)
+{
+    return value->form == PE_DENSE && value->varying == varying;
+}
+
 static inline int64_t pe_sign_extend(uint64_t bits, unsigned int size)
 {
     return (int64_t)(bits << (64 - 8 * size)) >> (64 - 8 * size);
@@ -343,7 +352,7 @@ void npu_pe_expand(const struct pe_value *value, unsigned int size, const struct
 static inline const void *pe_fetch(const struct pe_value *value, unsigned int size,
                                    const struct pe_range *range, void *buffer)
 {
-    if (value->form == PE_DENSE && value->varying == range->varying)
+    if (pe_is_dense(value, range->varying))
         return value->data + (size_t)range->first * size;
     npu_pe_expand(value, size, range, buffer);
     return buffer;

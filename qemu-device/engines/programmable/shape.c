@@ -176,10 +176,10 @@ enum pe_outcome npu_pe_gather(struct pe_machine *m, const struct pe_step *step)
 
 enum pe_outcome npu_pe_histogram(struct pe_machine *m, const struct pe_step *step)
 {
-    static const struct pe_value all = {.base = 1};
     const struct pe_register *bins = &m->registers[step->result];
     const struct pe_register *shape = &m->registers[step->sources[0]];
-    const struct pe_value *mask = step->in->sources > 1 ? &m->values[step->sources[1]] : &all;
+    const struct pe_value *mask =
+        step->in->sources > 1 ? &m->values[step->sources[1]] : &pe_everything;
     uint32_t *counts = (uint32_t *)pe_target(m, step->result, bins->full);
     struct pe_range strip = {shape, shape->full, 0, 0};
 

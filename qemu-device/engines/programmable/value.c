@@ -136,7 +136,7 @@ const uint8_t *npu_pe_spread(struct pe_machine *m, unsigned int reg, uint32_t va
 
     if (!varying)
         return (const uint8_t *)&value->base;
-    if (value->form == PE_DENSE && value->varying == varying)
+    if (pe_is_dense(value, varying))
         return value->data;
     if (value->form != PE_DENSE || value->borrowed) {
         npu_pe_expand(value, shape->size, &range, slot);
