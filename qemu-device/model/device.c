@@ -50,7 +50,7 @@ static bool load_firmware(struct npu_model *model)
     cpu->load = npu_io_load;
     cpu->store = npu_io_store;
     cpu->opaque = model;
-    return address <= model->config.memory_size && size <= model->config.memory_size - address &&
+    return npu_in_memory(&model->config, address, size) &&
            npu_image_load((uint8_t *)model->config.memory + address, size, cpu->ram,
                           &model->engine_count);
 }

@@ -37,11 +37,6 @@ static struct npu_tlb_block *_Atomic *bucket_of(struct npu_mmu *mmu, uint64_t nu
     return &mmu->buckets[number % NPU_TLB_BUCKETS];
 }
 
-static bool in_memory(const struct npu_model_config *config, uint64_t offset, uint64_t size)
-{
-    return size <= config->memory_size && offset <= config->memory_size - size;
-}
-
 /* The leaf entry for an address, or 0. NPU_PTE_HUGE is set only where it has its meaning. */
 static uint64_t walk(const struct npu_mmu *mmu, uint64_t address)
 {
@@ -51,7 +46,7 @@ static uint64_t walk(const struct npu_mmu *mmu, uint64_t address)
     if (address >> NPU_VA_BITS)
         return 0;
     for (unsigned int level = NPU_PT_LEVELS - 1;; level--) {
-        if (!in_memory(config, table, NPU_PAGE_SIZE))
+        if (!npu_in_memory(config, table, NPU_PAGE_SIZE))
             return 0;
 
         const uint64_t *entries = (const uint64_t *)((uint8_t *)config->memory + table);
@@ -77,7 +72,8 @@ static uintptr_t map_entry(const struct npu_mmu *mmu, uint64_t pte, uint64_t off
     if (address < offset)
         return 0;
     if (!(pte & NPU_PTE_BUS))
-        return in_memory(config, address, size) ? ((uintptr_t)config->memory + address) | write : 0;
+        return npu_in_memory(config, address, size) ? ((uintptr_t)config->memory + address) | write
+                                                    : 0;
 
     void *data = config->host->map(config->opaque, address, &mapped, write);
 

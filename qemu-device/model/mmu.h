@@ -51,6 +51,13 @@ struct npu_run_table {
     size_t capacity;
 };
 
+/* Whether a range lies in the device's own memory. */
+static inline bool npu_in_memory(const struct npu_model_config *config, uint64_t offset,
+                                 uint64_t size)
+{
+    return size <= config->memory_size && offset <= config->memory_size - size;
+}
+
 /* The byte at an address, with the rest of its small page; or NULL, with *fault set. */
 void *npu_mmu_lookup(struct npu_mmu *mmu, uint64_t address, bool write, struct npu_fault *fault);
 

@@ -134,8 +134,7 @@ uint64_t npu_regs_read(struct npu_model *model, uint64_t offset, unsigned int si
 
 static bool zero_memory(struct npu_model *model, uint64_t address, uint64_t size)
 {
-    if ((address | size) % NPU_PAGE_SIZE || address > model->config.memory_size ||
-        size > model->config.memory_size - address)
+    if ((address | size) % NPU_PAGE_SIZE || !npu_in_memory(&model->config, address, size))
         return false;
     if (size)
         model->config.host->discard(model->config.opaque, address, size);
