@@ -78,6 +78,19 @@ static void await(short event)
         reconnect();
 }
 
+/* The bytes that a read or a write has moved. If there are none, waits for the event. */
+static size_t moved(ssize_t count, short event)
+{
+    if (count > 0) {
+        naps = 0;
+        return count;
+    }
+    if (count < 0 && errno != EINTR && errno != EAGAIN)
+        die("%s the host", event == POLLIN ? "read from" : "write to");
+    await(event);
+    return 0;
+}
+
 void channel_send(enum frame_type type, uint32_t command, const void *data, size_t size)
 {
     static char buffer[sizeof(struct frame) + FRAME_MAX];
@@ -86,18 +99,8 @@ void channel_send(enum frame_type type, uint32_t command, const void *data, size
     memcpy(buffer, &header, sizeof(header));
     if (size)
         memcpy(buffer + sizeof(header), data, size);
-    for (size_t done = 0; done < sizeof(header) + size;) {
-        ssize_t count = write(port, buffer + done, sizeof(header) + size - done);
-
-        if (count > 0) {
-            done += count;
-            naps = 0;
-            continue;
-        }
-        if (count < 0 && errno != EINTR && errno != EAGAIN)
-            die("write to the host");
-        await(POLLOUT);
-    }
+    for (size_t done = 0; done < sizeof(header) + size;)
+        done += moved(write(port, buffer + done, sizeof(header) + size - done), POLLOUT);
 }
 
 bool channel_send_file(enum frame_type type, const char *path)
@@ -123,16 +126,7 @@ bool channel_send_file(enum frame_type type, const char *path)
 static bool receive(void *data, size_t size, bool may_be_absent)
 {
     for (size_t done = 0; done < size;) {
-        ssize_t count = read(port, (char *)data + done, size - done);
-
-        if (count > 0) {
-            done += count;
-            naps = 0;
-            continue;
-        }
-        if (count < 0 && errno != EINTR && errno != EAGAIN)
-            die("read from the host");
-        await(POLLIN);
+        done += moved(read(port, (char *)data + done, size - done), POLLIN);
         if (may_be_absent && !done)
             return false;
     }

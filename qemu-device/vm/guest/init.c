@@ -37,7 +37,7 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     }
     settings_read();
-    system_load_boot_modules();
+    system_load_modules("boot-module");
     mounts_set_up();
     int channel = channel_open();
     int log = kernel_log_open();

@@ -50,7 +50,7 @@ void network_start(void);
 
 void system_write_file(const char *path, const char *text);
 void system_load_module(const char *path, const char *parameters);
-void system_load_boot_modules(void);
+void system_load_modules(const char *key);
 void system_configure(void);
 void system_load_driver(void);
 void system_report_leaks(void);

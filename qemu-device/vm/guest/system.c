@@ -32,7 +32,7 @@ void system_load_module(const char *path, const char *parameters)
     close(fd);
 }
 
-static void load_modules(const char *key)
+void system_load_modules(const char *key)
 {
     char **paths = setting_list(key);
 
@@ -41,11 +41,6 @@ static void load_modules(const char *key)
         unlink(*path);
     }
     free(paths);
-}
-
-void system_load_boot_modules(void)
-{
-    load_modules("boot-module");
 }
 
 void system_configure(void)
@@ -94,7 +89,7 @@ void system_load_driver(void)
         mounts_prepare_udev();
         pid = start(udevd, "--daemon");
     }
-    load_modules("module");
+    system_load_modules("module");
     if (udevd)
         finish(pid, "start udev");
     debugger_prepare();

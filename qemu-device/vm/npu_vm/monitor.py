@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from . import VmError
+from . import VmError, start_thread
 
 
 class Monitor:
@@ -19,7 +19,7 @@ class Monitor:
         self._on_event = on_event
         self._replies: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._executing = threading.Lock()
-        threading.Thread(target=self._read, daemon=True).start()
+        start_thread(self._read)
         # If QEMU refused to start, it has said why.
         with contextlib.suppress(VmError):
             self.execute("qmp_capabilities")
