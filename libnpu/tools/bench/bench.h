@@ -27,11 +27,8 @@ static inline npu_stream *bench_stream(void)
 static inline npu_tensor bench_tensor(npu_dtype dtype, int ndim, const int64_t *shape)
 {
     npu_tensor tensor = npu_tensor_dense(NULL, dtype, ndim, shape);
-    size_t size = npu_dtype_size(dtype);
 
-    for (int i = 0; i < ndim; i++)
-        size *= shape[i];
-    MUST(npu_memory_alloc(0, size, &tensor.data));
+    MUST(npu_memory_alloc(0, npu_tensor_count(&tensor) * npu_dtype_size(dtype), &tensor.data));
     return tensor;
 }
 
