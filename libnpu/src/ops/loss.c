@@ -87,16 +87,10 @@ static npu_status launch_loss(npu_stream *stream, const struct npu_kernel *kerne
         NPU_TRY(npu_broadcast(weight, input->ndim, input->shape, name, "weight", &weights));
     }
 
-    return npu_kernel_launch(stream, kernel,
-                             &(struct npu_kernel_call){
-                                 .name = name,
-                                 .type = npu_float_type_for(input),
-                                 .variant = VARIANT(reduction, kind),
-                                 .row_dims = npu_all_dims(input->ndim),
-                                 .inputs = {input, target, weight ? &weights : NULL, grad},
-                                 .outputs = {result},
-                                 .scalars = &scalar,
-                             });
+    return NPU_KERNEL(stream, kernel, .name = name, .type = npu_float_type_for(input),
+                      .variant = VARIANT(reduction, kind), .row_dims = npu_all_dims(input->ndim),
+                      .inputs = {input, target, weight ? &weights : NULL, grad},
+                      .outputs = {result}, .scalars = &scalar);
 }
 
 npu_status npu_loss(npu_stream *stream, npu_loss_kind kind, const npu_tensor *output,
@@ -266,16 +260,11 @@ npu_status npu_nll_loss(npu_stream *stream, const npu_tensor *output,
     nll.scalars[NLL_CLASS_STRIDE] = npu_scalar_int(input->strides[nll.class_dim]);
     for (int d = 0; d < target->ndim; d++)
         nll.scalars[NLL_STRIDES + d] = npu_scalar_int(input->strides[d ? d + 1 : 0]);
-    return npu_kernel_launch(stream, &kernel,
-                             &(struct npu_kernel_call){
-                                 .name = __func__,
-                                 .type = npu_float_type_for(input),
-                                 .variant = VARIANT(reduction, target->ndim),
-                                 .row_dims = npu_all_dims(target->ndim),
-                                 .inputs = {&table, target, weight ? &nll.weight : NULL},
-                                 .outputs = {output, total_weight},
-                                 .scalars = nll.scalars,
-                             });
+    return NPU_KERNEL(stream, &kernel, .name = __func__, .type = npu_float_type_for(input),
+                      .variant = VARIANT(reduction, target->ndim),
+                      .row_dims = npu_all_dims(target->ndim),
+                      .inputs = {&table, target, weight ? &nll.weight : NULL},
+                      .outputs = {output, total_weight}, .scalars = nll.scalars);
 }
 
 npu_status npu_nll_loss_backward(npu_stream *stream, const npu_tensor *grad_input,
@@ -300,14 +289,9 @@ npu_status npu_nll_loss_backward(npu_stream *stream, const npu_tensor *grad_inpu
         NPU_TRY(npu_view_reduced(grad_output, grad_input, 1U << nll.class_dim, __func__,
                                  "grad_output", &grad));
 
-    return npu_kernel_launch(
-        stream, &kernel,
-        &(struct npu_kernel_call){
-            .name = __func__,
-            .type = npu_float_type_for(grad_input),
-            .variant = VARIANT(reduction, nll.class_dim),
-            .inputs = {NULL, &nll.target, weight ? &nll.weight : NULL, &grad, total_weight},
-            .outputs = {grad_input},
-            .scalars = nll.scalars,
-        });
+    return NPU_KERNEL(
+        stream, &kernel, .name = __func__, .type = npu_float_type_for(grad_input),
+        .variant = VARIANT(reduction, nll.class_dim),
+        .inputs = {NULL, &nll.target, weight ? &nll.weight : NULL, &grad, total_weight},
+        .outputs = {grad_input}, .scalars = nll.scalars);
 }
