@@ -41,7 +41,7 @@ const char *npu_status_name(npu_status status)
     };
 #undef NAME
 
-    return (size_t)status < sizeof(names) / sizeof(names[0]) ? names[status] : "NPU_ERROR_UNKNOWN";
+    return (size_t)status < NPU_COUNT_OF(names) ? names[status] : "NPU_ERROR_UNKNOWN";
 }
 
 const char *npu_last_error(void)

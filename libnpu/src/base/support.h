@@ -14,6 +14,8 @@
 #define npu_likely(condition)   __builtin_expect(!!(condition), 1)
 #define npu_unlikely(condition) __builtin_expect(!!(condition), 0)
 
+#define NPU_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
 /* Returns a call's status from the caller, unless it is NPU_OK. */
 #define NPU_TRY(call)                                                                              \
     do {                                                                                           \

@@ -79,7 +79,7 @@ static void begin_handshake(struct ccl_listener *listener, int listening_fd)
             usleep(10000);
         return;
     }
-    if (listener->pending_count == sizeof(listener->pending) / sizeof(listener->pending[0]))
+    if (listener->pending_count == NPU_COUNT_OF(listener->pending))
         close(take_pending(listener, 0));
     listener->pending[listener->pending_count++] = (struct ccl_handshake){.fd = fd};
 }

@@ -45,17 +45,14 @@ static struct {
 static void load_library(void)
 {
     static const int signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGABRT, SIGINT, SIGTERM};
-    enum {
-        COUNT = sizeof(signals) / sizeof(signals[0])
-    };
-    struct sigaction saved[COUNT];
+    struct sigaction saved[NPU_COUNT_OF(signals)];
 
     /* The PSM libraries that it links take these signals over as they load. */
-    for (int i = 0; i < COUNT; i++)
+    for (size_t i = 0; i < NPU_COUNT_OF(signals); i++)
         sigaction(signals[i], NULL, &saved[i]);
     void *handle = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
 
-    for (int i = 0; i < COUNT; i++)
+    for (size_t i = 0; i < NPU_COUNT_OF(signals); i++)
         sigaction(signals[i], &saved[i], NULL);
     if (!handle || !(library.getinfo = dlsym(handle, "fi_getinfo")) ||
         !(library.dupinfo = dlsym(handle, "fi_dupinfo")) ||
@@ -163,7 +160,7 @@ void ccl_fabric_close(struct ccl_fabric *fabric)
     void *objects[] = {fabric->endpoint, fabric->completions, fabric->peers, fabric->domain,
                        fabric->fabric};
 
-    for (size_t i = 0; i < sizeof(objects) / sizeof(objects[0]); i++)
+    for (size_t i = 0; i < NPU_COUNT_OF(objects); i++)
         if (objects[i])
             fi_close(objects[i]);
     library.freeinfo(fabric->info);

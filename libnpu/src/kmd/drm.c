@@ -179,8 +179,7 @@ static void drm_get_failure(struct npu_kmd *kmd, struct npu_kmd_failure *out_fai
     if (info.packet_bytes >= sizeof(header))
         memcpy(&header, info.packet, sizeof(header));
     *out_failure = (struct npu_kmd_failure){
-        .cause = info.cause < sizeof(causes) / sizeof(causes[0]) ? causes[info.cause]
-                                                                 : "the driver stopped it",
+        .cause = info.cause < NPU_COUNT_OF(causes) ? causes[info.cause] : "the driver stopped it",
         .reason = info.reason,
         .address = info.address,
         .tag = header.tag,

@@ -167,13 +167,11 @@ static npu_status read_image(void *image, size_t capacity, size_t *out_size)
 /* The ranks of a job on one host divide its cores between them. */
 static npu_status count_threads(unsigned int *out_threads)
 {
-    static const enum npu_env launchers[] = {NPU_ENV_TORCHRUN_RANKS, NPU_ENV_OPEN_MPI_RANKS,
-                                             NPU_ENV_MPICH_RANKS};
     uint64_t threads = (uint64_t)sysconf(_SC_NPROCESSORS_ONLN), ranks;
     cpu_set_t allowed;
 
-    for (size_t i = 0; i < sizeof(launchers) / sizeof(launchers[0]); i++) {
-        const char *text = npu_env(launchers[i]);
+    for (enum npu_env each = NPU_ENV_TORCHRUN_RANKS; each <= NPU_ENV_MPICH_RANKS; each++) {
+        const char *text = npu_env(each);
 
         if (text && npu_parse_number(text, &ranks) && ranks) {
             threads = threads > ranks ? threads / ranks : 1;

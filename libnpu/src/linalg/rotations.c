@@ -493,5 +493,5 @@ npu_status band_diagonalise(const struct linalg *op, const struct band *band)
         return npu_fail(NPU_ERROR_LIMIT, "%s: a batch holds at most 2^31 - 1 matrices", op->name);
     NPU_TRY(find_module(band, op->type, &module));
     return npu_module_launch(module, op->stream, (uint32_t[]){count, 1, 1}, arguments,
-                             sizeof(arguments) / sizeof(arguments[0]), NULL);
+                             NPU_COUNT_OF(arguments), NULL);
 }

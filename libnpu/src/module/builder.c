@@ -174,7 +174,7 @@ npu_status npu_builder_finish(struct npu_builder *builder, void **out_data,
     header->magic = NPU_BC_MAGIC;
     header->version = NPU_BC_VERSION;
     header->tile_bytes = NPU_BC_MAX_TILE_BYTES;
-    for (size_t i = 0; i < sizeof(parts) / sizeof(parts[0]); i++) {
+    for (size_t i = 0; i < NPU_COUNT_OF(parts); i++) {
         if (parts[i].size)
             at = mempcpy(at, parts[i].data, parts[i].size);
     }

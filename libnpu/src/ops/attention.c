@@ -451,7 +451,7 @@ static npu_status release(const struct attention *at, npu_status status)
     const npu_tensor *scratch[] = {&at->weights, &at->grad_weights, &at->kept,
                                    &at->dots,    &at->key_sums,     &at->value_sums};
 
-    for (size_t i = 0; i < sizeof(scratch) / sizeof(scratch[0]); i++)
+    for (size_t i = 0; i < NPU_COUNT_OF(scratch); i++)
         npu_scratch_free(scratch[i]->data);
     return status;
 }

@@ -244,7 +244,7 @@ static struct term named(struct reader *r, struct npu_word name)
             !strncmp(r->names[i].start, name.start, name.length))
             return r->terms[i];
     }
-    for (size_t i = 0; i < sizeof(constants) / sizeof(*constants); i++) {
+    for (size_t i = 0; i < NPU_COUNT_OF(constants); i++) {
         if (spells(name, constants[i].name))
             return constant(constants[i].number, false);
     }
@@ -441,7 +441,7 @@ static struct term read_operators(struct reader *r, int least)
     };
     struct term left = read_operand(r);
 
-    for (size_t i = 0; i < sizeof(operators) / sizeof(*operators);) {
+    for (size_t i = 0; i < NPU_COUNT_OF(operators);) {
         if (operators[i].precedence >= least && accept(&r->at, operators[i].token)) {
             left =
                 combine(r, operators[i].op, left, read_operators(r, operators[i].precedence + 1));

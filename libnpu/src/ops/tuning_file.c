@@ -67,7 +67,7 @@ npu_status tuning_store_folder(char out_folder[PATH_MAX])
                   {NPU_ENV_XDG_CACHE_HOME, "/npu/tilings"},
                   {NPU_ENV_HOME, "/.cache/npu/tilings"}};
 
-    for (size_t i = 0; i < sizeof(places) / sizeof(places[0]); i++) {
+    for (size_t i = 0; i < NPU_COUNT_OF(places); i++) {
         const char *base = npu_env(places[i].variable);
 
         if (base)

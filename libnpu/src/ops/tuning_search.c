@@ -7,7 +7,7 @@
 
 static const uint32_t sizes[] = {32, 64, 128, 256, 512};
 
-#define SIZES      (sizeof(sizes) / sizeof(sizes[0]))
+#define SIZES      NPU_COUNT_OF(sizes)
 #define CANDIDATES (1 + SIZES * SIZES)
 
 static npu_tiling candidate(size_t number)

@@ -27,7 +27,7 @@ static const char *const kind_names[] = {
     [NPU_INJECT_KILL] = "kill",
 };
 
-#define KIND_COUNT (sizeof(kind_names) / sizeof(kind_names[0]))
+#define KIND_COUNT NPU_COUNT_OF(kind_names)
 
 /* One of NPU_INJECT's, which can also say where and when. */
 struct entry {

@@ -47,7 +47,7 @@ static void for_each_counter(npu_pool_stats *stats, void (*apply)(npu_counter *c
         stats->reserved_bytes, stats->split,           stats->split_bytes,
     };
 
-    for (size_t i = 0; i < sizeof(groups) / sizeof(groups[0]); i++)
+    for (size_t i = 0; i < NPU_COUNT_OF(groups); i++)
         for (int size_class = NPU_SIZE_ALL; size_class <= NPU_SIZE_LARGE; size_class++)
             apply(&groups[i][size_class]);
 }

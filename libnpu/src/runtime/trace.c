@@ -127,7 +127,7 @@ static const char *main_engine(unsigned int engines)
                  {NPU_ENGINE_VECTOR, "vector"},
                  {NPU_ENGINE_DMA, "dma"}};
 
-    for (size_t i = 0; i < sizeof(order) / sizeof(order[0]); i++)
+    for (size_t i = 0; i < NPU_COUNT_OF(order); i++)
         if (engines & 2U << order[i].id)
             return order[i].name;
     return "firmware";
