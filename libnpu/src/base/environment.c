@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <npu/device.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/support.h"
