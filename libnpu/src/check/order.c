@@ -98,6 +98,12 @@ static void run(struct action *action, enum action_mood mood)
 {
     if (action->type->run)
         action->type->run(action, mood);
+    if (action->type->join && mood != ACTION_ABANDONED) {
+        struct clock *clock = NULL;
+
+        action->type->join(action, &clock);
+        clock_add_step(action->moment.timeline, action->moment.position, clock);
+    }
     for (size_t i = 0; i < action->count; i++)
         checker_access_put(action->accesses[i]);
     free(action);
@@ -201,18 +207,14 @@ static bool awaited_has_run(const struct action *action)
     return checker_has_run(action->awaited);
 }
 
-static void join_awaited(struct action *action, enum action_mood mood)
+static void join_awaited(const struct action *action, struct clock **clock)
 {
-    struct clock *clock = NULL;
-
-    if (mood != ACTION_ABANDONED)
-        clock_include(&clock, action->awaited);
-    clock_add_step(action->moment.timeline, action->moment.position, clock);
+    clock_include(clock, action->awaited);
 }
 
 static void add_wait(struct checker_moment end, uint64_t start, struct checker_moment awaited)
 {
-    static const struct action_type type = {awaited_has_run, join_awaited};
+    static const struct action_type type = {awaited_has_run, .join = join_awaited};
     struct action *action = checker_action(&type, end, 0);
 
     action->start = start;
@@ -229,19 +231,15 @@ bool checker_wait(struct checker_timeline *timeline, uint64_t start, struct chec
     return true;
 }
 
-static void join_outside(struct action *action, enum action_mood mood)
+static void join_outside(const struct action *action, struct clock **clock)
 {
-    struct clock *clock = NULL;
-
-    if (mood != ACTION_ABANDONED)
-        clock_raise(&clock, CLOCK_OUTSIDE, action->time);
-    clock_add_step(action->moment.timeline, action->moment.position, clock);
+    clock_raise(clock, CLOCK_OUTSIDE, action->time);
 }
 
 /* A remote record may stand for any signal so far, also for one of this process's own. */
 bool checker_wait_outside(struct checker_timeline *timeline, uint64_t start)
 {
-    static const struct action_type type = {.run = join_outside};
+    static const struct action_type type = {.join = join_outside};
 
     CHECKER_ENTER();
     struct checker_moment end = checker_advance(timeline, 1);

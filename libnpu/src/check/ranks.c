@@ -159,19 +159,15 @@ static bool peers_have_come(const struct action *action)
     return include_peers(action, &clock);
 }
 
-static void join_peers(struct action *action, enum action_mood mood)
+static void join_peers(const struct action *action, struct clock **clock)
 {
-    struct clock *clock = NULL;
-
-    if (mood != ACTION_ABANDONED)
-        include_peers(action, &clock);
-    clock_add_step(action->moment.timeline, action->moment.position, clock);
+    include_peers(action, clock);
 }
 
 static void add_link(struct checker_member *member, struct checker_link link,
                      struct checker_moment end, const struct origin *origin)
 {
-    static const struct action_type type = {peers_have_come, join_peers};
+    static const struct action_type type = {peers_have_come, .join = join_peers};
     struct call *call = checker_require(malloc(sizeof(*call)));
 
     *call = (struct call){.id = checker_process + ++last_id,

@@ -303,6 +303,8 @@ struct action_type {
     /* NULL if it always is. Even if not, it runs once the device has passed it and no other can. */
     bool (*is_ready)(const struct action *action);
     void (*run)(struct action *action, enum action_mood mood);
+    /* In place of run, for a wait: adds what it has waited for to the clock. */
+    void (*join)(const struct action *action, struct clock **clock);
 };
 
 struct action {

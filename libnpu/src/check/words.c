@@ -87,13 +87,9 @@ static bool is_ready(const struct action *wait)
            (include_writers(wait, &writers) || !has_deferred_writer(wait));
 }
 
-static void join_writers(struct action *wait, enum action_mood mood)
+static void join_writers(const struct action *wait, struct clock **clock)
 {
-    struct clock *writers = NULL;
-
-    if (mood != ACTION_ABANDONED)
-        include_writers(wait, &writers);
-    clock_add_step(wait->moment.timeline, wait->moment.position, writers);
+    include_writers(wait, clock);
 }
 
-const struct action_type checker_word_wait = {is_ready, join_writers};
+const struct action_type checker_word_wait = {is_ready, .join = join_writers};
