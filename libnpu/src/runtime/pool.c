@@ -12,7 +12,7 @@
 #define SMALL_SEGMENT_SIZE  (2U << 20)
 #define SHARED_SEGMENT_SIZE (20U << 20) /* for large requests of less than half of it */
 #define STREAM_SLOTS        (NPU_MAX_STREAMS + NPU_OWN_STREAMS)
-#define SIZE_TEXT           24
+#define SIZE_TEXT           32
 
 struct npu_class npu_pool_class = NPU_CLASS(npu_pool);
 
