@@ -34,6 +34,9 @@ private:
     const char *previous_name_;
 };
 
+// A copy that lasts as long as the process, since traces and fault messages keep a name's address.
+TORCH_NPU_API const char *intern(std::string_view name);
+
 // Nothing for a type that the engines do not compute in, such as a complex one.
 inline std::optional<npu_dtype> find_dtype(at::ScalarType type)
 {

@@ -207,16 +207,6 @@ const std::map<std::string, Operator> &operators()
     return table;
 }
 
-// libnpu keeps a label's address.
-const char *intern(const std::string &name)
-{
-    static std::mutex mutex;
-    static auto *names = new std::set<std::string>;
-    const std::lock_guard lock(mutex);
-
-    return names->insert(name).first->c_str();
-}
-
 } // namespace
 
 OpCommand &OpCommand::Name(const std::string &name)

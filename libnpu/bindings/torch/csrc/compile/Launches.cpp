@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "compile/Launches.h"
 
-#include <set>
-
 #include "aten/Format.h"
 #include "aten/Kernel.h"
 
@@ -12,16 +10,6 @@ namespace
 {
 
 using namespace at_npu::native;
-
-// Traces and fault messages keep a name for as long as the process lives.
-const char *intern(const std::string &name)
-{
-    static std::mutex mutex;
-    static auto *names = new std::set<std::string>;
-    const std::lock_guard lock(mutex);
-
-    return names->insert(name).first->c_str();
-}
 
 // The dispatcher does this for an ordinary operator's arguments.
 at::Tensor plain(const at::Tensor &tensor)

@@ -3,6 +3,9 @@
 #include <npu/stream.h>
 #include <npu/trace.h>
 
+#include <mutex>
+#include <set>
+
 #include "aten/Kernel.h"
 #include "core/HeldWork.h"
 #include "core/Internal.h"
@@ -159,6 +162,15 @@ OpScope::~OpScope()
     c10_npu::open_operators--;
     c10_npu::this_threads_device = previous_device_;
     npu_trace_set_label(previous_name_);
+}
+
+const char *intern(std::string_view name)
+{
+    static std::mutex mutex;
+    static auto *names = new std::set<std::string>;
+    const std::lock_guard lock(mutex);
+
+    return names->insert(std::string(name)).first->c_str();
 }
 
 } // namespace at_npu::native

@@ -4,25 +4,12 @@
 #include <ATen/ops/empty_permuted.h>
 #include <torch_npu/csrc/core/npu/NPUFunctions.h>
 
-#include <mutex>
-#include <set>
-
 #include "ops/registry.h"
 
 namespace torch_npu::ops
 {
 namespace
 {
-
-// A copy that lasts as long as the process, as the names of launches must.
-const char *keep(std::string_view name)
-{
-    static std::mutex mutex;
-    static auto *names = new std::set<std::string, std::less<>>;
-    const std::lock_guard lock(mutex);
-
-    return names->emplace(name).first->c_str();
-}
 
 struct Sequence {
     static constexpr size_t kFields = 7;
@@ -131,7 +118,7 @@ Tensors3 forward(const Tensor &query, const Tensor &key, const Tensor &value,
                  const OptionalTensor &state, IntArrayRef sequences, IntArrayRef order,
                  double scale, double dropout, int64_t seed, int64_t offset, std::string_view name)
 {
-    const at_npu::native::OpScope scope(keep(name), query.device());
+    const at_npu::native::OpScope scope(at_npu::native::intern(name), query.device());
     const Call call{query,     key,   value, mask,    bias, sink,  state,
                     sequences, order, scale, dropout, seed, offset};
     const bool covered = call.covers(query, &Sequence::query_count);
@@ -160,7 +147,7 @@ backward(const Tensor &grad, const Tensor &out, const Tensor &max, const Optiona
          const OptionalTensor &state, IntArrayRef sequences, IntArrayRef order, double scale,
          double dropout, int64_t seed, int64_t offset, std::string_view name)
 {
-    const at_npu::native::OpScope scope(keep(name), query.device());
+    const at_npu::native::OpScope scope(at_npu::native::intern(name), query.device());
     const Call call{query,     key,   value, mask,    bias, sink,  state,
                     sequences, order, scale, dropout, seed, offset};
     const ScalarType type = math_type(query.scalar_type());

@@ -4,8 +4,6 @@
 #include <ATen/core/IListRef.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include <deque>
-
 namespace torch_npu::ops
 {
 
@@ -43,8 +41,7 @@ const c10::BoxedKernel &fallback_kernel()
 
 const char *Registry::qualify(const char *name)
 {
-    static auto *names = new std::deque<std::string>;
-    return names->emplace_back(std::string("aten::") + name).c_str();
+    return at_npu::native::intern(std::string("aten::") + name);
 }
 
 void Registry::add(const char *name, torch::CppFunction &&function)

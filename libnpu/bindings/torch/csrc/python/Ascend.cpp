@@ -8,8 +8,7 @@
 #include <torch/csrc/utils/pybind.h>
 #include <torch_npu/csrc/core/npu/NPUStream.h>
 
-#include <set>
-
+#include "aten/Kernel.h"
 #include "core/HostAccesses.h"
 #include "python/Bindings.h"
 
@@ -35,9 +34,7 @@ void use_word(const at::Tensor &word, bool wait, uint64_t value)
 
 py::object with_label(const std::string &label, const py::function &function, const py::args &args)
 {
-    // libnpu keeps the text. The GIL guards the set.
-    static auto *const labels = new std::set<std::string>;
-    const char *previous = npu_trace_set_label(labels->insert(label).first->c_str());
+    const char *previous = npu_trace_set_label(at_npu::native::intern(label));
     const auto restore = c10::make_scope_exit([previous] { npu_trace_set_label(previous); });
 
     return function(*args);
