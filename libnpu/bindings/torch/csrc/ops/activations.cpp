@@ -80,26 +80,26 @@ static Operand rows(const Tensor &tensor)
 
 void structured::_softmax::impl(const Tensor &self, int64_t dim, bool, const Tensor &out)
 {
-    check(npu_softmax(stream(), rows(out), rows(self), at::maybe_wrap_dim(dim, self.dim())));
+    enqueue(npu_softmax, rows(out), rows(self), at::maybe_wrap_dim(dim, self.dim()));
 }
 
 void structured::_log_softmax::impl(const Tensor &self, int64_t dim, bool, const Tensor &out)
 {
-    check(npu_log_softmax(stream(), rows(out), rows(self), at::maybe_wrap_dim(dim, self.dim())));
+    enqueue(npu_log_softmax, rows(out), rows(self), at::maybe_wrap_dim(dim, self.dim()));
 }
 
 void structured::_softmax_backward_data::impl(const Tensor &grad, const Tensor &output, int64_t dim,
                                               ScalarType, const Tensor &out)
 {
-    check(npu_softmax_backward(stream(), rows(out), rows(grad), rows(output),
-                               at::maybe_wrap_dim(dim, grad.dim())));
+    enqueue(npu_softmax_backward, rows(out), rows(grad), rows(output),
+            at::maybe_wrap_dim(dim, grad.dim()));
 }
 
 void structured::_log_softmax_backward_data::impl(const Tensor &grad, const Tensor &output,
                                                   int64_t dim, ScalarType, const Tensor &out)
 {
-    check(npu_log_softmax_backward(stream(), rows(out), rows(grad), rows(output),
-                                   at::maybe_wrap_dim(dim, grad.dim())));
+    enqueue(npu_log_softmax_backward, rows(out), rows(grad), rows(output),
+            at::maybe_wrap_dim(dim, grad.dim()));
 }
 
 NPU_OPERATORS(m)

@@ -84,7 +84,7 @@ static Tensor save_replay_state(npu_generator &generator)
     Operand state(saved);
 
     state.data = const_cast<uint64_t *>(generator.device_state);
-    check(npu_copy_tensor(stream(), Operand(saved), state));
+    enqueue(npu_copy_tensor, saved, state);
     return saved;
 }
 
@@ -106,8 +106,7 @@ attention(const Tensor &query, const Tensor &key, const Tensor &value, const Opt
 
     if (dropout > 0)
         options.generator = at_npu::native::reserve_random({}, c10_npu::current_device());
-    check(npu_attention(stream(), Operand(out), Operand(logsumexp), Operand(query), Operand(key),
-                        Operand(value), &options));
+    enqueue(npu_attention, out, logsumexp, query, key, value, &options);
     return {out,
             logsumexp,
             save_replay_state(options.generator),
@@ -142,9 +141,7 @@ static Tensors4 attention_backward(const Tensor &grad, const Tensor &query, cons
             options.generator.device_state =
                 static_cast<const uint64_t *>(replay_state.const_data_ptr());
     }
-    check(npu_attention_backward(stream(), Operand(dq), Operand(dk), Operand(dv), Operand(dbias),
-                                 Operand(grad), Operand(query), Operand(key), Operand(value),
-                                 &options));
+    enqueue(npu_attention_backward, dq, dk, dv, dbias, grad, query, key, value, &options);
     return {dq, dk, dv,
             dbias.defined() ? at::sum_to(dbias, bias.sizes()).to(bias.scalar_type()) : dbias};
 }

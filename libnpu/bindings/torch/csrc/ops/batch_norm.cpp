@@ -32,10 +32,8 @@ static Tensors3 batch_norm(const Tensor &input, const OptionalTensor &weight,
     Tensor mean = empty({training ? input.size(1) : 0}, math_type(input.scalar_type())),
            rstd = empty_like(mean);
 
-    check(npu_batch_norm(stream(), Operand(out), Operand(training ? mean : Tensor()),
-                         Operand(training ? rstd : Tensor()), Operand(input), Operand(weight),
-                         Operand(bias), Operand(running_mean), Operand(running_var), training,
-                         momentum, eps));
+    enqueue(npu_batch_norm, out, training ? mean : Tensor(), training ? rstd : Tensor(), input,
+            weight, bias, running_mean, running_var, training, momentum, eps);
     return {out, mean, rstd};
 }
 
@@ -81,9 +79,7 @@ static Tensors3 backward(const Tensor &grad, const Tensor &input, const Optional
         rstd = per_channel(input);
         invert(input.scalar_type(), {rstd}, {running_var}, {eps});
     }
-    check(npu_batch_norm_backward(stream(), Operand(dx), Operand(dw), Operand(db), Operand(grad),
-                                  Operand(input), Operand(mean), Operand(rstd), Operand(weight),
-                                  training));
+    enqueue(npu_batch_norm_backward, dx, dw, db, grad, input, mean, rstd, weight, training);
     return {dx, dw, db};
 }
 
@@ -111,8 +107,7 @@ static uint32_t other_dims(const Tensor &input)
 static Tensors2 moments(const Tensor &input)
 {
     Tensor mean = per_channel(input), variance = per_channel(input);
-    check(npu_variance(stream(), Operand(variance), Operand(mean), Operand(input),
-                       other_dims(input), 0));
+    enqueue(npu_variance, variance, mean, input, other_dims(input), 0);
     return {mean, variance};
 }
 

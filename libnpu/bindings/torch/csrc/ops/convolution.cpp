@@ -74,8 +74,7 @@ static Tensor convolution(const Tensor &input, const Tensor &weight, const Optio
                 "Calculated output size: ", IntArrayRef(sizes), ". Output size is too small");
     Tensor out = empty(sizes, input.scalar_type(), result_format(input, weight));
 
-    check(
-        npu_conv(stream(), Operand(out), Operand(input), Operand(weight), Operand(bias), &options));
+    enqueue(npu_conv, out, input, weight, bias, &options);
     return out;
 }
 
@@ -90,8 +89,7 @@ static Tensors3 convolution_backward(const Tensor &grad, const Tensor &input, co
     Tensor dw = wanted[1] ? empty_like(weight) : Tensor();
     Tensor db = wanted[2] ? empty({grad.size(1)}, weight.scalar_type()) : Tensor();
 
-    check(npu_conv_backward(stream(), Operand(dx), Operand(dw), Operand(db), Operand(grad),
-                            Operand(input), Operand(weight), &options));
+    enqueue(npu_conv_backward, dx, dw, db, grad, input, weight, &options);
     return {dx, dw, db};
 }
 

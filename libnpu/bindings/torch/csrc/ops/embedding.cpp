@@ -15,11 +15,9 @@ static Tensor embedding(const Tensor &weight, const Tensor &indices, int64_t, bo
     sizes.push_back(weight.size(1));
     Tensor out = empty(sizes, weight.scalar_type());
 
-    for_each_part(
-        [&](const Tensor &rows, const Tensor &table) {
-            check(npu_embedding(stream(), Operand(rows), Operand(table), Operand(indices)));
-        },
-        out, weight);
+    for_each_part([&](const Tensor &rows,
+                      const Tensor &table) { enqueue(npu_embedding, rows, table, indices); },
+                  out, weight);
     return out;
 }
 
@@ -27,8 +25,7 @@ static Tensor embedding_backward(const Tensor &grad, const Tensor &indices, int6
                                  int64_t padding, bool by_frequency)
 {
     Tensor out = empty({rows, grad.size(-1)}, grad.scalar_type());
-    check(npu_embedding_backward(stream(), Operand(out), Operand(grad), Operand(indices), padding,
-                                 by_frequency));
+    enqueue(npu_embedding_backward, out, grad, indices, padding, by_frequency);
     return out;
 }
 

@@ -199,7 +199,7 @@ static Tensors4 embedding_bag(const Tensor &weight, const Tensor &given_indices,
         out.div_(bag_sizes.clamp_min(1));
     if (mode == kMax) {
         copy(winners, greatest_rows(weight, indices, bag_of, bags, padding));
-        check(npu_gather(stream(), Operand(out), Operand(weight), 0, Operand(winners)));
+        enqueue(npu_gather, out, weight, 0, winners);
         out.masked_fill_(bag_sizes.eq(0), 0);
     }
     return {out.to(type), bag_of, sizes.to(index_type), winners};

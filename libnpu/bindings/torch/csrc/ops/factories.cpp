@@ -56,7 +56,7 @@ static Tensor &fill_range(const Scalar &start, const Scalar &step, int64_t count
 
     check_takes(out.scalar_type() != at::kBool, "arange", at::kBool);
     resize_for_range(out, count);
-    check(npu_arange(stream(), Operand(out), number(start), number(step)));
+    enqueue(npu_arange, out, number(start), number(step));
     return out;
 }
 
@@ -162,7 +162,7 @@ static Tensor triangle_indices(int64_t rows, int64_t columns, int64_t offset,
                   : full({rows - skipped, std::min(columns, rows + reach)}, true, at::kBool)
                         .tril_(reach + skipped);
 
-        check(npu_nonzero(stream(), Operand(result.t()), nullptr, Operand(ones)));
+        enqueue(npu_nonzero, result.t(), nullptr, ones);
         result[upper].add_(skipped);
     }
     return result.to(type.value_or(at::kLong));

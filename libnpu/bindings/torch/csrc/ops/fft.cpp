@@ -51,9 +51,8 @@ static Tensor complex_to_complex(const Tensor &self, IntArrayRef dims, int64_t n
     check_transform(self, dims, true);
     Tensor out = empty(self.sizes(), self.scalar_type());
 
-    check(npu_fft(stream(), pairs(out), pairs(self), dim_bits(self, dims),
-                  forward ? NPU_FFT_FORWARD : NPU_FFT_INVERSE,
-                  scale_for(self, dims, normalization)));
+    enqueue(npu_fft, pairs(out), pairs(self), dim_bits(self, dims),
+            forward ? NPU_FFT_FORWARD : NPU_FFT_INVERSE, scale_for(self, dims, normalization));
     return out;
 }
 
@@ -68,8 +67,8 @@ static Tensor real_to_complex(const Tensor &self, IntArrayRef dims, int64_t norm
         sizes[halved] = sizes[halved] / 2 + 1;
     Tensor out = empty(sizes, c10::toComplexType(self.scalar_type()));
 
-    check(npu_fft_from_real(stream(), pairs(out), Operand(self), dim_bits(self, dims), halved,
-                            scale_for(self, dims, normalization)));
+    enqueue(npu_fft_from_real, pairs(out), self, dim_bits(self, dims), halved,
+            scale_for(self, dims, normalization));
     return out;
 }
 
@@ -83,8 +82,8 @@ static Tensor complex_to_real(const Tensor &self, IntArrayRef dims, int64_t norm
     sizes[halved] = length;
     Tensor out = empty(sizes, c10::toRealValueType(self.scalar_type()));
 
-    check(npu_fft_to_real(stream(), Operand(out), pairs(self.narrow(halved, 0, length / 2 + 1)),
-                          dim_bits(self, dims), halved, scale_for(out, dims, normalization)));
+    enqueue(npu_fft_to_real, out, pairs(self.narrow(halved, 0, length / 2 + 1)),
+            dim_bits(self, dims), halved, scale_for(out, dims, normalization));
     return out;
 }
 

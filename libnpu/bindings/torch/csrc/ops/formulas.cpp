@@ -42,7 +42,7 @@ void Formula::launch(ScalarType type, LaunchArgs &&args, const Scalars &scalars)
 {
     args.scalars = scalars.data();
     args.scalar_count = scalars.size();
-    check(npu_formula_launch(stream(), handle, engine_type(type), &args));
+    enqueue(npu_formula_launch, handle, engine_type(type), &args);
 }
 
 namespace

@@ -87,7 +87,7 @@ void take_slices(const Tensor &out, const Tensor &table, int64_t dim, const Tens
     for_each_part(
         [&](const Tensor &to, const Tensor &from) {
             Slices slices(from, dim, indices);
-            check(npu_take(stream(), Operand(to).at_least_1d(), slices.table, &slices.index, 1));
+            enqueue(npu_take, Operand(to).at_least_1d(), slices.table, &slices.index, 1);
         },
         out, table);
 }
@@ -99,8 +99,7 @@ void put_slices(npu_scatter_op op, const Tensor &table, int64_t dim, const Tenso
     for_each_part(
         [&](const Tensor &to, const Tensor &from) {
             Slices slices(to, dim, indices);
-            check(
-                npu_put(stream(), op, slices.table, Operand(from).at_least_1d(), &slices.index, 1));
+            enqueue(npu_put, op, slices.table, Operand(from).at_least_1d(), &slices.index, 1);
         },
         table, source);
 }
@@ -116,7 +115,7 @@ static npu_tensor repeated(const TensorBase &tensor, int which, const npu_tensor
 NPU_STUB(index_stub, [](TensorIteratorBase &iter, IntArrayRef sizes, IntArrayRef strides) {
     for (int which = 0; which < part_count(iter.dtype()); which++) {
         Indexed x(iter, sizes, strides, which);
-        check(npu_take(stream(), &x.operands[0], &x.operands[1], x.indices, x.count));
+        enqueue(npu_take, &x.operands[0], &x.operands[1], x.indices, x.count);
     }
 });
 
@@ -124,8 +123,8 @@ NPU_STUB(index_put_stub,
          [](TensorIterator &iter, IntArrayRef sizes, IntArrayRef strides, bool add) {
              for (int which = 0; which < part_count(iter.dtype()); which++) {
                  Indexed x(iter, sizes, strides, which);
-                 check(npu_put(stream(), add ? NPU_SCATTER_ADD : NPU_SCATTER_SET, &x.operands[0],
-                               &x.operands[1], x.indices, x.count));
+                 enqueue(npu_put, add ? NPU_SCATTER_ADD : NPU_SCATTER_SET, &x.operands[0],
+                         &x.operands[1], x.indices, x.count);
              }
          });
 
@@ -171,9 +170,8 @@ NPU_STUB(index_put_with_sort_stub, [](Tensor &self, const c10::List<OptionalTens
             std::vector<npu_index> indices;
             for (int64_t i = 0; i < count; i++)
                 indices.push_back({operands[i], to.size(first + i), to.stride(first + i), true});
-            check(npu_put(stream(), add ? NPU_SCATTER_ADD : NPU_SCATTER_SET,
-                          Operand(to, sizes, strides), Operand(from.expand(sizes)), indices.data(),
-                          count));
+            enqueue(npu_put, add ? NPU_SCATTER_ADD : NPU_SCATTER_SET, Operand(to, sizes, strides),
+                    from.expand(sizes), indices.data(), count);
         },
         target, value);
 });
@@ -186,7 +184,7 @@ NPU_STUB(index_fill_stub, [](TensorIterator &iter, int64_t, int64_t size, int64_
     npu_index index{&indices, size, stride * part_count(iter.dtype()), true};
     for (int which = 0; which < part_count(iter.dtype()); which++) {
         npu_tensor table = operand(iter, 0, which), source = repeated(element, which, table);
-        check(npu_put(stream(), NPU_SCATTER_SET, &table, &source, &index, 1));
+        enqueue(npu_put, NPU_SCATTER_SET, &table, &source, &index, 1);
     }
 });
 
@@ -195,7 +193,7 @@ NPU_STUB(index_copy_stub, [](TensorIterator &iter, int64_t, int64_t size, int64_
     npu_index index{&indices, size, stride * part_count(iter.dtype()), false};
     for (int which = 0; which < part_count(iter.dtype()); which++) {
         npu_tensor table = operand(iter, 0, which), source = operand(iter, 2, which);
-        check(npu_put(stream(), NPU_SCATTER_SET, &table, &source, &index, 1));
+        enqueue(npu_put, NPU_SCATTER_SET, &table, &source, &index, 1);
     }
 });
 
@@ -205,7 +203,7 @@ NPU_STUB(take_stub, [](TensorIterator &iter, const TensorBase &self) {
     npu_index index{&indices, flat.numel(), part_count(flat.scalar_type()), true};
     for (int which = 0; which < part_count(flat.scalar_type()); which++) {
         npu_tensor out = operand(iter, 0, which), table = repeated(flat, which, out);
-        check(npu_take(stream(), &out, &table, &index, 1));
+        enqueue(npu_take, &out, &table, &index, 1);
     }
 });
 
@@ -215,22 +213,21 @@ NPU_STUB(put_stub, [](TensorIterator &iter, const TensorBase &self, bool add) {
     npu_index index{&indices, flat.numel(), part_count(flat.scalar_type()), true};
     for (int which = 0; which < part_count(flat.scalar_type()); which++) {
         npu_tensor source = operand(iter, 0, which), table = repeated(flat, which, source);
-        check(
-            npu_put(stream(), add ? NPU_SCATTER_ADD : NPU_SCATTER_SET, &table, &source, &index, 1));
+        enqueue(npu_put, add ? NPU_SCATTER_ADD : NPU_SCATTER_SET, &table, &source, &index, 1);
     }
     if (!flat.is_same(self))
         copy(self, flat);
 });
 
-NPU_STUB(gather_stub, [](const Tensor &out, const Tensor &self, int64_t dim,
-                         const Tensor &indices) {
-    for_each_part(
-        [&](const Tensor &to, const Tensor &from) {
-            check(npu_gather(stream(), Operand(to).at_least_1d(), Operand(from).at_least_1d(), dim,
-                             Operand(indices).at_least_1d()));
-        },
-        out, self);
-});
+NPU_STUB(gather_stub,
+         [](const Tensor &out, const Tensor &self, int64_t dim, const Tensor &indices) {
+             for_each_part(
+                 [&](const Tensor &to, const Tensor &from) {
+                     enqueue(npu_gather, Operand(to).at_least_1d(), Operand(from).at_least_1d(),
+                             dim, Operand(indices).at_least_1d());
+                 },
+                 out, self);
+         });
 
 // A mean is a sum, which the caller divides.
 static npu_scatter_op scatter_op(ReductionType reduction)
@@ -253,8 +250,8 @@ static void scatter(npu_scatter_op op, const Tensor &self, int64_t dim, const Te
     check_combines(op, self);
     for_each_part(
         [&](const Tensor &to, const Tensor &from) {
-            check(npu_scatter(stream(), op, Operand(to).at_least_1d(), Operand(from).at_least_1d(),
-                              at::maybe_wrap_dim(dim, self.dim()), Operand(indices).at_least_1d()));
+            enqueue(npu_scatter, op, Operand(to).at_least_1d(), Operand(from).at_least_1d(),
+                    at::maybe_wrap_dim(dim, self.dim()), Operand(indices).at_least_1d());
         },
         self, source);
 }
@@ -424,7 +421,7 @@ static Tensor &masked_scatter(Tensor &self, const Tensor &mask, const Tensor &so
 static int64_t count_set(const Tensor &self)
 {
     Tensor count = empty({}, at::kLong);
-    check(npu_nonzero(stream(), nullptr, Operand(count), Operand(self)));
+    enqueue(npu_nonzero, nullptr, count, self);
     return count.item<int64_t>();
 }
 
@@ -435,18 +432,16 @@ static Tensor masked_select(const Tensor &self, const Tensor &mask)
     Tensor result = empty({count_set(*chosen)}, self.scalar_type());
     const Operand flags(*chosen);
 
-    for_each_part(
-        [&](const Tensor &to, const Tensor &from) {
-            check(npu_masked_select(stream(), Operand(to), nullptr, Operand(from), flags));
-        },
-        result, *values);
+    for_each_part([&](const Tensor &to,
+                      const Tensor &from) { enqueue(npu_masked_select, to, nullptr, from, flags); },
+                  result, *values);
     return result;
 }
 
 static Tensor find_set(const Tensor &self, Tensor coordinates)
 {
     if (coordinates.numel())
-        check(npu_nonzero(stream(), Operand(coordinates), nullptr, Operand(self)));
+        enqueue(npu_nonzero, coordinates, nullptr, self);
     return coordinates;
 }
 

@@ -31,7 +31,7 @@ void Kernel::launch(ScalarType type, int variant, LaunchArgs &&launch, Numbers s
     }
     launch.scalars = scalars.begin();
     launch.scalar_count = scalars.size();
-    check(npu_program_launch(stream(), program, &launch));
+    enqueue(npu_program_launch, program, &launch);
 }
 
 void Kernel::Variant::operator()(ScalarType type, Operands outputs, Operands inputs,

@@ -56,9 +56,8 @@ static void solve_triangular(const Tensor &a, const Tensor &b, bool left, bool u
     // The other arguments describe a's memory as BLAS reads it, by columns, whatever its strides.
     const Operand stored = batch.matrices(a.stride(-2) > a.stride(-1) ? a.mT() : a);
 
-    check(npu_solve_triangular(stream(), x, stored, x,
-                               batch.flags(upper) | orientation(left, type) |
-                                   (unit ? NPU_LINALG_UNIT : 0)));
+    enqueue(npu_solve_triangular, x, stored, x,
+            batch.flags(upper) | orientation(left, type) | (unit ? NPU_LINALG_UNIT : 0));
 }
 
 static void cholesky(const Tensor &a, const Tensor &info, bool upper)
@@ -66,7 +65,7 @@ static void cholesky(const Tensor &a, const Tensor &info, bool upper)
     Batch batch("cholesky", a);
     const Operand factor = batch.matrices(a);
 
-    check(npu_cholesky(stream(), factor, batch.numbers(info), factor, batch.flags(upper)));
+    enqueue(npu_cholesky, factor, batch.numbers(info), factor, batch.flags(upper));
 }
 
 static Tensor cholesky_solve(const Tensor &b, const Tensor &factor, bool upper)
@@ -76,7 +75,7 @@ static Tensor cholesky_solve(const Tensor &b, const Tensor &factor, bool upper)
     Batch batch("cholesky_solve", result);
     const Operand x = batch.matrices(result);
 
-    check(npu_cholesky_solve(stream(), x, batch.matrices(factor), x, batch.flags(upper)));
+    enqueue(npu_cholesky_solve, x, batch.matrices(factor), x, batch.flags(upper));
     return result;
 }
 
@@ -87,8 +86,7 @@ static Tensor &cholesky_inverse(Tensor &factor, Tensor &info, bool upper)
     const Tensor found = empty(factor.sizes().slice(0, factor.dim() - 2), at::kInt);
     const Operand inverse = batch.matrices(factor);
 
-    check(
-        npu_cholesky_inverse(stream(), inverse, batch.numbers(found), inverse, batch.flags(upper)));
+    enqueue(npu_cholesky_inverse, inverse, batch.numbers(found), inverse, batch.flags(upper));
     info.narrow(0, 0, found.numel()).copy_(found.flatten());
     return factor;
 }
@@ -100,8 +98,8 @@ static void lu_factor(const Tensor &a, const Tensor &pivots, const Tensor &info,
 
     if (!exchanges)
         pivots.copy_(arange(pivots.size(-1)).add_(1));
-    check(npu_lu(stream(), lu, batch.vectors(exchanges ? pivots : Tensor()), batch.numbers(info),
-                 lu, batch.flags()));
+    enqueue(npu_lu, lu, batch.vectors(exchanges ? pivots : Tensor()), batch.numbers(info), lu,
+            batch.flags());
 }
 
 static void lu_solve(const Tensor &lu, const Tensor &pivots, const Tensor &b, TransposeType type)
@@ -109,8 +107,8 @@ static void lu_solve(const Tensor &lu, const Tensor &pivots, const Tensor &b, Tr
     Batch batch("lu_solve", b);
     const Operand x = batch.matrices(b);
 
-    check(npu_lu_solve(stream(), x, batch.matrices(lu), batch.vectors(pivots), x,
-                       batch.flags() | orientation(true, type)));
+    enqueue(npu_lu_solve, x, batch.matrices(lu), batch.vectors(pivots), x,
+            batch.flags() | orientation(true, type));
 }
 
 static void unpack_pivots(TensorIterator &iter, int64_t count, int64_t height)
@@ -124,7 +122,7 @@ static void unpack_pivots(TensorIterator &iter, int64_t count, int64_t height)
         return;
     const Tensor found = empty({order.numel() / height, height}, at::kInt);
 
-    check(npu_lu_order(stream(), Operand(found), Operand(pivots.view({-1, count}))));
+    enqueue(npu_lu_order, found, pivots.view({-1, count}));
     copy(order.view(found.sizes()), found);
 }
 
@@ -133,7 +131,7 @@ static void geqrf(const Tensor &a, const Tensor &tau)
     Batch batch("geqrf", a);
     const Operand qr = batch.matrices(a);
 
-    check(npu_qr(stream(), qr, batch.vectors(tau), qr, batch.flags()));
+    enqueue(npu_qr, qr, batch.vectors(tau), qr, batch.flags());
 }
 
 static Tensor &orgqr(Tensor &qr, const Tensor &tau)
@@ -141,7 +139,7 @@ static Tensor &orgqr(Tensor &qr, const Tensor &tau)
     Batch batch("orgqr", qr);
     const Operand q = batch.matrices(qr);
 
-    check(npu_qr_form(stream(), q, q, batch.vectors(tau), batch.flags()));
+    enqueue(npu_qr_form, q, q, batch.vectors(tau), batch.flags());
     return qr;
 }
 
@@ -151,8 +149,8 @@ static void ormqr(const Tensor &qr, const Tensor &tau, const Tensor &b, bool lef
     const Operand output = batch.matrices(b);
     const auto type = adjoint ? TransposeType::ConjTranspose : TransposeType::NoTranspose;
 
-    check(npu_qr_multiply(stream(), output, batch.matrices(qr), batch.vectors(tau), output,
-                          batch.flags() | orientation(left, type)));
+    enqueue(npu_qr_multiply, output, batch.matrices(qr), batch.vectors(tau), output,
+            batch.flags() | orientation(left, type));
 }
 
 static void ldl_factor(const Tensor &a, const Tensor &pivots, const Tensor &info, bool upper,
@@ -161,8 +159,8 @@ static void ldl_factor(const Tensor &a, const Tensor &pivots, const Tensor &info
     Batch batch("ldl_factor", a);
     const Operand ld = batch.matrices(a);
 
-    check(npu_ldl(stream(), ld, batch.vectors(pivots), batch.numbers(info), ld,
-                  batch.flags(upper) | (hermitian ? NPU_LINALG_HERMITIAN : 0)));
+    enqueue(npu_ldl, ld, batch.vectors(pivots), batch.numbers(info), ld,
+            batch.flags(upper) | (hermitian ? NPU_LINALG_HERMITIAN : 0));
 }
 
 static void ldl_solve(const Tensor &ld, const Tensor &pivots, const Tensor &b, bool upper,
@@ -172,8 +170,8 @@ static void ldl_solve(const Tensor &ld, const Tensor &pivots, const Tensor &b, b
     const Tensor narrowed = pivots.to(at::kInt);
     const Operand x = batch.matrices(b);
 
-    check(npu_ldl_solve(stream(), x, batch.matrices(ld), batch.vectors(narrowed), x,
-                        batch.flags(upper) | (hermitian ? NPU_LINALG_HERMITIAN : 0)));
+    enqueue(npu_ldl_solve, x, batch.matrices(ld), batch.vectors(narrowed), x,
+            batch.flags(upper) | (hermitian ? NPU_LINALG_HERMITIAN : 0));
 }
 
 // A wide matrix is factorised through its adjoint, which gives the solution of least norm.

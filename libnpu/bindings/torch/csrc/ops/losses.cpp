@@ -48,8 +48,7 @@ static Tensor binary_cross_entropy(const Tensor &self, const Tensor &target,
 
     in_range(self.scalar_type(), {empty({}, at::kLong)}, {self, goal}, {},
              dim_range(0, self.dim()));
-    check(npu_loss(stream(), NPU_LOSS_BCE, Operand(out), Operand(self), Operand(goal),
-                   Operand(weight), mode(reduction), 0));
+    enqueue(npu_loss, NPU_LOSS_BCE, out, self, goal, weight, mode(reduction), 0);
     return out;
 }
 
@@ -58,9 +57,8 @@ static Tensor binary_cross_entropy_backward(const Tensor &grad, const Tensor &se
                                             int64_t reduction)
 {
     Tensor out = empty_like(self);
-    check(npu_loss_backward(stream(), NPU_LOSS_BCE, Operand(out), Operand(grad), Operand(self),
-                            Operand(target.reshape(self.sizes())), Operand(weight), mode(reduction),
-                            0));
+    enqueue(npu_loss_backward, NPU_LOSS_BCE, out, grad, self, target.reshape(self.sizes()), weight,
+            mode(reduction), 0);
     return out;
 }
 
@@ -80,8 +78,8 @@ static void nll_loss(const Tensor &out, const Tensor &total, const Tensor &self,
         reduction = at::Reduction::Sum;
     if (reduction == at::Reduction::None)
         fill(total, 0);
-    check(npu_nll_loss(stream(), Operand(out), Operand(total), Operand(self),
-                       Operand(classes(self, target)), weight, mode(reduction), ignored));
+    enqueue(npu_nll_loss, out, total, self, classes(self, target), weight, mode(reduction),
+            ignored);
 }
 
 static void nll_loss_gradient(const Tensor &out, const Tensor &grad, const Tensor &target,
@@ -89,9 +87,8 @@ static void nll_loss_gradient(const Tensor &out, const Tensor &grad, const Tenso
                               const Tensor &total)
 {
     bool single = reduction != at::Reduction::None || out.dim() == 1;
-    check(npu_nll_loss_backward(
-        stream(), Operand(out), single ? Operand(grad, {}, {}) : Operand(grad),
-        Operand(total, {}, {}), Operand(classes(out, target)), weight, mode(reduction), ignored));
+    enqueue(npu_nll_loss_backward, out, single ? Operand(grad, {}, {}) : Operand(grad),
+            Operand(total, {}, {}), classes(out, target), weight, mode(reduction), ignored);
 }
 
 void structured::nll_loss_forward::impl(const Tensor &self, const Tensor &target,

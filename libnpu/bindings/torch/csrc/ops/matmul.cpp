@@ -68,7 +68,7 @@ static void multiply_complex(const Tensor &out, const Tensor &a, const Tensor &b
         if (epilogue.alpha.equal(0) && zero_alpha_hides_factors(a, b))
             left.shape[left.ndim - 2] = right.shape[right.ndim - 3] = 0;
     }
-    check(npu_complex_matmul(stream(), pairs(out), left, right, &options));
+    enqueue(npu_complex_matmul, pairs(out), left, right, &options);
 }
 
 static void multiply(const Tensor &out, const Tensor &a, const Tensor &b,
@@ -102,7 +102,7 @@ static void multiply(const Tensor &out, const Tensor &a, const Tensor &b,
         if (options.alpha == 0 && zero_alpha_hides_factors(a, b))
             left.shape[left.ndim - 1] = right.shape[right.ndim - 2] = 0;
     }
-    check(npu_matmul(stream(), result, left, right, &options));
+    enqueue(npu_matmul, result, left, right, &options);
 }
 
 void structured::mm::impl(const Tensor &a, const Tensor &b, const Tensor &out)
@@ -234,7 +234,7 @@ static Tensor int_mm(const Tensor &a, const Tensor &b)
     TORCH_CHECK(b.scalar_type() == at::kChar, "Expected mat2 dtype to be int8 but got ", b.dtype());
     Tensor out = empty(product_sizes(a, b, 2), at::kInt);
 
-    check(npu_matmul(stream(), Operand(out), Operand(a), Operand(b), nullptr));
+    enqueue(npu_matmul, out, a, b, nullptr);
     return out;
 }
 

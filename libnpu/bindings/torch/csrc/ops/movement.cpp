@@ -28,7 +28,7 @@ void structured::cat::impl(const at::ITensorListRef &tensors, int64_t dim, int64
             Operand part(out, tensor.sizes(), out.strides());
             part.data =
                 static_cast<char *>(part.data) + start * out.stride(dim) * out.element_size();
-            check(npu_copy_tensor(stream(), part, Operand(tensor)));
+            enqueue(npu_copy_tensor, part, tensor);
         } else {
             out.narrow(dim, start, length).copy_(tensor);
         }
@@ -49,7 +49,7 @@ static Tensor flip(const Tensor &self, IntArrayRef dims)
                       (self.size(d) - 1) * self.stride(d) * self.element_size();
         source.strides[d] = -source.strides[d];
     }
-    check(npu_copy_tensor(stream(), self.is_complex() ? pairs(result) : Operand(result), source));
+    enqueue(npu_copy_tensor, self.is_complex() ? pairs(result) : Operand(result), source);
     return result;
 }
 
@@ -148,8 +148,7 @@ static Tensor im2col(const Tensor &self, IntArrayRef kernel, IntArrayRef dilatio
 
     for_each_part(
         [&](const Tensor &to, const Tensor &from) {
-            check(npu_unfold(stream(), Operand(to), Operand(from), stride.data(), padding.data(),
-                             dilation.data()));
+            enqueue(npu_unfold, to, from, stride.data(), padding.data(), dilation.data());
         },
         result, image);
     result = result.flatten(4).flatten(1, 3);

@@ -44,8 +44,7 @@ static Tensors3 layer_norm(const Tensor &input, IntArrayRef shape, const Optiona
 
     if (input.numel() == 0)
         return {out, mean.zero_(), rstd.fill_(kNaN)};
-    check(npu_layer_norm(stream(), Operand(out), Operand(mean), Operand(rstd), Operand(input),
-                         Operand(weight), Operand(bias), shape.size(), eps));
+    enqueue(npu_layer_norm, out, mean, rstd, input, weight, bias, shape.size(), eps);
     return {out, mean, rstd};
 }
 
@@ -58,9 +57,7 @@ static Tensors3 layer_norm_backward(const Tensor &grad, const Tensor &input, Int
     Tensor dw = gradient(wanted[1], shape, weight, input),
            db = gradient(wanted[2], shape, bias, input);
 
-    check(npu_layer_norm_backward(stream(), Operand(dx), Operand(dw), Operand(db), Operand(grad),
-                                  Operand(input), Operand(mean), Operand(rstd), Operand(weight),
-                                  shape.size()));
+    enqueue(npu_layer_norm_backward, dx, dw, db, grad, input, mean, rstd, weight, shape.size());
     return {dx, dw, db};
 }
 
@@ -71,9 +68,8 @@ static Tensors2 rms_norm(const Tensor &input, IntArrayRef shape, const OptionalT
     check_types("rms_norm", input, {weight});
     Tensor out = empty(input.sizes(), input.scalar_type()), rstd = row_statistic(input, shape);
 
-    check(npu_rms_norm(
-        stream(), Operand(out), Operand(rstd), Operand(input), Operand(weight), shape.size(),
-        eps.value_or(input.scalar_type() == at::kDouble ? DBL_EPSILON : FLT_EPSILON)));
+    enqueue(npu_rms_norm, out, rstd, input, weight, shape.size(),
+            eps.value_or(input.scalar_type() == at::kDouble ? DBL_EPSILON : FLT_EPSILON));
     return {out, rstd};
 }
 
@@ -84,8 +80,7 @@ static Tensors2 rms_norm_backward(const Tensor &grad, const Tensor &input, IntAr
     Tensor dx = gradient(wanted[0], input.sizes(), {}, input),
            dw = gradient(wanted[1], shape, weight, input);
 
-    check(npu_rms_norm_backward(stream(), Operand(dx), Operand(dw), Operand(grad), Operand(input),
-                                Operand(rstd), Operand(weight), shape.size()));
+    enqueue(npu_rms_norm_backward, dx, dw, grad, input, rstd, weight, shape.size());
     return {dx, dw};
 }
 
@@ -100,8 +95,7 @@ static Tensors3 group_norm(const Tensor &input, const OptionalTensor &weight,
 
     if (input.numel() == 0)
         return {out, mean.zero_(), rstd.fill_(kNaN)};
-    check(npu_group_norm(stream(), Operand(out), Operand(mean), Operand(rstd), Operand(input),
-                         Operand(weight), Operand(bias), groups, eps));
+    enqueue(npu_group_norm, out, mean, rstd, input, weight, bias, groups, eps);
     return {out, mean, rstd};
 }
 
@@ -116,9 +110,7 @@ static Tensors3 group_norm_backward(const Tensor &grad, const Tensor &input, con
 
     if (input.numel() == 0)
         return {dx, wanted[1] ? dw.zero_() : dw, wanted[2] ? db.zero_() : db};
-    check(npu_group_norm_backward(stream(), Operand(dx), Operand(dw), Operand(db), Operand(grad),
-                                  Operand(input), Operand(mean), Operand(rstd), Operand(weight),
-                                  groups));
+    enqueue(npu_group_norm_backward, dx, dw, db, grad, input, mean, rstd, weight, groups);
     return {dx, dw, db};
 }
 

@@ -99,9 +99,8 @@ static Tensor position_of_rank(const Tensor &rows, const Tensor &rank)
 
     for (const Piece &piece : row_pieces(rows)) {
         Tensor part = piece.of(rows), order = empty(part.sizes(), at::kLong);
-        check(npu_sort(stream(), nullptr, Operand(order), Operand(part), -1, false));
-        check(npu_gather(stream(), Operand(piece.of(at)), Operand(order), -1,
-                         Operand(piece.of(rank))));
+        enqueue(npu_sort, nullptr, order, part, -1, false);
+        enqueue(npu_gather, piece.of(at), order, -1, piece.of(rank));
     }
     return at;
 }
@@ -170,10 +169,9 @@ static Tensors2 mode(const Tensor &self, int64_t dim, bool keepdim)
 
         for (const Piece &piece : row_pieces(rows)) {
             Tensor part = piece.of(rows), sorted = empty(part.sizes(), part.scalar_type());
-            check(npu_sort(stream(), Operand(sorted), nullptr, Operand(part), -1, false));
+            enqueue(npu_sort, sorted, nullptr, part, -1, false);
             Tensor starts = empty(part.sizes(), at::kLong), rank = for_each_row(part);
-            check(npu_searchsorted(stream(), Operand(starts), Operand(sorted), Operand(sorted),
-                                   false));
+            enqueue(npu_searchsorted, starts, sorted, sorted, false);
             longest(at::kLong, {rank}, {starts}, {}, last_dim(rows));
             last(rows.scalar_type(), {piece.of(at)}, {part, sorted.gather(-1, rank)}, {},
                  last_dim(rows));

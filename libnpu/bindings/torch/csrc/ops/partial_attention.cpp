@@ -132,10 +132,8 @@ Tensors3 forward(const Tensor &query, const Tensor &key, const Tensor &value,
         fill(sum, 0);
     }
     call.for_each([&](const Sequence &s, const auto &options, const auto &pattern) {
-        check(npu_partial_attention(stream(), Operand(s.queries(out)), Operand(s.queries(max)),
-                                    Operand(s.queries(sum)), Operand(s.queries(query)),
-                                    Operand(s.keys(key)), Operand(s.keys(value)), &options,
-                                    &pattern));
+        enqueue(npu_partial_attention, s.queries(out), s.queries(max), s.queries(sum),
+                s.queries(query), s.keys(key), s.keys(value), &options, &pattern);
     });
     return {out, max, sum};
 }
@@ -163,11 +161,9 @@ backward(const Tensor &grad, const Tensor &out, const Tensor &max, const Optiona
         const Tensor dscores =
             wants_bias ? empty({q.size(0), q.size(1), q.size(2), s.key_count()}, type) : Tensor();
 
-        check(npu_partial_attention_backward(
-            stream(), Operand(s.queries(dq)), Operand(s.keys(dk)), Operand(s.keys(dv)),
-            Operand(dscores), Operand(s.queries(dsinks)), Operand(s.queries(grad)),
-            Operand(s.queries(out)), Operand(s.queries(max)), Operand(s.queries(sum)), Operand(q),
-            Operand(s.keys(key)), Operand(s.keys(value)), &options, &pattern));
+        enqueue(npu_partial_attention_backward, s.queries(dq), s.keys(dk), s.keys(dv), dscores,
+                s.queries(dsinks), s.queries(grad), s.queries(out), s.queries(max), s.queries(sum),
+                q, s.keys(key), s.keys(value), &options, &pattern);
         if (wants_bias) {
             const Tensor part = s.scores(dbias);
             part.add_(at::sum_to(dscores, part.sizes()));

@@ -71,22 +71,22 @@ public:
 
     void maximum(const Tensor &out, const Tensor &indices, const Tensor &input) const
     {
-        check(npu_max_pool(stream(), batched(out), batched(indices), batched(input), &pooling_));
+        enqueue(npu_max_pool, batched(out), batched(indices), batched(input), &pooling_);
     }
 
     void maximum_backward(const Tensor &dx, const Tensor &grad, const Tensor &indices) const
     {
-        check(npu_max_pool_backward(stream(), batched(dx), batched(grad), batched(indices)));
+        enqueue(npu_max_pool_backward, batched(dx), batched(grad), batched(indices));
     }
 
     void average(const Tensor &out, const Tensor &input) const
     {
-        check(npu_avg_pool(stream(), batched(out), batched(input), &pooling_));
+        enqueue(npu_avg_pool, batched(out), batched(input), &pooling_);
     }
 
     void average_backward(const Tensor &dx, const Tensor &grad) const
     {
-        check(npu_avg_pool_backward(stream(), batched(dx), batched(grad), &pooling_));
+        enqueue(npu_avg_pool_backward, batched(dx), batched(grad), &pooling_);
     }
 
 private:

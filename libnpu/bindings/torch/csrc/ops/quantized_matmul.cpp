@@ -42,7 +42,7 @@ Tensor multiply(const Tensor &x, const Weight &weight, int64_t columns,
     npu_matmul_options options = NPU_MATMUL_OPTIONS_INIT;
 
     options.addend = added;
-    check(npu_quantized_matmul(stream(), Operand(out), Operand(x), &described, &options));
+    enqueue(npu_quantized_matmul, out, x, &described, &options);
     return out;
 }
 
@@ -120,7 +120,7 @@ Tensor weight_int4pack_mm(const Tensor &x, const Tensor &packed, int64_t group_s
     const Tensor sums = x.unflatten(1, {groups, group_size}).sum(2, false, at::kFloat);
     const Tensor shifts = empty({x.size(0), columns}, at::kFloat);
 
-    check(npu_matmul(stream(), Operand(shifts), Operand(sums), Operand(zeros), nullptr));
+    enqueue(npu_matmul, shifts, sums, zeros, nullptr);
     return multiply(
         x, {bytes_of(words, 0), scales, OptionalTensor(), group_size, NPU_WEIGHT_I4_ALONG_K},
         columns, shifts, x.scalar_type());

@@ -24,7 +24,7 @@ static void draw(npu_status (*function)(npu_stream *, const npu_tensor *, npu_ge
 {
     Operand target(out);
     npu_generator state = at_npu::native::reserve_random(generator, c10_npu::current_device());
-    check(function(stream(), target, &state, args...));
+    enqueue(function, target, &state, args...);
 }
 
 static void check_floating(const TensorBase &out, const char *name)
@@ -63,7 +63,7 @@ public:
         int64_t early = position % NPU_RANDOM_PART_STEP, count = c10::multiply_integers(sizes);
         Tensor result = early ? empty({early + count}, type_) : empty(sizes, type_);
 
-        check(part_(stream(), Operand(result), &state_, position - early, 0, 1));
+        enqueue(part_, result, &state_, position - early, 0, 1);
         return early ? result.narrow(0, early, count).view(sizes) : result;
     }
 
@@ -185,7 +185,7 @@ NPU_STUB(multinomial_with_replacement_stub, [](Tensor &out, const Tensor &self, 
                                                Generator generator) {
     Tensor bounds = empty(self.sizes(), at::kDouble), total = bounds.narrow(-1, -1, 1);
 
-    check(npu_scan(stream(), NPU_SCAN_SUM, Operand(bounds), nullptr, Operand(self), -1));
+    enqueue(npu_scan, NPU_SCAN_SUM, bounds, nullptr, self, -1);
     assert_on_device(
         self.amin(-1, true).ge(0).logical_and_(total.gt(0)).logical_and_(total.lt(kInfinity)));
     Tensor u = Draw::uniform(at::kDouble, generator).from(0, out.sizes());
@@ -201,7 +201,7 @@ static Tensor &randperm_out(int64_t n, Generator generator, Tensor &out)
 
     // Random keys, which their order then replaces.
     draw(npu_random_integer, order, generator, INT64_MIN, INT64_MAX);
-    check(npu_sort(stream(), nullptr, Operand(order), Operand(order), 0, false));
+    enqueue(npu_sort, nullptr, order, order, 0, false);
     if (!order.is_same(out))
         copy(out, order);
     return out;

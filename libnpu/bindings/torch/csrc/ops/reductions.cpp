@@ -70,7 +70,7 @@ static uint32_t one_dim(const Tensor &self, int64_t dim)
 static void complex_product(const Tensor &out, const Tensor &self, uint32_t dims)
 {
     const Tensor factors = self.to(out.scalar_type());
-    check(npu_complex_product(stream(), pairs(out), pairs(factors), dims));
+    enqueue(npu_complex_product, pairs(out), pairs(factors), dims);
 }
 
 void structured::prod_dim_int::impl(const Tensor &self, int64_t dim, bool keepdim,
@@ -243,8 +243,8 @@ NPU_STUB(pdist_forward_stub, [](Tensor &result, const Tensor &self, double p) {
         Tensor part = result.slice(0, pairs_before(first, n), pairs_before(first + count, n));
 
         distances(matrix, piece.of(self).unsqueeze(1), self.slice(0, first + 1), p);
-        check(npu_masked_select(stream(), Operand(part), nullptr, Operand(matrix),
-                                Operand(full(matrix.sizes(), true, at::kBool).triu_())));
+        enqueue(npu_masked_select, part, nullptr, matrix,
+                full(matrix.sizes(), true, at::kBool).triu_());
     }
 });
 
@@ -292,8 +292,7 @@ template <npu_reduction reduction>
 static void extreme(const Tensor &values, const Tensor &indices, const Tensor &self, int64_t dim,
                     bool)
 {
-    check(npu_reduce_with_indices(stream(), reduction, Operand(values), Operand(indices),
-                                  Operand(self), one_dim(self, dim)));
+    enqueue(npu_reduce_with_indices, reduction, values, indices, self, one_dim(self, dim));
 }
 NPU_STUB(min_stub, extreme<NPU_REDUCE_MIN>);
 NPU_STUB(max_stub, extreme<NPU_REDUCE_MAX>);
@@ -301,7 +300,7 @@ NPU_STUB(max_stub, extreme<NPU_REDUCE_MAX>);
 template <npu_reduction reduction>
 static void extreme_of_all(Tensor &result, const Tensor &self)
 {
-    check(npu_reduce(stream(), reduction, Operand(result, {}, {}), Operand(self.reshape(-1)), 1));
+    enqueue(npu_reduce, reduction, Operand(result, {}, {}), self.reshape(-1), 1);
 }
 NPU_STUB(min_all_stub, extreme_of_all<NPU_REDUCE_MIN>);
 NPU_STUB(max_all_stub, extreme_of_all<NPU_REDUCE_MAX>);
@@ -312,16 +311,15 @@ NPU_STUB(aminmax_allreduce_stub, [](const Tensor &self, Tensor &least, Tensor &g
 });
 
 NPU_STUB(aminmax_stub, [](const Tensor &self, int64_t dim, bool, Tensor &least, Tensor &greatest) {
-    check(npu_reduce(stream(), NPU_REDUCE_MIN, Operand(least), Operand(self), one_dim(self, dim)));
-    check(
-        npu_reduce(stream(), NPU_REDUCE_MAX, Operand(greatest), Operand(self), one_dim(self, dim)));
+    enqueue(npu_reduce, NPU_REDUCE_MIN, least, self, one_dim(self, dim));
+    enqueue(npu_reduce, NPU_REDUCE_MAX, greatest, self, one_dim(self, dim));
 });
 
 static void scan(npu_scan_op op, const Tensor &result, const Tensor &indices, const Tensor &self,
                  int64_t dim)
 {
-    check(npu_scan(stream(), op, Operand(result).at_least_1d(), Operand(indices).at_least_1d(),
-                   Operand(self).at_least_1d(), at::maybe_wrap_dim(dim, self.dim())));
+    enqueue(npu_scan, op, Operand(result).at_least_1d(), Operand(indices).at_least_1d(),
+            Operand(self).at_least_1d(), at::maybe_wrap_dim(dim, self.dim()));
 }
 
 NPU_STUB(cumsum_stub, [](const Tensor &result, const Tensor &self, int64_t dim) {
@@ -331,7 +329,7 @@ NPU_STUB(cumsum_stub, [](const Tensor &result, const Tensor &self, int64_t dim) 
 });
 NPU_STUB(cumprod_stub, [](const Tensor &result, const Tensor &self, int64_t dim) {
     if (result.is_complex())
-        return check(npu_complex_running_product(stream(), pairs(result), pairs(self), dim));
+        return enqueue(npu_complex_running_product, pairs(result), pairs(self), dim);
     scan(NPU_SCAN_PRODUCT, result, {}, self, dim);
 });
 

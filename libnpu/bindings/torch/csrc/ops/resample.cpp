@@ -307,7 +307,7 @@ static void pad(npu_pad_mode mode, const Tensor &to, const Tensor &from, IntArra
         at::DimVector before(from.dim(), 0);
         for (int64_t axis = 0; axis < axes; axis++)
             before[from.dim() - 1 - axis] = amounts[2 * axis];
-        return check(npu_pad(stream(), Operand(to), Operand(from), before.data(), mode, Number(0)));
+        return enqueue(npu_pad, to, from, before.data(), mode, Number(0));
     }
     resample(to, from, axes, backward, [&](int64_t axis, int64_t in, int64_t) {
         return Axis{1, [=](int64_t first, int64_t count) {

@@ -97,8 +97,7 @@ void multiply(const Tensor &out, const Factor &a, const Factor &b, const Tensor 
         {sizeof(npu_scaled_matrix), right, right_scales, b.block_depth, b.block_rows},
     };
 
-    check(npu_scaled_matmul(stream(), Operand(out), &matrices[0], &matrices[1], Operand(held[3]),
-                            Operand(held[2])));
+    enqueue(npu_scaled_matmul, out, &matrices[0], &matrices[1], held[3], held[2]);
 }
 
 // The older operator leaves the recipe to be told from the scales.

@@ -16,29 +16,28 @@ NPU_STUB(sort_stub, [](const TensorBase &self, const TensorBase &values, const T
     Tensor input(self);
     if (input.is_alias_of(values))
         input = input.clone();
-    check(npu_sort(stream(), Operand(values), Operand(indices), Operand(input),
-                   at::maybe_wrap_dim(dim, self.dim()), descending));
+    enqueue(npu_sort, values, indices, input, at::maybe_wrap_dim(dim, self.dim()), descending);
 });
 
 void structured::topk::impl(const Tensor &self, int64_t, int64_t dim, bool largest, bool,
                             const Tensor &values, const Tensor &indices)
 {
-    check(npu_topk(stream(), Operand(values).at_least_1d(), Operand(indices).at_least_1d(),
-                   Operand(self).at_least_1d(), at::maybe_wrap_dim(dim, self.dim()), largest));
+    enqueue(npu_topk, Operand(values).at_least_1d(), Operand(indices).at_least_1d(),
+            Operand(self).at_least_1d(), at::maybe_wrap_dim(dim, self.dim()), largest);
 }
 
 static Tensor search(const Tensor &sorted, const Tensor &values, bool right,
                      ScalarType type = at::kLong)
 {
     Tensor out = empty(values.sizes(), type);
-    check(npu_searchsorted(stream(), Operand(out), Operand(sorted), Operand(values), right));
+    enqueue(npu_searchsorted, out, sorted, values, right);
     return out;
 }
 
 static Tensor sorted_vector(const Tensor &vector, const Tensor &order = {})
 {
     Tensor out = empty(vector.sizes(), vector.scalar_type());
-    check(npu_sort(stream(), Operand(out), Operand(order), Operand(vector), 0, false));
+    enqueue(npu_sort, out, order, vector, 0, false);
     return out;
 }
 

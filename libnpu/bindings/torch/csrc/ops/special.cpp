@@ -65,7 +65,7 @@ static void check_integral(const TensorIteratorBase &iter, const char *name)
 NPU_STUB(special_airy_ai_stub, [](TensorIteratorBase &iter) {
     check_integral(iter, "airy_ai");
     const LaunchArgs args(iter);
-    check(npu_airy_ai(stream(), args.outputs, args.inputs));
+    enqueue(npu_airy_ai, args.outputs, args.inputs);
 });
 
 template <auto function>
@@ -73,7 +73,7 @@ static void incomplete_gamma(TensorIteratorBase &iter)
 {
     check_integral(iter, "igamma");
     const LaunchArgs args(iter);
-    check(function(stream(), args.outputs, &args.inputs[0], &args.inputs[1]));
+    enqueue(function, args.outputs, &args.inputs[0], &args.inputs[1]);
 }
 NPU_STUB(igamma_stub, incomplete_gamma<npu_lower_gamma>);
 NPU_STUB(igammac_stub, incomplete_gamma<npu_upper_gamma>);
@@ -108,8 +108,7 @@ static void orthogonal_polynomial(TensorIteratorBase &iter)
         highest = std::min<int64_t>(highest, iter.common_dtype() == at::kDouble ? 512 : 128);
     if (!has_closed_form && highest > NPU_POLYNOMIAL_MAX_DEGREE)
         unsupported("a polynomial of so high a degree");
-    check(
-        npu_polynomial(stream(), family, args.outputs, &args.inputs[0], &args.inputs[1], highest));
+    enqueue(npu_polynomial, family, args.outputs, &args.inputs[0], &args.inputs[1], highest);
 }
 NPU_STUB(chebyshev_polynomial_t_stub, orthogonal_polynomial<NPU_CHEBYSHEV_T>);
 NPU_STUB(chebyshev_polynomial_u_stub, orthogonal_polynomial<NPU_CHEBYSHEV_U>);

@@ -19,8 +19,8 @@ static void eigh(const Tensor &values, const Tensor &a, const Tensor &info, bool
 {
     Batch batch("linalg_eigh", a);
 
-    check(npu_eigh(stream(), batch.vectors(values), batch.matrices(with_vectors ? a : Tensor()),
-                   batch.numbers(info), batch.matrices(a), batch.flags(upper)));
+    enqueue(npu_eigh, batch.vectors(values), batch.matrices(with_vectors ? a : Tensor()),
+            batch.numbers(info), batch.matrices(a), batch.flags(upper));
     if (a.size(-1) > 2)
         info.ne_(0);
     else
@@ -37,9 +37,9 @@ static void svd(const Tensor &given_a, bool, bool with_vectors,
     const Tensor a = given_a.resolve_conj().resolve_neg();
     Batch batch("linalg_svd", a);
 
-    check(npu_svd(stream(), batch.matrices(with_vectors ? u : Tensor()), batch.vectors(values),
-                  batch.matrices(with_vectors ? vh : Tensor()), batch.numbers(info),
-                  batch.matrices(a), batch.flags()));
+    enqueue(npu_svd, batch.matrices(with_vectors ? u : Tensor()), batch.vectors(values),
+            batch.matrices(with_vectors ? vh : Tensor()), batch.numbers(info), batch.matrices(a),
+            batch.flags());
     info.masked_fill_(info.eq(NPU_SPECTRAL_HAS_NAN), kRefused);
     info.masked_fill_(info.eq(NPU_SPECTRAL_HAS_INFINITY), 0);
 }

@@ -60,7 +60,7 @@ Tensor full(IntArrayRef sizes, const Scalar &value, ScalarType type)
 Tensor arange(int64_t count)
 {
     Tensor result = empty({count}, at::kLong);
-    check(npu_arange(stream(), Operand(result), Number(0), Number(1)));
+    enqueue(npu_arange, result, Number(0), Number(1));
     return result;
 }
 
@@ -72,7 +72,7 @@ void copy(const TensorBase &to, const TensorBase &from)
         Tensor(to).copy_(Tensor(from));
         return;
     }
-    check(npu_copy_tensor(stream(), Operand(to), Operand(from)));
+    enqueue(npu_copy_tensor, to, from);
 }
 
 void fill(const TensorBase &tensor, const Scalar &value)
@@ -87,7 +87,7 @@ void fill(const TensorBase &tensor, const Scalar &value)
     for (int d = 0; d < target.ndim; d++)
         if (target.strides[d] == 0 && target.shape[d] > 1)
             target.shape[d] = 1;
-    check(npu_fill(stream(), target, Number(value)));
+    enqueue(npu_fill, target, Number(value));
 }
 
 npu_dtype engine_type(ScalarType type)

@@ -105,6 +105,23 @@ struct Operand : npu_tensor {
     npu_scalar number; // what an immediate's data stands for
 };
 
+// A tensor as its Operand, and anything else as it is.
+template <typename T>
+decltype(auto) to_argument(const T &value)
+{
+    if constexpr (std::is_base_of_v<TensorBase, T> || std::is_same_v<T, OptionalTensor>)
+        return Operand(value);
+    else
+        return value;
+}
+
+// Calls one of libnpu's operators on stream(), with tensors for its npu_tensors, and checks it.
+template <typename... Params, typename... Args>
+void enqueue(npu_status (*function)(npu_stream *, Params...), const Args &...args)
+{
+    check(function(stream(), to_argument(args)...));
+}
+
 // One of an iterator's operands, in the iterator's shape. The slowest dimension comes first.
 void describe(const TensorIteratorBase &iter, int index, npu_tensor &out);
 
