@@ -3,6 +3,7 @@
 
 #include "aten/Format.h"
 #include "aten/Kernel.h"
+#include "core/Internal.h"
 
 namespace torch_npu::compile
 {
@@ -35,12 +36,8 @@ at::DimVector dense_strides(at::IntArrayRef sizes, at::IntArrayRef order)
 
 Program::Program(const std::string &name, c10::DeviceIndex device, uint32_t row_axes)
     : name_(intern(name)), device_(kNPU, device), row_axes_(row_axes),
-      program_(nullptr, npu_program_destroy)
+      program_(c10_npu::result_of<npu_program *>(npu_program_create, name_), npu_program_destroy)
 {
-    npu_program *created = nullptr;
-
-    NPU_CHECK(npu_program_create(name_, &created));
-    program_.reset(created);
 }
 
 npu_value Program::load(Axes axes, at::ScalarType held)

@@ -90,13 +90,10 @@ float NPUEvent::elapsed_time(const NPUEvent &end) const
 
 npu_ipc_handle NPUEvent::ipc_handle()
 {
-    npu_ipc_handle handle;
-
     TORCH_CHECK(flags_ & NPU_EVENT_IPC, "Only an interprocess event has a handle");
     if (!event_)
         record();
-    NPU_CHECK(npu_event_export(event_, &handle));
-    return handle;
+    return result_of<npu_ipc_handle>(npu_event_export, event_);
 }
 
 } // namespace c10_npu

@@ -7,6 +7,7 @@
 #include <fstream>
 #include <map>
 
+#include "core/Internal.h"
 #include "core/Pools.h"
 
 namespace c10_npu
@@ -21,22 +22,13 @@ struct Registry {
 
 Registry &registry = *new Registry;
 
-uint64_t capture_id_of(npu_stream *stream)
-{
-    uint64_t id = 0;
-
-    NPU_CHECK(npu_graph_get_capture_id(stream, &id));
-    return id;
-}
-
 // Not from the capture's pool, where the graph's earlier temporaries would overwrite it.
 std::shared_ptr<uint64_t> allocate_random_state(c10::DeviceIndex device)
 {
-    npu_pool *pool = nullptr;
-    void *words = nullptr;
+    npu_pool *pool = result_of<npu_pool *>(npu_pool_get_default, device);
+    void *words =
+        result_of<void *>(npu_pool_alloc, pool, getDefaultNPUStream(device), 2 * sizeof(uint64_t));
 
-    NPU_CHECK(npu_pool_get_default(device, &pool));
-    NPU_CHECK(npu_pool_alloc(pool, getDefaultNPUStream(device), 2 * sizeof(uint64_t), &words));
     return {static_cast<uint64_t *>(words), npu_pool_free};
 }
 
@@ -161,17 +153,14 @@ c10::MempoolId_t NPUGraph::pool() const
 
 void NPUGraph::debug_dump(const std::string &path)
 {
-    size_t count = 0;
-
     check_captured("debug_dump()");
-    NPU_CHECK(npu_graph_get_node_count(graph_, &count));
+    const size_t count = result_of<size_t>(npu_graph_get_node_count, graph_);
 
     std::ofstream file(path);
     file << "digraph npu {\n";
     for (size_t node = 0; node < count; node++) {
-        const char *name = nullptr;
+        const char *name = result_of<const char *>(npu_graph_get_node_name, graph_, node);
 
-        NPU_CHECK(npu_graph_get_node_name(graph_, node, &name));
         file << "  " << node << " [label=" << std::quoted(name) << "];\n";
         if (node > 0)
             file << "  " << node - 1 << " -> " << node << ";\n";

@@ -99,11 +99,7 @@ class GuardImpl final : public c10::impl::DeviceGuardImplInterface
     // These two override nothing in PyTorch 2.14, but later releases call them.
     uint64_t getStreamCaptureId(const c10::Stream &stream) const
     {
-        uint64_t id = 0;
-
-        if (isStreamCapturing(stream))
-            NPU_CHECK(npu_graph_get_capture_id(NPUStream(stream), &id));
-        return id;
+        return isStreamCapturing(stream) ? capture_id_of(NPUStream(stream)) : 0;
     }
 
     void waitStream(const c10::Stream &waiter, const c10::Stream &source) const

@@ -2,6 +2,7 @@
 // What the files of core/ share with each other and with the extension module.
 #pragma once
 
+#include <npu/graph.h>
 #include <npu/pool.h>
 #include <torch_npu/csrc/core/npu/NPUStream.h>
 
@@ -33,6 +34,22 @@ extern TORCH_NPU_API std::atomic<bool> gave_up_waiting;
 inline void drain_device(int device)
 {
     npu_pool_trim(device, SIZE_MAX);
+}
+
+// Calls a libnpu function whose last parameter is its result, and gives that, or else throws.
+template <typename Result, typename Function, typename... Args>
+Result result_of(Function function, const Args &...args)
+{
+    Result result{};
+
+    NPU_CHECK(function(args..., &result));
+    return result;
+}
+
+// 0 unless the stream is being captured.
+inline uint64_t capture_id_of(npu_stream *stream)
+{
+    return result_of<uint64_t>(npu_graph_get_capture_id, stream);
 }
 
 // The answer of a libnpu query: true for NPU_OK, false for NPU_NOT_READY, or else it throws.

@@ -86,20 +86,12 @@ void NPUStream::synchronize() const
 
 int NPUStream::priority() const
 {
-    int priority = 0;
-
-    NPU_CHECK(npu_stream_get_priority(stream(), &priority));
-    return priority;
+    return result_of<int>(npu_stream_get_priority, stream());
 }
 
 bool NPUStream::is_capturing() const
 {
-    uint64_t capture = 0;
-
-    if (!npu_device_is_open(device_index()))
-        return false;
-    NPU_CHECK(npu_graph_get_capture_id(stream(), &capture));
-    return capture != 0;
+    return npu_device_is_open(device_index()) && capture_id_of(stream()) != 0;
 }
 
 NPUStream getStreamFromPool(int priority, c10::DeviceIndex device)

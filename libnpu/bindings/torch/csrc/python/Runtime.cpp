@@ -10,6 +10,7 @@
 
 #include "aten/Fallback.h"
 #include "aten/Format.h"
+#include "core/Internal.h"
 #include "python/Bindings.h"
 
 namespace
@@ -84,16 +85,10 @@ void define_devices(py::module_ &module)
         "reset_device", [](int device) { NPU_CHECK(npu_device_reset(device)); }, WithoutGil());
     module.def(
         "utilization",
-        [](int device) {
-            unsigned int percent = 0;
-            NPU_CHECK(npu_device_get_utilization(device, &percent));
-            return percent;
-        },
+        [](int device) { return result_of<unsigned int>(npu_device_get_utilization, device); },
         WithoutGil());
     module.def("can_access_peer", [](int device, int peer) {
-        bool can = false;
-        NPU_CHECK(npu_device_can_access_peer(device, peer, &can));
-        return can;
+        return result_of<bool>(npu_device_can_access_peer, device, peer);
     });
     module.def(
         "inject_fault",
@@ -129,9 +124,7 @@ void define_streams(py::module_ &module)
     module.def(
         "read_overflow",
         [] {
-            unsigned int flags = 0;
-            NPU_CHECK(npu_stream_read_overflow(current_stream(), false, &flags));
-            return flags != 0;
+            return result_of<unsigned int>(npu_stream_read_overflow, current_stream(), false) != 0;
         },
         WithoutGil());
     module.def("clear_overflow", [] { NPU_CHECK(npu_stream_clear_overflow(current_stream())); });
@@ -176,18 +169,14 @@ void define_memory(py::module_ &module)
 void define_ranges(py::module_ &module)
 {
     module.def("range_push", [](const std::string &name) {
-        int depth = 0;
-        NPU_CHECK(npu_trace_range_push(name.c_str(), &depth));
-        return depth;
+        return result_of<int>(npu_trace_range_push, name.c_str());
     });
     module.def("range_pop", [] {
         int depth = 0;
         return npu_trace_range_pop(&depth) == NPU_OK ? depth : -1;
     });
     module.def("range_start", [](const std::string &name) {
-        uint64_t id = 0;
-        NPU_CHECK(npu_trace_range_start(name.c_str(), &id));
-        return id;
+        return result_of<uint64_t>(npu_trace_range_start, name.c_str());
     });
     module.def("range_end", [](uint64_t id) { NPU_CHECK(npu_trace_range_end(id)); });
     module.def("mark", [](const std::string &name) { NPU_CHECK(npu_trace_mark(name.c_str())); });

@@ -11,6 +11,7 @@
 
 #include "aten/Format.h"
 #include "aten/Storage.h"
+#include "core/Internal.h"
 #include "python/Bindings.h"
 
 namespace
@@ -33,10 +34,8 @@ struct Import {
 
 py::bytes export_storage(const c10::Storage &storage)
 {
-    npu_ipc_handle handle;
-
-    NPU_CHECK(npu_memory_export(storage.data(), &handle));
-    return torch_npu::to_bytes(handle);
+    return torch_npu::to_bytes(
+        c10_npu::result_of<npu_ipc_handle>(npu_memory_export, storage.data()));
 }
 
 // Takes over the descriptor lease, even if it fails.
