@@ -15,8 +15,6 @@
 namespace
 {
 
-using WithoutGil = py::call_guard<py::gil_scoped_release>;
-
 // AscendCL's flags for registered memory. Ours is always both mapped and pinned.
 constexpr unsigned int kRegisterMapped = 0x2;
 constexpr unsigned int kRegisterPinned = 0x10000000;

@@ -7,6 +7,8 @@
 
 namespace py = pybind11;
 
+using WithoutGil = py::call_guard<py::gil_scoped_release>;
+
 namespace torch_npu
 {
 
@@ -16,6 +18,13 @@ struct Bindings {
 
 py::bytes to_bytes(const npu_ipc_handle &handle);
 npu_ipc_handle to_ipc_handle(const py::bytes &bytes);
+
+// A visitor for libnpu's lists. Python objects are made afterwards: nothing may throw through C.
+template <typename Item>
+void collect(const Item *item, void *items)
+{
+    static_cast<std::vector<Item> *>(items)->push_back(*item);
+}
 
 } // namespace torch_npu
 

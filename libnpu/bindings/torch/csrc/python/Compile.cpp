@@ -93,7 +93,7 @@ void define_program(py::module_ &module)
                      NPU_CHECK(status);
                  return status == NPU_OK;
              })
-        .def("launch", &Program::launch, py::call_guard<py::gil_scoped_release>());
+        .def("launch", &Program::launch, WithoutGil());
     module.attr("PROGRAM_MAX_DIMS") = NPU_MAX_DIMS;
     module.attr("PROGRAM_MAX_TENSORS") = NPU_PROGRAM_MAX_TENSORS;
     module.attr("PROGRAM_MAX_SCALARS") = NPU_PROGRAM_MAX_SCALARS;
@@ -193,8 +193,8 @@ TORCH_NPU_BINDINGS(module)
            double alpha, double beta, std::string_view activation) {
             return product(a, b, addend, alpha, beta, kActivations.at(activation));
         },
-        py::call_guard<py::gil_scoped_release>());
-    module.def("laid_out", laid_out, py::call_guard<py::gil_scoped_release>());
+        WithoutGil());
+    module.def("laid_out", laid_out, WithoutGil());
 
     py::class_<Replayer>(module, "Replayer").def(py::init<c10::DeviceIndex, bool>());
     module.def("run_compiled", torch::wrap_pybind_function(run_compiled));

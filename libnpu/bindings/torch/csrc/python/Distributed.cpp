@@ -16,7 +16,6 @@ TORCH_NPU_BINDINGS(module)
     using Group = c10d_npu::ProcessGroupHCCL;
     using Options = Group::Options;
     using Store = c10::intrusive_ptr<c10d::Store>;
-    using WithoutGil = py::call_guard<py::gil_scoped_release>;
 
     // It registers the base classes.
     py::module_::import("torch.distributed");

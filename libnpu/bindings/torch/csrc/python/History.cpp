@@ -275,12 +275,7 @@ py::tuple snapshot(int device, bool with_entries)
 
     this_thread().copy = &history;
     this_thread().copies_entries = with_entries;
-    const npu_status status = npu_pool_snapshot(
-        device,
-        [](const npu_block_info *block, void *all) {
-            static_cast<decltype(blocks) *>(all)->push_back(*block);
-        },
-        &blocks);
+    const npu_status status = npu_pool_snapshot(device, torch_npu::collect, &blocks);
     this_thread().copy = nullptr;
     NPU_CHECK(status);
 

@@ -112,5 +112,5 @@ TORCH_NPU_BINDINGS(module)
         [](uintptr_t pointer) {
             NPU_CHECK(npu_memory_unregister(reinterpret_cast<void *>(pointer)));
         },
-        py::call_guard<py::gil_scoped_release>());
+        WithoutGil());
 }

@@ -14,7 +14,7 @@ static const std::map<npu_trace_kind, const char *> kKinds = {
 TORCH_NPU_BINDINGS(module)
 {
     module.def("keep_profile_records", torch_npu::profiler::keep_records);
-    module.def("close_trace_file", npu_trace_close_file, py::call_guard<py::gil_scoped_release>());
+    module.def("close_trace_file", npu_trace_close_file, WithoutGil());
     // Each tuple has the fields of torch_npu.profiler._model.Record.
     module.def("take_profile_records", [] {
         py::list records;

@@ -18,7 +18,6 @@ namespace
 
 using namespace c10_npu;
 using namespace py::literals;
-using WithoutGil = py::call_guard<py::gil_scoped_release>;
 
 py::dict device_properties(int device)
 {
@@ -35,19 +34,12 @@ py::dict device_properties(int device)
             py::bytes(reinterpret_cast<const char *>(properties.uuid), sizeof(properties.uuid)));
 }
 
-// A visitor for libnpu's lists. Python objects are made afterwards: nothing may throw through C.
-template <typename Item>
-void collect(const Item *item, void *items)
-{
-    static_cast<std::vector<Item> *>(items)->push_back(*item);
-}
-
 py::list processes(int device)
 {
     std::vector<npu_process_info> found;
     py::list result;
 
-    NPU_CHECK(npu_device_list_processes(device, collect, &found));
+    NPU_CHECK(npu_device_list_processes(device, torch_npu::collect, &found));
     for (const npu_process_info &process : found)
         result.append(py::make_tuple(process.pid, process.memory_bytes));
     return result;
