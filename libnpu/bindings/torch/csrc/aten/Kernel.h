@@ -89,10 +89,10 @@ TORCH_NPU_API at::Tensor empty_strided_npu(at::IntArrayRef sizes, at::IntArrayRe
 TORCH_NPU_API void resize_npu(const at::TensorBase &tensor, at::IntArrayRef sizes,
                               at::OptionalIntArrayRef strides = std::nullopt);
 
-// Takes the numbers for that many npu_random_* calls from the generator, or from the device's
+// Takes the numbers for one npu_random_* call from the generator, or from the device's
 // default one. The result is right under graph capture too.
 TORCH_NPU_API npu_generator reserve_random(const std::optional<at::Generator> &generator,
-                                           c10::DeviceIndex device, uint64_t calls = 1);
+                                           c10::DeviceIndex device);
 
 // Runs the operator on the CPU and copies the results back. It is counted, and warns or throws as
 // NPU_FALLBACK says. Every operator without a kernel ends here.

@@ -114,16 +114,16 @@ at::Generator detail::createNPUGenerator(c10::DeviceIndex device)
 }
 
 npu_generator native::reserve_random(const std::optional<at::Generator> &generator,
-                                     c10::DeviceIndex device, uint64_t calls)
+                                     c10::DeviceIndex device)
 {
     auto *source = at::get_generator_or_default<NPUGeneratorImpl>(
         generator, detail::getDefaultNPUGenerator(device));
     const std::lock_guard lock(source->mutex_);
 
     if (c10_npu::NPUGraph *graph = c10_npu::NPUGraph::capturing(current_stream(device)))
-        return graph->reserve_random(*source, calls * NPU_RANDOM_STEP);
+        return graph->reserve_random(*source, NPU_RANDOM_STEP);
 
-    const auto [seed, offset] = source->philox_engine_inputs(calls * NPU_RANDOM_STEP);
+    const auto [seed, offset] = source->philox_engine_inputs(NPU_RANDOM_STEP);
     return {seed, offset, nullptr};
 }
 

@@ -40,11 +40,10 @@ void Kernel::Variant::operator()(ScalarType type, Operands outputs, Operands inp
     kernel.launch(type, number, LaunchArgs(outputs, inputs, rows), scalars);
 }
 
-void Kernel::Variant::operator()(const TensorIteratorBase &iter, Numbers scalars,
-                                 ScalarType type) const
+void Kernel::Variant::operator()(const TensorIteratorBase &iter, Numbers scalars) const
 {
-    if (type == ScalarType::Undefined)
-        type = iter.maybe_common_dtype().value_or(iter.dtype());
+    const ScalarType type = iter.maybe_common_dtype().value_or(iter.dtype());
+
     kernel.launch(type, number, LaunchArgs(iter), scalars);
 }
 

@@ -23,7 +23,6 @@ enum Domain : unsigned {
     kBool = 1,
     kIntegers = 2,
     kFloats = 4,
-    kBits = kBool | kIntegers,
     kNumbers = kIntegers | kFloats,
     kAnyType = kBool | kNumbers,
 };
@@ -48,9 +47,8 @@ public:
         void operator()(ScalarType type, Operands outputs, Operands inputs, Numbers scalars = {},
                         uint32_t rows = 0) const;
 
-        // The type is by default the iterator's common one. A reduction's rows are the iterator's.
-        void operator()(const TensorIteratorBase &iter, Numbers scalars = {},
-                        ScalarType type = ScalarType::Undefined) const;
+        // The type is the iterator's common one. A reduction's rows are the iterator's.
+        void operator()(const TensorIteratorBase &iter, Numbers scalars = {}) const;
 
         Kernel &kernel;
         int number;
@@ -64,10 +62,9 @@ public:
     {
         variant(0)(type, outputs, inputs, scalars, rows);
     }
-    void operator()(const TensorIteratorBase &iter, Numbers scalars = {},
-                    ScalarType type = ScalarType::Undefined)
+    void operator()(const TensorIteratorBase &iter, Numbers scalars = {})
     {
-        variant(0)(iter, scalars, type);
+        variant(0)(iter, scalars);
     }
 
 private:

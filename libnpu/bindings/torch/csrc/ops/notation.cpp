@@ -59,11 +59,6 @@ Value Table::operator[](Value offset) const
     return Value(npu_program_lookup(current->program, input, offset.id, held));
 }
 
-Value Table::integer(Value offset) const
-{
-    return Value(npu_program_lookup(current->program, input, offset.id, NPU_I64));
-}
-
 ScalarType element_type()
 {
     return current->type;

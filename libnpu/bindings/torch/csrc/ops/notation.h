@@ -38,7 +38,6 @@ using Wide = Loaded<NPU_F64>;
 // A parameter that is read at computed offsets, and is not broadcast.
 struct Table {
     Value operator[](Value offset) const;
-    Value integer(Value offset) const;
 
     int input;
 };
