@@ -20,11 +20,7 @@ struct Registry {
 };
 
 // Never destroyed: groups can outlive static destructors.
-Registry &registry()
-{
-    static auto *const registry = new Registry;
-    return *registry;
-}
+Registry &registry = *new Registry;
 
 } // namespace
 
@@ -39,17 +35,17 @@ void check_ccl(npu_status status)
 
 Communicator::Communicator(npu_ccl_comm *handle) : handle_(handle)
 {
-    const std::lock_guard lock(registry().mutex);
+    const std::lock_guard lock(registry.mutex);
 
-    registry().live.insert(this);
+    registry.live.insert(this);
     c10_npu::on_remote_failure = reportAll;
 }
 
 npu_status Communicator::destroy()
 {
     {
-        const std::lock_guard lock(registry().mutex);
-        registry().live.erase(this);
+        const std::lock_guard lock(registry.mutex);
+        registry.live.erase(this);
     }
     const npu_status status = npu_ccl_comm_destroy(handle_);
 
@@ -79,9 +75,9 @@ Communicator::~Communicator()
 // A wait is about to throw. That one exception stands for all the groups that have failed so far.
 void Communicator::reportAll()
 {
-    const std::lock_guard lock(registry().mutex);
+    const std::lock_guard lock(registry.mutex);
 
-    for (Communicator *communicator : registry().live)
+    for (Communicator *communicator : registry.live)
         communicator->acknowledge();
 }
 

@@ -360,9 +360,7 @@ static Tensor trace(const Tensor &self)
 
 static bool equal(const Tensor &self, const Tensor &other)
 {
-    TORCH_CHECK(self.device() == other.device(),
-                "Expected all tensors to be on the same device, but found at least two devices, ",
-                self.device(), " and ", other.device(), "!");
+    check_same_device({self, other});
     return self.sizes() == other.sizes() && self.eq(other).all().item<bool>();
 }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 // Products of float8 matrices. Scales have the shapes that CUDA's have, and any strides.
 #include <ATen/BlasBackend.h>
+#include <ATen/ceil_div.h>
 
 #include "structured/_scaled_mm_v2.h"
 
@@ -9,15 +10,11 @@ namespace torch_npu::ops
 namespace
 {
 
+using at::ceil_div;
 using at::blas::ScalingType;
 using at::blas::SwizzleType;
 
 constexpr int64_t kBlock = 128, kMxBlock = 32;
-
-int64_t blocks(int64_t size, int64_t block)
-{
-    return (size + block - 1) / block;
-}
 
 // A left factor, or the transpose of a right one: its rows run along the sum.
 struct Factor {
@@ -28,7 +25,7 @@ struct Factor {
 // CUDA keeps MX scales in tiles of 128 rows and 4 columns, with four runs of 32 rows interleaved.
 Tensor unswizzled(const Tensor &scales, int64_t rows, int64_t columns)
 {
-    const int64_t down = blocks(rows, kBlock), across = blocks(columns, 4);
+    const int64_t down = ceil_div(rows, kBlock), across = ceil_div<int64_t>(columns, 4);
 
     TORCH_CHECK_VALUE(scales.numel() == down * across * kBlock * 4, "Swizzled scales for ", rows,
                       " rows of ", columns, " blocks need ", down * across * kBlock * 4,
@@ -47,7 +44,7 @@ Factor factor(const Tensor &values, const Tensor &scales, ScalingType recipe, bo
     const ScalarType type = is_mx ? at::kFloat8_e8m0fnu : at::kFloat;
     const int64_t rows = values.size(0), depth = values.size(1);
     const auto in_blocks = [&](const Tensor &table, int64_t block_rows, int64_t block_depth) {
-        const std::array shape{blocks(rows, block_rows), blocks(depth, block_depth)};
+        const std::array shape{ceil_div(rows, block_rows), ceil_div(depth, block_depth)};
 
         TORCH_CHECK_VALUE(table.sizes() == IntArrayRef(shape), "Expected scales for ",
                           IntArrayRef(shape), " blocks, but got ", table.sizes());
@@ -74,7 +71,7 @@ Factor factor(const Tensor &values, const Tensor &scales, ScalingType recipe, bo
         return in_blocks(scales, kBlock, kBlock);
     case ScalingType::BlockWise1x32: {
         const Tensor bytes = scales.view(at::kByte);
-        return in_blocks(swizzled ? unswizzled(bytes, rows, blocks(depth, kMxBlock)) : bytes, 1,
+        return in_blocks(swizzled ? unswizzled(bytes, rows, ceil_div(depth, kMxBlock)) : bytes, 1,
                          kMxBlock);
     }
     default:
@@ -103,7 +100,7 @@ void multiply(const Tensor &out, const Factor &a, const Factor &b, const Tensor 
 // The older operator leaves the recipe to be told from the scales.
 Factor inferred(const Tensor &values, const Tensor &scales, const char *name)
 {
-    const int64_t rows = values.size(0), depth = blocks(values.size(1), kBlock);
+    const int64_t rows = values.size(0), depth = ceil_div(values.size(1), kBlock);
     const auto has_shape = [&](int64_t down, int64_t across) {
         return scales.sizes() == IntArrayRef{down, across};
     };
@@ -116,7 +113,7 @@ Factor inferred(const Tensor &values, const Tensor &scales, const char *name)
         return factor(values, scales, ScalingType::RowWise, false);
     if (has_shape(rows, depth))
         return factor(values, scales, ScalingType::BlockWise1x128, false);
-    TORCH_CHECK_VALUE(has_shape(blocks(rows, kBlock), depth),
+    TORCH_CHECK_VALUE(has_shape(ceil_div(rows, kBlock), depth),
                       "Invalid scaling configuration: ", name,
                       " must have one element, or one for each row of mat_a or column of ",
                       "mat_b, or be a matrix with one for each block of 128 along the sum");
@@ -160,7 +157,7 @@ Factor described(const Tensor &values, const at::ITensorListRef &scales, IntArra
                                 " is not supported on npu");
     // These come transposed, and may be padded along the sum.
     if (recipe == ScalingType::BlockWise128x128 && table.dim() == 2)
-        table = table.t().slice(1, 0, blocks(values.size(1), kBlock));
+        table = table.t().slice(1, 0, ceil_div(values.size(1), kBlock));
     return factor(values, table, recipe, swizzle != SwizzleType::NO_SWIZZLE);
 }
 

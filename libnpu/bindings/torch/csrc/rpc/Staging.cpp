@@ -75,15 +75,11 @@ private:
     std::map<std::pair<const c10::StorageImpl *, c10::DeviceIndex>, c10::Storage> moved_;
 };
 
-bool is_npu(c10::Device device)
-{
-    return device.is_privateuseone();
-}
-
 // TensorPipe may read a tensor with process_vm_readv(), which the driver's pinned memory refuses.
 bool is_unreadable(const at::Tensor &tensor)
 {
-    return is_npu(tensor.device()) || (tensor.layout() == at::kStrided && tensor.is_pinned());
+    return tensor.device().is_privateuseone() ||
+           (tensor.layout() == at::kStrided && tensor.is_pinned());
 }
 
 at::Tensor plain(const at::Tensor &tensor)
@@ -114,7 +110,7 @@ c10::intrusive_ptr<Message> stage(const c10::intrusive_ptr<Message> &message,
                                   c10::ArrayRef<c10::Device> targets,
                                   c10::ArrayRef<c10::Stream> streams)
 {
-    if (std::ranges::none_of(targets, is_npu) &&
+    if (std::ranges::none_of(targets, &c10::Device::is_privateuseone) &&
         std::ranges::none_of(message->tensors(), is_unreadable))
         return message;
 
@@ -123,7 +119,7 @@ c10::intrusive_ptr<Message> stage(const c10::intrusive_ptr<Message> &message,
     std::string places(message->tensors().size(), kOnCpu);
 
     for (size_t i = 0; i < targets.size(); i++)
-        if (is_npu(targets[i]))
+        if (targets[i].is_privateuseone())
             places[i] = static_cast<char>(std::max<c10::DeviceIndex>(targets[i].index(), 0));
     try {
         tensors = to_host(message->tensors(), streams);
