@@ -15,9 +15,10 @@ static Tensor embedding(const Tensor &weight, const Tensor &indices, int64_t, bo
     sizes.push_back(weight.size(1));
     Tensor out = empty(sizes, weight.scalar_type());
 
-    for_each_part([&](const Tensor &rows,
-                      const Tensor &table) { enqueue(npu_embedding, rows, table, indices); },
-                  out, weight);
+    const auto look_up = [&](const Tensor &rows, const Tensor &table) {
+        enqueue(npu_embedding, rows, table, indices);
+    };
+    for_each_part(look_up, out, weight);
     return out;
 }
 

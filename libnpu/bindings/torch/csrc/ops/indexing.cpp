@@ -432,9 +432,10 @@ static Tensor masked_select(const Tensor &self, const Tensor &mask)
     Tensor result = empty({count_set(*chosen)}, self.scalar_type());
     const Operand flags(*chosen);
 
-    for_each_part([&](const Tensor &to,
-                      const Tensor &from) { enqueue(npu_masked_select, to, nullptr, from, flags); },
-                  result, *values);
+    const auto pick = [&](const Tensor &to, const Tensor &from) {
+        enqueue(npu_masked_select, to, nullptr, from, flags);
+    };
+    for_each_part(pick, result, *values);
     return result;
 }
 

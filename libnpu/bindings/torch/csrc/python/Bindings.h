@@ -5,6 +5,8 @@
 #include <npu/base.h>
 #include <pybind11/pybind11.h>
 
+#include <vector>
+
 namespace py = pybind11;
 
 using WithoutGil = py::call_guard<py::gil_scoped_release>;
