@@ -24,6 +24,7 @@
 #define SHARING_UNIT     96   /* rows; their sums and a wide block of b fit in a level 2 cache */
 #define SHARED_BYTES     (8 << 20) /* for up to SHARING_THREADS; more get up to four times that */
 #define SHARING_THREADS  8
+#define TALL_THREADS     16
 #define MOST_WIDTHS      40
 #define USUAL_DEPTH      288         /* of a block; a deeper one pays only if it is the whole sum */
 #define AXPY_DEPTH       192         /* of a block; see divide_by_blocks() */
@@ -267,6 +268,8 @@ static uint64_t largest_side(const struct cube_plan *plan)
 static struct choice describe_choice(const struct cube_plan *plan, bool hf32, unsigned int threads)
 {
     bool avx512 = npu_simd_level == NPU_SIMD_AVX512;
+    /* Many threads need the finer steps to get equal shares. */
+    bool tall = avx512 && plan->sum == CUBE_SUM_F32 && threads <= TALL_THREADS;
     bool in_place = is_used_in_place(plan, NPU_CUBE_A, hf32) &&
                     npu_hw_type_size(plan->operands[NPU_CUBE_A].type) == cube_sum_size(plan->sum);
     struct choice choice = {
@@ -275,7 +278,7 @@ static struct choice describe_choice(const struct cube_plan *plan, bool hf32, un
         .depth = shares_b(plan) ? plan->lane_depth : npu_min(plan->lane_depth, 4096),
         .high = largest_side(plan),
         .wide = plan->paired ? 512 : 256,
-        .row_step = avx512 && plan->sum == CUBE_SUM_F32 ? CUBE_TALL_STEP : CUBE_ROW_STEP,
+        .row_step = tall ? CUBE_TALL_STEP : CUBE_ROW_STEP,
         .column_step = avx512 ? CUBE_COLUMN_STEP : CUBE_COLUMN_STEP / 2,
     };
 

@@ -2,6 +2,7 @@
 /*
  * Whether typical jobs keep a large host's threads busy. Nothing is run or timed: each tile's work
  * is read from the engine's plan, and goes to the thread that is free first, as in the pool.
+ * So the plans of every SIMD level are tried, whichever this host has.
  */
 #include <stdlib.h>
 
@@ -25,8 +26,10 @@ static const unsigned int thread_counts[] = {16, MOST_THREADS};
     static void name##_case(size_t i, unsigned int threads);                                       \
     TEST(name)                                                                                     \
     {                                                                                              \
-        for (size_t n = 0; n < COUNT(cases) * COUNT(thread_counts); n++)                           \
-            name##_case(n / COUNT(thread_counts), thread_counts[n % COUNT(thread_counts)]);        \
+        for (npu_simd_level = 0; npu_simd_level < NPU_SIMD_COUNT; npu_simd_level++) {              \
+            for (size_t n = 0; n < COUNT(cases) * COUNT(thread_counts); n++)                       \
+                name##_case(n / COUNT(thread_counts), thread_counts[n % COUNT(thread_counts)]);    \
+        }                                                                                          \
     }                                                                                              \
     static void name##_case(size_t i, unsigned int threads)
 
@@ -67,8 +70,8 @@ static void expect_balance(const void *packet, unsigned int threads, work_fn *wo
 
     double wanted = LEAST_BUSY * NPU_MIN(threads, (double)job.cost / SHORTEST_SHARE);
 
-    ck_assert_msg(total / length >= wanted, "case %zu keeps %.1f of %u threads busy, not %.1f",
-                  which, total / length, threads, wanted);
+    ck_assert_msg(total / length >= wanted, "%s case %zu keeps %.1f of %u threads busy, not %.1f",
+                  npu_simd_name(npu_simd_level), which, total / length, threads, wanted);
 }
 
 /* In multiply-adds. Moving an element, to pack it or to add up lanes, counts as eight. */
