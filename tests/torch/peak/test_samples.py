@@ -132,6 +132,13 @@ def scaled_products(x):
     )
 
 
+def quantized_products(x):
+    x, weight = x.detach().repeat(1, 16), torch.ones(16, 128, dtype=torch.uint8, device=x.device)
+    packed = torch._convert_weight_to_int4pack(weight[:, :64], 4)
+    torch._weight_int8pack_mm(x, weight.char(), x.new_ones(16))
+    torch._weight_int4pack_mm(x, packed, 32, x.new_ones(4, 16, 2))
+
+
 @torch.no_grad()
 def encoder_layer(x):
     return torch.nn.TransformerEncoderLayer(8, 2, 256, batch_first=True).to(x).eval()(x[None])
@@ -149,6 +156,7 @@ OTHERS = [
     lambda x: torch._addmm_activation(x, x, x[:8]),
     lambda x: torch._int_mm(x.char(), x[:8].char()),
     scaled_products,
+    quantized_products,
     lambda x: torch._masked_softmax(x.detach(), x > 0.9, 1),
     lambda x: torch._assert_async(x[0, 0] >= 0),
     lambda x: torch.unique_consecutive(x.detach(), dim=0),
