@@ -2,7 +2,8 @@
 /*
  * Whether typical jobs keep a large host's threads busy. Nothing is run or timed: each tile's work
  * is read from the engine's plan, and goes to the thread that is free first, as in the pool.
- * So the plans of every SIMD level are tried, whichever this host has.
+ * So the cube's plans for every SIMD level are tried, whichever this host has. The vector engine
+ * has one plan for all levels, and runs the host's kernels as it prepares.
  */
 #include <stdlib.h>
 
@@ -22,11 +23,18 @@
 
 static const unsigned int thread_counts[] = {16, MOST_THREADS};
 
-#define TEST_BALANCE(name, cases)                                                                  \
+#define EVERY_LEVEL true
+#define HOSTS_LEVEL false
+
+#define TEST_BALANCE(name, cases, every_level)                                                     \
     static void name##_case(size_t i, unsigned int threads);                                       \
     TEST(name)                                                                                     \
     {                                                                                              \
+        const enum npu_simd_level hosts = npu_simd_level;                                          \
+                                                                                                   \
         for (npu_simd_level = 0; npu_simd_level < NPU_SIMD_COUNT; npu_simd_level++) {              \
+            if (!(every_level) && npu_simd_level != hosts)                                         \
+                continue;                                                                          \
             for (size_t n = 0; n < COUNT(cases) * COUNT(thread_counts); n++)                       \
                 name##_case(n / COUNT(thread_counts), thread_counts[n % COUNT(thread_counts)]);    \
         }                                                                                          \
@@ -123,7 +131,7 @@ static const struct {
     {4096, 16, 16, 16, false, false},
 };
 
-TEST_BALANCE(products_divide_evenly, products)
+TEST_BALANCE(products_divide_evenly, products, EVERY_LEVEL)
 {
     int64_t m = products[i].rows, k = products[i].depth, n = products[i].columns;
     bool ta = products[i].a_transposed, tb = products[i].b_transposed;
@@ -147,7 +155,7 @@ static const struct {
     {16, 16, 128, 256, 3, 2}, {16, 4, 512, 512, 3, 1}, {1, 56, 64, 64, 3, 1},
 };
 
-TEST_BALANCE(convolutions_and_their_weights_gradients_divide_evenly, convolutions)
+TEST_BALANCE(convolutions_and_their_weights_gradients_divide_evenly, convolutions, EVERY_LEVEL)
 {
     int64_t side = convolutions[i].side, ins = convolutions[i].ins, outs = convolutions[i].outs;
     int64_t kernel = convolutions[i].kernel, count = side / convolutions[i].stride;
@@ -216,7 +224,7 @@ static const struct {
     {16, 12, 1, 1, 1000, false},
 };
 
-TEST_BALANCE(attention_divides_evenly, attentions)
+TEST_BALANCE(attention_divides_evenly, attentions, EVERY_LEVEL)
 {
     struct npu_packet_attend packet = {
         .header.type = attentions[i].queries == 1 ? NPU_PACKET_ATTEND : NPU_PACKET_ATTEND_MANY,
@@ -284,7 +292,7 @@ static unsigned int emit(struct draft *draft, unsigned int opcode, unsigned int 
     return draft_emit(draft, opcode, NPU_HW_F32, a, b, 0);
 }
 
-TEST_BALANCE(elementwise_work_and_reductions_divide_evenly, programs)
+TEST_BALANCE(elementwise_work_and_reductions_divide_evenly, programs, HOSTS_LEVEL)
 {
     static const uint8_t row_dims[] = {
         [SUM_ALL] = 3, [SUM_ROWS] = 2, [SUM_COLUMNS] = 1, [SOFTMAX] = 2};
