@@ -35,7 +35,8 @@ FUZZ_TARGETS += $(MODULE_FUZZ_TARGETS)
 $(B)/fuzz/seeds.stamp: $(B)/tests/unit-engines-release
 	$(call say,SEEDS)
 	$(Q)rm -rf $(B)/fuzz/seeds && mkdir $(B)/fuzz/seeds
-	$(Q)NPU_TEST_SEEDS=$(B)/fuzz/seeds $< >/dev/null && touch $@
+	$(Q)NPU_TEST_SEEDS=$(B)/fuzz/seeds $< >$(@:.stamp=.log) || { cat $(@:.stamp=.log); false; }
+	$(Q)touch $@
 
 SUITES += fuzz-model
 fuzz-model.deps = $(FUZZ_TARGETS:%=$(B)/fuzz/%) $(B)/fuzz/seeds.stamp $(FIRMWARE)
