@@ -139,6 +139,71 @@ def test_random_programs_give_the_same_bits_in_chains(dtype):
         assert_identical(*results)
 
 
+FOREACH = {
+    "add": lambda a, b, c, n: torch._foreach_add(a, b, alpha=n),
+    "add_ list": lambda a, b, c, n: torch._foreach_add_(a, b, alpha=n),
+    "add_ number": lambda a, b, c, n: torch._foreach_add_(a, n),
+    "mul_": lambda a, b, c, n: torch._foreach_mul_(a, n),
+    "div_": lambda a, b, c, n: torch._foreach_div_(a, [n] * len(b)),
+    "lerp_": lambda a, b, c, n: torch._foreach_lerp_(a, b, n),
+    "sqrt": lambda a, b, c, n: torch._foreach_sqrt(a),
+    "addcmul_": lambda a, b, c, n: torch._foreach_addcmul_(a, b, c, n),
+    "addcdiv_ number": lambda a, b, c, n: torch._foreach_addcdiv_(a, b, c, n),
+    "addcdiv_ numbers": lambda a, b, c, n: torch._foreach_addcdiv_(a, b, c, [n] * len(b)),
+}
+# Each turns three like tensors into three lists, which follow a plain item of each.
+LISTS = {
+    "plain": lambda a, b, c: ([a], [b], [c]),
+    "no dimension": lambda a, b, c: ([a[0, 0]], [b[0, 0]], [c[0, 0]]),
+    "empty": lambda a, b, c: ([a[:0]], [b[:0]], [c[:0]]),
+    "transposed": lambda a, b, c: ([a.T], [b.T], [c.T]),
+    "one transposed": lambda a, b, c: ([a], [b.T], [c]),
+    "broadcast": lambda a, b, c: ([a], [b[0]], [c[:1]]),
+    "wider": lambda a, b, c: ([a], [b.double()], [c.double()]),
+    "integers": lambda a, b, c: ([a.int()], [b.int()], [c.int()]),
+    "on the host": lambda a, b, c: ([a.cpu()], [b.cpu()], [c.cpu()]),
+    "two devices": lambda a, b, c: ([a], [b.cpu()], [c]),
+    "the same": lambda a, b, c: ([a, a], [a, b], [a, a]),
+    "overlapping": lambda a, b, c: ([a[1:]], [a[:-1]], [c[1:]]),
+    "too few": lambda a, b, c: ([a], [], []),
+    "of inference": lambda a, b, c: ([torch.inference_mode()(a.clone)()], [b], [c]),
+}
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("name", FOREACH)
+def test_a_foreach_operator_does_the_same_in_a_chain(name, dtype):
+    def outcome(run, make_lists, number):
+        torch.manual_seed(0)
+        plain, others = ([torch.randn(5, 5, dtype=dtype).npu() for _ in "abc"] for _ in range(2))
+        lists = [[first, *rest] for first, rest in zip(plain, make_lists(*others), strict=True)]
+        results, error = [], None
+        try:
+            run(lambda: results.extend(FOREACH[name](*lists, number) or ()))
+        except RuntimeError as raised:
+            error = str(raised)
+        tensors = [each for each in results + lists[0] if not each.is_inference()]
+        return tensors, (error, [each.stride() for each in tensors])
+
+    for kind, make_lists in LISTS.items():
+        for number in (0.3, 1, -1, 7, 2**40 + 1, 1e6, 1e39, True):
+            actual, actual_rest = outcome(_C.run_in_chains, make_lists, number)
+            expected, expected_rest = outcome(lambda body: body(), make_lists, number)
+            assert actual_rest == expected_rest, (kind, number)
+            assert_identical(actual, expected)
+
+
+def test_adamw_dispatches_no_arithmetic_for_each_parameter():
+    optimizer, _ = make_optimizer("AdamW", {}, torch.float32, [(30, 4), (7,)])
+    optimizer.step()
+    with profile(activities=[ProfilerActivity.CPU]) as trace:
+        optimizer.step()
+    names = {event.name for event in trace.events()}
+    each = {"mul_", "lerp_", "addcmul_", "sqrt", "div_", "addcdiv_"}
+    assert names >= {f"aten::_foreach_{name}" for name in each}
+    assert not names & {f"aten::{name}" for name in each}
+
+
 def test_the_work_before_an_error_is_done():
     x = torch.ones(4, device="npu")
 

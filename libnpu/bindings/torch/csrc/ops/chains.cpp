@@ -14,7 +14,7 @@
 #include "aten/Kernel.h"
 #include "core/HeldWork.h"
 #include "core/Interposer.h"
-#include "ops/support.h"
+#include "ops/direct.h"
 
 namespace torch_npu::ops
 {
@@ -189,23 +189,19 @@ void launch_chain(npu_stream *stream, const Chain &chain)
     check(npu_program_launch(stream, program.handle.get(), &args));
 }
 
-bool is_on_host(const TensorIteratorBase &iter, int index)
-{
-    return iter.device(index).is_cpu() && iter.is_cpu_scalar(index);
-}
+using Operands = c10::ArrayRef<ChainOperand>;
 
-const c10::DataPtr &block_of(const TensorIteratorBase &iter, int index)
-{
-    return iter.tensor_base(index).storage().data_ptr();
-}
-
-bool is_plain_array(const TensorIteratorBase &iter, int index, ScalarType type)
+bool is_plain_array(const TensorBase &tensor, ScalarType type, c10::Device device)
 {
     // We hear only of the frees of the pool's own blocks.
-    return iter.dtype(index) == type && iter.device(index) == iter.device(0) &&
-           (iter.numel() == 1 || iter.strides(index)[0] == iter.element_size(index)) &&
-           block_of(iter, index).get_deleter() ==
+    return tensor.scalar_type() == type && tensor.device() == device &&
+           tensor.storage().data_ptr().get_deleter() ==
                c10_npu::NPUCachingAllocator::get()->raw_deleter();
+}
+
+char *data_of(const TensorBase &tensor)
+{
+    return static_cast<char *>(const_cast<void *>(tensor.const_data_ptr()));
 }
 
 Number host_number(const TensorIteratorBase &iter, int index)
@@ -220,7 +216,7 @@ Number host_number(const TensorIteratorBase &iter, int index)
 class Chains final : public c10_npu::HeldWork
 {
 public:
-    bool hold(const npu_formula *formula, ScalarType type, const TensorIteratorBase &iter,
+    bool hold(const npu_formula *formula, ScalarType type, Operands operands,
               c10::ArrayRef<npu_scalar> numbers);
     void launch() override;
     void before_free(void *block) noexcept override;
@@ -234,7 +230,7 @@ private:
 
     using Places = std::array<Place *, kMaxArguments + 1>; // by operand; null for a host's number
 
-    Chain *find_places(const TensorIteratorBase &iter, ScalarType type, Places &places);
+    Chain *find_places(Operands operands, ScalarType type, Places &places);
     bool merge(Chain &into, Chain &other);
 
     npu_stream *stream_ = nullptr;
@@ -262,18 +258,19 @@ bool Chains::merge(Chain &into, Chain &other)
     return true;
 }
 
-// Gives each of the operands on the device a place, all in one chain. Null if that cannot be done.
-Chain *Chains::find_places(const TensorIteratorBase &iter, ScalarType type, Places &places)
+// Gives each of the tensors a place, all in one chain. Null if that cannot be done.
+Chain *Chains::find_places(Operands operands, ScalarType type, Places &places)
 {
-    const int64_t length = iter.numel();
+    const TensorBase &result = *operands[0].tensor;
+    const int64_t length = result.numel();
     Chain *chain = nullptr;
 
-    for (int i = 0; i < iter.ntensors(); i++) {
-        if (is_on_host(iter, i))
+    for (size_t i = 0; i < operands.size(); i++) {
+        if (!operands[i].tensor)
             continue;
-        if (!is_plain_array(iter, i, type))
+        if (!is_plain_array(*operands[i].tensor, type, result.device()))
             return nullptr;
-        const auto found = places_.find(static_cast<char *>(iter.data_ptr(i)));
+        const auto found = places_.find(data_of(*operands[i].tensor));
         if (found == places_.end())
             continue;
         places[i] = &found->second;
@@ -286,11 +283,12 @@ Chain *Chains::find_places(const TensorIteratorBase &iter, ScalarType type, Plac
     if (!chain)
         chain = chains_.emplace_back(new Chain{type, length}).get();
 
-    for (int i = 0; i < iter.ntensors(); i++) {
-        if (places[i] || is_on_host(iter, i))
+    for (size_t i = 0; i < operands.size(); i++) {
+        if (places[i] || !operands[i].tensor)
             continue;
-        char *const data = static_cast<char *>(iter.data_ptr(i));
-        const char *const end = data + length * iter.element_size(i);
+        const TensorBase &tensor = *operands[i].tensor;
+        char *const data = data_of(tensor);
+        const char *const end = data + length * tensor.element_size();
         auto at = places_.lower_bound(data);
 
         // It has a place already if it is given twice.
@@ -300,34 +298,31 @@ Chain *Chains::find_places(const TensorIteratorBase &iter, ScalarType type, Plac
                 chain->arrays.size() == kMaxArrays)
                 return nullptr;
             at = places_.emplace_hint(at, data, Place{chain, uint8_t(chain->arrays.size()), end});
-            chain->arrays.push_back({data, block_of(iter, i).get(), false, false});
+            chain->arrays.push_back({data, tensor.storage().data_ptr().get(), false, false});
         }
         places[i] = &at->second;
     }
     return chain;
 }
 
-bool Chains::hold(const npu_formula *formula, ScalarType type, const TensorIteratorBase &iter,
+bool Chains::hold(const npu_formula *formula, ScalarType type, Operands operands,
                   c10::ArrayRef<npu_scalar> numbers)
 {
-    if (!can_chain(formula) || !at::isFloatingType(type) || engine_type(type) > NPU_F64 ||
-        iter.ndim() > 1 || !iter.numel() || !iter.device(0).is_privateuseone() ||
-        c10_npu::is_operator_nested() || c10_npu::NPUCachingAllocator::interposer)
+    const TensorBase *const result = operands[0].tensor;
+
+    if (!can_chain(formula) || !is_common_float(type) || !result || !result->numel() ||
+        !result->is_privateuseone() || c10_npu::is_operator_nested() ||
+        c10_npu::NPUCachingAllocator::interposer)
         return false;
 
-    npu_stream *const stream = c10_npu::peek_current_stream(iter.device(0).index());
-    size_t scalars = numbers.size();
+    npu_stream *const stream = c10_npu::peek_current_stream(result->device().index());
+    const size_t scalars =
+        numbers.size() + std::ranges::count(operands, nullptr, &ChainOperand::tensor);
     Places places{};
 
-    for (int i = 1; i < iter.ntensors(); i++) {
-        if (is_on_host(iter, i) && iter.dtype(i) != type && iter.dtype(i) != at::kDouble &&
-            iter.dtype(i) != at::kFloat && iter.dtype(i) != at::kLong)
-            return false;
-        scalars += is_on_host(iter, i);
-    }
     if (chains_.empty())
         stream_ = stream;
-    Chain *const chain = stream == stream_ ? find_places(iter, type, places) : nullptr;
+    Chain *const chain = stream == stream_ ? find_places(operands, type, places) : nullptr;
     if (!chain || chain->steps.size() == kMaxSteps ||
         chain->scalars.size() + scalars > NPU_PROGRAM_MAX_SCALARS)
         return false;
@@ -339,9 +334,9 @@ bool Chains::hold(const npu_formula *formula, ScalarType type, const TensorItera
     Step step{formula, {}, places[0]->index};
     auto source = step.arguments.begin();
 
-    for (int i = 1; i < iter.ntensors(); i++, source++) {
+    for (size_t i = 1; i < operands.size(); i++, source++) {
         if (!places[i]) {
-            *source = scalar(Source::kElement, host_number(iter, i));
+            *source = scalar(Source::kElement, operands[i].element);
             continue;
         }
         *source = {Source::kArray, places[i]->index};
@@ -411,11 +406,35 @@ void run_in_chains(const std::function<void()> &body)
         std::rethrow_exception(failure);
 }
 
-bool hold_in_chain(const npu_formula *formula, ScalarType type, const TensorIteratorBase &iter,
+bool hold_in_chain(const npu_formula *formula, ScalarType type, Operands operands,
                    c10::ArrayRef<npu_scalar> numbers)
 {
     return c10_npu::held_work &&
-           static_cast<Chains *>(c10_npu::held_work)->hold(formula, type, iter, numbers);
+           static_cast<Chains *>(c10_npu::held_work)->hold(formula, type, operands, numbers);
+}
+
+bool hold_in_chain(const npu_formula *formula, ScalarType type, const TensorIteratorBase &iter,
+                   c10::ArrayRef<npu_scalar> numbers)
+{
+    if (!c10_npu::held_work || iter.ndim() > 1)
+        return false;
+
+    c10::SmallVector<ChainOperand, kMaxArguments + 1> operands;
+
+    for (int i = 0; i < iter.ntensors(); i++) {
+        const ScalarType own = iter.dtype(i);
+
+        if (iter.device(i).is_cpu() && iter.is_cpu_scalar(i)) {
+            if (own != type && own != at::kDouble && own != at::kFloat && own != at::kLong)
+                return false;
+            operands.push_back({nullptr, host_number(iter, i)});
+        } else if (iter.numel() == 1 || iter.strides(i)[0] == iter.element_size(i)) {
+            operands.push_back({&iter.tensor_base(i)});
+        } else {
+            return false;
+        }
+    }
+    return hold_in_chain(formula, type, operands, numbers);
 }
 
 } // namespace torch_npu::ops

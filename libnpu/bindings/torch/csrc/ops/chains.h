@@ -17,7 +17,16 @@ namespace torch_npu::ops
 // use a stream's handle that it got earlier.
 TORCH_NPU_API void run_in_chains(const std::function<void()> &body);
 
-// Inside run_in_chains(), takes a formula's launch if it can. If not, the caller launches it.
+// A dense tensor or, if that is null, a number that stands for each element.
+struct ChainOperand {
+    const at::TensorBase *tensor;
+    npu_scalar element = {};
+};
+
+// Inside run_in_chains(), these take a formula's launch if they can. If not, the caller launches
+// it. The first operand is the result, and the other tensors' elements lie in the same order.
+bool hold_in_chain(const npu_formula *formula, at::ScalarType type,
+                   c10::ArrayRef<ChainOperand> operands, c10::ArrayRef<npu_scalar> numbers);
 bool hold_in_chain(const npu_formula *formula, at::ScalarType type,
                    const at::TensorIteratorBase &iter, c10::ArrayRef<npu_scalar> numbers);
 

@@ -7,8 +7,7 @@
 namespace torch_npu::ops
 {
 
-// A dimension of size 1 must have its usual stride too, or ATen may pass the other one on.
-static bool is_row_major(const c10::TensorImpl &tensor)
+bool is_row_major(const c10::TensorImpl &tensor)
 {
     const IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
     int64_t expected = 1;
@@ -60,8 +59,8 @@ Tensor DirectFormula::operator()(const Tensor &a, const Tensor *b, int factor) c
     const npu_scalar scalar = npu_scalar_int(factor);
     npu_tensor inputs[2], output;
 
-    if ((type != at::kFloat && type != at::kBFloat16 && type != at::kHalf && type != at::kDouble) ||
-        !first.is_privateuseone() || !is_row_major(first) || c10_npu::held_work)
+    if (!is_common_float(type) || !first.is_privateuseone() || !is_row_major(first) ||
+        c10_npu::held_work)
         return {};
     const npu_dtype own = *at_npu::native::find_dtype(type);
     if (b && !describe_second(*b->unsafeGetTensorImpl(), first, own, inputs[1]))

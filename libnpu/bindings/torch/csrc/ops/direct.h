@@ -22,6 +22,15 @@ private:
     const npu_formula *const handle_;
 };
 
+inline bool is_common_float(ScalarType type)
+{
+    return type == at::kFloat || type == at::kBFloat16 || type == at::kHalf || type == at::kDouble;
+}
+
+// Whether it is contiguous and has elements. A dimension of size 1 must have its usual stride too,
+// or ATen may pass the other one on.
+bool is_row_major(const c10::TensorImpl &tensor);
+
 // Whether this is the default of an operator's alpha, which is fit for every type.
 inline bool is_default_alpha(const Scalar &alpha)
 {
