@@ -220,11 +220,12 @@ static void check_directed(const char *name, unsigned int type, int index, long 
 {
     long double towards_zero = ref_load(out, type, index), up = ref_load(out + SLOT, type, index);
     long double down = ref_load(out + 2 * SLOT, type, index);
-    int64_t steps = get_bits(out + SLOT, type, index) - get_bits(out + 2 * SLOT, type, index);
+    uint64_t steps =
+        (uint64_t)get_bits(out + SLOT, type, index) - get_bits(out + 2 * SLOT, type, index);
 
     if (isnan(exact) || (type == NPU_HW_F8E4M3 && fabsl(exact) > 448))
         return;
-    CHECK(down <= exact && exact <= up && (up == down || steps == 1 || steps == -1) &&
+    CHECK(down <= exact && exact <= up && (up == down || steps == 1 || steps == UINT64_MAX) &&
               towards_zero == (exact < 0 ? up : down),
           "%s %s of %.20Lg gives %.20Lg, %.20Lg and %.20Lg", name, npu_bc_type_name(type), exact,
           towards_zero, up, down);
