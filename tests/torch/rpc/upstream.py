@@ -19,7 +19,8 @@ os.environ.update(
     TP_SOCKET_IFNAME="lo",
     GLOO_SOCKET_IFNAME="lo",
     NPU_SIM_DEVICES="4",
-    DISTRIBUTED_TESTS_DEFAULT_TIMEOUT="150",
+    # The longest tests multiply for 5 TFLOP, which takes minutes on a small, shared host.
+    DISTRIBUTED_TESTS_DEFAULT_TIMEOUT="600",
 )
 ON_DEVICE = {"host": False, "device": True}[sys.argv[1]]
 
