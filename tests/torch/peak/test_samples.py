@@ -98,6 +98,11 @@ def fused_step(kind, parameter):
     kind([parameter], lr=0.1, fused=True).step()
 
 
+def foreach_step(parameter):
+    parameter.grad = torch.ones_like(parameter)
+    torch.optim.AdamW([parameter], foreach=True).step()
+
+
 def synchronized_batch_norm(x):
     counts, weight = x.new_full([1], 40).float(), torch.ones(8, device=x.device)
     stats = [t[None] for t in torch.batch_norm_stats(x, 1e-5)]
@@ -148,6 +153,7 @@ def encoder_layer(x):
 OTHERS = [
     *(functools.partial(fused_step, kind) for kind in (torch.optim.SGD, torch.optim.Adagrad)),
     *(functools.partial(fused_step, kind) for kind in (torch.optim.Adam, torch.optim.AdamW)),
+    foreach_step,
     synchronized_batch_norm,
     scaled_step,
     fake_quantization,
