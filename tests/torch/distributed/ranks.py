@@ -29,6 +29,8 @@ def _rank_main(body, rank, size, folder, errors, options):
         options.setdefault("timeout", datetime.timedelta(seconds=TIME_LIMIT))
         store = dist.FileStore("store", -1)
         dist.init_process_group(store=store, rank=rank, world_size=size, **options)
+        # Gloo returns on one rank while another still connects, and that one fails if this ends.
+        meet("joined")
         body(rank, size)
         if dist.is_initialized():
             dist.destroy_process_group()
