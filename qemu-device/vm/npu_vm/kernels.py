@@ -2,11 +2,13 @@
 """Makes the kernel that the options choose ready to boot, with our modules built for it."""
 
 import argparse
+import contextlib
 import fcntl
 import hashlib
 import os
 import shutil
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 from . import VmError, kernel_config, say
@@ -35,13 +37,25 @@ def _run(command: list[str], failure: str, program: Path | None = None) -> None:
         raise VmError(failure)
 
 
+@contextlib.contextmanager
+def _building_in(folder: Path) -> Iterator[None]:
+    """Makes other guests wait, since two makes would write the same files."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
 def _prepare_named(layout: Layout, name: str) -> None:
     suffix = f"-{name}.ko"
     home = layout.home
     layout.use_kernel(home / f"{name}-kernel", home / f"npu{suffix}", home / f"coherent9p{suffix}")
     if layout.checkout:
         make = ["make", "--silent", "-C", str(layout.checkout), f"vm-{name}"]
-        _run(make, f"cannot build the {name} kernel")
+        with _building_in(home):
+            _run(make, f"cannot build the {name} kernel")
     elif not layout.kernel.exists():
         raise VmError(f"no {name} kernel is installed; run `make vm-{name} install`")
 
@@ -147,8 +161,7 @@ def _prepare_tree(tree: Path, options: argparse.Namespace, layout: Layout) -> No
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
     folder = cache / f"npu-stack/own-kernel-{key}"
     folder.mkdir(parents=True, exist_ok=True)
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with _building_in(folder):
         for name, target in ("headers", "."), ("vmlinuz", IMAGE), ("release", RELEASE):
             _link(folder / name, tree / target)
         _index_modules(tree, folder, layout)

@@ -2,7 +2,9 @@
 """--kernel boots the latest kernel, and a user's build tree."""
 
 import lzma
+import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from support import NPU_VM, ROOT, TestCase, run
@@ -39,6 +41,22 @@ class Standalone(TestCase):
     def test_the_latest_kernel_runs_from_ram(self):
         result = run(NPU_VM, "--kernel", "latest", "--standalone", *REPORT)
         self.assertEqual(self.succeeds(result), report_of(LATEST))
+
+
+class FirstUse(TestCase):
+    def test_guests_that_start_together_build_in_turn(self):
+        folder = self.folder()
+        (folder / "make").write_text("#!/bin/sh\necho in >>log; sleep 1; echo out >>log; exit 1\n")
+        (folder / "make").chmod(0o755)
+        path = {"PATH": f"{folder}:{os.environ['PATH']}"}
+        options = ["--kernel=latest", "--kernel=latest", "--debug-kernel"]
+        with ThreadPoolExecutor(len(options)) as pool:
+            results = pool.map(
+                lambda each: run(NPU_VM, each, "true", env=path, cwd=folder), options
+            )
+        for result in results:
+            self.assertIn("cannot build the", result.stderr)
+        self.assertEqual((folder / "log").read_text().split(), ["in", "out"] * len(options))
 
 
 class OwnTree(TestCase):
