@@ -301,8 +301,9 @@ class SetUp(TestCase):
             (folder / name).write_text(f"#!/bin/sh\n{script}\n")
             (folder / name).chmod(0o755)
         (folder / "asked").touch()
-        path = {"PATH": f"{folder}:{os.environ['PATH']}"}
-        self.succeeds(run("make", f"B={folder}/build", *arguments, cwd=ROOT, env=path))
+        # `make SETUP=no test` passes its setting down.
+        env = {"PATH": f"{folder}:{os.environ['PATH']}", "SETUP": ""}
+        self.succeeds(run("make", f"B={folder}/build", *arguments, cwd=ROOT, env=env))
         return (folder / "asked").read_text().split()
 
     def test_make_installs_what_is_missing(self):
