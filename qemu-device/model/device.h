@@ -39,7 +39,7 @@ struct npu_workspace {
 };
 
 /* What fault injection does to a command. */
-struct npu_harm {
+struct npu_injected_faults {
     bool hang;
     bool memory_error;
     uint64_t delay_ns;
@@ -80,7 +80,7 @@ struct npu_queue {
 
     /* The command. */
     enum npu_engine_id engine;
-    struct npu_harm harm;
+    struct npu_injected_faults injected;
     uint64_t slow_until;
     uint64_t generation; /* of the MMU, when the spans were translated */
     uint64_t started_at;
@@ -275,6 +275,6 @@ void npu_inject_clear(struct npu_model *model, unsigned int context);
 /* Counts one of the context's packets or, with mailbox, a request. */
 void npu_inject_count(struct npu_model *model, unsigned int context, bool mailbox);
 /* What is to befall the context's next engine command. */
-struct npu_harm npu_inject_take(struct npu_model *model, unsigned int context);
+struct npu_injected_faults npu_inject_take(struct npu_model *model, unsigned int context);
 
 #endif

@@ -127,23 +127,23 @@ void npu_inject_count(struct npu_model *model, unsigned int context, bool mailbo
     pthread_mutex_unlock(&model->lock);
 }
 
-struct npu_harm npu_inject_take(struct npu_model *model, unsigned int context)
+struct npu_injected_faults npu_inject_take(struct npu_model *model, unsigned int context)
 {
-    struct npu_harm harm = {0};
+    struct npu_injected_faults injected = {0};
 
     pthread_mutex_lock(&model->lock);
     FOR_EACH_INJECTION (injection, model) {
         if (!injection->due || !concerns(injection, context))
             continue;
         if (injection->kind == NPU_HW_INJECT_SLOW) {
-            harm.delay_ns +=
+            injected.delay_ns +=
                 injection->arg < NPU_DELAY_MAX / 1000 ? injection->arg * 1000 : NPU_DELAY_MAX;
-        } else if (!harm.hang && !harm.memory_error) {
-            harm.hang = injection->kind == NPU_HW_INJECT_ENGINE_HANG;
-            harm.memory_error = !harm.hang;
+        } else if (!injected.hang && !injected.memory_error) {
+            injected.hang = injection->kind == NPU_HW_INJECT_ENGINE_HANG;
+            injected.memory_error = !injected.hang;
             disarm(model, injection);
         }
     }
     pthread_mutex_unlock(&model->lock);
-    return harm;
+    return injected;
 }

@@ -143,23 +143,23 @@ static void task_notify(struct npu_task *task, bool stopped)
 }
 
 /* Returns false while injected slowness holds the command back. */
-static bool take_harm(struct npu_queue *queue)
+static bool take_faults(struct npu_queue *queue)
 {
     struct npu_model *model = queue->model;
 
     if (!queue->slow_until) {
-        queue->harm =
-            model->injecting ? npu_inject_take(model, queue->context->id) : (struct npu_harm){0};
-        if (!queue->harm.delay_ns)
+        queue->injected = model->injecting ? npu_inject_take(model, queue->context->id)
+                                           : (struct npu_injected_faults){0};
+        if (!queue->injected.delay_ns)
             return true;
-        queue->slow_until = npu_clock(model) + queue->harm.delay_ns;
+        queue->slow_until = npu_clock(model) + queue->injected.delay_ns;
     }
     if (npu_clock(model) < queue->slow_until) {
         npu_watch_time(queue, queue->slow_until);
         return false;
     }
     queue->slow_until = 0;
-    charge(queue, queue->harm.delay_ns);
+    charge(queue, queue->injected.delay_ns);
     return true;
 }
 
@@ -181,7 +181,7 @@ static enum npu_job_state dispatch_one(struct npu_queue *queue)
         return NPU_JOB_FAULT;
     }
     queue->engine = id;
-    if (!take_harm(queue))
+    if (!take_faults(queue))
         return NPU_JOB_RETRY;
 
     memset(job, 0, offsetof(struct npu_job, spans));
@@ -190,11 +190,11 @@ static enum npu_job_state dispatch_one(struct npu_queue *queue)
     job->look_up = look_up;
     if (!npu_engine_of(id)->prepare(job) || !translate(queue))
         return finish(queue);
-    if (queue->harm.memory_error) {
+    if (queue->injected.memory_error) {
         npu_job_fault(job, NPU_FAULT_MEMORY_ERROR, job->span_count ? job->spans[0].address : 0);
         return finish(queue);
     }
-    if (job->cost < (job->unshared ? UNSHARED_NS : INLINE_NS) && !queue->harm.hang) {
+    if (job->cost < (job->unshared ? UNSHARED_NS : INLINE_NS) && !queue->injected.hang) {
         queue->writes_due = take_workspace(queue);
         if (queue->writes_due)
             run_inline(npu_engine_of(id), job, queue->model->scratch);
@@ -235,7 +235,7 @@ static void resume(struct npu_queue *queue)
     if (queue->generation != queue->context->mmu.generation)
         translate(queue);
     queue->writes_due = !queue->job.fault;
-    if (!queue->harm.hang)
+    if (!queue->injected.hang)
         npu_task_start(&queue->task);
 }
 
@@ -257,7 +257,7 @@ void npu_job_start(struct npu_queue *queue)
 
 void npu_job_preempt(struct npu_queue *queue)
 {
-    if (!queue->harm.hang)
+    if (!queue->injected.hang)
         npu_task_stop(&queue->task, false);
 }
 
@@ -278,7 +278,7 @@ enum npu_job_state npu_job_collect(struct npu_queue *queue)
 {
     struct npu_task_status status = npu_task_status(&queue->task);
 
-    if (status.started || status.executing || queue->harm.hang)
+    if (status.started || status.executing || queue->injected.hang)
         return NPU_JOB_RUNNING;
     leave_engine(queue);
     return status.finished ? finish(queue) : NPU_JOB_PAUSED;
