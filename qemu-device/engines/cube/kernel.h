@@ -19,7 +19,8 @@
 #define UNROLLED
 #else
 #define INLINE   static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 12")
+/* The tallest strip has 24 sums. If any loop over them stays a loop, they live on the stack. */
+#define UNROLLED _Pragma("GCC unroll 24")
 #endif
 
 #define LANES ((unsigned int)(NPU_SIMD_BYTES / sizeof(sum)))
