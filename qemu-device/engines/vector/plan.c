@@ -41,8 +41,8 @@
 #define FEW_ROW_BLOCKS 8
 
 /* Bounds the workspace, and with it the time that folding a phase takes. */
-#define WAVE_BYTES (4 << 20)
-#define WAVE_TILES 4096
+#define WAVE_BYTES    (4 << 20)
+#define WAVE_SEGMENTS 4096
 
 static uint64_t saturating_product(uint64_t a, uint64_t b)
 {
@@ -250,23 +250,6 @@ bool npu_vector_plan_blocks(struct npu_job *job, struct npu_vector_job *state)
     return true;
 }
 
-static void plan_phases(struct npu_job *job, struct npu_vector_job *state)
-{
-    uint64_t sums_bytes = state->reductions * state->row_bytes;
-    uint64_t tiles = NPU_MIN(WAVE_BYTES / sums_bytes, WAVE_TILES);
-
-    state->phased = true;
-    state->max_segments = NPU_MIN(state->segments, tiles);
-    state->max_row_blocks = NPU_MIN(tiles / state->max_segments, state->grid.rows.blocks);
-    state->pass = 0;
-    state->first_row_block = state->first_segment = 0;
-    state->row_blocks = state->max_row_blocks;
-    state->wave_segments = state->max_segments;
-
-    job->tiles = state->row_blocks * state->wave_segments;
-    job->workspace_size = (state->row_blocks + job->tiles) * sums_bytes;
-}
-
 /* Whole turns of the threads, unless that makes the tiles too short. */
 static uint64_t count_tiles(uint64_t cost, uint64_t threads)
 {
@@ -277,14 +260,35 @@ static uint64_t count_tiles(uint64_t cost, uint64_t threads)
                    cost / SHORT_TILE_NS);
 }
 
-/* A row's tiles decide the order of its sum, so their count suits any usual number of threads. */
-static uint64_t count_summing_tiles(uint64_t cost)
+/* A row's segments decide the order of its sum, so their count suits any usual number of threads. */
+static uint64_t count_segments(uint64_t cost)
 {
     uint64_t tiles = NPU_MAX(cost / TILE_NS, 2), step = 1;
 
     while (step < tiles && step < MANY_THREADS)
         step *= 2;
     return npu_divide_up(tiles, step) * step;
+}
+
+static void plan_phases(struct npu_job *job, struct npu_vector_job *state, uint64_t segment_ns)
+{
+    uint64_t sums_bytes = state->reductions * state->row_bytes;
+    uint64_t most = NPU_MIN(WAVE_BYTES / sums_bytes, WAVE_SEGMENTS);
+
+    state->phased = true;
+    state->max_segments = NPU_MIN(state->segments, most);
+    state->max_row_blocks = NPU_MIN(most / state->max_segments, state->grid.rows.blocks);
+    state->pass = 0;
+    state->first_row_block = state->first_segment = 0;
+    state->row_blocks = state->max_row_blocks;
+    state->wave_segments = state->max_segments;
+
+    uint64_t segments = state->row_blocks * state->wave_segments;
+    uint64_t tiles = count_tiles(segments * segment_ns, NPU_MAX(job->threads, 1));
+
+    state->segments_per_tile = NPU_MAX(segments / NPU_MAX(tiles, 1), 1);
+    job->tiles = state->row_blocks * npu_vector_wave_tiles(state);
+    job->workspace_size = (state->row_blocks + segments) * sums_bytes;
 }
 
 void npu_vector_plan_tiles(struct npu_job *job, struct npu_vector_job *state)
@@ -319,14 +323,14 @@ void npu_vector_plan_tiles(struct npu_job *job, struct npu_vector_job *state)
 
     state->row_blocks_per_tile = 1;
     if (state->reductions)
-        tiles = count_summing_tiles(saturating_product(pass_ns, columns->blocks));
+        tiles = count_segments(saturating_product(pass_ns, columns->blocks));
     else
         tiles = npu_divide_up(tiles, rows->blocks);
     state->blocks_per_segment =
         NPU_MIN(npu_divide_up(columns->blocks, tiles), MAX_TILE_NS / pass_ns + 1);
     state->segments = npu_divide_up(columns->blocks, state->blocks_per_segment);
     if (state->reductions)
-        plan_phases(job, state);
+        plan_phases(job, state, state->blocks_per_segment * pass_ns);
     else
         job->tiles = rows->blocks * state->segments;
 }

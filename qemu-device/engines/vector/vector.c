@@ -77,7 +77,7 @@ static void run_all_passes(struct npu_vector_tile *tile, uint64_t index)
     }
 }
 
-/* The workspace holds the totals of each block of rows in the wave, then each tile's sums. */
+/* The workspace holds the totals of each block of rows in the wave, then each segment's sums. */
 static uint8_t *workspace_slot(const struct npu_job *job, uint64_t slot)
 {
     const struct npu_vector_job *state = (const struct npu_vector_job *)job->state;
@@ -89,19 +89,23 @@ static uint8_t *workspace_slot(const struct npu_job *job, uint64_t slot)
 static void run_one_pass(struct npu_vector_tile *tile, uint64_t index)
 {
     const struct npu_vector_job *state = tile->state;
-    uint64_t row_block = index / state->wave_segments;
-    uint64_t segment = state->first_segment + index % state->wave_segments;
+    uint64_t row_block = index / npu_vector_wave_tiles(state);
+    uint64_t first = index % npu_vector_wave_tiles(state) * state->segments_per_tile;
+    uint64_t end = NPU_MIN(first + state->segments_per_tile, state->wave_segments);
 
     tile->totals = workspace_slot(tile->job, row_block);
-    tile->sums = workspace_slot(tile->job, state->max_row_blocks + index);
-    if (!begin_tile(tile, state->first_row_block + row_block, segment))
+    if (!begin_tile(tile, state->first_row_block + row_block, state->first_segment + first))
         return;
     for (unsigned int level = 0; level <= state->pass; level++) {
         if (!run_row_values(tile, level))
             return;
     }
-    if (state->pass < state->passes)
-        run_pass(tile, state->pass, segment);
+    for (uint64_t i = first; i < end && state->pass < state->passes; i++) {
+        tile->sums = workspace_slot(tile->job,
+                                    state->max_row_blocks + row_block * state->wave_segments + i);
+        if (!run_pass(tile, state->pass, state->first_segment + i))
+            return;
+    }
 }
 
 static void run_tile(struct npu_job *job, uint64_t index, void *scratch)
@@ -208,7 +212,7 @@ static bool vector_advance(struct npu_job *job)
         state->pass == state->passes
             ? 1
             : NPU_MIN(state->max_segments, state->segments - state->first_segment);
-    job->tiles = state->row_blocks * state->wave_segments;
+    job->tiles = state->row_blocks * npu_vector_wave_tiles(state);
     return job->tiles;
 }
 

@@ -18,7 +18,7 @@
  * rows, its registers last from pass to pass. Otherwise each pass computes what it needs again.
  *
  * Rows that are too long for one tile are split into segments. Each pass is then a phase of the
- * job, whose tiles leave partial sums in the workspace, to be folded in order.
+ * job, which leaves each segment's sums in the workspace, to be folded in order.
  */
 #ifndef NPU_ENGINES_VECTOR_H
 #define NPU_ENGINES_VECTOR_H
@@ -110,7 +110,7 @@ struct npu_vector_job {
     size_t buffer_bytes;
     size_t row_bytes;
 
-    /* Tiles. Either a tile has whole rows, or it has one block of rows and a segment of them. */
+    /* Tiles. Either a tile has whole rows, or it has one block of rows and segments of them. */
     uint64_t row_blocks_per_tile;
     uint64_t segments;
     uint64_t blocks_per_segment;
@@ -120,6 +120,7 @@ struct npu_vector_job {
     unsigned int pass;
     uint64_t first_row_block, row_blocks, max_row_blocks;
     uint64_t first_segment, wave_segments, max_segments;
+    uint64_t segments_per_tile; /* each has sums of its own, so this changes no result */
 
     /* The step that may compute straight into memory, and the store that this replaces. */
     uint16_t direct_step; /* UINT16_MAX if there is none */
@@ -135,6 +136,12 @@ struct npu_vector_job {
 };
 
 _Static_assert(sizeof(struct npu_vector_job) <= NPU_JOB_STATE_SIZE, "too large for a job");
+
+/* The tiles that each block of rows has in a phase. */
+static inline uint64_t npu_vector_wave_tiles(const struct npu_vector_job *state)
+{
+    return npu_divide_up(state->wave_segments, state->segments_per_tile);
+}
 
 static inline const int64_t *npu_operand_strides(const struct npu_vector_operand *operand)
 {
@@ -227,7 +234,7 @@ bool npu_vector_execute(struct npu_vector_tile *tile, unsigned int section, enum
 void npu_vector_begin_pass(struct npu_vector_tile *tile, unsigned int pass);
 
 /*
- * Folds one tile's sums into the totals, for a pass's reductions; the first tile's replace them.
+ * Folds one segment's sums into the totals, for a pass's reductions; the first one's replace them.
  * Returns NPU_FP_* flags.
  */
 unsigned int npu_vector_fold(const struct npu_vector_job *state, unsigned int pass, uint8_t *totals,
