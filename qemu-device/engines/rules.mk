@@ -33,7 +33,7 @@ $(call objects,$(VARIANTS),$(ENGINE_SOURCES)): PART_CFLAGS += -Iqemu-device/engi
 
 # Kernels are plain loops for the vectoriser, which the sanitisers' checks would defeat anyway.
 $(call objects,$(VARIANTS),$(ENGINE_SIMD_SOURCES)): PART_CFLAGS += -fno-trapping-math -g1 -Wno-psabi
-$(call objects,release,$(ENGINE_SIMD_SOURCES)): PART_CFLAGS += -O3
+$(call objects,release,$(ENGINE_SIMD_SOURCES) qemu-device/engines/cube/table.c): PART_CFLAGS += -O3
 $(call objects,$(filter-out release,$(VARIANTS)),$(ENGINE_SIMD_SOURCES)): PART_CFLAGS += -O1
 
 include $(filter-out %/rules.mk,$(wildcard qemu-device/engines/*.mk))

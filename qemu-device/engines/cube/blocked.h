@@ -123,7 +123,8 @@ static void start_strips(struct strip *strip, struct tile *tile, struct taps *ta
     strip->columns = tile->task->columns;
     strip->panels = panels;
     strip->panel_pitch = panel_pitch(b, PANEL);
-    strip->ahead_step = a->operand.along_depth && a->span->data ? 16 * a->size : 0;
+    strip->ahead_step =
+        a->operand.along_depth && a->span->data ? (is_paired(tile) ? 32 : 16) * a->size : 0;
     strip->next_b = look_ahead(tile);
     strip->results[0] = NULL;
     strip->addends[0] = NULL;

@@ -52,8 +52,9 @@ struct ranges {
 
 INLINE __m512i load_noting(struct ranges *ranges, const uint16_t *line, size_t left, uint16_t fill)
 {
-    __m512i halves = _mm512_mask_loadu_epi16(_mm512_set1_epi16((short)fill),
-                                             left < 32 ? (1U << left) - 1 : ~0U, line);
+    __m512i halves =
+        left < 32 ? _mm512_mask_loadu_epi16(_mm512_set1_epi16((short)fill), (1U << left) - 1, line)
+                  : _mm512_loadu_si512(line);
     __m512i magnitudes = halves & _mm512_set1_epi16(INT16_MAX);
 
     ranges->below =
@@ -81,7 +82,8 @@ INLINE const uint16_t *borrow_halves(uint16_t *spare, const struct view *view,
     if (along->dense && is_inside(view, along, across, line)) {
         const uint8_t *memory = line_memory(view, along, view->base + across->offset[line]);
 
-        prefetch_line(view, along, across, line + PREFETCH_LINES);
+        if (view->lines_ahead)
+            prefetch_line(view, along, across, line + view->lines_ahead);
         if (memory)
             return (const uint16_t *)memory;
     }

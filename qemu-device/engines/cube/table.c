@@ -56,19 +56,16 @@ static void find_patterns(struct cube_table *table, unsigned int from, unsigned 
     }
 }
 
-static void finish_coordinates(struct cube_table *table, unsigned int window, unsigned int count,
-                               unsigned int padded)
+/* Adds a run of evenly spaced coordinates, after those that are done. */
+static void add_coordinates(struct cube_table *table, unsigned int window, unsigned int done,
+                            unsigned int run, int32_t start, int32_t step)
 {
-    int32_t *coordinate = table->coordinate[window], lowest = INT32_MAX, highest = INT32_MIN;
+    int32_t *coordinate = &table->coordinate[window][done], end = start + (int32_t)(run - 1) * step;
 
-    for (unsigned int i = count; i < padded; i++)
-        coordinate[i] = coordinate[count - 1];
-    for (unsigned int i = 0; i < padded; i++) {
-        lowest = NPU_MIN(lowest, coordinate[i]);
-        highest = NPU_MAX(highest, coordinate[i]);
-    }
-    table->lowest[window] = lowest;
-    table->highest[window] = highest;
+    for (size_t i = 0; i < run; i++)
+        coordinate[i] = start + (int32_t)i * step;
+    table->lowest[window] = NPU_MIN(NPU_MIN(start, end), done ? table->lowest[window] : start);
+    table->highest[window] = NPU_MAX(NPU_MAX(start, end), done ? table->highest[window] : start);
 }
 
 void npu_cube_outline(struct cube_table *table, const struct cube_group *group,
@@ -109,12 +106,9 @@ void npu_cube_tabulate(struct cube_table *table, const struct cube_group *group,
         high = (stride < 0 ? start : end) > high ? (stride < 0 ? start : end) : high;
         for (int64_t *to = &table->offset[done], *stop = to + run; to < stop; start += stride)
             *to++ = start;
-        for (unsigned int w = 0; w < windows; w++) {
-            int32_t step = inner->window == w + 1 ? inner->step : 0;
-
-            for (unsigned int i = 0; i < run; i++)
-                table->coordinate[w][done + i] = cursor.coordinate[w + 1] + (int32_t)i * step;
-        }
+        for (unsigned int w = 0; w < windows; w++)
+            add_coordinates(table, w, done, run, (int32_t)cursor.coordinate[w + 1],
+                            inner->window == w + 1 ? inner->step : 0);
 
         done += run;
         cursor_move(&cursor, group, slot, last, run);
@@ -125,10 +119,11 @@ void npu_cube_tabulate(struct cube_table *table, const struct cube_group *group,
         }
     }
 
-    for (unsigned int i = count; i < padded; i++)
+    for (unsigned int i = count; i < padded; i++) {
         table->offset[i] = table->offset[count - 1];
-    for (unsigned int w = 0; w < windows; w++)
-        finish_coordinates(table, w, count, padded);
+        for (unsigned int w = 0; w < windows; w++)
+            table->coordinate[w][i] = table->coordinate[w][count - 1];
+    }
     if (even)
         memset(table->pattern, pattern_of(stride), count / 8);
     find_patterns(table, even ? count & -8 : 0, padded);
