@@ -11,7 +11,7 @@
 /* Up to here, one barrier less is worth every rank's reducing all of the data. */
 #define ONE_SHOT_SIZE (64UL << 10)
 /* What a rank stages for one peer in a round. Small enough to be read back from the cache. */
-#define CELL_SIZE  (1UL << 20)
+#define CELL_SIZE  (512UL << 10)
 #define CACHE_LINE 64
 
 static void barrier_on(struct ccl_builder *builder, enum ccl_barrier_set set)

@@ -21,7 +21,10 @@ _Static_assert(STRIP_LENGTH <= STRIP_BYTES &&
                    MAX_INSTRUCTIONS * STRIP_BYTES * sizeof(uint64_t) <= NPU_TILE_SCRATCH_SIZE,
                "the buffers fit in scratch");
 
-#if NPU_SIMD_BYTES >= 32
+#if NPU_SIMD_BYTES == 64
+typedef __m512_u chunk;
+#define stream_chunk _mm512_stream_ps
+#elif NPU_SIMD_BYTES == 32
 typedef __m256_u chunk;
 #define stream_chunk _mm256_stream_ps
 #else
