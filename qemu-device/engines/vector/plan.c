@@ -260,7 +260,8 @@ static uint64_t count_tiles(uint64_t cost, uint64_t threads)
                    cost / SHORT_TILE_NS);
 }
 
-/* A row's segments decide the order of its sum, so their count suits any usual number of threads. */
+/* A row's segments decide the order of its sum, so their count suits any usual number of threads.
+ */
 static uint64_t count_segments(uint64_t cost)
 {
     uint64_t tiles = NPU_MAX(cost / TILE_NS, 2), step = 1;
@@ -286,7 +287,7 @@ static void plan_phases(struct npu_job *job, struct npu_vector_job *state, uint6
     uint64_t segments = state->row_blocks * state->wave_segments;
     uint64_t tiles = count_tiles(segments * segment_ns, NPU_MAX(job->threads, 1));
 
-    state->segments_per_tile = NPU_MAX(segments / NPU_MAX(tiles, 1), 1);
+    state->segments_per_tile = npu_divide_up(segments, NPU_MAX(tiles, 1));
     job->tiles = state->row_blocks * npu_vector_wave_tiles(state);
     job->workspace_size = (state->row_blocks + segments) * sums_bytes;
 }

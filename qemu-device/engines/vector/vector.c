@@ -101,8 +101,8 @@ static void run_one_pass(struct npu_vector_tile *tile, uint64_t index)
             return;
     }
     for (uint64_t i = first; i < end && state->pass < state->passes; i++) {
-        tile->sums = workspace_slot(tile->job,
-                                    state->max_row_blocks + row_block * state->wave_segments + i);
+        tile->sums =
+            workspace_slot(tile->job, state->max_row_blocks + row_block * state->wave_segments + i);
         if (!run_pass(tile, state->pass, state->first_segment + i))
             return;
     }

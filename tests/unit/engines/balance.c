@@ -250,15 +250,16 @@ TEST_BALANCE(attention_divides_evenly, attentions, EVERY_LEVEL)
 static double vector_work(const struct npu_job *job, uint64_t tile)
 {
     const struct npu_vector_job *state = (const void *)job->state;
-    uint64_t segments = state->phased ? state->wave_segments : state->segments;
-    uint64_t segment = (state->phased ? state->first_segment : 0) + tile % segments;
-    uint64_t rows = state->grid.rows.blocks - tile / segments * state->row_blocks_per_tile;
+    uint64_t row_tiles = state->phased ? npu_vector_wave_tiles(state) : state->segments;
+    uint64_t segments = state->phased ? state->segments_per_tile : 1;
+    uint64_t segment = (state->phased ? state->first_segment : 0) + tile % row_tiles * segments;
+    uint64_t rows = state->grid.rows.blocks - tile / row_tiles * state->row_blocks_per_tile;
     uint64_t columns = state->grid.columns.blocks - segment * state->blocks_per_segment;
 
     if (state->phased && state->pass == state->passes)
         return 1;
     return (double)(npu_min(rows, state->row_blocks_per_tile) *
-                    npu_min(columns, state->blocks_per_segment));
+                    npu_min(columns, segments * state->blocks_per_segment));
 }
 
 enum program {

@@ -238,7 +238,7 @@ TEST(a_flag_survives_the_comparison_after_it)
 
 TEST(sums_do_not_depend_on_variant_memory_or_threads)
 {
-    static const int64_t shapes[][2] = {{1, 300007}, {5, 1999}, {700, 9}};
+    static const int64_t shapes[][2] = {{1, 300007}, {3, 700001}, {5, 1999}, {700, 9}};
 
     for (size_t i = 0; i < 2 * sizeof(shapes) / sizeof(shapes[0]); i++) {
         int64_t kept[2] = {shapes[i / 2][0], shapes[i / 2][1]};
