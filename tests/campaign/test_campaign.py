@@ -65,6 +65,10 @@ class Outcomes(CampaignCase):
         lose = "echo a; work && echo a; true"
         self.assertEqual(self.outcome(FAULT, *script(lose), status=1), "different result")
 
+    def test_a_killed_process_loses_no_line_in_its_buffer(self):
+        job = script('"$0" print=7 fill=2 || work')
+        self.assertEqual(self.outcome("--inject=kill,launch=1", *job, status=0), "recovered")
+
     def test_clean_runs_that_differ_are_noticed_and_a_pattern_mends_that(self):
         job = script('work; echo "process $$: loss $?"')
         self.assertEqual(self.outcome(FAULT, *job, status=0), "not compared")

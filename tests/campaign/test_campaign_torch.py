@@ -7,6 +7,13 @@ from support import ROOT, run
 EXAMPLES = ROOT / "libnpu/bindings/torch/examples"
 HOSTS = ROOT / "tests/two-hosts.sh"
 TORCHRUN = [ROOT / "build/python/bin/torchrun", "--master-addr", "10.77.0.1"]
+CUT_LINE = """import os, torch
+print("loss", end=" ")
+try:
+    torch.ones(2, device="npu").sum().item()
+except torch.AcceleratorError:
+    os.write(1, b"a line of another rank\\n")
+print(1)"""
 
 
 class Resuming(CampaignCase):
@@ -33,3 +40,10 @@ class Resuming(CampaignCase):
         rows = self.train(ROOT / "tests/campaign/fragile_resume.py", *options, status=1)
         found = {(row.kind, row.outcome) for row in rows}
         self.assertLessEqual({("out-of-memory", "hung"), ("kill", "different result")}, found)
+
+
+class Lines(CampaignCase):
+    def test_another_rank_does_not_cut_an_unbuffered_line(self):
+        job = (ROOT / "build/python/bin/python", "-u", "-c", CUT_LINE)
+        (row,) = self.campaign("--inject=memory-error,launch=0", "--", *job, status=0)
+        self.assertEqual(row.outcome, "recovered")

@@ -33,6 +33,7 @@ const struct npu_env_variable npu_env_variables[NPU_ENV_COUNT] = {
     [NPU_ENV_FIRMWARE] = {.name = "NPU_FIRMWARE"},
     [NPU_ENV_GDB_FIRMWARE] = {.name = "NPU_GDB_FIRMWARE"},
     [NPU_ENV_RUN_DIR] = {.name = "NPU_RUN_DIR"},
+    [NPU_ENV_LINE_BUFFERED] = {.name = "NPU_LINE_BUFFERED", .choices = {"0", "1"}},
     [NPU_ENV_CUDA_VISIBLE_DEVICES] = {.name = "CUDA_VISIBLE_DEVICES", .may_be_empty = true},
     [NPU_ENV_ASCEND_VISIBLE_DEVICES] = {.name = "ASCEND_RT_VISIBLE_DEVICES", .may_be_empty = true},
     [NPU_ENV_ASCEND_LAUNCH_BLOCKING] = {.name = "ASCEND_LAUNCH_BLOCKING", .choices = {"0", "1"}},

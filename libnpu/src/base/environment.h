@@ -27,6 +27,7 @@ enum npu_env {
     NPU_ENV_FIRMWARE,
     NPU_ENV_GDB_FIRMWARE,
     NPU_ENV_RUN_DIR,
+    NPU_ENV_LINE_BUFFERED,
 
     /* CUDA's and Ascend's names. */
     NPU_ENV_CUDA_VISIBLE_DEVICES,

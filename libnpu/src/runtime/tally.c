@@ -32,6 +32,13 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(NULL, NULL, in_child);
 }
 
+/* A campaign compares lines, so no rank's may be cut by another's, or die in its buffer. */
+__attribute__((constructor)) static void buffer_lines(void)
+{
+    if (npu_env_find_choice(NPU_ENV_LINE_BUFFERED) == 1)
+        setvbuf(stdout, NULL, _IOLBF, 0);
+}
+
 static bool make_path(const char *name, char path[PATH_MAX])
 {
     const char *folder = npu_env(NPU_ENV_RUN_DIR);

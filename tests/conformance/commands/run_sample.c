@@ -80,6 +80,8 @@ int main(int count, char **steps)
             fill(3, number);
         else if (strcmp(step, "fallback") == 0)
             must(npu_trace_count_fallback(value));
+        else if (strcmp(step, "print") == 0)
+            printf("%d\n", number);
         else if (strcmp(step, "describe") == 0)
             describe();
         else if (strcmp(step, "blocking") == 0)

@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: MIT
 """Makes the device known to PyTorch's Python side, through its hooks. _patches has the rest."""
 
+import io
 import multiprocessing
+import os
 import sys
 from multiprocessing import reduction, util
 
@@ -29,6 +31,12 @@ def _finish_trace_in_worker() -> None:
         util.Finalize(None, _C.close_trace_file, exitpriority=-sys.maxsize)
 
 
+def _buffer_lines() -> None:
+    """Under torchrun, print() writes each argument by itself, and so mixes the ranks' lines."""
+    if os.environ.get("NPU_LINE_BUFFERED") == "1" and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True, write_through=False)
+
+
 def _serve_torchvision() -> None:
     import_after("torchvision", "torch_npu._vision")
 
@@ -51,6 +59,7 @@ def register() -> None:
     npu._lazy_call(_finish_trace_in_worker)
     npu._lazy_call(_serve_torchvision)
     npu._lazy_call(nested.apply)
+    _buffer_lines()
     _identity.register()
     flash.register()
     distributed.register()

@@ -105,7 +105,7 @@ class Campaign:
                 if ending.status != 0:
                     raise CampaignError(f"--fault-prepare gave {_describe(ending)}", _tail(errors))
             # With --vm too: npu-vm passes every NPU_ variable on.
-            environment["NPU_INJECT"] = fault
+            environment |= {"NPU_INJECT": fault, "NPU_LINE_BUFFERED": "1"}
             watch = Watch(options.fault_result, options.fault_match)
             ending = self._execute(Job(arguments, environment, output, errors, self.limit))
             result = watch.result(output) if ending.status == 0 else Result.none()
