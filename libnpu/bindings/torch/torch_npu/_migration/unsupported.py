@@ -67,6 +67,8 @@ def _refuse(owner: Any, name: str, message: str) -> None:
 
 
 def install() -> None:
+    # PyTorch's own says only whether it was built with cuFile.
+    assign(torch.cuda.gds, "is_available", lambda: False)
     for reason, paths in REASONS.items():
         for path in paths.split():
             parent, _, last = f"cuda.{path}".rpartition(".")
